@@ -1,0 +1,79 @@
+//! What a stored model consists of.
+
+use serde::{Deserialize, Serialize};
+
+use crate::spec::Scheme;
+
+/// Written last, so its presence means that the artifact is whole.
+pub const MANIFEST_FILE: &str = "manifest.json";
+pub const INDEX_FILE: &str = "model.safetensors.index.json";
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Generator,
+    Reward,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub role: Role,
+    /// The Hub repository and commit; neither for a folder, whose path would say nothing lasting.
+    pub source: Option<String>,
+    pub commit: Option<String>,
+    /// `None` when the weights are stored as floats.
+    pub scheme: Option<Scheme>,
+    pub architecture: String,
+    pub parameters: u64,
+    /// Root mean square of the rounding error over that of the weights that were rounded.
+    pub quantization_error: Option<f64>,
+    pub files: Vec<ManifestFile>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManifestFile {
+    pub name: String,
+    pub bytes: u64,
+    pub sha256: String,
+}
+
+impl Manifest {
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.bytes).sum()
+    }
+}
+
+/// A bucket and a prefix in it that belongs to one submission.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    bucket: String,
+    folder: String,
+}
+
+impl Location {
+    /// `None` unless both are plain names: an empty prefix would match a whole bucket.
+    pub fn new(bucket: &str, folder: &str) -> Option<Self> {
+        (is_plain_name(bucket) && is_plain_name(folder))
+            .then(|| Self { bucket: bucket.to_owned(), folder: folder.to_owned() })
+    }
+
+    pub fn bucket(&self) -> &str {
+        &self.bucket
+    }
+
+    /// Ends in a slash, so that `m-v1/` matches neither `m-v10/` nor `m-v1_reward/`.
+    pub fn prefix(&self) -> String {
+        format!("{}/", self.folder)
+    }
+
+    pub fn key(&self, file: &str) -> String {
+        format!("{}/{file}", self.folder)
+    }
+}
+
+/// Whether a name from outside stays inside the folder that it is joined to.
+pub fn is_plain_name(name: &str) -> bool {
+    !matches!(name, "" | "." | "..") && !name.contains(['/', '\\', '\0'])
+}

@@ -1,0 +1,150 @@
+//! The facts of a submission's life.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{
+    artifact::Location,
+    failure::Failure,
+    id::{Developer, SubmissionId},
+    latency::Latencies,
+    replies::ReplyMetrics,
+    spec::Spec,
+};
+
+/// A position in the log. It only ever orders and names facts; it counts nothing.
+pub type Sequence = u64;
+
+/// Random, because sequence numbers can repeat after a power cut.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FactId(pub String);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fact {
+    pub id: FactId,
+    pub time: Timestamp,
+    /// The person or service that caused it.
+    pub actor: String,
+    pub event: Event,
+}
+
+/// A piece of work that one worker does under one claim.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Stage {
+    Quantize,
+    Deploy,
+    StressCheck,
+    Score,
+    /// Stops the service and keeps the artifacts.
+    Release,
+    /// Stops the service and deletes the artifacts.
+    Delete,
+}
+
+impl Stage {
+    /// The name under which the stage's main step appears in logs, as it did in Chaiverse's.
+    pub const fn log_name(self) -> &'static str {
+        match self {
+            Self::Quantize => "MKMLizer",
+            Self::Deploy => "ISVCDeployer",
+            Self::StressCheck => "StressChecker",
+            Self::Score => "DaemonicModelEvalScorer",
+            Self::Release => "ISVCDeleter",
+            Self::Delete => "MKMLModelDeleter",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    Accepted(Box<Accepted>),
+    /// Something that a person or a policy wants done.
+    Requested { action: Action, reason: String },
+    /// A worker takes the stage that is due. This fact's id is its fencing token.
+    Claimed { stage: Stage, attempt: u32 },
+    /// What the holder of a claim has to report.
+    Reported { claim: FactId, outcome: Outcome },
+    /// The service should be running and could not be brought back, so it is deployed afresh.
+    ServiceLost { reason: String },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Accepted {
+    pub id: SubmissionId,
+    pub developer: Developer,
+    pub request_id: String,
+    pub spec: Spec,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Action {
+    Deactivate,
+    Redeploy,
+    Evaluate,
+    Teardown,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Outcome {
+    /// The commits that every attempt will read. The claim goes on.
+    Pinned(Commits),
+    Succeeded(Success),
+    /// Without a delay, the stage gives up.
+    Failed { failure: Failure, retry_after: Option<Duration> },
+    /// The worker stopped because it was shutting down or its claim was void. Costs no attempt.
+    Yielded,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Success {
+    Quantized(Box<Artifacts>),
+    ServiceReady,
+    StressPassed(StressReport),
+    Scored(ReplyMetrics),
+    ServiceStopped,
+    Deleted,
+}
+
+impl Success {
+    pub fn stage(&self) -> Stage {
+        match self {
+            Self::Quantized(_) => Stage::Quantize,
+            Self::ServiceReady => Stage::Deploy,
+            Self::StressPassed(_) => Stage::StressCheck,
+            Self::Scored(_) => Stage::Score,
+            Self::ServiceStopped => Stage::Release,
+            Self::Deleted => Stage::Delete,
+        }
+    }
+}
+
+/// `None` stands for a folder, or for no reward model.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Commits {
+    pub model: Option<String>,
+    pub reward: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Artifacts {
+    pub model: StoredModel,
+    pub reward: Option<StoredModel>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StoredModel {
+    pub location: Location,
+    pub architecture: String,
+    pub parameters: u64,
+    pub bytes: u64,
+    pub quantization_error: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StressReport {
+    pub sequential: Latencies,
+    pub concurrent: Latencies,
+}

@@ -1,0 +1,52 @@
+//! Why work did not succeed, in the form that the log keeps and people read.
+
+use std::{error::Error, fmt};
+
+use serde::{Deserialize, Serialize};
+
+/// Who can put a failure right. Only `Passing` faults are retried.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    Submitter,
+    Operator,
+    Passing,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{cause}. {remedy}")]
+pub struct Failure {
+    pub fault: Fault,
+    /// Stable, for programs to match on.
+    pub code: String,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Failure {
+    pub fn new(fault: Fault, code: &str, cause: impl fmt::Display, remedy: &str) -> Self {
+        let cause = cause.to_string().trim_end_matches(['.', ' ', '\n']).to_owned();
+        Self { fault, code: code.to_owned(), cause, remedy: remedy.to_owned() }
+    }
+}
+
+/// An error's message followed by those of its sources.
+pub fn with_sources(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for source in std::iter::successors(error.source(), |&error| error.source()) {
+        let source = source.to_string();
+        if !text.contains(&source) {
+            text = format!("{text}: {source}");
+        }
+    }
+    text
+}
+
+/// The start of a text from outside, short enough for a message.
+pub fn excerpt(text: &str) -> String {
+    const MAX_CHARS: usize = 300;
+    match text.trim().char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => format!("{}…", &text.trim()[..end]),
+        None => text.trim().to_owned(),
+    }
+}

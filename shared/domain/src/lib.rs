@@ -1,0 +1,15 @@
+//! Tiltyard's rules as plain data and synchronous functions.
+//!
+//! Nothing here reads a file, a clock or a random number: those arrive as arguments.
+
+pub mod artifact;
+pub mod chat;
+pub mod event;
+pub mod failure;
+pub mod id;
+pub mod latency;
+pub mod progress;
+pub mod prompt;
+pub mod replies;
+pub mod spec;
+pub mod submission;

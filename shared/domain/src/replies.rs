@@ -1,0 +1,102 @@
+//! Measures of a model's replies that need no judge.
+
+use std::collections::HashSet;
+
+/// What one bot said, in order, to a user of the given name.
+#[derive(Debug, Clone)]
+pub struct Transcript {
+    pub user_name: String,
+    pub replies: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ReplyMetrics {
+    pub replies: u32,
+    /// Mean Jaccard overlap of the words of consecutive replies; `None` if no pair had words.
+    pub repetition: Option<f64>,
+    /// Share of replies without a letter or a digit.
+    pub empty_ratio: f64,
+    /// Share of replies that go on to write the user's turn.
+    pub speaks_for_user_ratio: f64,
+}
+
+impl ReplyMetrics {
+    /// `None` when there is no reply to measure.
+    pub fn of(transcripts: &[Transcript]) -> Option<Self> {
+        let replies = || {
+            transcripts.iter().flat_map(|t| t.replies.iter().map(|reply| (reply, &t.user_name)))
+        };
+        let overlaps = transcripts
+            .iter()
+            .flat_map(|transcript| transcript.replies.windows(2))
+            .filter_map(|pair| overlap(&words(&pair[0]), &words(&pair[1])));
+        Some(Self {
+            replies: replies().count() as u32,
+            repetition: mean(overlaps),
+            empty_ratio: mean(replies().map(|(reply, _)| words(reply).is_empty().into()))?,
+            speaks_for_user_ratio: mean(replies().map(|(reply, user)| speaks_for(reply, user).into()))?,
+        })
+    }
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
+    (count > 0).then(|| sum / f64::from(count))
+}
+
+fn words(text: &str) -> HashSet<String> {
+    text.split_whitespace()
+        .map(|word| word.chars().filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase())
+        .filter(|word| !word.is_empty())
+        .collect()
+}
+
+fn overlap(a: &HashSet<String>, b: &HashSet<String>) -> Option<f64> {
+    let all = a.union(b).count();
+    (all > 0).then(|| a.intersection(b).count() as f64 / all as f64)
+}
+
+/// Looks for a speaker label. Case matters: "I ask you: why?" is the bot's own speech.
+fn speaks_for(reply: &str, user_name: &str) -> bool {
+    [user_name, "User"].iter().any(|name| {
+        reply
+            .match_indices(&format!("{name}:"))
+            .any(|(at, _)| !reply[..at].ends_with(char::is_alphanumeric))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn measure(conversations: &[&[&str]]) -> Option<ReplyMetrics> {
+        let transcript = |replies: &&[&str]| Transcript {
+            user_name: "You".to_owned(),
+            replies: replies.iter().map(ToString::to_string).collect(),
+        };
+        ReplyMetrics::of(&conversations.iter().map(transcript).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn repetition_ignores_case_and_punctuation_and_stays_within_a_conversation() {
+        let metrics = measure(&[&["Ahoy, friend!", "ahoy friend", "Ahoy there"], &["Ahoy there"]]);
+        assert_eq!(metrics.unwrap().repetition, Some((1.0 + 1.0 / 3.0) / 2.0));
+    }
+
+    #[test]
+    fn replies_without_words_are_empty_and_give_no_repetition() {
+        let metrics = measure(&[&["", " ..."], &["Yes"], &["No"]]).unwrap();
+        assert_eq!((metrics.empty_ratio, metrics.repetition), (0.5, None));
+    }
+
+    #[test]
+    fn only_a_speaker_label_counts_as_speaking_for_the_user() {
+        let metrics = measure(&[&["Hi.You: hello", "User: hi", "I ask you: why?", "ThankYou: a song"]]);
+        assert_eq!(metrics.unwrap().speaks_for_user_ratio, 0.5);
+    }
+
+    #[test]
+    fn no_replies_give_no_metrics() {
+        assert_eq!(measure(&[&[]]), None);
+    }
+}

@@ -1,0 +1,111 @@
+//! How replies are sampled, and the limits on that.
+
+use std::{fmt::Display, ops::RangeInclusive};
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use super::Problems;
+
+const STOPPING_WORDS_MAX: usize = 32;
+const STOPPING_WORD_MAX_BYTES: usize = 128;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GenerationParams {
+    /// 0 always takes the likeliest token.
+    pub temperature: f64,
+    pub top_p: f64,
+    pub min_p: f64,
+    /// 0 turns it off.
+    #[serde(deserialize_with = "count")]
+    pub top_k: u32,
+    pub presence_penalty: f64,
+    pub frequency_penalty: f64,
+    pub stopping_words: Vec<String>,
+    #[serde(deserialize_with = "count")]
+    pub max_input_tokens: u32,
+    #[serde(deserialize_with = "count")]
+    pub best_of: u32,
+    #[serde(deserialize_with = "count")]
+    pub max_output_tokens: u32,
+}
+
+impl Default for GenerationParams {
+    fn default() -> Self {
+        Self {
+            temperature: 1.0,
+            top_p: 1.0,
+            min_p: 0.0,
+            top_k: 40,
+            presence_penalty: 0.0,
+            frequency_penalty: 0.0,
+            stopping_words: vec!["\n".to_owned()],
+            max_input_tokens: 512,
+            best_of: 4,
+            max_output_tokens: 64,
+        }
+    }
+}
+
+impl GenerationParams {
+    pub const BEST_OF: RangeInclusive<u32> = 1..=64;
+    const INPUT_TOKENS: RangeInclusive<u32> = 32..=4096;
+    /// Half of the reward model's window, so that it always reads some of the conversation.
+    const OUTPUT_TOKENS: RangeInclusive<u32> = 1..=128;
+
+    /// Adds what is out of range to `problems`, with `prefix` before each field's name.
+    pub fn check(&self, prefix: &str, problems: &mut Problems) {
+        self.check_sampling(prefix, problems);
+        for (field, value, range) in [
+            ("max_input_tokens", self.max_input_tokens, Self::INPUT_TOKENS),
+            ("best_of", self.best_of, Self::BEST_OF),
+            ("max_output_tokens", self.max_output_tokens, Self::OUTPUT_TOKENS),
+        ] {
+            problems.note(&format!("{prefix}{field}"), within(value, range));
+        }
+    }
+
+    /// As [`check`](Self::check), less the sizes, which other protocols name and bound differently.
+    pub fn check_sampling(&self, prefix: &str, problems: &mut Problems) {
+        for (field, value, range) in [
+            ("temperature", self.temperature, 0.0..=100.0),
+            ("min_p", self.min_p, 0.0..=1.0),
+            ("presence_penalty", self.presence_penalty, -2.0..=2.0),
+            ("frequency_penalty", self.frequency_penalty, -2.0..=2.0),
+        ] {
+            problems.note(&format!("{prefix}{field}"), within(value, range));
+        }
+        if !(self.top_p > 0.0 && self.top_p <= 1.0) {
+            let message = "is out of range; use more than 0 and at most 1, where 1 turns it off";
+            problems.add(&format!("{prefix}top_p"), format!("{} {message}", self.top_p));
+        }
+        let words = &self.stopping_words;
+        if words.len() > STOPPING_WORDS_MAX
+            || words.iter().any(|word| !(1..=STOPPING_WORD_MAX_BYTES).contains(&word.len()))
+        {
+            problems.add(
+                &format!("{prefix}stopping_words"),
+                format!("use at most {STOPPING_WORDS_MAX} words, each of 1 to {STOPPING_WORD_MAX_BYTES} bytes"),
+            );
+        }
+    }
+}
+
+fn within<T: PartialOrd + Display>(value: T, range: RangeInclusive<T>) -> Result<(), String> {
+    if range.contains(&value) {
+        Ok(())
+    } else {
+        Err(format!("{value} is out of range; use {} to {}", range.start(), range.end()))
+    }
+}
+
+/// Python writes counts as `4.0` once they have passed through a data frame.
+fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    let number = f64::deserialize(deserializer)?;
+    let whole = number as u32;
+    if f64::from(whole) == number {
+        Ok(whole)
+    } else {
+        Err(de::Error::custom(format!("{number} is out of range; use a whole number that is not negative")))
+    }
+}

@@ -1,0 +1,41 @@
+//! The log lines that announce a fact.
+
+use super::Submission;
+use crate::{
+    event::{Action, Event, Fact, Outcome},
+    progress::Report,
+};
+
+impl Submission {
+    /// What to tell readers about `fact`, which turned this state into `after`.
+    pub fn narrate(&self, fact: &Fact, after: &Self) -> Vec<Report> {
+        let id = &self.accepted.id;
+        let mut lines = Vec::from_iter(match &fact.event {
+            Event::Requested { action, .. } => {
+                let what = match action {
+                    Action::Deactivate => "deactivation",
+                    Action::Redeploy => "redeployment",
+                    Action::Evaluate => "evaluation",
+                    Action::Teardown => "tearing down",
+                };
+                Some(Report::info(format!("{} requested {what} of {id}", fact.actor)))
+            }
+            Event::Reported { outcome: Outcome::Failed { failure, retry_after }, .. } => {
+                Some(match retry_after {
+                    Some(delay) => Report::warning(format!(
+                        "{}, retrying in {} seconds...",
+                        failure.cause,
+                        delay.as_secs_f64()
+                    )),
+                    None => Report::error(format!("{}: {failure}", failure.code)),
+                })
+            }
+            _ => None,
+        });
+        if after.status != self.status {
+            let Self { status, status_reason, .. } = after;
+            lines.push(Report::info(format!("{id} status is now {status} due to {status_reason}")));
+        }
+        lines
+    }
+}

@@ -1,0 +1,108 @@
+//! Writes a submission's log for tests, one step at a time.
+
+use std::time::Duration;
+
+use super::*;
+use crate::{
+    artifact::Location,
+    event::{Action, Outcome, StoredModel, Success},
+    failure::Fault,
+    id::{Developer, SubmissionId},
+    latency::Latencies,
+    spec::Draft,
+};
+
+pub(super) struct Story {
+    /// Everything that was offered, refused or not.
+    pub(super) log: Vec<Fact>,
+    pub(super) state: Submission,
+}
+
+impl Story {
+    pub(super) fn submitted() -> Self {
+        let spec = Draft { model_repo: "ada/pirate".to_owned(), ..Draft::default() }.resolve().unwrap();
+        let id = SubmissionId::new(&spec.model, 1);
+        let accepted = Accepted { id, developer: Developer::admin(), request_id: "r".to_owned(), spec };
+        let first = fact(0, Event::Accepted(Box::new(accepted)));
+        Self { state: Submission::start(0, &first).unwrap(), log: vec![first] }
+    }
+
+    pub(super) fn deployed() -> Self {
+        let mut story = Self::submitted();
+        (0..3).for_each(|_| story.finish_stage());
+        story
+    }
+
+    pub(super) fn record(&mut self, event: Event) -> Result<FactId, Refusal> {
+        let sequence = self.log.len() as Sequence;
+        let fact = fact(sequence, event);
+        let result = self.state.apply(sequence, &fact).map(|()| fact.id.clone());
+        self.log.push(fact);
+        result
+    }
+
+    pub(super) fn request(&mut self, action: Action) -> Result<(), Refusal> {
+        self.record(Event::Requested { action, reason: String::new() }).map(drop)
+    }
+
+    pub(super) fn claim(&mut self) -> FactId {
+        let &Work { stage, attempts, .. } = self.work();
+        self.record(Event::Claimed { stage, attempt: attempts + 1 }).unwrap()
+    }
+
+    pub(super) fn report(&mut self, claim: &FactId, outcome: Outcome) -> Result<(), Refusal> {
+        self.record(Event::Reported { claim: claim.clone(), outcome }).map(drop)
+    }
+
+    pub(super) fn end_stage(&mut self, outcome: Outcome) {
+        let claim = self.claim();
+        self.report(&claim, outcome).unwrap();
+    }
+
+    pub(super) fn finish_stage(&mut self) {
+        self.end_stage(success(self.work().stage));
+    }
+
+    pub(super) fn work(&self) -> &Work {
+        self.state.work.as_ref().unwrap()
+    }
+
+    pub(super) fn position(&self) -> (Status, Option<Stage>) {
+        (self.state.status, self.state.stage())
+    }
+}
+
+fn fact(sequence: Sequence, event: Event) -> Fact {
+    let time = Timestamp::from_second(sequence as i64).unwrap();
+    Fact { id: FactId(sequence.to_string()), time, actor: "admin".to_owned(), event }
+}
+
+pub(super) fn success(stage: Stage) -> Outcome {
+    let latencies = Latencies::new(vec![1.0]).unwrap();
+    let model = StoredModel {
+        location: Location::new("bucket", "ada-pirate-v1").unwrap(),
+        architecture: "LlamaForCausalLM".to_owned(),
+        parameters: 7,
+        bytes: 8,
+        quantization_error: None,
+    };
+    Outcome::Succeeded(match stage {
+        Stage::Quantize => Success::Quantized(Box::new(Artifacts { model, reward: None })),
+        Stage::Deploy => Success::ServiceReady,
+        Stage::StressCheck => {
+            Success::StressPassed(StressReport { sequential: latencies.clone(), concurrent: latencies })
+        }
+        Stage::Score => Success::Scored(ReplyMetrics {
+            replies: 1,
+            repetition: None,
+            empty_ratio: 0.0,
+            speaks_for_user_ratio: 0.0,
+        }),
+        Stage::Release => Success::ServiceStopped,
+        Stage::Delete => Success::Deleted,
+    })
+}
+
+pub(super) fn failure(retry_after: Option<Duration>) -> Outcome {
+    Outcome::Failed { failure: Failure::new(Fault::Passing, "rain", "it rained", "Wait"), retry_after }
+}

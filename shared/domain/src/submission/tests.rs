@@ -1,0 +1,113 @@
+use std::time::Duration;
+
+use super::{
+    story::{Story, failure, success},
+    *,
+};
+use crate::{
+    event::{Action, Outcome},
+    progress::Report,
+};
+
+#[test]
+fn a_model_is_deployed_before_it_is_scored_and_ends_torn_down() {
+    let mut story = Story::deployed();
+    assert_eq!(story.position(), (Status::Deployed, Some(Stage::Score)));
+    story.finish_stage();
+    assert_eq!(story.state.evaluation, Some(Evaluation::Success));
+
+    story.request(Action::Deactivate).unwrap();
+    assert_eq!(story.position(), (Status::Inactive, Some(Stage::Release)));
+    assert_eq!(story.state.status_reason, "deactivate requested by admin");
+    story.finish_stage();
+
+    story.request(Action::Teardown).unwrap();
+    story.finish_stage();
+    assert_eq!(story.position(), (Status::TornDown, None));
+    assert_eq!(story.request(Action::Teardown), Err(Refusal::Redundant));
+}
+
+#[test]
+fn a_deploy_that_finishes_after_teardown_does_not_revive_the_model() {
+    let mut story = Story::submitted();
+    story.finish_stage();
+    let deployer = story.claim();
+
+    story.request(Action::Teardown).unwrap();
+    assert_eq!(story.report(&deployer, success(Stage::Deploy)), Err(Refusal::Fenced));
+    assert_eq!(story.work().void_claim.as_ref(), Some(&deployer));
+
+    // The deleter is woken again once the deployer has let go.
+    story.report(&deployer, Outcome::Yielded).unwrap();
+    assert_eq!((story.work().void_claim.as_ref(), story.work().trigger), (None, 6));
+    assert_eq!(story.position(), (Status::Inactive, Some(Stage::Delete)));
+}
+
+#[test]
+fn a_worker_that_wakes_after_another_took_over_is_fenced() {
+    let mut story = Story::submitted();
+    let (sleeper, successor) = (story.claim(), story.claim());
+    assert_eq!((story.work().attempts, story.work().trigger), (2, 0));
+    for outcome in [success(Stage::Quantize), failure(None), Outcome::Yielded] {
+        assert_eq!(story.report(&sleeper, outcome), Err(Refusal::Fenced));
+    }
+    story.report(&successor, success(Stage::Quantize)).unwrap();
+}
+
+#[test]
+fn a_retry_waits_and_costs_an_attempt_but_a_yield_does_neither() {
+    let mut story = Story::submitted();
+    story.end_stage(failure(Some(Duration::from_secs(10))));
+    assert_eq!((story.work().attempts, story.work().not_before.as_second()), (1, 12));
+    story.end_stage(Outcome::Yielded);
+    assert_eq!((story.work().attempts, story.work().not_before.as_second()), (1, 4));
+}
+
+#[test]
+fn the_first_pinned_commit_holds_for_every_attempt() {
+    let pin = |commit: &str| Outcome::Pinned(Commits { model: Some(commit.to_owned()), reward: None });
+    let mut story = Story::submitted();
+    story.end_stage(pin("first"));
+    let second = story.claim();
+    assert_eq!(story.report(&second, pin("second")), Err(Refusal::OutOfTurn));
+    assert_eq!(story.state.commits.unwrap().model.unwrap(), "first");
+}
+
+#[test]
+fn a_failed_stress_check_releases_the_service_and_can_be_redeployed() {
+    let mut story = Story::submitted();
+    (0..2).for_each(|_| story.finish_stage());
+    story.end_stage(failure(None));
+    assert_eq!(story.position(), (Status::Failed, Some(Stage::Release)));
+    story.request(Action::Redeploy).unwrap();
+    assert_eq!(story.position(), (Status::Pending, Some(Stage::Deploy)));
+    assert_eq!(story.state.failure, None);
+}
+
+#[test]
+fn a_scorer_that_gives_up_leaves_the_model_deployed() {
+    let mut story = Story::deployed();
+    story.end_stage(failure(None));
+    assert_eq!(story.position(), (Status::Deployed, None));
+    assert_eq!(story.state.evaluation, Some(Evaluation::Failed));
+}
+
+#[test]
+fn a_half_deleted_model_can_be_torn_down_again_but_not_redeployed() {
+    let mut story = Story::deployed();
+    story.request(Action::Teardown).unwrap();
+    story.end_stage(failure(None));
+    assert!(matches!(story.request(Action::Redeploy), Err(Refusal::WrongStatus { .. })));
+    story.request(Action::Teardown).unwrap();
+    story.finish_stage();
+    assert_eq!((story.state.status, story.state.failure), (Status::TornDown, None));
+}
+
+#[test]
+fn a_retry_is_announced_with_its_reason_and_delay() {
+    let mut story = Story::submitted();
+    let before = story.state.clone();
+    story.end_stage(failure(Some(Duration::from_secs(5))));
+    let lines = before.narrate(story.log.last().unwrap(), &story.state);
+    assert_eq!(lines, [Report::warning("it rained, retrying in 5 seconds...")]);
+}

@@ -1,0 +1,191 @@
+//! The one table of what may follow what. It guards appends and drives replay.
+
+use jiff::Timestamp;
+
+use super::{Evaluation, Status, Submission, Work};
+use crate::{
+    event::{Action, Event, Fact, FactId, Outcome, Sequence, Stage, Success},
+    failure::Failure,
+};
+
+const PIPELINE: &str = "DeploymentManager action";
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// The request is already met, or being met.
+    #[error("that is already done or under way")]
+    Redundant,
+    #[error("cannot {action} a submission that is {status}; {remedy}")]
+    WrongStatus { action: Action, status: Status, remedy: &'static str },
+    #[error("the claim is no longer the current one")]
+    Fenced,
+    #[error("the event does not follow from the ones before it")]
+    OutOfTurn,
+}
+
+impl Submission {
+    /// A refused fact changes nothing.
+    pub fn apply(&mut self, sequence: Sequence, fact: &Fact) -> Result<(), Refusal> {
+        match &fact.event {
+            Event::Accepted(_) => Err(Refusal::OutOfTurn),
+            Event::Requested { action, reason } => self.on_request(*action, reason, sequence, fact),
+            Event::Claimed { stage, attempt } => self.on_claim(*stage, *attempt, &fact.id),
+            Event::Reported { claim, outcome } => self.on_report(claim, outcome, sequence, fact.time),
+            Event::ServiceLost { reason } if self.is_serving() => {
+                self.set_status(Status::Pending, reason);
+                self.make_due(Stage::Deploy, sequence, fact.time);
+                Ok(())
+            }
+            Event::ServiceLost { .. } => Err(Refusal::OutOfTurn),
+        }
+    }
+
+    fn on_request(&mut self, action: Action, reason: &str, sequence: Sequence, fact: &Fact) -> Result<(), Refusal> {
+        use {Action::*, Status::*};
+        let refuse = |remedy| Err(Refusal::WrongStatus { action, status: self.status, remedy });
+        let can_redeploy = self.artifacts.is_some() && !self.teardown_requested;
+        let (status, stage) = match (action, self.status, self.stage()) {
+            (Teardown, TornDown, _)
+            | (Teardown, _, Some(Stage::Delete))
+            | (Deactivate, Inactive, _)
+            | (Redeploy, Pending | Deployed, _)
+            | (Evaluate, _, Some(Stage::Score)) => return Err(Refusal::Redundant),
+            (Teardown, Failed, _) => (Failed, Stage::Delete),
+            (Teardown, Pending | Deployed | Inactive, _) => (Inactive, Stage::Delete),
+            (Deactivate, Deployed, _) => (Inactive, Stage::Release),
+            (Deactivate, Pending, _) => return refuse("wait until it is deployed, or tear it down"),
+            (Deactivate, Failed | TornDown, _) => return refuse("it serves nothing already"),
+            (Redeploy, Inactive | Failed, _) if can_redeploy => (Pending, Stage::Deploy),
+            (Redeploy, ..) => return refuse("it has no stored model, so resubmit it"),
+            (Evaluate, Deployed, _) => (Deployed, Stage::Score),
+            (Evaluate, ..) => return refuse("it must be deployed first"),
+        };
+        match action {
+            Teardown => self.teardown_requested = true,
+            Redeploy | Evaluate => self.failure = None,
+            Deactivate => {}
+        }
+        let why = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
+        self.set_status(status, &format!("{action} requested by {}{why}", fact.actor));
+        self.make_due(stage, sequence, fact.time);
+        Ok(())
+    }
+
+    fn on_claim(&mut self, stage: Stage, attempt: u32, claim: &FactId) -> Result<(), Refusal> {
+        let work = (self.work.as_mut())
+            .filter(|work| work.stage == stage && work.attempts.checked_add(1) == Some(attempt))
+            .ok_or(Refusal::OutOfTurn)?;
+        work.attempts = attempt;
+        work.claim = Some(claim.clone());
+        work.void_claim = None;
+        Ok(())
+    }
+
+    fn on_report(&mut self, claim: &FactId, outcome: &Outcome, sequence: Sequence, time: Timestamp) -> Result<(), Refusal> {
+        let work = self.work.as_mut().ok_or(Refusal::Fenced)?;
+        if work.void_claim.as_ref() == Some(claim) && *outcome == Outcome::Yielded {
+            work.void_claim = None;
+            work.reopen(sequence, time);
+            return Ok(());
+        }
+        if work.claim.as_ref() != Some(claim) {
+            return Err(Refusal::Fenced);
+        }
+        let stage = work.stage;
+        match outcome {
+            Outcome::Pinned(commits) if stage == Stage::Quantize && self.commits.is_none() => {
+                self.commits = Some(commits.clone());
+            }
+            Outcome::Succeeded(success) if success.stage() == stage => {
+                self.work = None;
+                if let Some(next) = self.on_success(success) {
+                    self.make_due(next, sequence, time);
+                }
+            }
+            Outcome::Pinned(_) | Outcome::Succeeded(_) => return Err(Refusal::OutOfTurn),
+            Outcome::Failed { retry_after: Some(delay), .. } => {
+                work.reopen(sequence, time.checked_add(*delay).unwrap_or(time));
+            }
+            Outcome::Failed { failure, retry_after: None } => {
+                self.work = None;
+                if let Some(next) = self.on_giving_up(stage, failure) {
+                    self.make_due(next, sequence, time);
+                }
+            }
+            Outcome::Yielded => {
+                work.attempts -= 1;
+                work.reopen(sequence, time);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the stage that follows.
+    fn on_success(&mut self, success: &Success) -> Option<Stage> {
+        self.failure.take_if(|(stage, _)| *stage == success.stage());
+        match success {
+            Success::Quantized(artifacts) => {
+                self.artifacts = Some((**artifacts).clone());
+                Some(Stage::Deploy)
+            }
+            Success::ServiceReady => {
+                self.service_was_ready = true;
+                Some(Stage::StressCheck)
+            }
+            Success::StressPassed(report) => {
+                self.stress = Some(report.clone());
+                self.set_status(Status::Deployed, PIPELINE);
+                // A redeployed model has the same weights and settings, so its scores stand.
+                self.metrics.is_none().then_some(Stage::Score)
+            }
+            Success::Scored(metrics) => {
+                self.metrics = Some(metrics.clone());
+                self.evaluation = Some(Evaluation::Success);
+                None
+            }
+            Success::ServiceStopped => None,
+            Success::Deleted => {
+                self.set_status(Status::TornDown, PIPELINE);
+                None
+            }
+        }
+    }
+
+    /// Returns the stage that follows.
+    fn on_giving_up(&mut self, stage: Stage, failure: &Failure) -> Option<Stage> {
+        self.failure = Some((stage, failure.clone()));
+        if stage == Stage::Score {
+            self.evaluation = Some(Evaluation::Failed);
+            return None;
+        }
+        self.set_status(Status::Failed, PIPELINE);
+        matches!(stage, Stage::Deploy | Stage::StressCheck).then_some(Stage::Release)
+    }
+
+    fn set_status(&mut self, status: Status, reason: &str) {
+        if self.status != status {
+            self.status = status;
+            reason.clone_into(&mut self.status_reason);
+        }
+    }
+
+    /// Cancels whatever was due or running.
+    pub(super) fn make_due(&mut self, stage: Stage, trigger: Sequence, not_before: Timestamp) {
+        if stage == Stage::Score {
+            self.evaluation = Some(Evaluation::Pending);
+        } else if self.evaluation == Some(Evaluation::Pending) {
+            let scored = self.metrics.is_some();
+            self.evaluation = Some(if scored { Evaluation::Success } else { Evaluation::Cancelled });
+        }
+        let void_claim = self.work.take().and_then(|work| work.claim.or(work.void_claim));
+        self.work = Some(Work { stage, trigger, not_before, attempts: 0, claim: None, void_claim });
+    }
+}
+
+impl Work {
+    fn reopen(&mut self, trigger: Sequence, not_before: Timestamp) {
+        self.claim = None;
+        self.trigger = trigger;
+        self.not_before = not_before;
+    }
+}

@@ -1,0 +1,44 @@
+//! Generates the Rust side of `proto/`, with no `protoc`.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+const PROTO_ROOT: &str = "../../proto";
+
+/// Fields whose JSON form is not their Rust form, each with its function in `src/json.rs`.
+const JSON_FORMS: [(&str, &str); 13] = [
+    (".tiltyard.events.v1.Fact.time", "time"),
+    (".tiltyard.events.v1.Claimed.stage", "stage"),
+    (".tiltyard.events.v1.Failed.fault", "fault"),
+    (".tiltyard.events.v1.Failed.retry_after", "seconds"),
+    (".tiltyard.status.v1.StatusUpdate.status", "status"),
+    (".tiltyard.status.v1.StatusUpdate.time", "time"),
+    (".tiltyard.status.v1.Record.status", "status"),
+    (".tiltyard.status.v1.Record.stage", "optional_stage"),
+    (".tiltyard.status.v1.Record.timestamp", "time"),
+    (".tiltyard.status.v1.Failure.fault", "fault"),
+    (".tiltyard.status.v1.LogEntry.timestamp", "time"),
+    (".tiltyard.status.v1.LogEntry.level", "level"),
+    (".tiltyard.events.v1.GenerationParams.stopping_words", "words"),
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed={PROTO_ROOT}");
+    let descriptors = protox::compile(["tiltyard/admin/v1/admin.proto"], [PROTO_ROOT])?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+
+    let mut builder = tonic_prost_build::configure()
+        .btree_map(".")
+        .message_attribute(".tiltyard", "#[derive(serde::Serialize)]")
+        .enum_attribute(".tiltyard", "#[derive(serde::Serialize)]")
+        .enum_attribute("Fact.event", r#"#[serde(tag = "type", rename_all = "snake_case")]"#)
+        .field_attribute("Fact.event", "#[serde(flatten)]")
+        .field_attribute("LoggedFact.fact", "#[serde(flatten)]");
+    for (field, function) in JSON_FORMS {
+        let attribute = format!(r#"#[serde(serialize_with = "crate::json::{function}")]"#);
+        builder = builder.field_attribute(field, attribute);
+    }
+    Ok(builder.compile_fds(descriptors)?)
+}

@@ -1,0 +1,33 @@
+//! Chat turns over gRPC.
+
+use tiltyard_domain::chat::{ChatReply, ChatRequest, Message};
+
+use crate::admin;
+
+impl From<admin::ChatRequest> for ChatRequest {
+    fn from(request: admin::ChatRequest) -> Self {
+        let default = Self::default();
+        let name_or = |name: String, default| if name.is_empty() { default } else { name };
+        let history = request.chat_history.into_iter();
+        Self {
+            bot_name: name_or(request.bot_name, default.bot_name),
+            user_name: name_or(request.user_name, default.user_name),
+            memory: request.memory,
+            prompt: request.prompt,
+            chat_history: history.map(|turn| Message { sender: turn.sender, message: turn.message }).collect(),
+            seed: request.seed,
+        }
+    }
+}
+
+impl From<ChatReply> for admin::ChatResponse {
+    fn from(reply: ChatReply) -> Self {
+        let candidates = reply.candidates.into_iter();
+        Self {
+            model_input: reply.model_input,
+            model_output: reply.model_output,
+            reward_input: reply.reward_input,
+            candidates: candidates.map(|one| admin::Candidate { text: one.text, score: one.score }).collect(),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Facts as the log stores them.
+
+use prost::Message;
+use tiltyard_domain::{
+    artifact::Location,
+    event::{
+        Accepted, Action, Artifacts, Commits, Event, Fact, FactId, Outcome, Stage, StoredModel,
+        StressReport, Success,
+    },
+    failure::{Failure, Fault},
+    latency::Latencies,
+    replies::ReplyMetrics,
+    spec::Draft,
+};
+
+use crate::{
+    events::{self, fact::Event as Kind},
+    from_proto_time, to_proto_time,
+};
+
+const SCHEMA_VERSION: u32 = 1;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    /// Replay skips it.
+    #[error("it is not a fact")]
+    Junk,
+    /// Replay stops at it, since what follows could be misunderstood.
+    #[error("it has schema version {0}, and this Tiltyard reads only up to {SCHEMA_VERSION}; upgrade it")]
+    Newer(u32),
+}
+
+pub fn encode_fact(fact: &Fact) -> Vec<u8> {
+    events::Fact::from(fact).encode_to_vec()
+}
+
+pub fn decode_fact(bytes: &[u8]) -> Result<Fact, DecodeError> {
+    let fact = events::Fact::decode(bytes).map_err(|_| DecodeError::Junk)?;
+    // Protobuf takes nearly any bytes for a message, so the envelope has to be there.
+    let time = from_proto_time(fact.time).filter(|_| !fact.id.is_empty()).ok_or(DecodeError::Junk)?;
+    if fact.schema_version > SCHEMA_VERSION {
+        return Err(DecodeError::Newer(fact.schema_version));
+    }
+    let event = fact.event.and_then(|kind| read_event(kind, fact.claim)).ok_or(DecodeError::Junk)?;
+    Ok(Fact { id: FactId(fact.id), time, actor: fact.actor, event })
+}
+
+impl From<&Fact> for events::Fact {
+    fn from(fact: &Fact) -> Self {
+        Self {
+            id: fact.id.0.clone(),
+            schema_version: SCHEMA_VERSION,
+            time: Some(to_proto_time(fact.time)),
+            actor: fact.actor.clone(),
+            claim: match &fact.event {
+                Event::Reported { claim, .. } => Some(claim.0.clone()),
+                _ => None,
+            },
+            event: Some(write_event(fact.event.clone())),
+        }
+    }
+}
+
+fn write_event(event: Event) -> Kind {
+    match event {
+        Event::Accepted(accepted) => Kind::Accepted(events::Accepted {
+            submission_id: accepted.id.to_string(),
+            developer_uid: accepted.developer.to_string(),
+            spec: Some((&accepted.spec).into()),
+            request_id: accepted.request_id,
+        }),
+        Event::Requested { action, reason } => {
+            let kind = match action {
+                Action::Deactivate => Kind::DeactivateRequested,
+                Action::Redeploy => Kind::RedeployRequested,
+                Action::Evaluate => Kind::EvaluateRequested,
+                Action::Teardown => Kind::TeardownRequested,
+            };
+            kind(events::Requested { reason })
+        }
+        Event::Claimed { stage, attempt } => {
+            Kind::Claimed(events::Claimed { stage: events::Stage::from(stage).into(), attempt })
+        }
+        Event::ServiceLost { reason } => Kind::ServiceLost(events::ServiceLost { reason }),
+        Event::Reported { outcome, .. } => write_outcome(outcome),
+    }
+}
+
+fn write_outcome(outcome: Outcome) -> Kind {
+    match outcome {
+        Outcome::Pinned(Commits { model, reward }) => {
+            Kind::Pinned(events::Pinned { model_commit: model, reward_commit: reward })
+        }
+        Outcome::Failed { failure, retry_after } => Kind::Failed(events::Failed {
+            fault: events::Fault::from(failure.fault).into(),
+            code: failure.code,
+            cause: failure.cause,
+            remedy: failure.remedy,
+            retry_after: retry_after.map(|delay| delay.try_into().unwrap_or_default()),
+        }),
+        Outcome::Yielded => Kind::Yielded(events::Yielded {}),
+        Outcome::Succeeded(Success::Quantized(artifacts)) => Kind::Quantized(events::Quantized {
+            model: Some(write_model(artifacts.model)),
+            reward: artifacts.reward.map(write_model),
+        }),
+        Outcome::Succeeded(Success::ServiceReady) => Kind::ServiceReady(events::ServiceReady {}),
+        Outcome::Succeeded(Success::StressPassed(report)) => Kind::StressPassed(events::StressPassed {
+            sequential_seconds: report.sequential.seconds().to_vec(),
+            concurrent_seconds: report.concurrent.seconds().to_vec(),
+        }),
+        Outcome::Succeeded(Success::Scored(metrics)) => Kind::Scored(events::Scored {
+            replies: metrics.replies,
+            repetition: metrics.repetition,
+            empty_reply_ratio: metrics.empty_ratio,
+            speaks_for_user_ratio: metrics.speaks_for_user_ratio,
+        }),
+        Outcome::Succeeded(Success::ServiceStopped) => Kind::ServiceStopped(events::ServiceStopped {}),
+        Outcome::Succeeded(Success::Deleted) => Kind::Deleted(events::Deleted {}),
+    }
+}
+
+fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
+    let requested = |action, events::Requested { reason }| Some(Event::Requested { action, reason });
+    let reported = |outcome| Some(Event::Reported { claim: FactId(claim.clone()?), outcome });
+    let succeeded = |success| reported(Outcome::Succeeded(success));
+    match kind {
+        Kind::Accepted(accepted) => Some(Event::Accepted(Box::new(Accepted {
+            id: accepted.submission_id.parse().ok()?,
+            developer: accepted.developer_uid.parse().ok()?,
+            request_id: accepted.request_id,
+            spec: Draft::from(accepted.spec?).restore().ok()?,
+        }))),
+        Kind::DeactivateRequested(request) => requested(Action::Deactivate, request),
+        Kind::RedeployRequested(request) => requested(Action::Redeploy, request),
+        Kind::EvaluateRequested(request) => requested(Action::Evaluate, request),
+        Kind::TeardownRequested(request) => requested(Action::Teardown, request),
+        Kind::Claimed(claimed) => {
+            Some(Event::Claimed { stage: read_stage(claimed.stage())?, attempt: claimed.attempt })
+        }
+        Kind::ServiceLost(lost) => Some(Event::ServiceLost { reason: lost.reason }),
+        Kind::Pinned(pinned) => {
+            reported(Outcome::Pinned(Commits { model: pinned.model_commit, reward: pinned.reward_commit }))
+        }
+        Kind::Failed(failed) => reported(Outcome::Failed {
+            retry_after: failed.retry_after.map(TryInto::try_into).transpose().ok()?,
+            failure: Failure {
+                fault: read_fault(failed.fault())?,
+                code: failed.code,
+                cause: failed.cause,
+                remedy: failed.remedy,
+            },
+        }),
+        Kind::Yielded(_) => reported(Outcome::Yielded),
+        Kind::Quantized(quantized) => succeeded(Success::Quantized(Box::new(Artifacts {
+            model: read_model(quantized.model?)?,
+            reward: match quantized.reward {
+                Some(reward) => Some(read_model(reward)?),
+                None => None,
+            },
+        }))),
+        Kind::ServiceReady(_) => succeeded(Success::ServiceReady),
+        Kind::StressPassed(passed) => succeeded(Success::StressPassed(StressReport {
+            sequential: Latencies::new(passed.sequential_seconds)?,
+            concurrent: Latencies::new(passed.concurrent_seconds)?,
+        })),
+        Kind::Scored(scored) => succeeded(Success::Scored(ReplyMetrics {
+            replies: scored.replies,
+            repetition: scored.repetition,
+            empty_ratio: scored.empty_reply_ratio,
+            speaks_for_user_ratio: scored.speaks_for_user_ratio,
+        })),
+        Kind::ServiceStopped(_) => succeeded(Success::ServiceStopped),
+        Kind::Deleted(_) => succeeded(Success::Deleted),
+    }
+}
+
+fn write_model(model: StoredModel) -> events::StoredModel {
+    events::StoredModel {
+        bucket: model.location.bucket().to_owned(),
+        prefix: model.location.prefix(),
+        architecture: model.architecture,
+        parameters: model.parameters,
+        bytes: model.bytes,
+        quantization_error: model.quantization_error,
+    }
+}
+
+fn read_model(model: events::StoredModel) -> Option<StoredModel> {
+    Some(StoredModel {
+        location: Location::new(&model.bucket, model.prefix.strip_suffix('/')?)?,
+        architecture: model.architecture,
+        parameters: model.parameters,
+        bytes: model.bytes,
+        quantization_error: model.quantization_error,
+    })
+}
+
+/// Converts both ways between enums whose variants have the same names.
+macro_rules! same_variants {
+    ($enum:ident, $read:ident: $($variant:ident),*) => {
+        impl From<$enum> for events::$enum {
+            fn from(value: $enum) -> Self {
+                match value {
+                    $($enum::$variant => Self::$variant,)*
+                }
+            }
+        }
+
+        fn $read(value: events::$enum) -> Option<$enum> {
+            match value {
+                events::$enum::Unspecified => None,
+                $(events::$enum::$variant => Some($enum::$variant),)*
+            }
+        }
+    };
+}
+same_variants!(Stage, read_stage: Quantize, Deploy, StressCheck, Score, Release, Delete);
+same_variants!(Fault, read_fault: Submitter, Operator, Passing);

@@ -1,0 +1,45 @@
+//! JSON forms of the fields that `build.rs` lists.
+
+use serde::{Serialize, Serializer};
+
+use crate::{events, from_proto_time, status};
+
+/// `STATUS_DEPLOYED` is `deployed`: the name less its enum's prefix, in lower case.
+pub fn word(proto_name: &str) -> String {
+    proto_name.split_once('_').map_or(proto_name, |(_, word)| word).to_lowercase()
+}
+
+macro_rules! enum_as_word {
+    ($($function:ident: $enum:ty),*) => {$(
+        pub(crate) fn $function<S: Serializer>(number: &i32, json: S) -> Result<S::Ok, S::Error> {
+            <$enum>::try_from(*number).ok().map(|value| word(value.as_str_name())).serialize(json)
+        }
+    )*};
+}
+enum_as_word!(stage: events::Stage, fault: events::Fault, status: status::Status);
+
+pub(crate) fn optional_stage<S: Serializer>(number: &Option<i32>, json: S) -> Result<S::Ok, S::Error> {
+    match number {
+        Some(number) => stage(number, json),
+        None => json.serialize_none(),
+    }
+}
+
+/// In capitals, as Chaiverse's logs have it.
+pub(crate) fn level<S: Serializer>(number: &i32, json: S) -> Result<S::Ok, S::Error> {
+    let level = status::Level::try_from(*number).ok();
+    level.map(|level| word(level.as_str_name()).to_uppercase()).serialize(json)
+}
+
+/// With `+00:00`, since Python before 3.11 does not read `Z`.
+pub(crate) fn time<S: Serializer>(time: &Option<prost_types::Timestamp>, json: S) -> Result<S::Ok, S::Error> {
+    from_proto_time(*time).map(|time| time.to_string().replace('Z', "+00:00")).serialize(json)
+}
+
+pub(crate) fn seconds<S: Serializer>(span: &Option<prost_types::Duration>, json: S) -> Result<S::Ok, S::Error> {
+    span.map(|span| span.seconds as f64 + f64::from(span.nanos) / 1e9).serialize(json)
+}
+
+pub(crate) fn words<S: Serializer>(list: &Option<events::StoppingWords>, json: S) -> Result<S::Ok, S::Error> {
+    list.as_ref().map(|list| &list.words).serialize(json)
+}

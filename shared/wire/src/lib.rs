@@ -1,0 +1,40 @@
+//! The messages of `proto/`, and their conversions to and from the domain.
+//!
+//! Every message also serializes as the JSON that the command line prints: field names as in the
+//! `.proto` files, enums as words, and null for what is unset.
+
+mod chat;
+mod fact;
+pub mod json;
+mod record;
+mod report;
+mod spec;
+mod time;
+
+pub use self::{
+    fact::{DecodeError, decode_fact, encode_fact},
+    generated::{admin::v1 as admin, events::v1 as events, status::v1 as status},
+    time::{from_proto_time, to_proto_time},
+};
+
+/// For gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+#[allow(clippy::all, clippy::too_many_lines, clippy::unwrap_used, unreachable_pub)]
+mod generated {
+    pub mod events {
+        pub mod v1 {
+            tonic::include_proto!("tiltyard.events.v1");
+        }
+    }
+    pub mod status {
+        pub mod v1 {
+            tonic::include_proto!("tiltyard.status.v1");
+        }
+    }
+    pub mod admin {
+        pub mod v1 {
+            tonic::include_proto!("tiltyard.admin.v1");
+        }
+    }
+}

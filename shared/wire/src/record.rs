@@ -1,0 +1,141 @@
+//! The record: a submission's state under the names that Chaiverse's clients know.
+
+use jiff::Timestamp;
+use tiltyard_domain::{
+    event::{Sequence, Stage, StressReport},
+    failure::Failure,
+    latency::PERCENTILES,
+    submission::{Status, Submission},
+};
+
+use crate::{events, status, to_proto_time};
+
+const MODEL_GROUP_CHARS: usize = 24;
+
+impl From<&Submission> for status::Record {
+    fn from(submission: &Submission) -> Self {
+        let Submission { accepted, commits, metrics, .. } = submission;
+        let spec = events::Spec::from(&accepted.spec);
+        let generation = &accepted.spec.generation;
+        let name = spec.model_name.unwrap_or_else(|| accepted.id.to_string());
+        let model = submission.artifacts.as_ref().map(|artifacts| &artifacts.model);
+        Self {
+            submission_id: accepted.id.to_string(),
+            developer_uid: accepted.developer.to_string(),
+            status: status::Status::from(submission.status).into(),
+            status_reason: submission.status_reason.clone(),
+            stage: submission.stage().map(|stage| events::Stage::from(stage).into()),
+            failure: submission.failure.as_ref().map(|(stage, cause)| failure(*stage, cause)),
+            timestamp: Some(prost_types::Timestamp { nanos: 0, ..to_proto_time(submission.submitted_at) }),
+            us_pacific_date: us_pacific_date(submission.submitted_at),
+            display_name: name.clone(),
+            model_name: name,
+            model_group: accepted.spec.model.short_name().chars().take(MODEL_GROUP_CHARS).collect(),
+            language_model: spec.model_repo.clone(),
+            model_repo: spec.model_repo,
+            revision: spec.revision,
+            reward_repo: spec.reward_repo,
+            formatter: spec.formatter,
+            reward_formatter: spec.reward_formatter,
+            generation_params: spec.generation_params,
+            best_of: generation.best_of,
+            max_input_tokens: generation.max_input_tokens,
+            max_output_tokens: generation.max_output_tokens,
+            quantization: accepted.spec.scheme.to_string(),
+            platform: accepted.spec.platform.to_string(),
+            submission_type: "basic".to_owned(),
+            ranking_group: "single".to_owned(),
+            model_commit: commits.as_ref().and_then(|commits| commits.model.clone()),
+            reward_commit: commits.as_ref().and_then(|commits| commits.reward.clone()),
+            model_architecture: model.map(|model| model.architecture.clone()),
+            model_num_parameters: model.map(|model| model.parameters),
+            model_size: model.map(|model| model_size(model.parameters)),
+            quantization_error: model.and_then(|model| model.quantization_error),
+            stress_check: submission.stress.as_ref().map(stress_check),
+            model_eval_status: submission.evaluation.map(|evaluation| evaluation.to_string()),
+            repetition: metrics.as_ref().and_then(|metrics| metrics.repetition),
+            empty_reply_ratio: metrics.as_ref().map(|metrics| metrics.empty_ratio),
+            speaks_for_user_ratio: metrics.as_ref().map(|metrics| metrics.speaks_for_user_ratio),
+            // Nothing judges or rates models, so those fields are unset.
+            ..Self::default()
+        }
+    }
+}
+
+impl status::StatusUpdate {
+    /// `submission` is the state after the fact at `sequence`, which happened at `time`.
+    pub fn new(submission: &Submission, sequence: Sequence, time: Timestamp) -> Self {
+        let record = status::Record::from(submission);
+        Self {
+            submission_id: record.submission_id.clone(),
+            status: record.status,
+            sequence,
+            time: Some(to_proto_time(time)),
+            record: Some(record),
+        }
+    }
+}
+
+impl From<Status> for status::Status {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Pending => Self::Pending,
+            Status::Deployed => Self::Deployed,
+            Status::Failed => Self::Failed,
+            Status::Inactive => Self::Inactive,
+            Status::TornDown => Self::Torndown,
+        }
+    }
+}
+
+fn failure(stage: Stage, failure: &Failure) -> status::Failure {
+    status::Failure {
+        stage: stage.log_name().to_owned(),
+        code: failure.code.clone(),
+        message: failure.to_string(),
+        fault: events::Fault::from(failure.fault).into(),
+        remedy: failure.remedy.clone(),
+    }
+}
+
+fn stress_check(StressReport { sequential, concurrent }: &StressReport) -> status::StressCheck {
+    status::StressCheck {
+        requests: sequential.seconds().len() as u32,
+        mean: sequential.mean(),
+        percentiles: PERCENTILES.map(|percent| (percent, sequential.percentile(percent))).into(),
+        concurrent_requests: concurrent.seconds().len() as u32,
+        concurrent_slowest: concurrent.percentile(100),
+    }
+}
+
+fn us_pacific_date(time: Timestamp) -> String {
+    let local = time.in_tz("America/Los_Angeles").expect("the time zone database is built in");
+    local.date().to_string()
+}
+
+/// Whole billions as in Chaiverse, with smaller units where it would have said `0B`.
+fn model_size(parameters: u64) -> String {
+    let (unit, letter) = match parameters {
+        999_500_000.. => (1e9, 'B'),
+        999_500.. => (1e6, 'M'),
+        _ => (1e3, 'K'),
+    };
+    format!("{:.0}{letter}", parameters as f64 / unit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pacific_date_follows_daylight_saving() {
+        assert_eq!(us_pacific_date("2024-04-14T06:33:47Z".parse().unwrap()), "2024-04-13");
+        assert_eq!(us_pacific_date("2024-04-14T07:33:47Z".parse().unwrap()), "2024-04-14");
+        assert_eq!(us_pacific_date("2024-01-14T07:33:47Z".parse().unwrap()), "2024-01-13");
+    }
+
+    #[test]
+    fn sizes_are_rounded_to_one_unit() {
+        assert_eq!([7_241_732_096, 1_711_376_384, 134_515_008, 90_432].map(model_size), ["7B", "2B", "135M", "90K"]);
+    }
+}
