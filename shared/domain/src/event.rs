@@ -61,13 +61,24 @@ impl Stage {
 pub enum Event {
     Accepted(Box<Accepted>),
     /// Something that a person or a policy wants done.
-    Requested { action: Action, reason: String },
+    Requested {
+        action: Action,
+        reason: String,
+    },
     /// A worker takes the stage that is due. This fact's id is its fencing token.
-    Claimed { stage: Stage, attempt: u32 },
+    Claimed {
+        stage: Stage,
+        attempt: u32,
+    },
     /// What the holder of a claim has to report.
-    Reported { claim: FactId, outcome: Outcome },
+    Reported {
+        claim: FactId,
+        outcome: Outcome,
+    },
     /// The service should be running and could not be brought back, so it is deployed afresh.
-    ServiceLost { reason: String },
+    ServiceLost {
+        reason: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -93,7 +104,10 @@ pub enum Outcome {
     Pinned(Commits),
     Succeeded(Success),
     /// Without a delay, the stage gives up.
-    Failed { failure: Failure, retry_after: Option<Duration> },
+    Failed {
+        failure: Failure,
+        retry_after: Option<Duration>,
+    },
     /// The worker stopped because it was shutting down or its claim was void. Costs no attempt.
     Yielded,
 }

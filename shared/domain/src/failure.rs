@@ -1,6 +1,6 @@
 //! Why work did not succeed, in the form that the log keeps and people read.
 
-use std::{error::Error, fmt};
+use std::{error::Error, fmt, io::ErrorKind};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,22 @@ impl Failure {
     pub fn new(fault: Fault, code: &str, cause: impl fmt::Display, remedy: &str) -> Self {
         let cause = cause.to_string().trim_end_matches(['.', ' ', '\n']).to_owned();
         Self { fault, code: code.to_owned(), cause, remedy: remedy.to_owned() }
+    }
+
+    /// For an error of this machine's own disk.
+    pub fn of_disk(kind: ErrorKind, cause: impl fmt::Display) -> Self {
+        let (code, remedy) = match kind {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                ("disk_full", "The operator should free some space; then try again")
+            }
+            _ => ("disk_error", "The operator should check that the path exists and may be used"),
+        };
+        Self::new(Fault::Operator, code, cause, remedy)
+    }
+
+    /// What work returns when it stops because it was told to.
+    pub fn cancelled() -> Self {
+        Self::new(Fault::Passing, "cancelled", "the work was cancelled", "Start it again")
     }
 }
 

@@ -11,9 +11,13 @@ const DEVELOPER_MAX_CHARS: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
-    #[error("{0:?} is not a submission id; ids look like acme-chat-7b_v1, and `tiltyard list` shows them")]
+    #[error(
+        "{0:?} is not a submission id; ids look like acme-chat-7b_v1, and `tiltyard list` shows them"
+    )]
     Submission(String),
-    #[error("{0:?} is not a developer name; use 1 to {DEVELOPER_MAX_CHARS} letters, digits, '-' and '_'")]
+    #[error(
+        "{0:?} is not a developer name; use 1 to {DEVELOPER_MAX_CHARS} letters, digits, '-' and '_'"
+    )]
     Developer(String),
 }
 
@@ -139,11 +143,19 @@ mod tests {
     #[test]
     fn ids_match_those_that_chaiverse_gave() {
         for (repo, version, expected) in [
-            ("cgato/TheSpice-7b-FT-ExperimentalOrca-LessOrca", 1, "cgato-thespice-7b-ft-exp_6888_v1"),
+            (
+                "cgato/TheSpice-7b-FT-ExperimentalOrca-LessOrca",
+                1,
+                "cgato-thespice-7b-ft-exp_6888_v1",
+            ),
             ("seyf1elislam/WestKunai-Hermes-7b", 2, "seyf1elislam-westkunai-h_6316_v2"),
             ("NousResearch/Meta-Llama-3-8B-Instruct", 67, "nousresearch-meta-llama_4941_v67"),
             ("NeverSleep/NoromaidxOpenGPT4-1", 5, "neversleep-noromaidxopen_6111_v5"),
-            ("Kaoeiri/Perpicon-L3-Experimental-3.5-Rewinded", 2, "kaoeiri-perpicon-l3-expe_1050_v2"),
+            (
+                "Kaoeiri/Perpicon-L3-Experimental-3.5-Rewinded",
+                2,
+                "kaoeiri-perpicon-l3-expe_1050_v2",
+            ),
             ("mistralai/Mixtral-8x7B-Instruct-v0.1", 11, "mistralai-mixtral-8x7b-_3473_v11"),
             ("Qwen/Qwen3-4B-Instruct-2507", 10, "qwen-qwen3-4b-instruct-2507_v10"),
         ] {

@@ -23,9 +23,8 @@ pub struct ReplyMetrics {
 impl ReplyMetrics {
     /// `None` when there is no reply to measure.
     pub fn of(transcripts: &[Transcript]) -> Option<Self> {
-        let replies = || {
-            transcripts.iter().flat_map(|t| t.replies.iter().map(|reply| (reply, &t.user_name)))
-        };
+        let replies =
+            || transcripts.iter().flat_map(|t| t.replies.iter().map(|reply| (reply, &t.user_name)));
         let overlaps = transcripts
             .iter()
             .flat_map(|transcript| transcript.replies.windows(2))
@@ -34,7 +33,9 @@ impl ReplyMetrics {
             replies: replies().count() as u32,
             repetition: mean(overlaps),
             empty_ratio: mean(replies().map(|(reply, _)| words(reply).is_empty().into()))?,
-            speaks_for_user_ratio: mean(replies().map(|(reply, user)| speaks_for(reply, user).into()))?,
+            speaks_for_user_ratio: mean(
+                replies().map(|(reply, user)| speaks_for(reply, user).into()),
+            )?,
         })
     }
 }
@@ -91,7 +92,8 @@ mod tests {
 
     #[test]
     fn only_a_speaker_label_counts_as_speaking_for_the_user() {
-        let metrics = measure(&[&["Hi.You: hello", "User: hi", "I ask you: why?", "ThankYou: a song"]]);
+        let metrics =
+            measure(&[&["Hi.You: hello", "User: hi", "I ask you: why?", "ThankYou: a song"]]);
         assert_eq!(metrics.unwrap().speaks_for_user_ratio, 0.5);
     }
 

@@ -1,0 +1,114 @@
+//! Where artifacts are kept: a directory, or S3.
+//!
+//! This is the only crate that speaks to S3.
+
+mod directory;
+mod error;
+mod manifest;
+mod s3;
+mod settings;
+
+use std::path::{Path, PathBuf};
+
+use tiltyard_domain::artifact::Location;
+use tokio_util::sync::CancellationToken;
+
+use self::{directory::Directory, s3::S3};
+pub use self::{
+    error::StoreError,
+    manifest::{describe_file, read_manifest, verify},
+    settings::{Buckets, StoreSettings},
+};
+
+#[derive(Clone)]
+pub struct Store(Backend);
+
+#[derive(Clone)]
+enum Backend {
+    Directory(Directory),
+    S3(S3),
+}
+
+impl Store {
+    /// Buckets are the folders of `root`.
+    pub fn directory(root: PathBuf) -> Self {
+        Self(Backend::Directory(Directory { root }))
+    }
+
+    /// What a predictor is given to find the artifact: a folder, or `s3://bucket/prefix/`.
+    pub fn uri(&self, location: &Location) -> String {
+        match &self.0 {
+            Backend::Directory(directory) => format!("{}/", directory.folder(location).display()),
+            Backend::S3(_) => format!("s3://{}/{}", location.bucket(), location.prefix()),
+        }
+    }
+
+    /// The reverse of [`uri`](Self::uri) for S3; `None` for anything else.
+    pub fn parse_s3_uri(uri: &str) -> Option<Location> {
+        let (bucket, prefix) = uri.strip_prefix("s3://")?.split_once('/')?;
+        Location::new(bucket, prefix.trim_end_matches('/'))
+    }
+
+    /// Returns whether the bucket had to be created.
+    pub async fn ensure_bucket(&self, bucket: &str) -> Result<bool, StoreError> {
+        match &self.0 {
+            Backend::Directory(directory) => directory.ensure_bucket(bucket).await,
+            Backend::S3(s3) => s3.ensure_bucket(bucket).await,
+        }
+    }
+
+    /// Stores a file whole or not at all. Await it even after `cancel`: it has an upload to abort.
+    pub async fn put(
+        &self,
+        location: &Location,
+        name: &str,
+        file: &Path,
+        cancel: &CancellationToken,
+    ) -> Result<(), StoreError> {
+        if cancel.is_cancelled() {
+            return Err(StoreError::Cancelled);
+        }
+        match &self.0 {
+            Backend::Directory(directory) => directory.put(location, name, file).await,
+            Backend::S3(s3) => s3.put(location, name, file, cancel).await,
+        }
+    }
+
+    pub async fn get(
+        &self,
+        location: &Location,
+        name: &str,
+        file: &Path,
+    ) -> Result<(), StoreError> {
+        match &self.0 {
+            Backend::Directory(directory) => directory.get(location, name, file).await,
+            Backend::S3(s3) => s3.get(location, name, file).await,
+        }
+    }
+
+    /// The names under the prefix, sorted. A bucket that does not exist has none.
+    pub async fn list(&self, location: &Location) -> Result<Vec<String>, StoreError> {
+        let mut names = match &self.0 {
+            Backend::Directory(directory) => directory.list(location).await?,
+            Backend::S3(s3) => s3.list(location).await?,
+        };
+        names.sort();
+        Ok(names)
+    }
+
+    /// Succeeds if the key is already gone.
+    pub async fn delete(&self, location: &Location, name: &str) -> Result<(), StoreError> {
+        match &self.0 {
+            Backend::Directory(directory) => directory.delete(location, name).await,
+            Backend::S3(s3) => s3.delete(location, name).await,
+        }
+    }
+
+    /// Discards uploads under the prefix that were begun and not finished. Returns how many.
+    pub async fn abort_uploads(&self, location: &Location) -> Result<usize, StoreError> {
+        match &self.0 {
+            Backend::Directory(directory) => directory.abort_uploads(location).await,
+            Backend::S3(s3) => s3.abort_uploads(location).await,
+        }
+    }
+}

@@ -14,7 +14,9 @@ impl From<admin::ChatRequest> for ChatRequest {
             user_name: name_or(request.user_name, default.user_name),
             memory: request.memory,
             prompt: request.prompt,
-            chat_history: history.map(|turn| Message { sender: turn.sender, message: turn.message }).collect(),
+            chat_history: history
+                .map(|turn| Message { sender: turn.sender, message: turn.message })
+                .collect(),
             seed: request.seed,
         }
     }
@@ -27,7 +29,9 @@ impl From<ChatReply> for admin::ChatResponse {
             model_input: reply.model_input,
             model_output: reply.model_output,
             reward_input: reply.reward_input,
-            candidates: candidates.map(|one| admin::Candidate { text: one.text, score: one.score }).collect(),
+            candidates: candidates
+                .map(|one| admin::Candidate { text: one.text, score: one.score })
+                .collect(),
         }
     }
 }

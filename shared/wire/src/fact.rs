@@ -26,7 +26,9 @@ pub enum DecodeError {
     #[error("it is not a fact")]
     Junk,
     /// Replay stops at it, since what follows could be misunderstood.
-    #[error("it has schema version {0}, and this Tiltyard reads only up to {SCHEMA_VERSION}; upgrade it")]
+    #[error(
+        "it has schema version {0}, and this Tiltyard reads only up to {SCHEMA_VERSION}; upgrade it"
+    )]
     Newer(u32),
 }
 
@@ -37,11 +39,13 @@ pub fn encode_fact(fact: &Fact) -> Vec<u8> {
 pub fn decode_fact(bytes: &[u8]) -> Result<Fact, DecodeError> {
     let fact = events::Fact::decode(bytes).map_err(|_| DecodeError::Junk)?;
     // Protobuf takes nearly any bytes for a message, so the envelope has to be there.
-    let time = from_proto_time(fact.time).filter(|_| !fact.id.is_empty()).ok_or(DecodeError::Junk)?;
+    let time =
+        from_proto_time(fact.time).filter(|_| !fact.id.is_empty()).ok_or(DecodeError::Junk)?;
     if fact.schema_version > SCHEMA_VERSION {
         return Err(DecodeError::Newer(fact.schema_version));
     }
-    let event = fact.event.and_then(|kind| read_event(kind, fact.claim)).ok_or(DecodeError::Junk)?;
+    let event =
+        fact.event.and_then(|kind| read_event(kind, fact.claim)).ok_or(DecodeError::Junk)?;
     Ok(Fact { id: FactId(fact.id), time, actor: fact.actor, event })
 }
 
@@ -104,23 +108,28 @@ fn write_outcome(outcome: Outcome) -> Kind {
             reward: artifacts.reward.map(write_model),
         }),
         Outcome::Succeeded(Success::ServiceReady) => Kind::ServiceReady(events::ServiceReady {}),
-        Outcome::Succeeded(Success::StressPassed(report)) => Kind::StressPassed(events::StressPassed {
-            sequential_seconds: report.sequential.seconds().to_vec(),
-            concurrent_seconds: report.concurrent.seconds().to_vec(),
-        }),
+        Outcome::Succeeded(Success::StressPassed(report)) => {
+            Kind::StressPassed(events::StressPassed {
+                sequential_seconds: report.sequential.seconds().to_vec(),
+                concurrent_seconds: report.concurrent.seconds().to_vec(),
+            })
+        }
         Outcome::Succeeded(Success::Scored(metrics)) => Kind::Scored(events::Scored {
             replies: metrics.replies,
             repetition: metrics.repetition,
             empty_reply_ratio: metrics.empty_ratio,
             speaks_for_user_ratio: metrics.speaks_for_user_ratio,
         }),
-        Outcome::Succeeded(Success::ServiceStopped) => Kind::ServiceStopped(events::ServiceStopped {}),
+        Outcome::Succeeded(Success::ServiceStopped) => {
+            Kind::ServiceStopped(events::ServiceStopped {})
+        }
         Outcome::Succeeded(Success::Deleted) => Kind::Deleted(events::Deleted {}),
     }
 }
 
 fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
-    let requested = |action, events::Requested { reason }| Some(Event::Requested { action, reason });
+    let requested =
+        |action, events::Requested { reason }| Some(Event::Requested { action, reason });
     let reported = |outcome| Some(Event::Reported { claim: FactId(claim.clone()?), outcome });
     let succeeded = |success| reported(Outcome::Succeeded(success));
     match kind {
@@ -138,9 +147,10 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
             Some(Event::Claimed { stage: read_stage(claimed.stage())?, attempt: claimed.attempt })
         }
         Kind::ServiceLost(lost) => Some(Event::ServiceLost { reason: lost.reason }),
-        Kind::Pinned(pinned) => {
-            reported(Outcome::Pinned(Commits { model: pinned.model_commit, reward: pinned.reward_commit }))
-        }
+        Kind::Pinned(pinned) => reported(Outcome::Pinned(Commits {
+            model: pinned.model_commit,
+            reward: pinned.reward_commit,
+        })),
         Kind::Failed(failed) => reported(Outcome::Failed {
             retry_after: failed.retry_after.map(TryInto::try_into).transpose().ok()?,
             failure: Failure {

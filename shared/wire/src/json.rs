@@ -18,7 +18,10 @@ macro_rules! enum_as_word {
 }
 enum_as_word!(stage: events::Stage, fault: events::Fault, status: status::Status);
 
-pub(crate) fn optional_stage<S: Serializer>(number: &Option<i32>, json: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn optional_stage<S: Serializer>(
+    number: &Option<i32>,
+    json: S,
+) -> Result<S::Ok, S::Error> {
     match number {
         Some(number) => stage(number, json),
         None => json.serialize_none(),
@@ -32,14 +35,23 @@ pub(crate) fn level<S: Serializer>(number: &i32, json: S) -> Result<S::Ok, S::Er
 }
 
 /// With `+00:00`, since Python before 3.11 does not read `Z`.
-pub(crate) fn time<S: Serializer>(time: &Option<prost_types::Timestamp>, json: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn time<S: Serializer>(
+    time: &Option<prost_types::Timestamp>,
+    json: S,
+) -> Result<S::Ok, S::Error> {
     from_proto_time(*time).map(|time| time.to_string().replace('Z', "+00:00")).serialize(json)
 }
 
-pub(crate) fn seconds<S: Serializer>(span: &Option<prost_types::Duration>, json: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn seconds<S: Serializer>(
+    span: &Option<prost_types::Duration>,
+    json: S,
+) -> Result<S::Ok, S::Error> {
     span.map(|span| span.seconds as f64 + f64::from(span.nanos) / 1e9).serialize(json)
 }
 
-pub(crate) fn words<S: Serializer>(list: &Option<events::StoppingWords>, json: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn words<S: Serializer>(
+    list: &Option<events::StoppingWords>,
+    json: S,
+) -> Result<S::Ok, S::Error> {
     list.as_ref().map(|list| &list.words).serialize(json)
 }

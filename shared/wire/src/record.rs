@@ -26,7 +26,10 @@ impl From<&Submission> for status::Record {
             status_reason: submission.status_reason.clone(),
             stage: submission.stage().map(|stage| events::Stage::from(stage).into()),
             failure: submission.failure.as_ref().map(|(stage, cause)| failure(*stage, cause)),
-            timestamp: Some(prost_types::Timestamp { nanos: 0, ..to_proto_time(submission.submitted_at) }),
+            timestamp: Some(prost_types::Timestamp {
+                nanos: 0,
+                ..to_proto_time(submission.submitted_at)
+            }),
             us_pacific_date: us_pacific_date(submission.submitted_at),
             display_name: name.clone(),
             model_name: name,
@@ -136,6 +139,9 @@ mod tests {
 
     #[test]
     fn sizes_are_rounded_to_one_unit() {
-        assert_eq!([7_241_732_096, 1_711_376_384, 134_515_008, 90_432].map(model_size), ["7B", "2B", "135M", "90K"]);
+        assert_eq!(
+            [7_241_732_096, 1_711_376_384, 134_515_008, 90_432].map(model_size),
+            ["7B", "2B", "135M", "90K"]
+        );
     }
 }

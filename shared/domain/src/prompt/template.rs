@@ -44,7 +44,8 @@ impl Template {
             }
         }
         pieces.push(Piece::Text(text.to_owned()));
-        if pieces.iter().filter(|piece| !matches!(piece, Piece::Text(_))).count() > PLACEHOLDERS_MAX {
+        if pieces.iter().filter(|piece| !matches!(piece, Piece::Text(_))).count() > PLACEHOLDERS_MAX
+        {
             return Err(format!("has too many placeholders; use at most {PLACEHOLDERS_MAX}"));
         }
         Ok(Self(pieces))
@@ -54,7 +55,11 @@ impl Template {
         self.0.contains(&Piece::Content)
     }
 
-    pub(super) fn fill<'a>(&'a self, names: Names<'a>, content: &'a str) -> impl Iterator<Item = &'a str> {
+    pub(super) fn fill<'a>(
+        &'a self,
+        names: Names<'a>,
+        content: &'a str,
+    ) -> impl Iterator<Item = &'a str> {
         self.0.iter().map(move |piece| match piece {
             Piece::Text(text) => text,
             Piece::BotName => names.bot,

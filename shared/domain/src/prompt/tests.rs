@@ -36,7 +36,10 @@ fn chat(memory: &str, prompt: &str, turns: &[&str]) -> ChatRequest {
 fn the_default_format_is_pygmalions_and_content_is_not_scanned_again() {
     let formatter = formatter(&Templates::default()).unwrap();
     let text = formatter.render(&chat("Kind", "", &["Hi", "{bot_name}?"]), 512, &str::len);
-    assert_eq!(text.unwrap(), "Bot's Persona: Kind\n####\n\n<START>\nBot: Hi\nYou: {bot_name}?\nBot:");
+    assert_eq!(
+        text.unwrap(),
+        "Bot's Persona: Kind\n####\n\n<START>\nBot: Hi\nYou: {bot_name}?\nBot:"
+    );
 }
 
 #[test]

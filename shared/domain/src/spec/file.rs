@@ -81,7 +81,10 @@ fn from_json(text: &str) -> Result<Draft, String> {
 fn unknown_key(tree: &Value, key: &str) -> FileError {
     let parent = key.split_once('.').and_then(|(parent, _)| tree[parent].as_object());
     let fields = parent.or(tree.as_object()).into_iter().flat_map(|fields| fields.keys());
-    FileError::UnknownKey { key: key.to_owned(), known: fields.cloned().collect::<Vec<_>>().join(", ") }
+    FileError::UnknownKey {
+        key: key.to_owned(),
+        known: fields.cloned().collect::<Vec<_>>().join(", "),
+    }
 }
 
 #[cfg(test)]
@@ -117,8 +120,14 @@ mod tests {
     #[test]
     fn mistakes_are_named() {
         for (text, named) in [
-            (r#"{"generation_params": {"temprature": 1}}"#, "`temprature`, expected one of `temperature`"),
-            (r#"{"generation_params": {"top_k": -1}}"#, "generation_params.top_k: -1 is out of range"),
+            (
+                r#"{"generation_params": {"temprature": 1}}"#,
+                "`temprature`, expected one of `temperature`",
+            ),
+            (
+                r#"{"generation_params": {"top_k": -1}}"#,
+                "generation_params.top_k: -1 is out of range",
+            ),
             (r#"{"model_repo": "a", "model_repo": "b"}"#, "duplicate field `model_repo`"),
             (r#"{"model_repo": "a"} {"model_repo": "b"}"#, "trailing characters"),
         ] {
@@ -130,11 +139,25 @@ mod tests {
     #[test]
     fn a_change_takes_the_type_of_its_field() {
         let base = expected();
-        assert_eq!(base.set("generation_params.best_of", "2").unwrap().generation_params.best_of, 2);
-        assert_eq!(base.set("stopping_words", r#"["."]"#).unwrap().generation_params.stopping_words, ["."]);
+        assert_eq!(
+            base.set("generation_params.best_of", "2").unwrap().generation_params.best_of,
+            2
+        );
+        assert_eq!(
+            base.set("stopping_words", r#"["."]"#).unwrap().generation_params.stopping_words,
+            ["."]
+        );
         assert_eq!(base.set("model_name", "2024").unwrap().model_name.as_deref(), Some("2024"));
-        assert_eq!(base.set("formatter.response_template", "{bot_name}").unwrap().formatter.response_template, "{bot_name}");
+        assert_eq!(
+            base.set("formatter.response_template", "{bot_name}")
+                .unwrap()
+                .formatter
+                .response_template,
+            "{bot_name}"
+        );
         assert!(matches!(base.set("best_of", "many"), Err(FileError::BadValue { .. })));
-        assert!(matches!(base.set("formatter.bot", "x"), Err(FileError::UnknownKey { known, .. }) if known.contains("bot_template")));
+        assert!(
+            matches!(base.set("formatter.bot", "x"), Err(FileError::UnknownKey { known, .. }) if known.contains("bot_template"))
+        );
     }
 }

@@ -106,6 +106,8 @@ fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
     if f64::from(whole) == number {
         Ok(whole)
     } else {
-        Err(de::Error::custom(format!("{number} is out of range; use a whole number that is not negative")))
+        Err(de::Error::custom(format!(
+            "{number} is out of range; use a whole number that is not negative"
+        )))
     }
 }

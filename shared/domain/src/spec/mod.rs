@@ -17,8 +17,19 @@ use crate::prompt::{Formatter, Templates};
 
 const MODEL_NAME_MAX_CHARS: usize = 100;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[derive(strum::Display, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Scheme {
@@ -28,8 +39,17 @@ pub enum Scheme {
 }
 
 /// What generates the replies.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[derive(strum::Display, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
 #[strum(ascii_case_insensitive)]
 pub enum Platform {
     /// Tiltyard's own engine, which Chaiverse's clients ask for as `coreweave/mkml`.
@@ -92,9 +112,11 @@ impl Draft {
 
     fn parse(&self, problems: &mut Problems) -> Option<Spec> {
         let model = problems.note("model_repo", self.model_repo.trim().parse());
-        let reward = problems.note("reward_repo", given(&self.reward_repo).map(str::parse).transpose());
+        let reward =
+            problems.note("reward_repo", given(&self.reward_repo).map(str::parse).transpose());
         let formatter = Formatter::parse(&self.formatter, "formatter.", problems);
-        let reward_formatter = Formatter::parse(&self.reward_formatter, "reward_formatter.", problems);
+        let reward_formatter =
+            Formatter::parse(&self.reward_formatter, "reward_formatter.", problems);
         let scheme = problems.note("quantization", choice(&self.quantization));
         let platform = problems.note("platform", choice(&self.platform));
         Some(Spec {
@@ -115,11 +137,15 @@ impl Spec {
     /// What is allowed but probably not meant.
     pub fn warnings(&self) -> Vec<String> {
         let unused = self.formatter.unused_content().map(|(template, placeholder)| {
-            format!("formatter.{template} has no {{{placeholder}}}, so the model never reads that text")
+            format!(
+                "formatter.{template} has no {{{placeholder}}}, so the model never reads that text"
+            )
         });
-        let typed_escape = self.generation.stopping_words.iter().filter(|word| *word == "\\n").map(|_| {
-            "generation_params.stopping_words has a backslash and an n, not a line break".to_owned()
-        });
+        let typed_escape =
+            self.generation.stopping_words.iter().filter(|word| *word == "\\n").map(|_| {
+                "generation_params.stopping_words has a backslash and an n, not a line break"
+                    .to_owned()
+            });
         unused.chain(typed_escape).collect()
     }
 }
@@ -210,9 +236,18 @@ mod tests {
         let fields: Vec<_> = problems.0.iter().map(|problem| problem.field.as_str()).collect();
         assert_eq!(
             fields,
-            ["model_repo", "formatter.bot_template", "quantization", "generation_params.top_p", "generation_params.best_of"]
+            [
+                "model_repo",
+                "formatter.bot_template",
+                "quantization",
+                "generation_params.top_p",
+                "generation_params.best_of"
+            ]
         );
-        assert!(problems.to_string().contains("best_of: 0 is out of range; use 1 to 64"), "{problems}");
+        assert!(
+            problems.to_string().contains("best_of: 0 is out of range; use 1 to 64"),
+            "{problems}"
+        );
     }
 
     #[test]
@@ -239,6 +274,9 @@ mod tests {
     fn a_template_that_drops_its_content_is_a_warning() {
         let spec = draft(json!({"model_repo": "a/b", "formatter": {"memory_template": ""}}));
         let warnings = spec.resolve().unwrap().warnings();
-        assert_eq!(warnings, ["formatter.memory_template has no {memory}, so the model never reads that text"]);
+        assert_eq!(
+            warnings,
+            ["formatter.memory_template has no {memory}, so the model never reads that text"]
+        );
     }
 }

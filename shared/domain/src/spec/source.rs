@@ -25,7 +25,9 @@ impl Source {
     pub fn short_name(&self) -> &str {
         match self {
             Self::Hub(repo) => repo,
-            Self::Folder(path) => Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or(path),
+            Self::Folder(path) => {
+                Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or(path)
+            }
         }
     }
 }
@@ -34,7 +36,8 @@ impl FromStr for Source {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const REMEDY: &str = "give a Hugging Face name such as acme/chat-7b, or a folder's absolute path";
+        const REMEDY: &str =
+            "give a Hugging Face name such as acme/chat-7b, or a folder's absolute path";
         if text.starts_with('/') && text.len() <= PATH_MAX_BYTES && !text.contains('\0') {
             Ok(Self::Folder(text.to_owned()))
         } else if text.split('/').count() <= 2 && text.split('/').all(is_hub_part) {

@@ -10,9 +10,16 @@ use super::{
 };
 use crate::event::{Action, Outcome};
 
-const STAGES: [Stage; 6] =
-    [Stage::Quantize, Stage::Deploy, Stage::StressCheck, Stage::Score, Stage::Release, Stage::Delete];
-const ACTIONS: [Action; 4] = [Action::Deactivate, Action::Redeploy, Action::Evaluate, Action::Teardown];
+const STAGES: [Stage; 6] = [
+    Stage::Quantize,
+    Stage::Deploy,
+    Stage::StressCheck,
+    Stage::Score,
+    Stage::Release,
+    Stage::Delete,
+];
+const ACTIONS: [Action; 4] =
+    [Action::Deactivate, Action::Redeploy, Action::Evaluate, Action::Teardown];
 
 #[derive(Debug, Clone)]
 enum Step {
@@ -52,7 +59,9 @@ fn play(steps: Vec<Step>, mut check: impl FnMut(&Submission, &Event, bool, &Subm
             (Step::Advance, Some(Work { stage, claim: Some(claim), .. })) => {
                 Event::Reported { claim, outcome: success(stage) }
             }
-            (Step::Advance, Some(work)) => Event::Claimed { stage: work.stage, attempt: work.attempts + 1 },
+            (Step::Advance, Some(work)) => {
+                Event::Claimed { stage: work.stage, attempt: work.attempts + 1 }
+            }
             (Step::Report(back, outcome), _) => {
                 let claim = story.log[story.log.len().saturating_sub(back)].id.clone();
                 Event::Reported { claim, outcome }

@@ -20,9 +20,11 @@ pub(super) struct Story {
 
 impl Story {
     pub(super) fn submitted() -> Self {
-        let spec = Draft { model_repo: "ada/pirate".to_owned(), ..Draft::default() }.resolve().unwrap();
+        let spec =
+            Draft { model_repo: "ada/pirate".to_owned(), ..Draft::default() }.resolve().unwrap();
         let id = SubmissionId::new(&spec.model, 1);
-        let accepted = Accepted { id, developer: Developer::admin(), request_id: "r".to_owned(), spec };
+        let accepted =
+            Accepted { id, developer: Developer::admin(), request_id: "r".to_owned(), spec };
         let first = fact(0, Event::Accepted(Box::new(accepted)));
         Self { state: Submission::start(0, &first).unwrap(), log: vec![first] }
     }
@@ -89,9 +91,10 @@ pub(super) fn success(stage: Stage) -> Outcome {
     Outcome::Succeeded(match stage {
         Stage::Quantize => Success::Quantized(Box::new(Artifacts { model, reward: None })),
         Stage::Deploy => Success::ServiceReady,
-        Stage::StressCheck => {
-            Success::StressPassed(StressReport { sequential: latencies.clone(), concurrent: latencies })
-        }
+        Stage::StressCheck => Success::StressPassed(StressReport {
+            sequential: latencies.clone(),
+            concurrent: latencies,
+        }),
         Stage::Score => Success::Scored(ReplyMetrics {
             replies: 1,
             repetition: None,
@@ -104,5 +107,8 @@ pub(super) fn success(stage: Stage) -> Outcome {
 }
 
 pub(super) fn failure(retry_after: Option<Duration>) -> Outcome {
-    Outcome::Failed { failure: Failure::new(Fault::Passing, "rain", "it rained", "Wait"), retry_after }
+    Outcome::Failed {
+        failure: Failure::new(Fault::Passing, "rain", "it rained", "Wait"),
+        retry_after,
+    }
 }

@@ -30,7 +30,9 @@ impl Submission {
             Event::Accepted(_) => Err(Refusal::OutOfTurn),
             Event::Requested { action, reason } => self.on_request(*action, reason, sequence, fact),
             Event::Claimed { stage, attempt } => self.on_claim(*stage, *attempt, &fact.id),
-            Event::Reported { claim, outcome } => self.on_report(claim, outcome, sequence, fact.time),
+            Event::Reported { claim, outcome } => {
+                self.on_report(claim, outcome, sequence, fact.time)
+            }
             Event::ServiceLost { reason } if self.is_serving() => {
                 self.set_status(Status::Pending, reason);
                 self.make_due(Stage::Deploy, sequence, fact.time);
@@ -40,7 +42,13 @@ impl Submission {
         }
     }
 
-    fn on_request(&mut self, action: Action, reason: &str, sequence: Sequence, fact: &Fact) -> Result<(), Refusal> {
+    fn on_request(
+        &mut self,
+        action: Action,
+        reason: &str,
+        sequence: Sequence,
+        fact: &Fact,
+    ) -> Result<(), Refusal> {
         use {Action::*, Status::*};
         let refuse = |remedy| Err(Refusal::WrongStatus { action, status: self.status, remedy });
         let can_redeploy = self.artifacts.is_some() && !self.teardown_requested;
@@ -53,7 +61,9 @@ impl Submission {
             (Teardown, Failed, _) => (Failed, Stage::Delete),
             (Teardown, Pending | Deployed | Inactive, _) => (Inactive, Stage::Delete),
             (Deactivate, Deployed, _) => (Inactive, Stage::Release),
-            (Deactivate, Pending, _) => return refuse("wait until it is deployed, or tear it down"),
+            (Deactivate, Pending, _) => {
+                return refuse("wait until it is deployed, or tear it down");
+            }
             (Deactivate, Failed | TornDown, _) => return refuse("it serves nothing already"),
             (Redeploy, Inactive | Failed, _) if can_redeploy => (Pending, Stage::Deploy),
             (Redeploy, ..) => return refuse("it has no stored model, so resubmit it"),
@@ -81,7 +91,13 @@ impl Submission {
         Ok(())
     }
 
-    fn on_report(&mut self, claim: &FactId, outcome: &Outcome, sequence: Sequence, time: Timestamp) -> Result<(), Refusal> {
+    fn on_report(
+        &mut self,
+        claim: &FactId,
+        outcome: &Outcome,
+        sequence: Sequence,
+        time: Timestamp,
+    ) -> Result<(), Refusal> {
         let work = self.work.as_mut().ok_or(Refusal::Fenced)?;
         if work.void_claim.as_ref() == Some(claim) && *outcome == Outcome::Yielded {
             work.void_claim = None;
@@ -175,7 +191,8 @@ impl Submission {
             self.evaluation = Some(Evaluation::Pending);
         } else if self.evaluation == Some(Evaluation::Pending) {
             let scored = self.metrics.is_some();
-            self.evaluation = Some(if scored { Evaluation::Success } else { Evaluation::Cancelled });
+            self.evaluation =
+                Some(if scored { Evaluation::Success } else { Evaluation::Cancelled });
         }
         let void_claim = self.work.take().and_then(|work| work.claim.or(work.void_claim));
         self.work = Some(Work { stage, trigger, not_before, attempts: 0, claim: None, void_claim });

@@ -1,0 +1,128 @@
+//! Calls a predictor over KServe's V1 protocol.
+
+use std::time::Duration;
+
+use reqwest::StatusCode;
+use serde::Deserialize;
+use serde_json::json;
+use tiltyard_domain::{
+    chat::{ChatReply, ChatRequest},
+    failure::{Failure, Fault, excerpt, with_sources},
+    id::ServiceName,
+};
+
+const REPLY_MAX_BYTES: usize = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("the inference service cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("the inference service did not answer within {}s", .0.as_secs_f64())]
+    TimedOut(Duration),
+    #[error("the inference service is too busy to take the request")]
+    Overloaded,
+    #[error("the inference service refused the request: {0}")]
+    Refused(String),
+    #[error("the inference service answered {status}: {body}")]
+    Failed { status: u16, body: String },
+    #[error("the inference service gave a malformed reply ({problem}): {body}")]
+    Malformed { problem: String, body: String },
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        const SEE_LOG: &str = "The operator should read the predictor's log; then redeploy";
+        const LIGHTEN: &str =
+            "Lower best_of or max_input_tokens, or redeploy when the machine is less busy";
+        let (fault, code, remedy) = match error {
+            CallError::Unreachable(_) => (Fault::Passing, "service_unreachable", SEE_LOG),
+            CallError::TimedOut(_) => (Fault::Passing, "service_timed_out", LIGHTEN),
+            CallError::Overloaded => (Fault::Passing, "service_overloaded", LIGHTEN),
+            CallError::Refused(_) => (
+                Fault::Submitter,
+                "request_refused",
+                "Change the formatter or the generation_params, and resubmit",
+            ),
+            CallError::Failed { .. } => (Fault::Passing, "service_error", SEE_LOG),
+            CallError::Malformed { .. } => (Fault::Passing, "malformed_reply", SEE_LOG),
+        };
+        Self::new(fault, code, error, remedy)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct PredictorClient {
+    http: reqwest::Client,
+    base_url: String,
+    service: ServiceName,
+}
+
+impl PredictorClient {
+    pub fn new(base_url: &str, service: &ServiceName) -> Result<Self, CallError> {
+        #[expect(
+            deprecated,
+            reason = "reqwest needs a provider, and ring is the one that builds with only a C compiler"
+        )]
+        rustls::crypto::ring::default_provider().install_default().ok();
+        // Predictors speak plain HTTP inside the platform: no proxy, and no roots to load.
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build();
+        let http = http.map_err(|error| CallError::Unreachable(with_sources(&error)))?;
+        Ok(Self { http, base_url: base_url.to_owned(), service: service.clone() })
+    }
+
+    pub async fn chat(
+        &self,
+        request: &ChatRequest,
+        limit: Duration,
+    ) -> Result<ChatReply, CallError> {
+        #[derive(Deserialize)]
+        struct Predictions {
+            predictions: (ChatReply,),
+        }
+        let url = format!("{}/v1/models/{}:predict", self.base_url, self.service);
+        let request = self.http.post(url).json(&json!({"instances": [request]}));
+        let body = send(request, limit).await?;
+        let malformed = |problem: String| CallError::Malformed { problem, body: excerpt(&body) };
+        let Predictions { predictions: (reply,) } =
+            serde_json::from_str(&body).map_err(|error| malformed(error.to_string()))?;
+        if reply.candidates.first().is_none_or(|best| best.text != reply.model_output) {
+            return Err(malformed("model_output is not the first candidate".to_owned()));
+        }
+        Ok(reply)
+    }
+
+    /// Has the model generate one token: the cheapest proof that it is loaded and works.
+    pub async fn probe(&self, limit: Duration) -> Result<(), CallError> {
+        let body = json!({"model": self.service.as_str(), "prompt": "Hello", "max_tokens": 1});
+        send(self.http.post(format!("{}/v1/completions", self.base_url)).json(&body), limit)
+            .await
+            .map(drop)
+    }
+}
+
+async fn send(request: reqwest::RequestBuilder, limit: Duration) -> Result<String, CallError> {
+    let broken = |error: reqwest::Error| {
+        if error.is_timeout() {
+            CallError::TimedOut(limit)
+        } else {
+            CallError::Unreachable(with_sources(&error))
+        }
+    };
+    let mut response = request.timeout(limit).send().await.map_err(broken)?;
+    let mut body = Vec::new();
+    while body.len() < REPLY_MAX_BYTES
+        && let Some(chunk) = response.chunk().await.map_err(broken)?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    let body = String::from_utf8_lossy(&body).into_owned();
+    match response.status() {
+        StatusCode::OK => Ok(body),
+        StatusCode::TOO_MANY_REQUESTS => Err(CallError::Overloaded),
+        StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => {
+            let reply: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
+            Err(CallError::Refused(excerpt(reply["error"].as_str().unwrap_or(&body))))
+        }
+        status => Err(CallError::Failed { status: status.as_u16(), body: excerpt(&body) }),
+    }
+}

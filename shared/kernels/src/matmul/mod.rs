@@ -1,0 +1,152 @@
+//! Quantized weights times a few rows of activations.
+//!
+//! Activations become 16-bit integers with one scale a row: eight bits lose too much to outliers,
+//! and AVX2 multiplies 16-bit pairs as fast as it can multiply bytes without saturating. The sum
+//! over a group is then an exact integer, so every kernel gives the same bits.
+
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod avx512;
+mod matrix;
+mod portable;
+#[cfg(test)]
+mod tests;
+
+use rayon::prelude::*;
+
+pub use self::matrix::Matrix;
+use self::matrix::{PANEL, Panel};
+use crate::{
+    Cpu, Rows,
+    cpu::Isa,
+    lanes::{ROUNDER, max_of},
+    quantize::Bits,
+    rows::{Block, rows_per_task},
+};
+
+/// More tasks than threads, so that a thread that is held up does not hold up the rest.
+const TASKS_PER_THREAD: usize = 4;
+
+impl Cpu {
+    /// Each row of `input` times the transpose of `weights`.
+    pub fn matmul(self, input: &Rows, weights: &Matrix) -> Rows {
+        assert_eq!(input.width(), weights.inputs());
+        let mut output = Rows::zeros(input.count(), weights.outputs());
+        if input.count() == 0 {
+            return output;
+        }
+        let input = Integers::new(self, input, weights.padded_inputs());
+        let tasks = rayon::current_num_threads() * TASKS_PER_THREAD;
+        let width = weights.outputs().div_ceil(tasks).next_multiple_of(PANEL);
+        let blocks = output.blocks(input.scales.len(), width);
+        blocks.into_par_iter().for_each(|block| self.fill(block, &input, weights));
+        output
+    }
+
+    /// Takes one panel at a time through every row, so each weight comes from memory once.
+    fn fill(self, mut block: Block<'_>, input: &Integers, weights: &Matrix) {
+        let (count, width) = (block.cells.len(), block.cells[0].len());
+        let tiles = count.div_ceil(self.tile_rows());
+        let mut sums = vec![[0.0; PANEL]; count];
+        for column in (0..width).step_by(PANEL) {
+            let panel = weights.panel((block.column + column) / PANEL);
+            for tile in 0..tiles {
+                // Tiles of nearly equal height, since a short one wastes most of its loads.
+                let rows = count * tile / tiles..count * (tile + 1) / tiles;
+                let numbers = &input.numbers[rows.start * input.width..rows.end * input.width];
+                self.tile(&panel.fetching_ahead(tile, tiles), numbers, &mut sums[rows]);
+            }
+            self.vectorized(
+                #[inline(always)]
+                |_| {
+                    for ((cells, sums), scale) in
+                        block.cells.iter_mut().zip(&sums).zip(&input.scales)
+                    {
+                        let scaled = sums.map(|sum| sum * scale);
+                        match cells[column..].first_chunk_mut() {
+                            Some(cells) => *cells = scaled,
+                            None => cells[column..].copy_from_slice(&scaled[..width - column]),
+                        }
+                    }
+                },
+            );
+        }
+    }
+
+    fn tile_rows(self) -> usize {
+        match self.isa() {
+            Isa::Portable => portable::TILE_ROWS,
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => avx2::TILE_ROWS,
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Vnni => avx512::TILE_ROWS,
+        }
+    }
+
+    fn tile(self, panel: &Panel<'_>, rows: &[i16], sums: &mut [[f32; PANEL]]) {
+        assert_eq!(rows.len(), sums.len() * panel.inputs());
+        match panel.bits {
+            Bits::Eight => self.tile_of::<8>(panel, rows, sums),
+            Bits::Four => self.tile_of::<4>(panel, rows, sums),
+        }
+    }
+
+    #[allow(unsafe_code)]
+    fn tile_of<const BITS: usize>(
+        self,
+        panel: &Panel<'_>,
+        rows: &[i16],
+        sums: &mut [[f32; PANEL]],
+    ) {
+        match self.isa() {
+            Isa::Portable => portable::tile::<BITS>(panel, rows, sums),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => with_const!(ROWS = sums.len(), [1, 2, 3, 4, 5, 6], {
+                // SAFETY: a `Cpu` has this variant only if the machine has AVX2.
+                unsafe { avx2::tile::<BITS, ROWS>(panel, rows, sums) }
+            }),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Vnni => with_const!(ROWS = sums.len(), [1, 2, 3, 4, 5, 6, 7, 8], {
+                // SAFETY: a `Cpu` has this variant only if the machine has AVX-512 F, BW and VNNI.
+                unsafe { avx512::tile::<BITS, ROWS>(panel, rows, sums) }
+            }),
+        }
+    }
+}
+
+/// Rows of activations as integers, each padded with zeros to `width`.
+struct Integers {
+    width: usize,
+    numbers: Vec<i16>,
+    scales: Vec<f32>,
+}
+
+impl Integers {
+    fn new(cpu: Cpu, input: &Rows, width: usize) -> Self {
+        const LARGEST: f32 = i16::MAX as f32;
+        /// Keeps the reciprocal of a row of zeros finite.
+        const TINY: f32 = 1e-30;
+        let mut numbers = vec![0; input.count() * width];
+        let rows =
+            numbers.par_chunks_exact_mut(width).with_min_len(rows_per_task(width)).enumerate();
+        let scales = rows.map(|(index, numbers)| {
+            cpu.vectorized(
+                #[inline(always)]
+                |_| {
+                    let row = input.row(index);
+                    let largest = max_of(row, f32::abs).max(TINY);
+                    let factor = LARGEST / largest;
+                    for (number, value) in numbers.iter_mut().zip(row) {
+                        *number = (value * factor + ROUNDER).to_bits() as i16;
+                    }
+                    largest / LARGEST
+                },
+            )
+        });
+        let scales = scales.collect();
+        Self { width, numbers, scales }
+    }
+}

@@ -1,0 +1,114 @@
+//! A durable consumer that the copies of one service share.
+
+use std::time::Duration;
+
+use async_nats::jetstream::{
+    self, AckKind,
+    consumer::{AckPolicy, PullConsumer, pull},
+};
+use futures_util::StreamExt;
+use tiltyard_domain::event::Sequence;
+
+use crate::{Unavailable, stream::Stream};
+
+const PULL_EXPIRY: Duration = Duration::from_secs(5);
+const REOPEN_DELAY: Duration = Duration::from_secs(1);
+/// High, because a message that waits for its retry keeps its place in this count.
+const UNACKNOWLEDGED_MAX: i64 = 100_000;
+
+pub struct Queue {
+    stream: Stream,
+    config: pull::Config,
+    consumer: PullConsumer,
+}
+
+impl Queue {
+    /// A message goes to another reader once its holder has been silent for `lease`.
+    pub(crate) async fn open(
+        stream: Stream,
+        name: &str,
+        lease: Duration,
+    ) -> Result<Self, Unavailable> {
+        // `backoff` stays unset because it would replace `ack_wait`, and `max_deliver` because
+        // attempts are counted in the log.
+        let config = pull::Config {
+            durable_name: Some(name.to_owned()),
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: lease,
+            max_deliver: -1,
+            max_ack_pending: UNACKNOWLEDGED_MAX,
+            ..pull::Config::default()
+        };
+        let consumer =
+            stream.handle.create_consumer(config.clone()).await.map_err(Unavailable::new)?;
+        Ok(Self { stream, config, consumer })
+    }
+
+    /// Waits for one message, through any outage. Nothing is fetched ahead, since the lease on
+    /// such a message would run before anyone had started on it.
+    pub async fn next(&self) -> Delivery {
+        loop {
+            match self.pull().await {
+                Ok(Some(delivery)) => return delivery,
+                Ok(None) => {}
+                Err(error) => {
+                    tracing::warn!(%error, "cannot read the queue");
+                    tokio::time::sleep(REOPEN_DELAY).await;
+                    self.stream.handle.create_consumer(self.config.clone()).await.ok();
+                }
+            }
+        }
+    }
+
+    async fn pull(&self) -> Result<Option<Delivery>, async_nats::Error> {
+        let mut batch =
+            self.consumer.batch().max_messages(1).expires(PULL_EXPIRY).messages().await?;
+        let Some(message) = batch.next().await.transpose()? else { return Ok(None) };
+        let info = message.info()?;
+        let (sequence, stored_nanos) =
+            (info.stream_sequence, info.published.unix_timestamp_nanos());
+        Ok(Some(Delivery { sequence, stored_nanos, message }))
+    }
+}
+
+/// One that is dropped comes back when its lease runs out.
+pub struct Delivery {
+    pub sequence: Sequence,
+    stored_nanos: i128,
+    message: jetstream::Message,
+}
+
+impl Delivery {
+    /// The subject's last token: a developer's or a service's name.
+    pub fn topic(&self) -> &str {
+        self.message.subject.rsplit('.').next().unwrap_or_default()
+    }
+
+    pub fn payload(&self) -> &[u8] {
+        &self.message.payload
+    }
+
+    /// The same for every delivery of one message, and for no other message.
+    pub fn identity(&self) -> String {
+        format!("{}-{}", self.sequence, self.stored_nanos)
+    }
+
+    pub async fn acknowledge(self) {
+        self.answer(AckKind::Ack).await;
+    }
+
+    pub async fn come_back_after(self, delay: Duration) {
+        self.answer(AckKind::Nak(Some(delay))).await;
+    }
+
+    pub(crate) async fn renew_lease(&self) {
+        self.answer(AckKind::Progress).await;
+    }
+
+    /// A lost answer only causes another delivery, which every reader tolerates.
+    async fn answer(&self, kind: AckKind) {
+        if let Err(error) = self.message.ack_with(kind).await {
+            tracing::warn!(%error, "cannot answer a delivery");
+        }
+    }
+}

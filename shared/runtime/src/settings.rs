@@ -1,0 +1,96 @@
+//! Settings that several services share. Each is a flag and an environment variable.
+
+use std::{
+    io,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use etcetera::BaseStrategy;
+use tiltyard_domain::id::ServiceName;
+
+/// The folder that holds all of one installation's state.
+#[derive(Debug, Clone)]
+pub struct DataDir(PathBuf);
+
+impl DataDir {
+    pub fn new(path: &Path) -> io::Result<Self> {
+        std::path::absolute(path).map(Self)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    /// The artifact store, unless that is S3.
+    pub fn store(&self) -> PathBuf {
+        self.0.join("store")
+    }
+
+    /// One folder for each local inference service.
+    pub fn services(&self) -> PathBuf {
+        self.0.join("services")
+    }
+
+    /// A submission's downloads and quantized files, kept from one attempt to the next.
+    pub fn model_cache(&self, service: &ServiceName) -> PathBuf {
+        self.0.join("model-cache").join(service.as_str())
+    }
+}
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct DataDirSetting {
+    /// Where state is kept [default: tiltyard in your data directory]
+    #[arg(long, env = "TILTYARD_DATA_DIR", value_name = "DIR", global = true)]
+    data_dir: Option<PathBuf>,
+}
+
+impl DataDirSetting {
+    pub fn resolve(&self) -> io::Result<DataDir> {
+        if let Some(path) = &self.data_dir {
+            return DataDir::new(path);
+        }
+        let home = etcetera::choose_base_strategy()
+            .map_err(|_| io::Error::other("there is no home directory; set TILTYARD_DATA_DIR"))?;
+        DataDir::new(&home.data_dir().join("tiltyard"))
+    }
+}
+
+#[derive(Clone, clap::Args)]
+pub struct NatsSettings {
+    #[arg(long, env = "TILTYARD_NATS_URL", value_name = "URL")]
+    pub nats_url: String,
+    /// A user of the account that holds the streams
+    #[arg(long, env = "TILTYARD_NATS_USER")]
+    pub nats_user: String,
+    #[arg(long, env = "TILTYARD_NATS_PASSWORD", hide_env_values = true)]
+    pub nats_password: String,
+}
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct WorkerSettings {
+    /// How often a stage is tried before a passing fault fails it
+    #[arg(long, env = "TILTYARD_ATTEMPTS", default_value = "3")]
+    pub attempts: NonZeroU32,
+    /// The wait before the second attempt; it doubles for each later one
+    #[arg(long, env = "TILTYARD_RETRY_DELAY", default_value = "5s", value_parser = humantime::parse_duration)]
+    pub retry_delay: Duration,
+    /// How long a worker may be silent before its work goes to another
+    #[arg(long, env = "TILTYARD_LEASE", default_value = "15s", value_parser = positive_duration)]
+    pub lease: Duration,
+    /// How long one attempt at a stage may take
+    #[arg(long, env = "TILTYARD_STAGE_DEADLINE", default_value = "2h", value_parser = positive_duration)]
+    pub stage_deadline: Duration,
+}
+
+/// Parses a limit such as `30s` or `2h`.
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_hours(365 * 24);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|duration| (Duration::from_micros(1)..=YEAR).contains(duration))
+        .ok_or_else(|| {
+            "use a time above zero and up to a year, such as 500ms, 30s or 2h".to_owned()
+        })
+}

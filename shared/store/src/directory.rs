@@ -1,0 +1,112 @@
+//! The store as a folder on this machine.
+
+use std::{
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+};
+
+use tiltyard_domain::artifact::Location;
+use tokio::fs;
+
+use crate::StoreError;
+
+/// Starts the name of a file that is still being written.
+const UNFINISHED: &str = ".upload-";
+
+#[derive(Clone)]
+pub(crate) struct Directory {
+    pub(crate) root: PathBuf,
+}
+
+impl Directory {
+    pub(crate) fn folder(&self, location: &Location) -> PathBuf {
+        self.root.join(location.bucket()).join(location.prefix().trim_end_matches('/'))
+    }
+
+    pub(crate) async fn ensure_bucket(&self, bucket: &str) -> Result<bool, StoreError> {
+        let path = self.root.join(bucket);
+        let existed = path.is_dir();
+        fs::create_dir_all(&path).await.map_err(StoreError::disk(&path))?;
+        Ok(!existed)
+    }
+
+    pub(crate) async fn put(
+        &self,
+        location: &Location,
+        name: &str,
+        file: &Path,
+    ) -> Result<(), StoreError> {
+        let folder = self.folder(location);
+        let target = folder.join(name);
+        let write = async {
+            fs::create_dir_all(&folder).await?;
+            let unfinished =
+                tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&folder)?.into_temp_path();
+            fs::copy(file, &unfinished).await?;
+            fs::File::open(&unfinished).await?.sync_all().await?;
+            unfinished.persist(&target)?;
+            fs::File::open(&folder).await?.sync_all().await
+        };
+        write.await.map_err(StoreError::disk(&target))
+    }
+
+    pub(crate) async fn get(
+        &self,
+        location: &Location,
+        name: &str,
+        file: &Path,
+    ) -> Result<(), StoreError> {
+        let source = self.folder(location).join(name);
+        if !source.is_file() {
+            return Err(StoreError::Missing(location.key(name)));
+        }
+        fs::copy(source, file).await.map(drop).map_err(StoreError::disk(file))
+    }
+
+    pub(crate) async fn list(&self, location: &Location) -> Result<Vec<String>, StoreError> {
+        let mut names = self.entries(location).await?;
+        names.retain(|name| !name.starts_with(UNFINISHED));
+        Ok(names)
+    }
+
+    pub(crate) async fn delete(&self, location: &Location, name: &str) -> Result<(), StoreError> {
+        let path = self.folder(location).join(name);
+        match fs::remove_file(&path).await {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return Err(StoreError::disk(&path)(error));
+            }
+            _ => self.forget_if_empty(location).await,
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn abort_uploads(&self, location: &Location) -> Result<usize, StoreError> {
+        let mut unfinished = self.entries(location).await?;
+        unfinished.retain(|name| name.starts_with(UNFINISHED));
+        for name in &unfinished {
+            self.delete(location, name).await?;
+        }
+        self.forget_if_empty(location).await;
+        Ok(unfinished.len())
+    }
+
+    /// As in S3, a prefix exists only while something is under it.
+    async fn forget_if_empty(&self, location: &Location) {
+        fs::remove_dir(self.folder(location)).await.ok();
+    }
+
+    async fn entries(&self, location: &Location) -> Result<Vec<String>, StoreError> {
+        let folder = self.folder(location);
+        let read = async {
+            let (mut entries, mut names) = (fs::read_dir(&folder).await?, Vec::new());
+            while let Some(entry) = entries.next_entry().await? {
+                names.push(entry.file_name().to_string_lossy().into_owned());
+            }
+            io::Result::Ok(names)
+        };
+        match read.await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            result => result.map_err(StoreError::disk(&folder)),
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! The store in S3, or in anything that speaks its protocol.
+
+use std::{error::Error, path::Path, time::Duration};
+
+use aws_sdk_s3::{
+    Client,
+    config::{
+        BehaviorVersion, Credentials, Region, RequestChecksumCalculation,
+        ResponseChecksumValidation, retry::RetryConfig, timeout::TimeoutConfig,
+    },
+    error::{ProvideErrorMetadata, SdkError},
+    types::{CompletedMultipartUpload, CompletedPart, CreateBucketConfiguration},
+};
+use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use md5::{Digest, Md5};
+use tiltyard_domain::{artifact::Location, failure::with_sources};
+use tokio::{
+    fs::File,
+    io::{AsyncReadExt, AsyncWriteExt},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{StoreError, StoreSettings};
+
+/// A larger file goes up in parts. One part is in memory at a time.
+const PART_BYTES: u64 = 16 << 20;
+const PARTS_MAX: u64 = 10_000;
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+const REQUEST_LIMIT: Duration = Duration::from_mins(5);
+/// The one region in which naming the region of a new bucket is an error.
+const DEFAULT_REGION: &str = "us-east-1";
+
+#[derive(Clone)]
+pub(crate) struct S3 {
+    client: Client,
+    region: String,
+}
+
+impl S3 {
+    /// Takes keys from the settings alone: the SDK's own search ends at the cloud's metadata address.
+    pub(crate) fn new(settings: &StoreSettings) -> Result<Self, StoreError> {
+        let settings = settings.clone();
+        let (Some(endpoint), Some(key_id), Some(secret)) =
+            (settings.s3_endpoint, settings.s3_access_key_id, settings.s3_secret_access_key)
+        else {
+            let needs = "S3 needs TILTYARD_S3_ENDPOINT, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; set all three";
+            return Err(StoreError::Misconfigured(needs.to_owned()));
+        };
+        let http =
+            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(CONNECT_LIMIT)
+            .operation_attempt_timeout(REQUEST_LIMIT);
+        let config = aws_sdk_s3::Config::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .http_client(http.build_https())
+            .endpoint_url(endpoint)
+            .region(Region::new(settings.s3_region.clone()))
+            .credentials_provider(Credentials::new(
+                key_id,
+                secret,
+                settings.s3_session_token,
+                None,
+                "settings",
+            ))
+            .force_path_style(true)
+            // Ceph and others reject the SDK's trailing checksums; Content-MD5 works everywhere.
+            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+            .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
+            .retry_config(RetryConfig::standard())
+            .timeout_config(timeouts.build());
+        Ok(Self { client: Client::from_conf(config.build()), region: settings.s3_region })
+    }
+
+    pub(crate) async fn ensure_bucket(&self, bucket: &str) -> Result<bool, StoreError> {
+        // Asked first, because keys that may use a bucket often may not create one.
+        if self.client.head_bucket().bucket(bucket).send().await.is_ok() {
+            return Ok(false);
+        }
+        let place = (self.region != DEFAULT_REGION).then(|| {
+            CreateBucketConfiguration::builder()
+                .location_constraint(self.region.as_str().into())
+                .build()
+        });
+        match self
+            .client
+            .create_bucket()
+            .bucket(bucket)
+            .set_create_bucket_configuration(place)
+            .send()
+            .await
+        {
+            Ok(_) => Ok(true),
+            Err(error) if error.code() == Some("BucketAlreadyOwnedByYou") => Ok(false),
+            Err(error) => Err(classify("create the bucket", bucket, &error)),
+        }
+    }
+
+    pub(crate) async fn put(
+        &self,
+        location: &Location,
+        name: &str,
+        path: &Path,
+        cancel: &CancellationToken,
+    ) -> Result<(), StoreError> {
+        let (bucket, key) = (location.bucket(), &location.key(name));
+        let bytes = tokio::fs::metadata(path).await.map_err(StoreError::disk(path))?.len();
+        if bytes <= PART_BYTES {
+            let body = tokio::fs::read(path).await.map_err(StoreError::disk(path))?;
+            let request = self.client.put_object().bucket(bucket).key(key).content_md5(md5(&body));
+            return request
+                .body(body.into())
+                .send()
+                .await
+                .map(drop)
+                .map_err(|e| classify("upload", key, &e));
+        }
+
+        let created = self.client.create_multipart_upload().bucket(bucket).key(key).send().await;
+        let id =
+            created.map_err(|error| classify("upload", key, &error))?.upload_id.unwrap_or_default();
+        let upload = Upload { client: &self.client, bucket, key, id: &id };
+        let sent = cancel.run_until_cancelled(upload.send(path, bytes)).await;
+        let result = sent.unwrap_or(Err(StoreError::Cancelled));
+        if result.is_err() {
+            // The first error is the one to report; teardown aborts whatever this leaves.
+            upload.abort().await.ok();
+        }
+        result
+    }
+
+    pub(crate) async fn get(
+        &self,
+        location: &Location,
+        name: &str,
+        path: &Path,
+    ) -> Result<(), StoreError> {
+        let key = &location.key(name);
+        let object = self.client.get_object().bucket(location.bucket()).key(key).send().await;
+        let mut body = object.map_err(|error| classify("download", key, &error))?.body;
+        let mut file = File::create(path).await.map_err(StoreError::disk(path))?;
+        while let Some(chunk) = body.next().await {
+            let chunk = chunk.map_err(|error| StoreError::Unavailable {
+                action: format!("download {key}"),
+                detail: with_sources(&error),
+            })?;
+            file.write_all(&chunk).await.map_err(StoreError::disk(path))?;
+        }
+        file.flush().await.map_err(StoreError::disk(path))
+    }
+
+    pub(crate) async fn list(&self, location: &Location) -> Result<Vec<String>, StoreError> {
+        let prefix = location.prefix();
+        let request = self.client.list_objects_v2().bucket(location.bucket()).prefix(&prefix);
+        let (mut pages, mut names) = (request.into_paginator().send(), Vec::new());
+        while let Some(page) = pages.next().await {
+            let page = match page {
+                Err(error) if error.code() == Some("NoSuchBucket") => break,
+                page => page.map_err(|error| classify("list", &prefix, &error))?,
+            };
+            let keys =
+                page.contents().iter().filter_map(|object| object.key()?.strip_prefix(&prefix));
+            names.extend(keys.map(str::to_owned));
+        }
+        Ok(names)
+    }
+
+    /// One key at a time: deleting in bulk needs a checksum on which stores disagree.
+    pub(crate) async fn delete(&self, location: &Location, name: &str) -> Result<(), StoreError> {
+        let key = &location.key(name);
+        match self.client.delete_object().bucket(location.bucket()).key(key).send().await {
+            Err(error) if error.code() != Some("NoSuchBucket") => {
+                Err(classify("delete", key, &error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Lists the whole bucket's uploads, because MinIO finds none under a prefix that is no key.
+    pub(crate) async fn abort_uploads(&self, location: &Location) -> Result<usize, StoreError> {
+        let (bucket, prefix) = (location.bucket(), location.prefix());
+        let (mut request, mut aborted) = (self.client.list_multipart_uploads().bucket(bucket), 0);
+        loop {
+            let page = match request.clone().send().await {
+                Err(error) if error.code() == Some("NoSuchBucket") => return Ok(0),
+                page => page.map_err(|error| classify("list the uploads of", bucket, &error))?,
+            };
+            for (key, id) in
+                page.uploads().iter().filter_map(|upload| upload.key().zip(upload.upload_id()))
+            {
+                if key.starts_with(&prefix) {
+                    Upload { client: &self.client, bucket, key, id }.abort().await?;
+                    aborted += 1;
+                }
+            }
+            if page.is_truncated != Some(true) {
+                return Ok(aborted);
+            }
+            request = request
+                .set_key_marker(page.next_key_marker)
+                .set_upload_id_marker(page.next_upload_id_marker);
+        }
+    }
+}
+
+/// A multipart upload that has been opened.
+struct Upload<'a> {
+    client: &'a Client,
+    bucket: &'a str,
+    key: &'a str,
+    id: &'a str,
+}
+
+impl Upload<'_> {
+    async fn send(&self, path: &Path, bytes: u64) -> Result<(), StoreError> {
+        let Self { client, bucket, key, id } = *self;
+        let part_bytes = PART_BYTES.max(bytes.div_ceil(PARTS_MAX));
+        let mut file = File::open(path).await.map_err(StoreError::disk(path))?;
+        let mut parts = CompletedMultipartUpload::builder();
+        for number in 1..=bytes.div_ceil(part_bytes) as i32 {
+            let mut body = Vec::with_capacity(part_bytes as usize);
+            (&mut file)
+                .take(part_bytes)
+                .read_to_end(&mut body)
+                .await
+                .map_err(StoreError::disk(path))?;
+            let request =
+                client.upload_part().bucket(bucket).key(key).upload_id(id).part_number(number);
+            let sent = request.content_md5(md5(&body)).body(body.into()).send().await;
+            let tag = sent.map_err(|error| classify("upload", key, &error))?.e_tag;
+            parts =
+                parts.parts(CompletedPart::builder().part_number(number).set_e_tag(tag).build());
+        }
+        let request = client.complete_multipart_upload().bucket(bucket).key(key).upload_id(id);
+        request
+            .multipart_upload(parts.build())
+            .send()
+            .await
+            .map(drop)
+            .map_err(|e| classify("upload", key, &e))
+    }
+
+    async fn abort(&self) -> Result<(), StoreError> {
+        let Self { client, bucket, key, id } = *self;
+        match client.abort_multipart_upload().bucket(bucket).key(key).upload_id(id).send().await {
+            Err(error) if error.code() != Some("NoSuchUpload") => {
+                Err(classify("abort the upload of", key, &error))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn md5(body: &[u8]) -> String {
+    BASE64_STANDARD.encode(Md5::digest(body))
+}
+
+/// Goes by the error's code first: over quota, Ceph answers 403 and MinIO 400.
+fn classify<E>(verb: &str, name: &str, error: &SdkError<E>) -> StoreError
+where
+    E: ProvideErrorMetadata + Error + 'static,
+{
+    let action = format!("{verb} {name}");
+    let status = error.raw_response().map(|response| response.status().as_u16());
+    let detail = match (error.code(), error.message()) {
+        (Some(code), Some(message)) => format!("{code}: {message}"),
+        _ => with_sources(error),
+    };
+    match (error.code(), status) {
+        (Some("NoSuchKey" | "NoSuchBucket"), _) => StoreError::Missing(name.to_owned()),
+        (
+            Some(code @ ("QuotaExceeded" | "XMinioAdminBucketQuotaExceeded" | "XMinioStorageFull")),
+            _,
+        ) => StoreError::Full { action, code: code.to_owned() },
+        (Some("RequestTimeout" | "BadDigest" | "NoSuchUpload"), _)
+        | (_, None | Some(429 | 500..)) => StoreError::Unavailable { action, detail },
+        _ => StoreError::Refused { action, detail },
+    }
+}

@@ -1,0 +1,63 @@
+//! Chooses the store.
+
+use std::path::PathBuf;
+
+use tiltyard_domain::{
+    artifact::{Location, Role},
+    id::ServiceName,
+};
+
+use crate::{Backend, Store, StoreError, s3::S3};
+
+#[derive(Clone, Default, clap::Args)]
+pub struct StoreSettings {
+    /// Keeps artifacts in S3 at this URL, rather than in the data directory
+    #[arg(long, env = "TILTYARD_S3_ENDPOINT", value_name = "URL")]
+    pub s3_endpoint: Option<String>,
+    #[arg(long, env = "AWS_REGION", default_value = "us-east-1")]
+    pub s3_region: String,
+    #[arg(long, env = "AWS_ACCESS_KEY_ID", hide_env_values = true)]
+    pub s3_access_key_id: Option<String>,
+    #[arg(long, env = "AWS_SECRET_ACCESS_KEY", hide_env_values = true)]
+    pub s3_secret_access_key: Option<String>,
+    #[arg(long, env = "AWS_SESSION_TOKEN", hide_env_values = true)]
+    pub s3_session_token: Option<String>,
+}
+
+impl StoreSettings {
+    /// S3 if an endpoint is set, and otherwise `directory`.
+    pub fn open(&self, directory: PathBuf) -> Result<Store, StoreError> {
+        if self.s3_endpoint.is_some() { self.open_s3() } else { Ok(Store::directory(directory)) }
+    }
+
+    pub fn open_s3(&self) -> Result<Store, StoreError> {
+        S3::new(self).map(|s3| Store(Backend::S3(s3)))
+    }
+}
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct Buckets {
+    #[arg(long, env = "TILTYARD_MODEL_BUCKET", default_value = "guanaco-mkml-models", value_parser = bucket_name)]
+    model_bucket: String,
+    #[arg(long, env = "TILTYARD_REWARD_BUCKET", default_value = "guanaco-reward-models", value_parser = bucket_name)]
+    reward_bucket: String,
+}
+
+impl Buckets {
+    pub fn location(&self, service: &ServiceName, role: Role) -> Location {
+        match role {
+            Role::Generator => Location::new(&self.model_bucket, service.as_str()),
+            Role::Reward => Location::new(&self.reward_bucket, &format!("{service}_reward")),
+        }
+        .expect("bucket and service names are checked when they are parsed")
+    }
+}
+
+fn bucket_name(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '.');
+    if (3..=63).contains(&text.len()) && text.chars().all(allowed) {
+        Ok(text.to_owned())
+    } else {
+        Err("use 3 to 63 lower-case letters, digits, '-' and '.'")
+    }
+}
