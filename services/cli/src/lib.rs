@@ -1,1 +1,25 @@
+//! The `tiltyard` command: a client of the admin API, and the supervisor of a local platform.
 
+mod arguments;
+mod client;
+mod commands;
+mod connection;
+mod console;
+mod platform;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tiltyard_runtime::process;
+
+pub use crate::platform::find_nats_server;
+
+pub fn main() -> ExitCode {
+    let arguments = arguments::Arguments::parse();
+    process::run(|shutdown| async move {
+        // Errors can quote a model's files or a server's words.
+        let result = commands::run(arguments, shutdown).await;
+        result.map_err(|error| anyhow::anyhow!(console::printable(&format!("{error:#}"))))
+    })
+}

@@ -1,1 +1,103 @@
+//! The inference service: one model, its reward model, and their HTTP routes.
 
+mod artifacts;
+mod error;
+mod http;
+mod predictor;
+mod runner;
+
+use std::{
+    fs,
+    net::IpAddr,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use clap::Parser;
+use tiltyard_domain::spec::{Draft, Format, Spec};
+use tiltyard_runtime::process;
+use tiltyard_store::StoreSettings;
+use tokio::net::TcpListener;
+
+use crate::{predictor::Predictor, runner::Limits};
+
+/// Serves a quantized model with reward-ranked best-of-N.
+#[derive(Parser)]
+#[command(name = "tiltyard-predictor", version)]
+struct Arguments {
+    /// A folder that `tiltyard quantize` wrote, or s3://bucket/prefix/
+    #[arg(long, value_name = "DIR")]
+    model: String,
+    /// The reward model, likewise [default: rank by mean log-probability]
+    #[arg(long, value_name = "DIR")]
+    reward: Option<String>,
+    /// A spec file, for its formatters and generation_params
+    #[arg(long, value_name = "FILE")]
+    spec: Option<PathBuf>,
+    /// The model's name in the routes [default: the name of its folder]
+    #[arg(long)]
+    name: Option<String>,
+    #[arg(long, default_value = "127.0.0.1")]
+    host: IpAddr,
+    /// 0 takes a free one
+    #[arg(long, default_value_t = 8080)]
+    port: u16,
+    /// Where artifacts from S3 are kept while they load [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+    /// [default: one for each core]
+    #[arg(long, env = "TILTYARD_THREADS")]
+    threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    store: StoreSettings,
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    process::run(|shutdown| async move {
+        shutdown.run_until_cancelled(serve(arguments)).await.unwrap_or(Ok(()))
+    })
+}
+
+async fn serve(arguments: Arguments) -> anyhow::Result<()> {
+    let spec = read_spec(arguments.spec.as_deref())?;
+    let Arguments { host, port, .. } = arguments;
+    let listener = TcpListener::bind((host, port)).await;
+    let listener = listener
+        .with_context(|| format!("cannot listen on {host}:{port}; choose another --port"))?;
+    let threads = arguments.threads.map_or(0, NonZeroUsize::get);
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
+
+    let scratch = arguments.scratch.unwrap_or_else(std::env::temp_dir);
+    let (model, reward) =
+        artifacts::load(&arguments.model, arguments.reward.as_deref(), &arguments.store, &scratch)
+            .await?;
+    let folder_name =
+        Path::new(&arguments.model).file_name().map(|name| name.to_string_lossy().into_owned());
+    let name = arguments.name.or(folder_name).unwrap_or_else(|| "model".to_owned());
+    let routes = http::routes(Predictor::start(name, spec, model, reward, arguments.limits));
+
+    process::announce_ready(Some(&format!("http://{}", listener.local_addr()?)));
+    Ok(axum::serve(listener, routes).await?)
+}
+
+fn read_spec(path: Option<&Path>) -> anyhow::Result<Spec> {
+    let read = |path: &Path| {
+        anyhow::Ok(Draft::read(&fs::read(path)?, Format::of(path).unwrap_or(Format::Json))?)
+    };
+    let draft = path
+        .map(|path| read(path).with_context(|| format!("cannot use {}", path.display())))
+        .transpose()?;
+    // The model comes from --model, whatever the file says.
+    let draft = Draft {
+        model_repo: "unused".to_owned(),
+        revision: None,
+        reward_repo: None,
+        ..draft.unwrap_or_default()
+    };
+    Ok(draft.resolve()?)
+}

@@ -1,1 +1,75 @@
+//! The StressChecker stage: the gate between a service that answers and a deployed model.
 
+mod check;
+mod workload;
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::Parser;
+use tiltyard_cluster::Cluster;
+use tiltyard_domain::{
+    event::{Stage, Success},
+    failure::Failure,
+};
+use tiltyard_runtime::{
+    Bus, process,
+    settings::{ServiceSettings, positive_duration},
+    worker::{self, Job, Worker},
+};
+
+use crate::check::Check;
+
+/// Sends full-size requests to each new inference service, and fails those that are slow or wrong.
+#[derive(Parser)]
+#[command(name = "tiltyard-stress-checker", version)]
+struct Arguments {
+    /// How long one request may take; concurrent requests get as long as they would in turn
+    #[arg(long, env = "TILTYARD_LATENCY_LIMIT", default_value = "60s", value_parser = positive_duration)]
+    latency_limit: Duration,
+    #[command(flatten)]
+    service: ServiceSettings,
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { latency_limit, service } = Arguments::parse();
+    process::run(|shutdown| async move {
+        let checker = StressChecker {
+            cluster: Cluster::local(service.data_dir.resolve()?.services()),
+            latency_limit,
+        };
+        worker::run(
+            checker,
+            Bus::connect(&service.nats, "stress-checker").await?,
+            service.worker,
+            shutdown,
+        )
+        .await
+    })
+}
+
+struct StressChecker {
+    cluster: Cluster,
+    latency_limit: Duration,
+}
+
+impl Worker for StressChecker {
+    const STAGES: &[Stage] = &[Stage::StressCheck];
+
+    /// Two checks on one machine would measure each other.
+    fn slots(&self) -> usize {
+        1
+    }
+
+    async fn perform(&self, job: &Job) -> Result<Success, Failure> {
+        let work = async {
+            let check = Check {
+                predictor: self.cluster.client(&job.service())?,
+                params: &job.submission.accepted.spec.generation,
+                latency_limit: self.latency_limit,
+                log: &|line| job.log(line),
+            };
+            check.run().await
+        };
+        job.step(Stage::StressCheck.log_name(), work).await.map(Success::StressPassed)
+    }
+}

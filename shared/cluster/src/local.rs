@@ -5,10 +5,12 @@
 //! lock therefore proves that the recorded process id is still the predictor's.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File, TryLockError},
     io::{self, ErrorKind},
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
+    sync::Arc,
     time::Duration,
 };
 
@@ -20,6 +22,7 @@ use tiltyard_domain::{
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
+    sync::Mutex,
     time::{sleep, timeout},
 };
 
@@ -76,11 +79,13 @@ impl From<ClusterError> for Failure {
 #[derive(Debug, Clone)]
 pub struct Cluster {
     root: PathBuf,
+    /// The services that this process has started.
+    own: Arc<Mutex<BTreeSet<ServiceName>>>,
 }
 
 impl Cluster {
     pub fn local(root: PathBuf) -> Self {
-        Self { root }
+        Self { root, own: Arc::default() }
     }
 
     /// Starts `predictor` in place of any earlier one, and waits until it has loaded the model.
@@ -93,6 +98,7 @@ impl Cluster {
         mut predictor: Command,
     ) -> Result<(), ClusterError> {
         self.stop(service).await?;
+        self.own.lock().await.insert(service.clone());
         let folder = self.folder(service);
         fs::create_dir_all(&folder)?;
         let settings = serde_json::json!({
@@ -155,6 +161,14 @@ impl Cluster {
         match fs::remove_dir_all(self.folder(service)) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
             _ => Ok(()),
+        }
+    }
+
+    /// Stops the services that this process started. They would follow it anyway; this way they
+    /// are gone before it is.
+    pub async fn stop_own(&self) {
+        for service in self.own.lock().await.iter() {
+            self.stop(service).await.ok();
         }
     }
 

@@ -86,7 +86,16 @@ impl EventLog {
     }
 
     pub async fn submission(&self, id: &SubmissionId) -> Result<Submission, LogError> {
-        let found = self.history(&id.service()).await?.submission();
+        self.submission_at(id, Sequence::MAX).await
+    }
+
+    /// As it was at `position` in the log.
+    pub async fn submission_at(
+        &self,
+        id: &SubmissionId,
+        position: Sequence,
+    ) -> Result<Submission, LogError> {
+        let found = self.history(&id.service()).await?.submission_at(position);
         found
             .filter(|found| found.accepted.id == *id)
             .ok_or_else(|| LogError::NotFound(id.to_string()))

@@ -3,6 +3,7 @@
 use std::{
     env,
     io::{self, IsTerminal, Write},
+    path::PathBuf,
     process::ExitCode,
     thread,
     time::Duration,
@@ -49,6 +50,11 @@ where
 pub fn announce_ready(address: Option<&str>) {
     // Nobody may be listening, and that is no reason to stop.
     writeln!(io::stdout(), "{READY} {}", address.unwrap_or_default()).ok();
+}
+
+/// Another of Tiltyard's programs, which are installed side by side.
+pub fn sibling(name: &str) -> io::Result<PathBuf> {
+    Ok(env::current_exe()?.with_file_name(name))
 }
 
 fn shutdown_token() -> io::Result<CancellationToken> {

@@ -84,6 +84,17 @@ pub struct WorkerSettings {
     pub stage_deadline: Duration,
 }
 
+/// What every service that reads the event log takes.
+#[derive(Clone, clap::Args)]
+pub struct ServiceSettings {
+    #[command(flatten)]
+    pub data_dir: DataDirSetting,
+    #[command(flatten)]
+    pub nats: NatsSettings,
+    #[command(flatten)]
+    pub worker: WorkerSettings,
+}
+
 /// Parses a limit such as `30s` or `2h`.
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_hours(365 * 24);

@@ -35,6 +35,14 @@ impl Store {
         Self(Backend::Directory(Directory { root }))
     }
 
+    /// For log lines.
+    pub fn kind(&self) -> &'static str {
+        match self.0 {
+            Backend::Directory(_) => "the store",
+            Backend::S3(_) => "S3",
+        }
+    }
+
     /// What a predictor is given to find the artifact: a folder, or `s3://bucket/prefix/`.
     pub fn uri(&self, location: &Location) -> String {
         match &self.0 {

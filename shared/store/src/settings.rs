@@ -9,7 +9,7 @@ use tiltyard_domain::{
 
 use crate::{Backend, Store, StoreError, s3::S3};
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct StoreSettings {
     /// Keeps artifacts in S3 at this URL, rather than in the data directory
     #[arg(long, env = "TILTYARD_S3_ENDPOINT", value_name = "URL")]
@@ -28,6 +28,25 @@ impl StoreSettings {
     /// S3 if an endpoint is set, and otherwise `directory`.
     pub fn open(&self, directory: PathBuf) -> Result<Store, StoreError> {
         if self.s3_endpoint.is_some() { self.open_s3() } else { Ok(Store::directory(directory)) }
+    }
+
+    /// The variables that give a child process these settings.
+    pub fn environment(&self) -> Vec<(&'static str, String)> {
+        let Self {
+            s3_endpoint,
+            s3_region,
+            s3_access_key_id,
+            s3_secret_access_key,
+            s3_session_token,
+        } = self.clone();
+        let variables = [
+            ("TILTYARD_S3_ENDPOINT", s3_endpoint),
+            ("AWS_REGION", Some(s3_region)),
+            ("AWS_ACCESS_KEY_ID", s3_access_key_id),
+            ("AWS_SECRET_ACCESS_KEY", s3_secret_access_key),
+            ("AWS_SESSION_TOKEN", s3_session_token),
+        ];
+        variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
 
     pub fn open_s3(&self) -> Result<Store, StoreError> {

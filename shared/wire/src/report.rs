@@ -27,14 +27,20 @@ impl Item {
 impl From<Item> for Report {
     fn from(item: Item) -> Self {
         match item {
-            Item::Line(line) => match line.level() {
-                status::Level::Unspecified | status::Level::Info => Self::info(line.entry),
-                status::Level::Warning => Self::warning(line.entry),
-                status::Level::Error => Self::error(line.entry),
-            },
+            Item::Line(line) => Self::Line { level: line.level().into(), text: line.entry },
             Item::Progress(status::Progress { task, done_bytes, total_bytes }) => {
                 Self::Progress { task, done_bytes, total_bytes }
             }
+        }
+    }
+}
+
+impl From<status::Level> for Level {
+    fn from(level: status::Level) -> Self {
+        match level {
+            status::Level::Unspecified | status::Level::Info => Self::Info,
+            status::Level::Warning => Self::Warning,
+            status::Level::Error => Self::Error,
         }
     }
 }

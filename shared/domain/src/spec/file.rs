@@ -1,5 +1,7 @@
 //! Specs as people write them: in a file, or as `key=value` changes.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::Draft;
@@ -11,6 +13,13 @@ pub enum Format {
     #[strum(to_string = "YAML", serialize = "yml")]
     Yaml,
     Toml,
+}
+
+impl Format {
+    /// By the file's extension.
+    pub fn of(path: &Path) -> Option<Self> {
+        path.extension()?.to_str()?.parse().ok()
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

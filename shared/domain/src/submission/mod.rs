@@ -68,14 +68,13 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// `None` unless `fact` is the acceptance that every log starts with.
-    pub fn start(sequence: Sequence, fact: &Fact) -> Option<Self> {
-        let Event::Accepted(accepted) = &fact.event else { return None };
+    /// The state just after the acceptance at `sequence`.
+    pub fn new(accepted: Accepted, sequence: Sequence, time: Timestamp) -> Self {
         let mut submission = Self {
-            accepted: (**accepted).clone(),
-            submitted_at: fact.time,
             status: Status::Pending,
             status_reason: format!("submission by {}", accepted.developer),
+            accepted,
+            submitted_at: time,
             work: None,
             failure: None,
             commits: None,
@@ -86,8 +85,14 @@ impl Submission {
             service_was_ready: false,
             teardown_requested: false,
         };
-        submission.make_due(Stage::Quantize, sequence, fact.time);
-        Some(submission)
+        submission.make_due(Stage::Quantize, sequence, time);
+        submission
+    }
+
+    /// `None` unless `fact` is the acceptance that every log starts with.
+    pub fn start(sequence: Sequence, fact: &Fact) -> Option<Self> {
+        let Event::Accepted(accepted) = &fact.event else { return None };
+        Some(Self::new((**accepted).clone(), sequence, fact.time))
     }
 
     /// Never fails: a fact that cannot follow is skipped, so that it cannot block a replay.

@@ -1,0 +1,192 @@
+//! The command line.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand};
+use tiltyard_domain::spec::Scheme;
+use tiltyard_runtime::settings::DataDirSetting;
+use tiltyard_wire::admin::Change;
+
+/// Quantizes, serves, stress-checks and scores chat models. Start with `tiltyard demo`.
+#[derive(Parser)]
+#[command(name = "tiltyard", version)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Prints one JSON document; `watch` and `logs -f` print one a line
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) data_dir: DataDirSetting,
+    #[command(flatten)]
+    pub(crate) remote: Remote,
+}
+
+#[derive(Args)]
+pub(crate) struct Remote {
+    /// The platform's gRPC address [default: from connection.json in the data directory]
+    #[arg(long, env = "TILTYARD_SERVER", global = true, value_name = "URL")]
+    pub(crate) server: Option<String>,
+    /// Its admin token
+    #[arg(long, env = "TILTYARD_TOKEN", global = true, hide_env_values = true)]
+    pub(crate) token: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Runs NATS and every service in the foreground, on loopback
+    Up {
+        /// The HTTP port; 0 takes a free one
+        #[arg(long, default_value_t = 8080)]
+        port: u16,
+    },
+    /// Shows the whole life of a real model, in a scratch data directory
+    Demo(Demo),
+    #[command(flatten)]
+    Client(ClientCommand),
+    /// Quantizes a model into a folder, with no platform running
+    Quantize(Quantize),
+    /// Runs a program, and stops it when standard input ends
+    #[command(hide = true)]
+    Tether {
+        program: PathBuf,
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+/// The commands that talk to a running platform.
+#[derive(Subcommand)]
+pub(crate) enum ClientCommand {
+    /// Submits a model, and prints its record
+    Submit(Submit),
+    /// Prints a submission's record
+    Status { id: String },
+    /// Lists every submission
+    List,
+    /// Lists a submission's events, oldest first
+    History { id: String },
+    /// Prints a submission's log
+    Logs {
+        id: String,
+        /// Goes on until it is torn down
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Prints changes of status as they happen
+    Watch {
+        /// [default: every submission]
+        id: Option<String>,
+    },
+    /// Talks with a deployed model
+    Chat(Chat),
+    /// Stops a model's service, and keeps its artifacts
+    Deactivate(Order),
+    /// Serves an inactive or failed model again, from its artifacts
+    Redeploy(Order),
+    /// Scores a deployed model again
+    Evaluate(Order),
+    /// Stops a model's service and deletes its artifacts, whatever its status
+    Teardown(Order),
+    /// Submits a submission's spec again
+    Resubmit {
+        id: String,
+        #[command(flatten)]
+        options: SubmitOptions,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Submit {
+    /// A spec file (JSON, YAML or TOML), a Hugging Face name, or a model's folder
+    #[arg(value_name = "SPEC|REPO")]
+    pub(crate) target: String,
+    /// Checks the spec and prints the record that it would get
+    #[arg(long, conflicts_with = "wait")]
+    pub(crate) dry_run: bool,
+    /// Whom to submit as
+    #[arg(long, default_value = "admin")]
+    pub(crate) developer: String,
+    #[command(flatten)]
+    pub(crate) options: SubmitOptions,
+}
+
+#[derive(Args)]
+pub(crate) struct SubmitOptions {
+    /// Changes a field of the spec, such as generation_params.best_of=8
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = change)]
+    pub(crate) changes: Vec<Change>,
+    /// Follows it until it is deployed or has failed
+    #[arg(long)]
+    pub(crate) wait: bool,
+    /// Repeating a command with the same id makes no second submission
+    #[arg(long)]
+    pub(crate) request_id: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Order {
+    pub(crate) id: String,
+    /// Follows it until that is done
+    #[arg(long)]
+    pub(crate) wait: bool,
+    /// Why, for the log
+    #[arg(long)]
+    pub(crate) reason: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Chat {
+    pub(crate) id: String,
+    /// Says this, prints the reply, and exits [default: one turn for each line of input]
+    #[arg(short, long)]
+    pub(crate) message: Option<String>,
+    #[arg(long, default_value = "Bot")]
+    pub(crate) bot_name: String,
+    /// Who the bot is
+    #[arg(long, default_value = "A friendly companion who likes a good conversation.")]
+    pub(crate) memory: String,
+    /// Fixes the replies
+    #[arg(long)]
+    pub(crate) seed: Option<u64>,
+    /// Also prints every candidate with its score
+    #[arg(long)]
+    pub(crate) candidates: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Demo {
+    /// A Hugging Face name or a folder, of a model that reads ChatML
+    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
+    pub(crate) model: String,
+    /// A reward model [default: rank by mean log-probability]
+    #[arg(long)]
+    pub(crate) reward: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Quantize {
+    /// A Hugging Face name or a folder, of a generator or a reward model
+    pub(crate) model: String,
+    /// A new or empty folder
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: PathBuf,
+    /// int8 or int4
+    #[arg(long, default_value_t, value_parser = scheme)]
+    pub(crate) scheme: Scheme,
+    /// A branch, tag or commit
+    #[arg(long)]
+    pub(crate) revision: Option<String>,
+    /// What does the rounding; the result is the same
+    #[arg(long, env = "TILTYARD_DEVICE", default_value = "auto", value_parser = ["auto", "cpu", "cuda"])]
+    pub(crate) device: String,
+}
+
+fn change(text: &str) -> Result<Change, &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as key=value")?;
+    Ok(Change { key: key.trim().to_owned(), value: value.to_owned() })
+}
+
+fn scheme(text: &str) -> Result<Scheme, &'static str> {
+    text.parse().map_err(|_| "use int8 or int4")
+}

@@ -1,0 +1,74 @@
+//! The connection to the admin API.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use tiltyard_runtime::settings::DataDirSetting;
+use tiltyard_wire::admin::admin_service_client::AdminServiceClient;
+use tonic::{
+    Request, Response, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Channel, Endpoint},
+};
+
+use crate::{arguments::Remote, connection::Connection};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// `list` brings every record in one message.
+const MESSAGE_MAX_BYTES: usize = 256 << 20;
+
+pub(crate) type Client = AdminServiceClient<InterceptedService<Channel, Bearer>>;
+
+#[derive(Clone)]
+pub(crate) struct Bearer(AsciiMetadataValue);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert("authorization", self.0.clone());
+        Ok(request)
+    }
+}
+
+/// The local token is never sent to a server that was named by hand.
+pub(crate) async fn find(remote: Remote, data_dir: &DataDirSetting) -> anyhow::Result<Client> {
+    match (remote.server, remote.token) {
+        (Some(server), Some(token)) => connect(&server, &token).await,
+        (Some(_), None) => {
+            Err(anyhow!("--server needs --token; the token is in that platform's connection.json"))
+        }
+        (None, token) => {
+            let local = Connection::read(&data_dir.resolve()?)?;
+            connect(&local.grpc, &token.unwrap_or(local.token)).await
+        }
+    }
+}
+
+pub(crate) async fn connect(server: &str, token: &str) -> anyhow::Result<Client> {
+    let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
+    let endpoint = Endpoint::from_shared(url)
+        .map_err(|_| anyhow!("{server} is not an address; write it as http://host:port"))?;
+    let channel = endpoint.connect_timeout(CONNECT_LIMIT).connect().await.map_err(|error| {
+        let cause = anyhow::Error::from(error).root_cause().to_string();
+        anyhow!("cannot reach the platform at {server} ({cause}); is `tiltyard up` running?")
+    })?;
+    let bearer = format!("Bearer {}", token.trim())
+        .parse()
+        .context("the token has characters that no token has")?;
+    Ok(AdminServiceClient::with_interceptor(channel, Bearer(bearer))
+        .max_decoding_message_size(MESSAGE_MAX_BYTES))
+}
+
+/// The server words its errors for people, so only their message is shown.
+pub(crate) fn explain(status: Status) -> anyhow::Error {
+    match std::error::Error::source(&status) {
+        Some(_) => {
+            anyhow!("the connection to the platform was lost; is `tiltyard up` still running?")
+        }
+        None => anyhow!("{}", status.message()),
+    }
+}
+
+pub(crate) fn answer<T>(result: Result<Response<T>, Status>) -> anyhow::Result<T> {
+    result.map(Response::into_inner).map_err(explain)
+}

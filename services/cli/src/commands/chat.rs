@@ -1,0 +1,68 @@
+//! `chat`.
+
+use std::io::{self, IsTerminal};
+
+use tiltyard_domain::chat::Message;
+use tiltyard_wire::admin::{ChatMessage, ChatRequest, ChatResponse};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::{
+    arguments::Chat,
+    client::{Client, answer},
+    console::{Output, note},
+    show,
+};
+
+/// More than any window holds, and little enough for one request.
+const TURNS_KEPT: usize = 400;
+
+pub(super) async fn run(client: &mut Client, chat: Chat, output: Output) -> anyhow::Result<()> {
+    let Chat { id, message, bot_name, memory, seed, candidates } = chat;
+    let mut request = ChatRequest {
+        submission_id: id,
+        bot_name: bot_name.clone(),
+        memory,
+        seed,
+        ..ChatRequest::default()
+    };
+    let text = |reply: &ChatResponse| {
+        let others =
+            if candidates { format!("\n{}", show::candidates(reply)) } else { String::new() };
+        format!("{bot_name}: {}{others}", reply.model_output)
+    };
+    if let Some(message) = message {
+        return output.document(&turn(client, &mut request, &message).await?, text);
+    }
+
+    let is_typed = io::stdin().is_terminal();
+    if is_typed {
+        note("Type a message. Ctrl-D ends the chat.");
+    }
+    let mut lines = BufReader::new(tokio::io::stdin()).lines();
+    loop {
+        if is_typed {
+            eprint!("You: ");
+        }
+        let Some(line) = lines.next_line().await? else { return Ok(()) };
+        if !line.trim().is_empty() {
+            output.item(&turn(client, &mut request, line.trim()).await?, text)?;
+        }
+    }
+}
+
+/// Adds the message and the reply to the conversation.
+pub(super) async fn turn(
+    client: &mut Client,
+    request: &mut ChatRequest,
+    message: &str,
+) -> anyhow::Result<ChatResponse> {
+    let history = &mut request.chat_history;
+    history.drain(..history.len().saturating_sub(TURNS_KEPT));
+    history.push(ChatMessage { sender: Message::USER.to_owned(), message: message.to_owned() });
+    let reply = answer(client.chat(request.clone()).await)?;
+    request.chat_history.push(ChatMessage {
+        sender: request.bot_name.clone(),
+        message: reply.model_output.clone(),
+    });
+    Ok(reply)
+}

@@ -1,0 +1,89 @@
+//! One function for each command.
+
+mod chat;
+mod demo;
+mod follow;
+mod order;
+mod quantize;
+mod report;
+mod submit;
+
+use anyhow::anyhow;
+use tiltyard_domain::event::Action;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    arguments::{Arguments, ClientCommand, Command},
+    client::{self, Client},
+    connection::Connection,
+    console::{Output, note},
+    platform::{self, Platform},
+};
+
+pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let Arguments { command, json, data_dir, remote } = arguments;
+    let output = Output { json };
+    match command {
+        Command::Up { port } => {
+            let data_dir = data_dir.resolve()?;
+            let announce = async |connection: Connection| {
+                note(&format!("Tiltyard is up, with its state in {}", data_dir.root().display()));
+                note(&format!(
+                    "  HTTP  {}\n  gRPC  {}\n  NATS  {}",
+                    connection.http, connection.grpc, connection.nats
+                ));
+                note(
+                    "In another terminal, try `tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait`. Ctrl-C stops it.",
+                );
+                std::future::pending().await
+            };
+            Platform::run(&data_dir, port, &shutdown, announce).await.map(|_: Option<()>| ())
+        }
+        Command::Demo(demo) => demo::run(demo, output, &shutdown).await,
+        Command::Quantize(quantize) => quantize::run(quantize, output, &shutdown).await,
+        Command::Tether { program, arguments } => {
+            platform::tether(&program, &arguments, &shutdown).await
+        }
+        Command::Client(command) => {
+            let ends_by_interrupt = matches!(
+                command,
+                ClientCommand::Watch { .. }
+                    | ClientCommand::Logs { follow: true, .. }
+                    | ClientCommand::Chat(_)
+            );
+            let work = async {
+                run_client(command, &mut client::find(remote, &data_dir).await?, output).await
+            };
+            match shutdown.run_until_cancelled(work).await {
+                Some(result) => result,
+                None if ends_by_interrupt => Ok(()),
+                None => Err(anyhow!("interrupted; the platform goes on with what it had accepted")),
+            }
+        }
+    }
+}
+
+async fn run_client(
+    command: ClientCommand,
+    client: &mut Client,
+    output: Output,
+) -> anyhow::Result<()> {
+    match command {
+        ClientCommand::Submit(submit) => submit::submit(client, submit, output).await,
+        ClientCommand::Resubmit { id, options } => {
+            submit::resubmit(client, id, options, output).await
+        }
+        ClientCommand::Status { id } => report::status(client, id, output).await,
+        ClientCommand::List => report::list(client, output).await,
+        ClientCommand::History { id } => report::history(client, id, output).await,
+        ClientCommand::Logs { id, follow } => report::logs(client, id, follow, output).await,
+        ClientCommand::Watch { id } => report::watch(client, id, output).await,
+        ClientCommand::Chat(chat) => chat::run(client, chat, output).await,
+        ClientCommand::Deactivate(order) => {
+            order::run(client, Action::Deactivate, order, output).await
+        }
+        ClientCommand::Redeploy(order) => order::run(client, Action::Redeploy, order, output).await,
+        ClientCommand::Evaluate(order) => order::run(client, Action::Evaluate, order, output).await,
+        ClientCommand::Teardown(order) => order::run(client, Action::Teardown, order, output).await,
+    }
+}

@@ -1,0 +1,64 @@
+//! `deactivate`, `redeploy`, `evaluate` and `teardown`.
+
+use tiltyard_domain::event::Action;
+use tiltyard_wire::{
+    admin::{DeactivateRequest, EvaluateRequest, RedeployRequest, TeardownRequest},
+    status::{Record, Status},
+};
+
+use super::follow::{Follower, expect, expect_scored, is_at_rest, is_deployed_or_at_rest};
+use crate::{
+    arguments::Order,
+    client::{Client, answer},
+    console::Output,
+    show,
+};
+
+pub(super) async fn run(
+    client: &mut Client,
+    action: Action,
+    order: Order,
+    output: Output,
+) -> anyhow::Result<()> {
+    let reason = order.reason.unwrap_or_default();
+    if !order.wait {
+        return output.document(&send(client, action, order.id, reason).await?, show::record);
+    }
+    let mut follower = Follower::new(client, &order.id);
+    // Only what this request causes is shown.
+    follower.catch_up(|_| Ok(())).await?;
+    send(client, action, order.id, reason).await?;
+    let record = follower
+        .narrate_until(if action == Action::Redeploy { is_deployed_or_at_rest } else { is_at_rest })
+        .await?;
+    output.document(&record, show::record)?;
+    match action {
+        Action::Deactivate => expect(&record, Status::Inactive),
+        Action::Redeploy => expect(&record, Status::Deployed),
+        Action::Evaluate => expect_scored(&record),
+        Action::Teardown => expect(&record, Status::Torndown),
+    }
+}
+
+pub(super) async fn send(
+    client: &mut Client,
+    action: Action,
+    submission_id: String,
+    reason: String,
+) -> anyhow::Result<Record> {
+    let record = match action {
+        Action::Deactivate => {
+            answer(client.deactivate(DeactivateRequest { submission_id, reason }).await)?.record
+        }
+        Action::Redeploy => {
+            answer(client.redeploy(RedeployRequest { submission_id, reason }).await)?.record
+        }
+        Action::Evaluate => {
+            answer(client.evaluate(EvaluateRequest { submission_id, reason }).await)?.record
+        }
+        Action::Teardown => {
+            answer(client.teardown(TeardownRequest { submission_id, reason }).await)?.record
+        }
+    };
+    Ok(record.unwrap_or_default())
+}

@@ -1,0 +1,85 @@
+//! The commands that only read.
+
+use tiltyard_domain::progress::Report;
+use tiltyard_wire::{
+    admin::{GetRequest, HistoryRequest, ListRequest, WatchRequest, logs_response::Item},
+    status::{LogEntry, Status},
+};
+
+use super::follow::Follower;
+use crate::{
+    client::{Client, answer, explain},
+    console::{Narrator, Output, log_line},
+    show,
+};
+
+pub(super) async fn status(
+    client: &mut Client,
+    submission_id: String,
+    output: Output,
+) -> anyhow::Result<()> {
+    let record = answer(client.get(GetRequest { submission_id }).await)?.record.unwrap_or_default();
+    output.document(&record, show::record)
+}
+
+pub(super) async fn list(client: &mut Client, output: Output) -> anyhow::Result<()> {
+    output.document(&answer(client.list(ListRequest {}).await)?.records, |records| {
+        show::list(records)
+    })
+}
+
+pub(super) async fn history(
+    client: &mut Client,
+    submission_id: String,
+    output: Output,
+) -> anyhow::Result<()> {
+    output
+        .document(&answer(client.history(HistoryRequest { submission_id }).await)?.facts, |facts| {
+            show::history(facts)
+        })
+}
+
+pub(super) async fn logs(
+    client: &Client,
+    id: String,
+    follow: bool,
+    output: Output,
+) -> anyhow::Result<()> {
+    let text = |line: &LogEntry| log_line(line.level().into(), &line.entry);
+    let mut follower = Follower::new(client, &id);
+    if follow {
+        let mut narrator = Narrator::default();
+        let show = |item| match item {
+            Item::Line(line) => {
+                narrator = Narrator::default();
+                output.item(&line, text)
+            }
+            progress @ Item::Progress(_) => {
+                narrator.show(Report::from(progress));
+                Ok(())
+            }
+        };
+        return follower.until(|record| record.status() == Status::Torndown, show).await.map(drop);
+    }
+    let mut lines = Vec::new();
+    let keep = |item| {
+        if let Item::Line(line) = item {
+            lines.push(line);
+        }
+        Ok(())
+    };
+    follower.catch_up(keep).await?;
+    output.document(&lines, |lines| lines.iter().map(text).collect::<Vec<_>>().join("\n"))
+}
+
+pub(super) async fn watch(
+    client: &mut Client,
+    submission_id: Option<String>,
+    output: Output,
+) -> anyhow::Result<()> {
+    let mut updates = answer(client.watch(WatchRequest { submission_id }).await)?;
+    while let Some(message) = updates.message().await.map_err(explain)? {
+        output.item(&message.update.unwrap_or_default(), show::update)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! `submit` and `resubmit`.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, bail};
+use tiltyard_domain::spec::{Draft, Format};
+use tiltyard_wire::{
+    admin::{Change, ResubmitRequest, SubmitRequest},
+    status::{Record, Status},
+};
+
+use super::follow::{Follower, expect, is_deployed_or_at_rest};
+use crate::{
+    arguments::{Submit, SubmitOptions},
+    client::{Client, answer},
+    console::{Output, note},
+    show,
+};
+
+/// Far more than any spec, and far less than weights that were named by mistake.
+const SPEC_MAX_BYTES: u64 = 1 << 20;
+
+pub(super) async fn submit(
+    client: &mut Client,
+    submit: Submit,
+    output: Output,
+) -> anyhow::Result<()> {
+    let Submit { target, dry_run, developer, options } = submit;
+    let changes = with_absolute_folders(options.changes);
+    let draft = changes
+        .iter()
+        .try_fold(read_target(&target)?, |draft, change| draft.set(&change.key, &change.value))?;
+    let request_id = options.request_id.unwrap_or_default();
+    let request =
+        SubmitRequest { spec: Some(draft.into()), request_id, developer_uid: developer, dry_run };
+    let accepted = answer(client.submit(request).await)?;
+    if dry_run {
+        note("This is a dry run: the spec is valid, and nothing was submitted.");
+    }
+    conclude(client, accepted.record.unwrap_or_default(), &accepted.warnings, options.wait, output)
+        .await
+}
+
+pub(super) async fn resubmit(
+    client: &mut Client,
+    id: String,
+    options: SubmitOptions,
+    output: Output,
+) -> anyhow::Result<()> {
+    let (changes, request_id) =
+        (with_absolute_folders(options.changes), options.request_id.unwrap_or_default());
+    let accepted =
+        answer(client.resubmit(ResubmitRequest { submission_id: id, changes, request_id }).await)?;
+    conclude(client, accepted.record.unwrap_or_default(), &accepted.warnings, options.wait, output)
+        .await
+}
+
+async fn conclude(
+    client: &Client,
+    record: Record,
+    warnings: &[String],
+    wait: bool,
+    output: Output,
+) -> anyhow::Result<()> {
+    warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+    if !wait {
+        return output.document(&record, show::record);
+    }
+    note(&format!("Submitted as {}", record.submission_id));
+    let record =
+        Follower::new(client, &record.submission_id).narrate_until(is_deployed_or_at_rest).await?;
+    output.document(&record, show::record)?;
+    expect(&record, Status::Deployed)
+}
+
+/// A file is a spec; anything else names a model.
+fn read_target(target: &str) -> anyhow::Result<Draft> {
+    let (path, here) = (Path::new(target), Path::new(""));
+    let format = Format::of(path);
+    if path.is_dir() || (!path.exists() && format.is_none()) {
+        return Ok(Draft { model_repo: locate(target, &[here]), ..Draft::default() });
+    }
+    let unusable = || format!("cannot use {target}");
+    let bytes = fs::metadata(path).with_context(unusable)?.len();
+    let Some(format) = format.filter(|_| bytes <= SPEC_MAX_BYTES) else {
+        bail!(
+            "{target} is not a spec; give a small .json, .yaml or .toml file, or the model's folder"
+        );
+    };
+    let draft =
+        Draft::read(&fs::read(path).with_context(unusable)?, format).with_context(unusable)?;
+    let places = [path.parent().unwrap_or(here), here];
+    Ok(Draft {
+        model_repo: locate(&draft.model_repo, &places),
+        reward_repo: draft.reward_repo.as_deref().map(|reward| locate(reward, &places)),
+        ..draft
+    })
+}
+
+fn with_absolute_folders(mut changes: Vec<Change>) -> Vec<Change> {
+    for change in changes
+        .iter_mut()
+        .filter(|change| matches!(change.key.as_str(), "model_repo" | "reward_repo"))
+    {
+        change.value = locate(&change.value, &[Path::new("")]);
+    }
+    changes
+}
+
+/// The absolute path of a folder in one of `places`, since the platform runs somewhere else. As in
+/// transformers, a folder wins over a Hub repository of the same name, which is left as it is.
+pub(super) fn locate(model: &str, places: &[&Path]) -> String {
+    let paths =
+        || places.iter().map(|place| place.join(model)).filter(|_| !model.trim().is_empty());
+    let found = paths().find(|path| path.is_dir()).and_then(|path| {
+        // Links are kept, because the last part of the path names the submission.
+        let ends_in_a_name = !model.trim_end_matches('/').ends_with('.');
+        if ends_in_a_name && !model.contains("..") {
+            std::path::absolute(path)
+        } else {
+            path.canonicalize()
+        }
+        .ok()
+    });
+    let missing = || {
+        paths()
+            .next()
+            .filter(|_| model.starts_with('.'))
+            .and_then(|path| std::path::absolute(path).ok())
+    };
+    found
+        .or_else(missing)
+        .map_or_else(|| model.to_owned(), |path| path.to_string_lossy().into_owned())
+}

@@ -1,0 +1,131 @@
+//! A supervised process, which ends when its standard input does and so never outlives us.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io::{Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, bail};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tiltyard_runtime::{process, settings::DataDir};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{ChildStdin, Command},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::console::note;
+
+const STOP_LIMIT: Duration = Duration::from_secs(15);
+const SILENT_WAIT: Duration = Duration::from_secs(5);
+const LAST_LINES: usize = 5;
+
+pub(super) struct Child {
+    name: &'static str,
+    process: tokio::process::Child,
+    tether: Option<ChildStdin>,
+    log: PathBuf,
+    /// Where this run's part of the log begins.
+    log_start: u64,
+}
+
+impl Child {
+    pub(super) fn spawn(
+        name: &'static str,
+        mut command: Command,
+        data_dir: &DataDir,
+    ) -> anyhow::Result<Self> {
+        let folder = data_dir.root().join("logs");
+        let log = folder.join(format!("{name}.log"));
+        let file = fs::create_dir_all(folder)
+            .and_then(|()| File::options().create(true).append(true).open(&log));
+        let file = file.with_context(|| format!("cannot write {}", log.display()))?;
+        let log_start = file.metadata()?.len();
+        // In a group of its own it does not hear Ctrl-C, and is stopped in its turn.
+        command.env(process::TETHERED, "1").stdin(Stdio::piped()).stderr(file).process_group(0);
+        let mut process =
+            command.spawn().with_context(|| cannot_run(command.as_std().get_program().as_ref()))?;
+        Ok(Self { name, tether: process.stdin.take(), process, log, log_start })
+    }
+
+    /// Waits for the line that says it works, and returns the address in that line.
+    pub(super) async fn ready(&mut self) -> anyhow::Result<String> {
+        let mut lines =
+            BufReader::new(self.process.stdout.take().context("its output is not piped")?).lines();
+        let line = match timeout(SILENT_WAIT, lines.next_line()).await {
+            Ok(line) => line,
+            Err(_) => {
+                note(&format!("Waiting for the {}; its log is {}", self.name, self.log.display()));
+                lines.next_line().await
+            }
+        };
+        match line?.as_deref().and_then(|line| line.strip_prefix(process::READY)) {
+            Some(address) => Ok(address.trim().to_owned()),
+            None => Err(self.death().await),
+        }
+    }
+
+    /// Waits until it stops by itself, and says why it did.
+    pub(super) async fn death(&mut self) -> anyhow::Error {
+        let status = self
+            .process
+            .wait()
+            .await
+            .map_or_else(|error| error.to_string(), |status| status.to_string());
+        let mut log = String::new();
+        let read = |mut file: File| {
+            file.seek(SeekFrom::Start(self.log_start)).and_then(|_| file.read_to_string(&mut log))
+        };
+        File::open(&self.log).and_then(read).ok();
+        let lines: Vec<_> = log.lines().filter(|line| !line.is_empty()).collect();
+        let last_words = lines[lines.len().saturating_sub(LAST_LINES)..].join("\n  ");
+        anyhow!(
+            "the {} stopped ({status}); its log {} ends:\n  {last_words}",
+            self.name,
+            self.log.display()
+        )
+    }
+
+    pub(super) async fn stop(mut self) {
+        drop(self.tether.take());
+        if timeout(STOP_LIMIT, self.process.wait()).await.is_err()
+            && let Some(group) = pid(&self.process)
+        {
+            kill_process_group(group, Signal::KILL).ok();
+            self.process.wait().await.ok();
+        }
+    }
+}
+
+/// Lends a tether to a program that has none of its own: this process stops it when asked to stop.
+pub(crate) async fn tether(
+    program: &Path,
+    arguments: &[OsString],
+    shutdown: &CancellationToken,
+) -> anyhow::Result<()> {
+    let child = Command::new(program).args(arguments).stdin(Stdio::null()).spawn();
+    let mut child = child.with_context(|| format!("cannot run {}", program.display()))?;
+    if let Some(status) = shutdown.run_until_cancelled(child.wait()).await {
+        bail!("{} ended ({})", program.display(), status?);
+    }
+    // nats-server 2.9 flushes its store on SIGINT, and does not catch SIGTERM.
+    pid(&child).map(|pid| kill_process(pid, Signal::INT)).transpose()?;
+    Ok(child.wait().await.map(drop)?)
+}
+
+pub(crate) fn cannot_run(program: &Path) -> String {
+    format!(
+        "cannot run {}, though Tiltyard's programs belong together in one folder",
+        program.display()
+    )
+}
+
+/// `None` once it has been waited for, after which the number could be anyone's.
+fn pid(child: &tokio::process::Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
+}

@@ -1,0 +1,88 @@
+//! The platform's own NATS server.
+
+use std::{env, fs, path::PathBuf, time::Duration};
+
+use anyhow::{Context, anyhow, ensure};
+use serde::Deserialize;
+use tiltyard_runtime::settings::DataDir;
+use tokio::{process::Command, time::sleep};
+
+use super::{child::Child, install::find_nats_server, state::State};
+
+pub(super) const SERVICES_USER: &str = "services";
+pub(super) const OPERATOR_USER: &str = "operator";
+
+const CONFIG: &str = include_str!("../../../../deploy/local/nats.conf");
+const OLDEST: [u32; 3] = [2, 9, 10];
+const FIRST_WITH_SYNC: [u32; 3] = [2, 10, 0];
+const START_LIMIT: Duration = Duration::from_mins(2);
+const START_POLL: Duration = Duration::from_millis(10);
+
+pub(super) async fn spawn(data_dir: &DataDir, state: &State) -> anyhow::Result<Child> {
+    let program = find_nats_server(&data_dir.root().join("bin")).await?;
+    let said = Command::new(&program).arg("--version").output().await;
+    let said = said.with_context(|| format!("cannot run {}", program.display()))?.stdout;
+    let version = version(&String::from_utf8_lossy(&said));
+    ensure!(
+        version[..] >= OLDEST[..],
+        "{} is not nats-server 2.9.10 or later; point TILTYARD_NATS_SERVER at one",
+        program.display()
+    );
+
+    let folder = data_dir.root().join("nats");
+    fs::remove_dir_all(ports_folder(data_dir)).ok();
+    fs::create_dir_all(ports_folder(data_dir))?;
+    let config = if version[..] < FIRST_WITH_SYNC[..] {
+        CONFIG.replace("sync_interval: always", "")
+    } else {
+        CONFIG.to_owned()
+    };
+    fs::write(folder.join("nats.conf"), config)?;
+
+    let mut command = Command::new(env::current_exe()?);
+    command.arg("tether").arg(program).args(["--", "--config", "nats.conf"]).current_dir(folder);
+    command.env("SERVICES_PASSWORD", &state.secrets.services_password);
+    command.env("OPERATOR_PASSWORD", &state.secrets.operator_password);
+    // It shares the directory's lock, so that no second server opens the store before it has gone.
+    command.stdout(state.lock.try_clone()?);
+    Child::spawn("nats-server", command, data_dir)
+}
+
+/// Waits for the server to pick its port and say which.
+pub(super) async fn url(data_dir: &DataDir, server: &mut Child) -> anyhow::Result<String> {
+    #[derive(Deserialize)]
+    struct Ports {
+        nats: (String,),
+    }
+    let announced = || {
+        let file = fs::read_dir(ports_folder(data_dir)).ok()?.next()?.ok()?;
+        serde_json::from_slice::<Ports>(&fs::read(file.path()).ok()?).ok()
+    };
+    let wait = async {
+        loop {
+            match announced() {
+                Some(Ports { nats: (url,) }) => break url,
+                None => sleep(START_POLL).await,
+            }
+        }
+    };
+    tokio::select! {
+        url = wait => Ok(url),
+        death = server.death() => Err(death),
+        () = sleep(START_LIMIT) => Err(anyhow!("nats-server did not start; see logs/nats-server.log in the data directory")),
+    }
+}
+
+fn ports_folder(data_dir: &DataDir) -> PathBuf {
+    data_dir.root().join("nats/ports")
+}
+
+/// From such as `nats-server: v2.9.10`.
+fn version(text: &str) -> Vec<u32> {
+    let number = text.split_once(": v").map_or("", |(_, number)| number);
+    number
+        .split(|c: char| !c.is_ascii_digit())
+        .take(3)
+        .map_while(|part| part.parse().ok())
+        .collect()
+}

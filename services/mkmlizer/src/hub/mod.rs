@@ -1,0 +1,169 @@
+//! The Hugging Face Hub: pin a commit, list its files, download and check them.
+
+mod download;
+mod error;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::Context;
+use reqwest::{Response, StatusCode, Url, header};
+use serde::{Deserialize, de::DeserializeOwned};
+use tiltyard_domain::failure::with_sources;
+
+pub(crate) use self::error::HubError;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(15);
+/// Long, because a caching mirror may fetch a whole file before it sends a byte.
+const SILENCE_LIMIT: Duration = Duration::from_mins(5);
+const LISTING_PAGES_MAX: usize = 100;
+
+#[derive(Clone, clap::Args)]
+pub(crate) struct HubSettings {
+    /// The Hub, or a mirror of it
+    #[arg(long, env = "HF_ENDPOINT", default_value = "https://huggingface.co", value_name = "URL")]
+    hf_endpoint: Url,
+    /// For private and gated repositories
+    #[arg(long, env = "HF_TOKEN", hide_env_values = true)]
+    hf_token: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Hub {
+    http: reqwest::Client,
+    settings: HubSettings,
+}
+
+/// A repository at one commit.
+pub(crate) struct Snapshot {
+    pub(crate) repo: String,
+    pub(crate) commit: String,
+    /// Those at the top of the repository.
+    pub(crate) files: Vec<RemoteFile>,
+}
+
+#[derive(Clone, Deserialize)]
+pub(crate) struct RemoteFile {
+    pub(crate) path: String,
+    #[serde(default)]
+    pub(crate) size: u64,
+    /// Git's SHA-1 of the blob.
+    oid: String,
+    lfs: Option<LargeFile>,
+}
+
+#[derive(Clone, Deserialize)]
+struct LargeFile {
+    /// SHA-256 of the content.
+    oid: String,
+}
+
+impl Hub {
+    /// Trusts the system's TLS roots.
+    pub(crate) fn new(mut settings: HubSettings) -> anyhow::Result<Self> {
+        #[expect(deprecated, reason = "ring is the provider that builds with only a C compiler")]
+        rustls::crypto::ring::default_provider().install_default().ok();
+        let endpoint = &settings.hf_endpoint;
+        anyhow::ensure!(
+            matches!(endpoint.scheme(), "http" | "https"),
+            "HF_ENDPOINT is {endpoint}; give an http or https URL"
+        );
+        settings.hf_token = settings
+            .hf_token
+            .map(|token| token.trim().to_owned())
+            .filter(|token| !token.is_empty());
+        let http = reqwest::Client::builder()
+            .user_agent(concat!("tiltyard/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_LIMIT)
+            .read_timeout(SILENCE_LIMIT)
+            .build()
+            .context("cannot set up TLS; install the system's CA certificates")?;
+        Ok(Self { http, settings })
+    }
+
+    pub(crate) async fn snapshot(&self, repo: &str, revision: &str) -> Result<Snapshot, HubError> {
+        #[derive(Deserialize)]
+        struct Revision {
+            sha: String,
+        }
+        let asked = || format!("{repo} at revision {revision}");
+        let url = self.url(&["api", "models"], repo, &["revision", revision]);
+        let Revision { sha: commit } = json(self.get(url, 0, &asked()).await?).await?;
+        // It becomes part of a path.
+        if commit.is_empty() || !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(HubError::Unavailable(format!("it named {commit:?} as a commit")));
+        }
+
+        let mut files = Vec::new();
+        let mut url = self.url(&["api", "models"], repo, &["tree", &commit]);
+        for _ in 0..LISTING_PAGES_MAX {
+            let page = self.get(url, 0, &asked()).await?;
+            let next = self.next_page(&page);
+            files.extend(json::<Vec<RemoteFile>>(page).await?);
+            match next {
+                Some(next) => url = next,
+                None => break,
+            }
+        }
+        Ok(Snapshot { repo: repo.to_owned(), commit, files })
+    }
+
+    fn url(&self, before: &[&str], repo: &str, after: &[&str]) -> Url {
+        let mut url = self.settings.hf_endpoint.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(before).extend(repo.split('/')).extend(after);
+        }
+        url
+    }
+
+    /// Only the link's query is used, so that the token goes nowhere but to the endpoint.
+    fn next_page(&self, page: &Response) -> Option<Url> {
+        let links = page.headers().get(header::LINK)?.to_str().ok()?;
+        let (link, _) = links
+            .split(',')
+            .find(|link| link.contains(r#"rel="next""#))?
+            .trim()
+            .strip_prefix('<')?
+            .split_once('>')?;
+        let mut next = self.settings.hf_endpoint.join(page.url().path()).ok()?;
+        next.set_query(page.url().join(link).ok()?.query());
+        Some(next)
+    }
+
+    /// reqwest drops the token when a redirect leads to another host.
+    async fn get(&self, url: Url, from_byte: u64, what: &str) -> Result<Response, HubError> {
+        let mut request = self.http.get(url);
+        if let Some(token) = &self.settings.hf_token {
+            request = request.bearer_auth(token);
+        }
+        if from_byte > 0 {
+            request = request.header(header::RANGE, format!("bytes={from_byte}-"));
+        }
+        let response = request.send().await.map_err(unavailable)?;
+        let what = what.to_owned();
+        match response.status() {
+            status if status.is_success() => Ok(response),
+            // Without a token the Hub answers 401 for a repository that does not exist.
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND) => {
+                let is_gated =
+                    response.headers().get("x-error-code").is_some_and(|code| code == "GatedRepo");
+                Err(if is_gated {
+                    HubError::Gated { what }
+                } else {
+                    HubError::NotFound { what, status }
+                })
+            }
+            status => Err(HubError::Unavailable(format!("it answered {status} for {what}"))),
+        }
+    }
+}
+
+async fn json<T: DeserializeOwned>(response: Response) -> Result<T, HubError> {
+    response.json().await.map_err(unavailable)
+}
+
+/// Without the URL, which after a redirect carries a signature.
+fn unavailable(error: reqwest::Error) -> HubError {
+    HubError::Unavailable(with_sources(&error.without_url()))
+}

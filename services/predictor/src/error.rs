@@ -1,0 +1,32 @@
+//! Why a request was not answered.
+
+use tiltyard_domain::{prompt::WindowTooSmall, spec::Problems};
+use tiltyard_engine::{ModelError, generate::RequestError};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PredictError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the request is larger than {0} bytes; send less history")]
+    TooLarge(usize),
+    #[error("there is no model {asked:?} here; ask for {served:?}")]
+    UnknownModel { asked: String, served: String },
+    #[error("there is no such route; see /v1/models")]
+    UnknownRoute,
+    #[error("too many requests are waiting; try again shortly")]
+    Overloaded,
+    #[error("the engine has stopped; see the predictor's log")]
+    EngineStopped,
+}
+
+macro_rules! invalid_request {
+    ($($error:ty),*) => {$(
+        impl From<$error> for PredictError {
+            fn from(error: $error) -> Self {
+                Self::Invalid(error.to_string())
+            }
+        }
+    )*};
+}
+// Once a model is loaded, its only error is a text that its tokenizer cannot encode.
+invalid_request!(RequestError, WindowTooSmall, Problems, ModelError);

@@ -1,0 +1,87 @@
+//! The routes, and the two protocols' ways of reporting an error.
+
+mod chat_completions;
+mod completions;
+mod kserve;
+mod openai;
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    body::Bytes,
+    extract::{DefaultBodyLimit, State, rejection::BytesRejection},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{error::PredictError, predictor::Predictor};
+
+const BODY_MAX_BYTES: usize = 1 << 20;
+
+type Shared = State<Arc<Predictor>>;
+type Body = Result<Bytes, BytesRejection>;
+
+pub(crate) fn routes(predictor: Arc<Predictor>) -> Router {
+    Router::new()
+        .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+        .route("/v1/models", get(models))
+        .route("/v1/models/{name}", get(kserve::readiness).post(kserve::predict))
+        .route("/v1/completions", post(completions::complete))
+        .route("/v1/chat/completions", post(chat_completions::complete))
+        .fallback(async || PredictError::UnknownRoute)
+        .layer(DefaultBodyLimit::max(BODY_MAX_BYTES))
+        .with_state(predictor)
+}
+
+/// KServe and OpenAI share this path, so the answer has the fields of both.
+async fn models(State(predictor): Shared) -> Json<Value> {
+    let model =
+        json!({"id": predictor.name, "object": "model", "created": 0, "owned_by": "tiltyard"});
+    Json(json!({"models": [predictor.name], "object": "list", "data": [model]}))
+}
+
+fn read(body: Body) -> Result<Bytes, PredictError> {
+    body.map_err(|rejection| match rejection.status() {
+        StatusCode::PAYLOAD_TOO_LARGE => PredictError::TooLarge(BODY_MAX_BYTES),
+        _ => PredictError::Invalid(rejection.body_text()),
+    })
+}
+
+/// Whatever the content type, since `curl -d` does not say JSON.
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, PredictError> {
+    let invalid = |error: &dyn std::error::Error| {
+        PredictError::Invalid(format!("the request is not valid: {error}"))
+    };
+    let mut json = serde_json::Deserializer::from_slice(body);
+    let request = serde_path_to_error::deserialize(&mut json).map_err(|error| invalid(&error))?;
+    json.end().map_err(|error| invalid(&error))?;
+    Ok(request)
+}
+
+impl PredictError {
+    fn status(&self) -> StatusCode {
+        match self {
+            Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::UnknownModel { .. } | Self::UnknownRoute => StatusCode::NOT_FOUND,
+            Self::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+            Self::EngineStopped => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+
+    fn respond_with(&self, error: Value) -> Response {
+        let retry = matches!(self, Self::Overloaded).then_some([(header::RETRY_AFTER, "1")]);
+        (self.status(), retry, Json(json!({"error": error}))).into_response()
+    }
+}
+
+/// In KServe's form. The OpenAI routes wrap it in [`openai::Error`].
+impl IntoResponse for PredictError {
+    fn into_response(self) -> Response {
+        self.respond_with(self.to_string().into())
+    }
+}

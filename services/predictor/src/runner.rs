@@ -1,0 +1,161 @@
+//! The one thread that drives the engine, and the bounded queue in front of it.
+
+use std::{
+    num::NonZeroUsize,
+    sync::{Arc, mpsc},
+    thread,
+};
+
+use tiltyard_engine::{
+    Model, RewardModel,
+    generate::{Checked, Output, Reply, Request, Scheduler},
+};
+use tokio::sync::{
+    OwnedSemaphorePermit, Semaphore,
+    mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+};
+
+use crate::error::PredictError;
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub(crate) struct Limits {
+    /// Requests that may be running or waiting; further ones get 429
+    #[arg(long, env = "TILTYARD_QUEUE", default_value = "32")]
+    queue: NonZeroUsize,
+    /// Tokens of KV cache that running requests may hold in all
+    #[arg(long, env = "TILTYARD_CACHE_TOKENS", default_value_t = 16_384)]
+    cache_tokens: usize,
+    /// Memory for the KV caches of recent prompts; 0 keeps none
+    #[arg(long, env = "TILTYARD_PREFIX_CACHE_MB", default_value_t = 256)]
+    prefix_cache_mb: usize,
+}
+
+pub(crate) struct Order {
+    pub(crate) request: Request,
+    /// What the reward model reads before each candidate. Without it, nothing is ranked by reward.
+    pub(crate) reward_context: Option<String>,
+}
+
+pub(crate) enum Update {
+    /// More of the first candidate.
+    Text(String),
+    Done(Result<Ranked, PredictError>),
+}
+
+pub(crate) struct Ranked {
+    pub(crate) output: Output,
+    /// For each reply: its reward, or else its mean log-probability.
+    pub(crate) scores: Vec<f32>,
+}
+
+impl Ranked {
+    /// Ties keep their order.
+    pub(crate) fn best_first(&self) -> Vec<(&Reply, f32)> {
+        let mut ranked: Vec<_> =
+            self.output.replies.iter().zip(self.scores.iter().copied()).collect();
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        ranked
+    }
+}
+
+/// A request's updates. Dropping it stops the work.
+pub(crate) struct Updates(UnboundedReceiver<Update>);
+
+impl Updates {
+    pub(crate) async fn next(&mut self) -> Update {
+        self.0.recv().await.unwrap_or(Update::Done(Err(PredictError::EngineStopped)))
+    }
+
+    pub(crate) async fn finished(mut self) -> Result<Ranked, PredictError> {
+        loop {
+            if let Update::Done(result) = self.next().await {
+                return result;
+            }
+        }
+    }
+}
+
+/// A place in the queue, taken before any work is spent on a request.
+pub(crate) struct Place(
+    #[expect(dead_code, reason = "held until it is dropped")] OwnedSemaphorePermit,
+);
+
+struct Ticket {
+    /// Unbounded in name only: a request has at most one update for each of its tokens.
+    updates: UnboundedSender<Update>,
+    reward_context: Option<String>,
+    place: Place,
+}
+
+type Orders = mpsc::Receiver<(Ticket, Checked)>;
+
+pub(crate) struct Runner {
+    model: Arc<Model>,
+    orders: mpsc::Sender<(Ticket, Checked)>,
+    places: Arc<Semaphore>,
+    cache_tokens: usize,
+}
+
+impl Runner {
+    pub(crate) fn start(
+        model: Arc<Model>,
+        reward: Option<Arc<RewardModel>>,
+        limits: Limits,
+    ) -> Self {
+        let (orders, inbox) = mpsc::channel();
+        let for_thread = Arc::clone(&model);
+        thread::spawn(move || drive(&for_thread, reward.as_deref(), limits, inbox));
+        let places = Arc::new(Semaphore::new(limits.queue.get().min(Semaphore::MAX_PERMITS)));
+        Self { model, orders, places, cache_tokens: limits.cache_tokens }
+    }
+
+    pub(crate) fn take_place(&self) -> Result<Place, PredictError> {
+        Arc::clone(&self.places)
+            .try_acquire_owned()
+            .map(Place)
+            .map_err(|_| PredictError::Overloaded)
+    }
+
+    pub(crate) fn submit(&self, place: Place, order: Order) -> Result<Updates, PredictError> {
+        let request = order.request.check(&self.model, self.cache_tokens)?;
+        let (updates, receiver) = unbounded_channel();
+        let ticket = Ticket { updates, reward_context: order.reward_context, place };
+        self.orders.send((ticket, request)).map_err(|_| PredictError::EngineStopped)?;
+        Ok(Updates(receiver))
+    }
+}
+
+/// Blocks, using no CPU, whenever there is nothing to do.
+fn drive(model: &Model, reward: Option<&RewardModel>, limits: Limits, mut inbox: Orders) {
+    let mut scheduler =
+        Scheduler::new(model, limits.cache_tokens, limits.prefix_cache_mb.saturating_mul(1 << 20));
+    while let Ok((ticket, request)) = inbox.recv() {
+        scheduler.add(ticket, request);
+        let (scheduler, inbox) = (&mut scheduler, &mut inbox);
+        // Inside the pool, each kernel starts on this thread rather than waking another for it.
+        rayon::scope(move |_| {
+            while !scheduler.is_idle() {
+                let finished = scheduler
+                    .step(|ticket, text| drop(ticket.updates.send(Update::Text(text.to_owned()))));
+                for (Ticket { updates, reward_context, place }, output) in finished {
+                    let ranked = rank(reward.zip(reward_context.as_deref()), output);
+                    drop(place);
+                    updates.send(Update::Done(ranked)).ok();
+                }
+                inbox.try_iter().for_each(|(ticket, request)| scheduler.add(ticket, request));
+                scheduler.retain(|ticket| !ticket.updates.is_closed());
+            }
+        });
+    }
+}
+
+fn rank(reward: Option<(&RewardModel, &str)>, output: Output) -> Result<Ranked, PredictError> {
+    let scores = match reward {
+        Some((reward, context)) => reward.score(
+            context,
+            &output.replies.iter().map(|reply| reply.text.as_str()).collect::<Vec<_>>(),
+        )?,
+        None => output.replies.iter().map(Reply::mean_logprob).collect(),
+    };
+    Ok(Ranked { output, scores })
+}

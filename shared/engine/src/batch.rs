@@ -1,0 +1,103 @@
+//! The tokens of one pass through a network, and the caches that they read and extend.
+
+use std::ops::Range;
+
+use tiltyard_kernels::{Cpu, Heads, LayerCache, Query, Rows};
+
+use crate::architecture::Dimensions;
+
+/// Every layer's keys and values for a run of tokens.
+pub(crate) struct Cache {
+    layers: Vec<LayerCache>,
+    len: usize,
+}
+
+impl Cache {
+    pub(crate) fn new(dimensions: Dimensions, capacity: usize) -> Self {
+        Self {
+            layers: (0..dimensions.layers)
+                .map(|_| LayerCache::new(dimensions.heads, capacity))
+                .collect(),
+            len: 0,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Makes this empty cache a copy of the first `positions` of `other`.
+    pub(crate) fn copy_from(&mut self, other: &Self, positions: usize) {
+        self.layers
+            .iter_mut()
+            .zip(&other.layers)
+            .for_each(|(layer, other)| layer.copy_from(other, positions));
+        self.len = positions;
+    }
+}
+
+/// New tokens that follow all of `shared` and then all of `own`, which they are added to.
+pub(crate) struct Run<'a> {
+    pub(crate) shared: Option<&'a Cache>,
+    pub(crate) own: &'a mut Cache,
+    pub(crate) tokens: &'a [u32],
+    /// How many of the last tokens need logits.
+    pub(crate) wanted: usize,
+}
+
+pub(crate) struct Batch<'runs, 'a> {
+    pub(crate) cpu: Cpu,
+    pub(crate) heads: Heads,
+    pub(crate) runs: &'runs mut [Run<'a>],
+}
+
+impl Batch<'_, '_> {
+    pub(crate) fn tokens(&self) -> Vec<usize> {
+        self.runs.iter().flat_map(|run| run.tokens).map(|&token| token as usize).collect()
+    }
+
+    pub(crate) fn positions(&self) -> Vec<usize> {
+        let positions = |run: &Run<'_>| {
+            let start = run.shared.map_or(0, Cache::len) + run.own.len;
+            start..start + run.tokens.len()
+        };
+        self.runs.iter().flat_map(positions).collect()
+    }
+
+    /// Caches each row's keys and values, and attends with its queries.
+    ///
+    /// After the last layer's keys nothing reads the rows whose logits are not wanted, so there they
+    /// are dropped, from the result and from `residual`.
+    pub(crate) fn attend(&mut self, layer: usize, qkv: &Rows, residual: &mut Rows) -> Rows {
+        let mut rows = qkv.iter();
+        for run in self.runs.iter_mut() {
+            run.own.layers[layer].extend(rows.by_ref().take(run.tokens.len()));
+        }
+
+        let is_last = self.runs.first().is_some_and(|run| layer + 1 == run.own.layers.len());
+        let (mut kept, mut queries, mut first) = (Vec::new(), Vec::new(), 0);
+        for run in self.runs.iter() {
+            let len = run.tokens.len();
+            let offsets: Range<usize> = if is_last { len - run.wanted..len } else { 0..len };
+            let (shared, own) =
+                (run.shared.map(|cache| &cache.layers[layer]), &run.own.layers[layer]);
+            queries.extend(offsets.clone().map(|offset| Query {
+                shared,
+                own,
+                visible: run.own.len + offset + 1,
+            }));
+            kept.extend(offsets.map(|offset| first + offset));
+            first += len;
+        }
+        if kept.len() == qkv.count() {
+            return self.cpu.attend(self.heads, qkv, &queries);
+        }
+        *residual = residual.select(&kept);
+        self.cpu.attend(self.heads, &qkv.select(&kept), &queries)
+    }
+
+    /// Counts the tokens as cached, once every layer has them.
+    pub(crate) fn finish(self) {
+        self.runs.iter_mut().for_each(|run| run.own.len += run.tokens.len());
+    }
+}

@@ -1,0 +1,112 @@
+//! Loads an artifact's tensors into the forms that the kernels take.
+
+use safetensors::Dtype;
+use tiltyard_kernels::{
+    Cpu, Float, Matrix, Rows,
+    quantize::{Bits, Layout, Quantized},
+};
+
+use super::{Packing, Tensors};
+use crate::ModelError;
+
+/// For weights that are stored as floats and rounded as they are loaded.
+const GROUPS_ON_LOAD: [usize; 2] = [64, 32];
+
+pub(crate) struct Weights {
+    pub(crate) cpu: Cpu,
+    pub(crate) tensors: Tensors,
+    pub(crate) packing: Option<Packing>,
+}
+
+impl Weights {
+    pub(crate) fn vector(&self, name: &str, len: usize) -> Result<Vec<f32>, ModelError> {
+        let tensor = self.tensors.get(name, &[len])?;
+        Ok(tensor.float()?.decode(&tensor.read()?))
+    }
+
+    pub(crate) fn table(&self, name: &str, [rows, width]: [usize; 2]) -> Result<Table, ModelError> {
+        let tensor = self.tensors.get(name, &[rows, width])?;
+        Ok(Table { float: tensor.float()?, width, bytes: tensor.read()? })
+    }
+
+    /// Packed layers that take the same input, each with its number of outputs, as one matrix.
+    pub(crate) fn fused(
+        &self,
+        layers: &[(String, usize)],
+        inputs: usize,
+    ) -> Result<Matrix, ModelError> {
+        let packing = self.packing.ok_or_else(|| {
+            ModelError::MissingFile(format!("{} in config.json", Packing::CONFIG_KEY))
+        })?;
+        let layout = packing.layout(inputs);
+        let (mut packed, mut scales) = (Vec::new(), Vec::new());
+        for (name, outputs) in layers {
+            let [words, scale] = packing
+                .stored(name, [*outputs, inputs])
+                .map(|(name, shape)| self.tensors.get(&name, &shape));
+            let (words, scale) = (words?, scale?);
+            if words.dtype != Dtype::I32 || !inputs.is_multiple_of(layout.group) {
+                return Err(ModelError::tensor(&words.name, "is not packed as config.json says"));
+            }
+            let start = packed.len();
+            packed.resize(start + words.bytes, 0);
+            words.read_at(0, &mut packed[start..])?;
+            scales.extend(scale.float()?.decode(&scale.read()?));
+        }
+        Ok(Matrix::from_packed(layout, inputs, &packed, &scales))
+    }
+
+    /// A layer that is stored as floats of the shape `[inputs, outputs]`, as GPT-2's are.
+    pub(crate) fn transposed(
+        &self,
+        name: &str,
+        [inputs, outputs]: [usize; 2],
+    ) -> Result<Matrix, ModelError> {
+        /// Rows that are read side by side, so that each line of the result is written whole.
+        const BAND: usize = 16;
+        let table = self.table(name, [inputs, outputs])?;
+        let mut flipped = vec![[0; 4]; inputs * outputs];
+        for first in (0..inputs).step_by(BAND) {
+            let band = table.lookup(first..inputs.min(first + BAND));
+            for (output, row) in flipped.chunks_exact_mut(inputs).enumerate() {
+                for (number, source) in row[first..].iter_mut().zip(band.iter()) {
+                    *number = source[output].to_le_bytes();
+                }
+            }
+        }
+        Ok(Table { float: Float::F32, width: inputs, bytes: flipped.into_flattened() }
+            .to_matrix(self.cpu))
+    }
+}
+
+/// Rows of floats in the format in which they were stored.
+pub(crate) struct Table {
+    float: Float,
+    width: usize,
+    bytes: Vec<u8>,
+}
+
+impl Table {
+    pub(crate) fn lookup(&self, indices: impl ExactSizeIterator<Item = usize>) -> Rows {
+        let row_bytes = self.width * self.float.bytes();
+        let mut rows = Rows::zeros(indices.len(), self.width);
+        for (row, index) in rows.iter_mut().zip(indices) {
+            self.float.decode_into(&self.bytes[index * row_bytes..][..row_bytes], row);
+        }
+        rows
+    }
+
+    /// As a linear layer of eight bits, with one output for each row.
+    pub(crate) fn to_matrix(&self, cpu: Cpu) -> Matrix {
+        let group = GROUPS_ON_LOAD.into_iter().find(|&size| self.width.is_multiple_of(size));
+        let layout = Layout { bits: Bits::Eight, group: group.unwrap_or(self.width) };
+        let mut rounded = Quantized::default();
+        cpu.quantize(layout, self.float, &self.bytes, &mut rounded);
+        Matrix::from_packed(
+            layout,
+            self.width,
+            &rounded.packed,
+            &self.float.decode(&rounded.scales),
+        )
+    }
+}

@@ -1,0 +1,75 @@
+//! What can be wrong with a model's files.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use tiltyard_domain::failure::{Failure, Fault};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ModelError {
+    #[error("there is no {0}")]
+    MissingFile(String),
+    #[error("{file} is malformed: {detail}")]
+    Malformed { file: String, detail: String },
+    #[error(
+        "the architecture {found} is not supported as {role}; the supported ones are {supported}"
+    )]
+    UnsupportedArchitecture { found: String, role: &'static str, supported: String },
+    #[error("config.json sets {setting} to {value}, which is not supported")]
+    UnsupportedSetting { setting: &'static str, value: String },
+    #[error("the weights are already quantized")]
+    AlreadyQuantized,
+    #[error("{file} is cut off: it has {found} bytes, and its header needs {needed}")]
+    Truncated { file: String, found: u64, needed: u64 },
+    #[error("the tensor {name} {problem}")]
+    Tensor { name: String, problem: String },
+    #[error("cannot read {}: {cause}", path.display())]
+    Disk { path: PathBuf, cause: io::Error },
+}
+
+impl ModelError {
+    pub(crate) fn malformed(file: &str, detail: impl ToString) -> Self {
+        Self::Malformed { file: file.to_owned(), detail: detail.to_string() }
+    }
+
+    pub fn tensor(name: &str, problem: impl Into<String>) -> Self {
+        Self::Tensor { name: name.to_owned(), problem: problem.into() }
+    }
+
+    pub(crate) fn opening(folder: &Path, file: &str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| match cause.kind() {
+            io::ErrorKind::NotFound => Self::MissingFile(file.to_owned()),
+            _ => Self::Disk { path: folder.join(file), cause },
+        }
+    }
+}
+
+impl From<ModelError> for Failure {
+    fn from(error: ModelError) -> Self {
+        const SAVE_AGAIN: &str = "Save the model and its tokenizer again with transformers' save_pretrained, and resubmit";
+        let (code, remedy) = match &error {
+            ModelError::MissingFile(_) => ("missing_file", SAVE_AGAIN),
+            ModelError::Malformed { .. } => ("malformed_file", SAVE_AGAIN),
+            ModelError::UnsupportedArchitecture { .. } => {
+                ("unsupported_architecture", "Submit one of those")
+            }
+            ModelError::UnsupportedSetting { .. } => {
+                ("unsupported_config", "Submit a model that does without it")
+            }
+            ModelError::AlreadyQuantized => {
+                ("already_quantized", "Submit the original model, in bf16, f16 or f32")
+            }
+            ModelError::Truncated { .. } => {
+                ("truncated_weights", "Upload or copy the whole file again, and resubmit")
+            }
+            ModelError::Tensor { .. } => (
+                "invalid_weights",
+                "Check that the weights are whole and belong with config.json, and resubmit",
+            ),
+            ModelError::Disk { cause, .. } => return Self::of_disk(cause.kind(), &error),
+        };
+        Self::new(Fault::Submitter, code, error, remedy)
+    }
+}

@@ -1,0 +1,127 @@
+//! Best-of-N generation: one prefill, then every candidate of every request in one batch.
+
+mod candidate;
+mod generation;
+mod prefix_cache;
+mod sampler;
+mod scheduler;
+
+pub(crate) use self::prefix_cache::common_prefix;
+pub use self::{sampler::Sampling, scheduler::Scheduler};
+use crate::Model;
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub prompt: Vec<u32>,
+    pub candidates: usize,
+    pub max_tokens: usize,
+    pub sampling: Sampling,
+    /// A reply ends just before the first of these.
+    pub stop: Vec<String>,
+    pub ignore_eos: bool,
+    /// With the rest of the request, this fixes the replies, whatever else is in the batch.
+    pub seed: u64,
+    /// How many of the likeliest tokens to report at each position.
+    pub alternatives: usize,
+    /// Whether to report the log-probabilities of the prompt's own tokens.
+    pub score_prompt: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RequestError {
+    #[error("the prompt is empty; give at least one token")]
+    EmptyPrompt,
+    #[error(
+        "the prompt has the token {token}, but the model has only {vocabulary} tokens; leave it out"
+    )]
+    UnknownToken { token: u32, vocabulary: usize },
+    #[error(
+        "{prompt} tokens of prompt and {reply} of reply do not fit the model's context of {context}; use fewer"
+    )]
+    TooLong { prompt: usize, reply: usize, context: usize },
+    #[error(
+        "the request needs {needed} tokens of KV cache, and the limit is {limit}; use fewer or shorter candidates"
+    )]
+    TooLarge { needed: usize, limit: usize },
+}
+
+impl Request {
+    /// Makes sure that a [`Scheduler`] with this many tokens of cache can run it on `model`.
+    pub fn check(self, model: &Model, cache_tokens: usize) -> Result<Checked, RequestError> {
+        let crate::architecture::Dimensions { vocabulary, context, .. } = model.dimensions;
+        let (prompt, reply) = (self.prompt.len(), self.max_tokens);
+        if prompt == 0 {
+            Err(RequestError::EmptyPrompt)
+        } else if let Some(&token) = self.prompt.iter().find(|&&token| token as usize >= vocabulary)
+        {
+            Err(RequestError::UnknownToken { token, vocabulary })
+        } else if prompt.saturating_add(reply) > context {
+            Err(RequestError::TooLong { prompt, reply, context })
+        } else if self.cache_tokens() > cache_tokens {
+            Err(RequestError::TooLarge { needed: self.cache_tokens(), limit: cache_tokens })
+        } else {
+            Ok(Checked(self))
+        }
+    }
+
+    fn cache_tokens(&self) -> usize {
+        self.candidates.saturating_mul(self.max_tokens).saturating_add(self.prompt.len())
+    }
+}
+
+/// A request that has passed [`Request::check`].
+#[derive(Debug)]
+pub struct Checked(Request);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Output {
+    /// From the prompt's second token on, if they were asked for.
+    pub prompt: Vec<Scored>,
+    /// How much of the prompt came from the prefix cache.
+    pub cached_tokens: usize,
+    pub replies: Vec<Reply>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reply {
+    pub text: String,
+    /// All that were sampled, including those that ended the reply.
+    pub tokens: Vec<Scored>,
+    pub finish: Finish,
+}
+
+impl Reply {
+    pub fn mean_logprob(&self) -> f32 {
+        self.tokens.iter().map(|token| token.logprob).sum::<f32>() / self.tokens.len().max(1) as f32
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Finish {
+    Stop,
+    Length,
+}
+
+/// A token with the model's own log-probability for it, before any sampling setting.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Scored {
+    pub token: u32,
+    pub logprob: f32,
+    pub alternatives: Vec<(u32, f32)>,
+}
+
+impl Scored {
+    fn new(model: &Model, logits: &[f32], token: u32, alternatives: usize) -> Self {
+        let normalizer = model.cpu.log_sum_exp(logits);
+        let best =
+            if alternatives > 0 { model.cpu.top_k(logits, alternatives) } else { Vec::new() };
+        Self {
+            token,
+            logprob: logits[token as usize] - normalizer,
+            alternatives: best
+                .into_iter()
+                .map(|(token, logit)| (token, logit - normalizer))
+                .collect(),
+        }
+    }
+}

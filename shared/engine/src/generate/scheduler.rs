@@ -1,0 +1,90 @@
+//! Runs requests together, so that each weight is read once for all of them.
+
+use std::collections::VecDeque;
+
+use super::{Checked, Output, Request, generation::Generation, prefix_cache::PrefixCache};
+use crate::{Model, batch::Cache};
+
+/// Prompt tokens in one step: enough to be bound by arithmetic, and few enough that a new request
+/// does not stall the running ones for long.
+const PREFILL_TOKENS: usize = 128;
+/// More candidates than this gain nothing from sharing a step.
+const CANDIDATES_MAX: usize = 64;
+
+/// `T` is whatever the caller needs to answer a request.
+pub struct Scheduler<'model, T> {
+    model: &'model Model,
+    cache_tokens: usize,
+    prefixes: PrefixCache,
+    waiting: VecDeque<(T, Request)>,
+    running: Vec<(T, Generation)>,
+}
+
+impl<'model, T> Scheduler<'model, T> {
+    /// Running requests may hold `cache_tokens` of KV cache in all, and recent prompts `prefix_bytes`.
+    pub fn new(model: &'model Model, cache_tokens: usize, prefix_bytes: usize) -> Self {
+        let prefixes = PrefixCache::new(prefix_bytes / model.cache_bytes_per_token());
+        Self { model, cache_tokens, prefixes, waiting: VecDeque::new(), running: Vec::new() }
+    }
+
+    pub fn add(&mut self, tag: T, request: Checked) {
+        self.waiting.push_back((tag, request.0));
+    }
+
+    /// Abandons the requests that nobody is waiting for.
+    pub fn retain(&mut self, is_wanted: impl Fn(&T) -> bool) {
+        self.waiting.retain(|(tag, _)| is_wanted(tag));
+        self.running.retain(|(tag, _)| is_wanted(tag));
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty()
+    }
+
+    /// One pass through the model. `on_text` hears what each request's first candidate adds.
+    /// Returns the requests that have finished.
+    pub fn step(&mut self, mut on_text: impl FnMut(&T, &str)) -> Vec<(T, Output)> {
+        self.admit();
+        let mut budget = PREFILL_TOKENS;
+        let mut runs: Vec<_> = self
+            .running
+            .iter_mut()
+            .flat_map(|(_, generation)| generation.runs(&mut budget))
+            .collect();
+        let logits = self.model.forward(&mut runs);
+        let mut rows = logits.iter();
+        for (tag, generation) in &mut self.running {
+            generation.advance(self.model, &mut rows);
+            match generation.fresh_text() {
+                "" => {}
+                text => on_text(tag, text),
+            }
+        }
+        let finished = self.running.extract_if(.., |(_, generation)| generation.is_finished());
+        finished
+            .map(|(tag, generation)| {
+                let (output, prompt, cache) = generation.finish();
+                self.prefixes.keep(prompt, cache);
+                (tag, output)
+            })
+            .collect()
+    }
+
+    /// In order of arrival, so that a large request is not starved by small ones.
+    fn admit(&mut self) {
+        while let Some((tag, request)) = self.waiting.pop_front_if(|(_, next)| {
+            let with_next =
+                || self.running.iter().map(|(_, generation)| &generation.request).chain([&*next]);
+            self.running.is_empty()
+                || (with_next().map(Request::cache_tokens).sum::<usize>() <= self.cache_tokens
+                    && with_next().map(|request| request.candidates).sum::<usize>()
+                        <= CANDIDATES_MAX)
+        }) {
+            let mut cache = Cache::new(self.model.dimensions, request.prompt.len());
+            if !request.score_prompt {
+                self.prefixes.recall(&request.prompt, &mut cache);
+            }
+            self.running.push((tag, Generation::new(self.model, request, cache)));
+        }
+    }
+}

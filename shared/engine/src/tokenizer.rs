@@ -1,0 +1,94 @@
+//! Text to tokens and back.
+
+use std::{fs, path::Path};
+
+use crate::{ModelError, checkpoint::TOKENIZER_FILE};
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    /// What the tokenizer puts before every text: a begin token, or nothing.
+    opening: Vec<u32>,
+    /// A plain word to decode behind, since some decoders drop the space that starts a text.
+    anchor: Vec<u32>,
+    anchor_text: String,
+    size: usize,
+}
+
+impl Tokenizer {
+    pub fn load(folder: &Path) -> Result<Self, ModelError> {
+        let malformed = |error| ModelError::malformed(TOKENIZER_FILE, error);
+        let bytes = fs::read(folder.join(TOKENIZER_FILE))
+            .map_err(ModelError::opening(folder, TOKENIZER_FILE))?;
+        let mut inner = tokenizers::Tokenizer::from_bytes(bytes).map_err(malformed)?;
+        // Settings that training left in the file would pad or cut every prompt.
+        inner.with_padding(None).with_truncation(None).map_err(malformed)?;
+
+        let marked = inner.encode("a", true).map_err(malformed)?;
+        let added =
+            marked.get_sequence_ids().iter().take_while(|sequence| sequence.is_none()).count();
+        let anchor = inner.encode("a", false).map_err(malformed)?.get_ids().to_vec();
+        let anchor_text = inner.decode(&anchor, true).map_err(malformed)?;
+        let last_added = inner.get_added_tokens_decoder().into_keys().max();
+        let size =
+            inner.get_vocab_size(false).max(last_added.map_or(0, |token| token as usize + 1));
+        Ok(Self { opening: marked.get_ids()[..added].to_vec(), anchor, anchor_text, size, inner })
+    }
+
+    /// One more than the highest token.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// With exactly one begin token if the model uses one, even when the text spells its own.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>, ModelError> {
+        let encoding = self
+            .inner
+            .encode_fast(text, false)
+            .map_err(|error| ModelError::malformed(TOKENIZER_FILE, error))?;
+        let tokens = encoding.get_ids();
+        Ok([&self.opening, tokens.strip_prefix(&self.opening[..]).unwrap_or(tokens)].concat())
+    }
+
+    /// A text that cannot be encoded counts as empty here, and is reported when it is encoded.
+    pub fn count(&self, text: &str) -> usize {
+        self.encode(text).map_or(0, |tokens| tokens.len())
+    }
+
+    /// The end of `text` that takes about `tokens` tokens.
+    pub fn tail<'a>(&self, text: &'a str, tokens: usize) -> &'a str {
+        let Ok(encoding) = self.inner.encode(text, false) else { return text };
+        let start = match encoding.len().saturating_sub(tokens) {
+            0 => 0,
+            first => encoding.get_offsets().get(first).map_or(text.len(), |offsets| offsets.0),
+        };
+        &text[text.ceil_char_boundary(start)..]
+    }
+
+    /// The text of a whole prompt, special tokens included.
+    pub fn decode(&self, tokens: &[u32]) -> String {
+        self.inner.decode(tokens, false).unwrap_or_default()
+    }
+
+    /// The text that `tokens` add to what came before, without special tokens.
+    pub fn continuation(&self, tokens: &[u32]) -> String {
+        self.decode_behind_anchor(tokens, true)
+    }
+
+    /// How one token reads in the middle of a text.
+    pub fn piece(&self, token: u32) -> String {
+        self.decode_behind_anchor(&[token], false)
+    }
+
+    pub(crate) fn special_token(&self, text: &str) -> Option<u32> {
+        self.inner
+            .get_added_vocabulary()
+            .is_special_token(text)
+            .then(|| self.inner.token_to_id(text))?
+    }
+
+    fn decode_behind_anchor(&self, tokens: &[u32], skip_special: bool) -> String {
+        let text =
+            self.inner.decode(&[&self.anchor, tokens].concat(), skip_special).unwrap_or_default();
+        text.strip_prefix(&self.anchor_text).unwrap_or(&text).to_owned()
+    }
+}
