@@ -1,1 +1,17 @@
+//! Drives the real binaries against real servers.
+//!
+//! Tests under `interop` need the tools that `make interop` installs, and are otherwise ignored.
 
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod accuracy;
+mod failures;
+mod harness;
+mod intake;
+mod interop;
+mod life;
+mod predictor;
+mod quantize;
+mod store;
+mod supervision;
+mod workers;

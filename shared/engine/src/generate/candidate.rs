@@ -14,6 +14,9 @@ pub(super) struct Candidate {
     cache: Option<Cache>,
     random: ChaCha8Rng,
     tokens: Vec<u32>,
+    /// The text of the first `decoded_tokens`, which ends with a whole character.
+    decoded: String,
+    decoded_tokens: usize,
     reply: Reply,
 }
 
@@ -26,6 +29,8 @@ impl Candidate {
                 .then(|| Cache::new(model.dimensions, request.max_tokens)),
             random,
             tokens: Vec::new(),
+            decoded: String::new(),
+            decoded_tokens: 0,
             reply: Reply { text: String::new(), tokens: Vec::new(), finish: Finish::Length },
         }
     }
@@ -55,8 +60,7 @@ impl Candidate {
         let mut stopped = end_tokens.contains(&token);
         if !stopped {
             self.tokens.push(token);
-            (self.reply.text, stopped) =
-                settle(model.tokenizer.continuation(&self.tokens), &request.stop);
+            (self.reply.text, stopped) = settle(self.decode(model), &request.stop);
         }
         if stopped {
             self.reply.finish = Finish::Stop;
@@ -64,6 +68,18 @@ impl Candidate {
         if stopped || self.tokens.len() == request.max_tokens {
             self.cache = None;
         }
+    }
+
+    /// Whole characters are decoded once and kept. Decoding from the start would lose them: byte
+    /// fallback turns a whole run of byte tokens into U+FFFD if any of it is unfinished.
+    fn decode(&mut self, model: &Model) -> String {
+        let fresh = model.tokenizer.continuation(&self.tokens[self.decoded_tokens..]);
+        let text = format!("{}{fresh}", self.decoded);
+        if !fresh.ends_with(char::REPLACEMENT_CHARACTER) {
+            self.decoded.push_str(&fresh);
+            self.decoded_tokens = self.tokens.len();
+        }
+        text
     }
 
     /// The text that no later token can take back.

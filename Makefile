@@ -1,0 +1,48 @@
+# `demo` and `test` need only Rust, make and a C compiler. `interop`, `lint`, `fixtures` and `bench`
+# also need micromamba, with which they install their tools outside the checkout.
+
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tiltyard
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+export TILTYARD_TOOLS := $(CACHE)/tools
+BIN := $(TILTYARD_TOOLS)/bin
+# Named after what it installs, so that a change to the lists installs again.
+TOOLS := $(TILTYARD_TOOLS)/.installed-$(firstword $(shell cat tools/*.txt | cksum))
+# What `cargo test` builds, so that all of these share one build.
+TEST := cargo test --locked --workspace
+
+.PHONY: demo test interop gpu lint bench fixtures
+
+demo:
+	$(TEST) --no-run
+	$(TARGET)/debug/tiltyard demo
+
+test:
+	$(TEST)
+
+interop: $(TOOLS)
+	LD_LIBRARY_PATH="$$(echo $(TILTYARD_TOOLS)/lib/python3.*/site-packages/nvidia/cuda_nvrtc/lib)" \
+		$(TEST) interop -- --ignored --show-output
+
+gpu:
+	cargo test --locked --release -p tiltyard-kernels -- --include-ignored --nocapture --test-threads 1
+
+lint: $(TOOLS)
+	cargo fmt --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+bench: $(TOOLS)
+	cargo build --locked --release --bins --examples
+	$(BIN)/python -m bench --programs $(TARGET)/release --work $(CACHE)/bench --llama-cpp "$(LLAMA_CPP)" $(ONLY)
+
+fixtures: $(TOOLS)
+	$(BIN)/python integration-tests/fixtures/make_fixtures.py
+
+$(TOOLS):
+	@command -v micromamba >/dev/null || { echo "This needs micromamba: https://mamba.readthedocs.io" >&2; exit 1; }
+	rm -rf $(TILTYARD_TOOLS)
+	micromamba create --yes --quiet --prefix $(TILTYARD_TOOLS) --channel conda-forge --file tools/conda.txt
+	$(BIN)/pip install --quiet --requirement tools/pip.txt
+	touch $@

@@ -1,0 +1,120 @@
+//! The engine against transformers, on the committed checkpoints.
+
+use std::{fs, path::Path};
+
+use safetensors::SafeTensors;
+use serde_json::Value;
+use tiltyard_domain::artifact::Role;
+use tiltyard_engine::{Model, RewardModel};
+use tiltyard_kernels::{Cpu, Float, Rows};
+
+use crate::harness::{Scratch, fixture};
+
+/// What transformers computed in float32, and from which inputs.
+pub(crate) struct Expected(Vec<u8>);
+
+impl Expected {
+    pub(crate) fn read(path: &str) -> Self {
+        Self(fs::read(path).unwrap())
+    }
+
+    pub(crate) fn of_fixtures() -> Self {
+        Self::read(&fixture("expected.safetensors"))
+    }
+
+    pub(crate) fn input(&self, name: &str) -> Value {
+        let (_, header) = SafeTensors::read_metadata(&self.0).unwrap();
+        serde_json::from_str::<Value>(&header.metadata().as_ref().unwrap()["inputs"]).unwrap()[name]
+            .take()
+    }
+
+    pub(crate) fn rows(&self, name: &str) -> Rows {
+        let tensor = SafeTensors::deserialize(&self.0).unwrap().tensor(name).unwrap();
+        Rows::new(*tensor.shape().last().unwrap(), Float::F32.decode(tensor.data()))
+    }
+
+    pub(crate) fn tokens(&self, name: &str) -> Vec<u32> {
+        self.rows(name).row(0).iter().map(|word| word.to_bits()).collect()
+    }
+
+    /// The largest difference between these scores and those of the engine.
+    pub(crate) fn reward_error(&self, name: &str, artifact: &str, cpu: Cpu) -> f32 {
+        let (context, candidates) = (self.input("context"), self.input("candidates"));
+        let candidates: Vec<_> =
+            candidates.as_array().unwrap().iter().map(|text| text.as_str().unwrap()).collect();
+        let model = RewardModel::load(Path::new(artifact), cpu).unwrap();
+        let scores = model.score(context.as_str().unwrap(), &candidates).unwrap();
+        for (candidate, score) in candidates.iter().zip(&scores) {
+            let alone = model.score(context.as_str().unwrap(), &[candidate]).unwrap();
+            assert_eq!(alone, [*score], "the score of {candidate:?} depends on its batch");
+        }
+        let expected = self.rows(name);
+        assert_eq!(scores.len(), expected.width());
+        scores
+            .iter()
+            .zip(expected.row(0))
+            .map(|(ours, theirs)| (ours - theirs).abs())
+            .max_by(f32::total_cmp)
+            .unwrap()
+    }
+}
+
+pub(crate) fn log_softmax(logits: &[f32]) -> Vec<f64> {
+    let normalizer = logits.iter().map(|&logit| f64::from(logit).exp()).sum::<f64>().ln();
+    logits.iter().map(|&logit| f64::from(logit) - normalizer).collect()
+}
+
+/// In nats.
+pub(crate) fn mean_kl(reference: &Rows, ours: &Rows) -> f64 {
+    assert_eq!((reference.count(), reference.width()), (ours.count(), ours.width()));
+    let kl = |(p, q)| {
+        log_softmax(p).iter().zip(log_softmax(q)).map(|(p, q)| p.exp() * (p - q)).sum::<f64>()
+    };
+    reference.iter().zip(ours.iter()).map(kl).sum::<f64>() / ours.count() as f64
+}
+
+pub(crate) fn load(artifact: &str, cpu: Cpu) -> Model {
+    Model::load(Path::new(artifact), Role::Generator, cpu).unwrap()
+}
+
+#[tokio::test]
+async fn tokens_and_logits_agree_with_transformers_on_every_instruction_set() {
+    let (scratch, expected) = (Scratch::new(), Expected::of_fixtures());
+    for name in ["tiny-llama", "tiny-mistral", "odd-llama"] {
+        let artifact = scratch.quantize(&fixture(name), &[]).await;
+        for cpu in Cpu::available() {
+            let (model, tokens) =
+                (load(&artifact, cpu), expected.tokens(&format!("{name}.tokens")));
+            assert_eq!(
+                model.tokenizer.encode(expected.input("prompt").as_str().unwrap()).unwrap(),
+                tokens
+            );
+            let kl = mean_kl(&expected.rows(&format!("{name}.logits")), &model.logits(&tokens));
+            assert!(kl < 0.002, "{name} on {cpu}: {kl} nats");
+        }
+    }
+}
+
+#[tokio::test]
+async fn reward_scores_agree_with_transformers_with_one_label_or_two() {
+    let (scratch, expected) = (Scratch::new(), Expected::of_fixtures());
+    for name in ["tiny-reward", "one-label-reward"] {
+        let artifact = scratch.quantize(&fixture(name), &[]).await;
+        for cpu in Cpu::available() {
+            let error = expected.reward_error(&format!("{name}.scores"), &artifact, cpu);
+            assert!(error < 0.03, "{name} on {cpu}: off by {error}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_begin_token_is_there_once_and_a_continuation_keeps_its_first_space() {
+    let scratch = Scratch::new();
+    let tokenizer =
+        load(&scratch.quantize(&fixture("tiny-mistral"), &[]).await, Cpu::best()).tokenizer;
+    for text in ["the clock", "<s>the clock"] {
+        let tokens = tokenizer.encode(text).unwrap();
+        assert!(tokens[0] == 1 && !tokens[1..].contains(&1), "{tokens:?}");
+    }
+    assert_eq!(tokenizer.continuation(&tokenizer.encode("the 字").unwrap()), " the 字");
+}

@@ -1,0 +1,119 @@
+//! A stand-in for the Hub that serves folders, and can fail or stall when asked to.
+
+use std::{
+    collections::HashMap,
+    fs,
+    sync::{Arc, Mutex},
+};
+
+use axum::{
+    Json, Router,
+    extract::{Path, State},
+    http::StatusCode,
+    routing::get,
+};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+
+use super::{eventually, files_under};
+
+/// How requests for `.safetensors` files are met.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Weights {
+    Served,
+    /// Until this is changed again.
+    Stalled,
+    Unavailable,
+}
+
+struct Repositories {
+    folders: HashMap<String, String>,
+    weights: watch::Sender<Weights>,
+    /// The commit at which each request for weights asked for them.
+    asked: Mutex<Vec<String>>,
+    /// The main branch moves on each time that someone looks at it.
+    main: Mutex<u32>,
+}
+
+type Shared = State<Arc<Repositories>>;
+
+pub(crate) struct MockHub {
+    pub(crate) url: String,
+    repositories: Arc<Repositories>,
+    _server: JoinSet<()>,
+}
+
+impl MockHub {
+    /// Serves each folder as `acme/<name>`.
+    pub(crate) async fn start(folders: &[(&str, &str)], weights: Weights) -> Self {
+        let folders =
+            folders.iter().map(|&(name, folder)| (name.to_owned(), folder.to_owned())).collect();
+        let weights = watch::Sender::new(weights);
+        let repositories = Arc::new(Repositories {
+            folders,
+            weights,
+            asked: Mutex::default(),
+            main: Mutex::default(),
+        });
+        let routes = Router::new()
+            .route("/api/models/acme/{name}/revision/{revision}", get(revision))
+            .route("/api/models/acme/{name}/tree/{commit}", get(tree))
+            .route("/acme/{name}/resolve/{commit}/{file}", get(file))
+            .with_state(Arc::clone(&repositories));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let mut server = JoinSet::new();
+        server.spawn(async { axum::serve(listener, routes).await.unwrap() });
+        Self { url, repositories, _server: server }
+    }
+
+    pub(crate) fn set(&self, weights: Weights) {
+        self.repositories.weights.send_replace(weights);
+    }
+
+    pub(crate) fn requests_for_weights(&self) -> Vec<String> {
+        self.repositories.asked.lock().unwrap().clone()
+    }
+
+    pub(crate) async fn until_asked_for_weights(&self, times: usize) {
+        eventually("a request for weights", async || {
+            (self.requests_for_weights().len() >= times).then_some(())
+        })
+        .await;
+    }
+}
+
+async fn revision(
+    State(hub): Shared,
+    Path((name, revision)): Path<(String, String)>,
+) -> Result<Json<Value>, StatusCode> {
+    hub.folders.get(&name).ok_or(StatusCode::UNAUTHORIZED)?;
+    let mut main = hub.main.lock().unwrap();
+    *main += u32::from(revision == "main");
+    Ok(Json(json!({"sha": if revision == "main" { format!("c{main}") } else { revision }})))
+}
+
+async fn tree(State(hub): Shared, Path((name, _)): Path<(String, String)>) -> Json<Vec<Value>> {
+    let folder = &hub.folders[&name];
+    let describe = |file| {
+        let bytes = fs::read(format!("{folder}/{file}")).unwrap();
+        json!({"path": file, "size": bytes.len(), "oid": "", "lfs": {"oid": hex::encode(Sha256::digest(&bytes))}})
+    };
+    Json(files_under(folder).into_iter().map(describe).collect())
+}
+
+async fn file(
+    State(hub): Shared,
+    Path((name, commit, file)): Path<(String, String, String)>,
+) -> Result<Vec<u8>, StatusCode> {
+    if file.ends_with(".safetensors") {
+        hub.asked.lock().unwrap().push(commit);
+        if *hub.weights.subscribe().wait_for(|weights| *weights != Weights::Stalled).await.unwrap()
+            == Weights::Unavailable
+        {
+            return Err(StatusCode::SERVICE_UNAVAILABLE);
+        }
+    }
+    Ok(fs::read(format!("{}/{file}", hub.folders[&name])).unwrap())
+}

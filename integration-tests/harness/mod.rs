@@ -1,0 +1,123 @@
+//! What the tests share: programs, fixtures, and ways to wait.
+
+mod hub;
+mod platform;
+mod predictor;
+mod process;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) use self::{
+    hub::{MockHub, Weights},
+    platform::Platform,
+    predictor::{Predictor, http},
+    process::{Cli, Running, descendants, is_alive, program, send},
+};
+
+/// Only a test that is going to fail waits this long.
+const PATIENCE: Duration = Duration::from_mins(10);
+const POLL: Duration = Duration::from_millis(20);
+
+pub(crate) async fn patiently<T>(what: &str, work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work)
+        .await
+        .unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+pub(crate) async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let wait = async {
+        loop {
+            match look().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(POLL).await,
+            }
+        }
+    };
+    patiently(what, wait).await
+}
+
+pub(crate) fn repository(path: &str) -> String {
+    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+pub(crate) fn fixture(name: &str) -> String {
+    repository(&format!("integration-tests/fixtures/{name}"))
+}
+
+pub(crate) struct Scratch(TempDir);
+
+impl Scratch {
+    pub(crate) fn new() -> Self {
+        // With a space, as many home folders have.
+        Self(tempfile::Builder::new().prefix("tiltyard test ").tempdir().unwrap())
+    }
+
+    pub(crate) fn path(&self, name: &str) -> String {
+        self.0.path().join(name).to_str().unwrap().to_owned()
+    }
+
+    /// A copy of a fixture that the test may damage.
+    pub(crate) fn copy_of(&self, name: &str, copy: &str) -> String {
+        fs::create_dir(self.path(copy)).unwrap();
+        for file in files_under(fixture(name)) {
+            fs::copy(Path::new(&fixture(name)).join(&file), self.path(&format!("{copy}/{file}")))
+                .unwrap();
+        }
+        self.path(copy)
+    }
+
+    /// Returns the artifact's folder.
+    pub(crate) async fn quantize(&self, model: &str, options: &[&str]) -> String {
+        let parent = tempfile::tempdir_in(&self.0).unwrap().keep();
+        let out = format!("{}/artifact", parent.display());
+        Cli::default().json(&[&["quantize", model, "--out", &out], options].concat()).await;
+        out
+    }
+}
+
+/// Relative paths, sorted.
+pub(crate) fn files_under(folder: impl AsRef<Path>) -> Vec<String> {
+    fn walk(folder: &Path) -> Vec<PathBuf> {
+        let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        paths.flat_map(|path| if path.is_dir() { walk(&path) } else { vec![path] }).collect()
+    }
+    let relative =
+        |path: &PathBuf| path.strip_prefix(&folder).unwrap().to_str().unwrap().to_owned();
+    let mut files: Vec<_> = walk(folder.as_ref()).iter().map(relative).collect();
+    files.sort();
+    files
+}
+
+pub(crate) fn read_json(path: impl AsRef<Path>) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+pub(crate) fn set_in_config(model: &str, key: &str, value: Value) {
+    edit(format!("{model}/config.json"), |bytes| {
+        let mut config: Value = serde_json::from_slice(bytes).unwrap();
+        config[key] = value;
+        *bytes = config.to_string().into_bytes();
+    });
+}
+
+pub(crate) fn edit(path: impl AsRef<Path>, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(&path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+#[track_caller]
+pub(crate) fn assert_in_order(text: &str, parts: &[&str]) {
+    parts.iter().fold(text, |rest, part| {
+        rest.split_once(part)
+            .unwrap_or_else(|| panic!("{part:?} is missing or out of order in:\n{text}"))
+            .1
+    });
+}

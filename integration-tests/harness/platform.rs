@@ -1,0 +1,187 @@
+//! `tiltyard up` in a scratch data directory.
+
+use std::{
+    ops::Deref,
+    path::Path,
+    process::Stdio,
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use super::{
+    Cli, Running, Scratch, descendants, eventually, files_under, is_alive, patiently, read_json,
+    send,
+};
+
+/// Unpacked once for all tests, if the machine has none.
+async fn nats_server() -> &'static str {
+    static PATH: OnceCell<String> = OnceCell::const_new();
+    let find = async || {
+        let path =
+            tiltyard_cli::find_nats_server(Path::new(env!("CARGO_TARGET_TMPDIR"))).await.unwrap();
+        path.to_str().unwrap().to_owned()
+    };
+    PATH.get_or_init(find).await
+}
+
+pub(crate) struct Platform {
+    cli: Cli,
+    pub(crate) up: Running,
+    pub(crate) scratch: Scratch,
+}
+
+impl Deref for Platform {
+    type Target = Cli;
+
+    fn deref(&self) -> &Cli {
+        &self.cli
+    }
+}
+
+impl Platform {
+    /// `tiltyard` with a nats-server and a data directory, in which nothing runs yet.
+    pub(crate) async fn cli(scratch: &Scratch) -> Cli {
+        Cli::default().with(&[
+            ("TILTYARD_DATA_DIR", &scratch.path("data")),
+            ("TILTYARD_NATS_SERVER", nats_server().await),
+            ("TILTYARD_RETRY_DELAY", "50ms"),
+        ])
+    }
+
+    pub(crate) async fn start(variables: &[(&str, &str)]) -> Self {
+        let scratch = Scratch::new();
+        let cli = Self::cli(&scratch).await.with(variables);
+        Self { up: up(&cli, &scratch).await, cli, scratch }
+    }
+
+    /// Checks that it ends well, and that nothing outlives it.
+    pub(crate) async fn stop(&mut self, signal: Signal) {
+        let processes = descendants(self.up.pid());
+        send(signal, self.up.pid());
+        // Held, so that it is the signal that stops it.
+        let _tether = self.up.child.stdin.take();
+        assert!(patiently("up to stop", self.up.child.wait()).await.unwrap().success());
+        assert_eq!(processes.into_iter().filter(|(pid, _)| is_alive(*pid)).collect::<Vec<_>>(), []);
+    }
+
+    pub(crate) async fn start_again(&mut self) {
+        self.up = up(&self.cli, &self.scratch).await;
+    }
+
+    pub(crate) fn data(&self, path: &str) -> String {
+        self.scratch.path(&format!("data/{path}"))
+    }
+
+    pub(crate) fn connection(&self, field: &str) -> String {
+        read_json(self.data("connection.json"))[field].as_str().unwrap().to_owned()
+    }
+
+    pub(crate) fn pids(&self, program: &str) -> Vec<i32> {
+        descendants(self.up.pid())
+            .into_iter()
+            .filter(|(_, name)| name == program)
+            .map(|(pid, _)| pid)
+            .collect()
+    }
+
+    /// Every file that a submission can leave behind.
+    pub(crate) fn leftovers(&self) -> Vec<String> {
+        ["store", "services", "model-cache"]
+            .iter()
+            .flat_map(|folder| files_under(self.data(folder)))
+            .collect()
+    }
+
+    /// Returns the id.
+    pub(crate) async fn submit(&self, arguments: &[&str]) -> String {
+        self.json(&[&["submit"], arguments].concat()).await["submission_id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    }
+
+    /// The record, once no stage is due.
+    pub(crate) async fn at_rest(&self, id: &str) -> Value {
+        eventually("the submission to come to rest", async || {
+            Some(self.json(&["status", id]).await).filter(|record| record["stage"].is_null())
+        })
+        .await
+    }
+
+    /// The types of its facts.
+    pub(crate) async fn story(&self, id: &str) -> String {
+        let history = self.json(&["history", id]).await;
+        let types: Vec<_> =
+            history.as_array().unwrap().iter().map(|fact| fact["type"].as_str().unwrap()).collect();
+        types.join(" ")
+    }
+
+    /// As a user outside the platform.
+    pub(crate) async fn nats(&self) -> async_nats::Client {
+        self.nats_as(&self.connection("nats_user"), &self.connection("nats_password"))
+            .await
+            .unwrap()
+    }
+
+    pub(crate) async fn nats_as(
+        &self,
+        user: &str,
+        password: &str,
+    ) -> Result<async_nats::Client, async_nats::ConnectError> {
+        let options = async_nats::ConnectOptions::with_user_and_password(
+            user.to_owned(),
+            password.to_owned(),
+        );
+        options.connect(self.connection("nats")).await
+    }
+
+    pub(crate) fn services_password(&self) -> String {
+        read_json(self.data("secrets.json"))["services_password"].as_str().unwrap().to_owned()
+    }
+
+    /// A further copy of one of its services. Also returns the address that it announced.
+    pub(crate) async fn second(&self, service: &str, arguments: &[&str]) -> (Running, String) {
+        let cli = self.cli.clone().with(&[
+            ("TILTYARD_NATS_URL", &self.connection("nats")),
+            ("TILTYARD_NATS_USER", "services"),
+            ("TILTYARD_NATS_PASSWORD", &self.services_password()),
+            ("TILTYARD_ADMIN_TOKEN", &self.connection("token")),
+        ]);
+        let mut copy = Running::start(cli.program(service).args(arguments).stderr(Stdio::null()));
+        let address = copy.ready().await;
+        (copy, address)
+    }
+}
+
+async fn up(cli: &Cli, scratch: &Scratch) -> Running {
+    let connection = scratch.path("data/connection.json");
+    // One that was killed leaves its own behind.
+    std::fs::remove_file(&connection).ok();
+    let mut up = Running::start(cli.command(&["up", "--port", "0"]).stderr(Stdio::piped()));
+    let is_up = eventually("connection.json", async || match up.child.try_wait().unwrap() {
+        Some(_) => Some(false),
+        None => Path::new(&connection).exists().then_some(true),
+    });
+    if !is_up.await {
+        panic!(
+            "up failed:\n{}",
+            String::from_utf8_lossy(&up.child.wait_with_output().await.unwrap().stderr)
+        );
+    }
+    up
+}
+
+/// Everything has stopped before the scratch folder goes, even when the test has failed.
+impl Drop for Platform {
+    fn drop(&mut self) {
+        drop(self.up.child.stdin.take());
+        let deadline = Instant::now() + Duration::from_mins(1);
+        while matches!(self.up.child.try_wait(), Ok(None)) && Instant::now() < deadline {
+            thread::sleep(super::POLL);
+        }
+    }
+}

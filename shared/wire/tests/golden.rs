@@ -1,0 +1,75 @@
+//! Bytes that were written once, and must replay to the same record for ever.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+use serde_json::{Value, json};
+use tiltyard_domain::submission::Submission;
+use tiltyard_wire::{DecodeError, decode_fact, encode_fact, events, status::Record};
+
+fn golden() -> impl Iterator<Item = (&'static str, &'static str, Vec<u8>)> {
+    include_str!("life.golden").lines().filter(|line| !line.starts_with('#')).map(|line| {
+        let [kind, status, bytes] = line.split(' ').collect::<Vec<_>>().try_into().unwrap();
+        (kind, status, hex::decode(bytes).unwrap())
+    })
+}
+
+/// Every field that is expected must be there with that value; later versions may add others.
+fn assert_has(found: &Value, expected: &Value) {
+    match expected.as_object() {
+        Some(fields) => fields.iter().for_each(|(name, value)| assert_has(&found[name], value)),
+        None => assert_eq!(found, expected),
+    }
+}
+
+#[test]
+fn the_golden_log_replays_fact_by_fact() {
+    let mut state: Option<Submission> = None;
+    for (sequence, (kind, status, bytes)) in (1..).zip(golden()) {
+        let fact = decode_fact(&bytes).unwrap();
+        assert_eq!(json!(events::Fact::from(&fact))["type"], kind);
+        match &mut state {
+            Some(state) => state.apply(sequence, &fact).unwrap(),
+            None => state = Submission::start(sequence, &fact),
+        }
+        assert_eq!(state.as_ref().unwrap().status.to_string(), status, "after fact {sequence}");
+    }
+
+    let params = json!({
+        "temperature": 0.9, "top_p": 0.95, "min_p": 0.05, "top_k": 80, "presence_penalty": 0.25,
+        "frequency_penalty": -0.5, "stopping_words": ["<", ">"], "max_input_tokens": 1024, "best_of": 16,
+        "max_output_tokens": 48,
+    });
+    let expected = json!({
+        "submission_id": "ada-pirate_v2", "developer_uid": "ada", "display_name": "Pirate", "stage": null,
+        "timestamp": "2024-04-14T06:33:47+00:00", "us_pacific_date": "2024-04-13",
+        "model_repo": "ada/pirate", "revision": "v1", "reward_repo": "ada/judge", "quantization": "int4",
+        "formatter": {"memory_template": "[{memory}]", "bot_template": "B {message}", "truncate_by_message": true},
+        "reward_formatter": {"memory_template": "", "truncate_by_message": false},
+        "generation_params": params,
+        "model_commit": "aa", "reward_commit": "bb", "model_architecture": "MistralForCausalLM",
+        "model_num_parameters": 7_241_732_096_u64, "model_size": "7B", "quantization_error": 0.08,
+        "stress_check": {"mean": 3.0, "percentiles": {"50": 3.0}, "concurrent_slowest": 7.0},
+        "model_eval_status": "success", "repetition": 0.25, "empty_reply_ratio": 0.125, "speaks_for_user_ratio": 0.5,
+        "failure": {"stage": "ISVCDeployer", "code": "load_failed", "message": "it rotted. Resubmit", "fault": "operator"},
+    });
+    assert_has(&json!(Record::from(&state.unwrap())), &expected);
+}
+
+#[test]
+fn writing_a_fact_loses_nothing_that_was_read() {
+    for (kind, _, bytes) in golden() {
+        assert!(encode_fact(&decode_fact(&bytes).unwrap()) == bytes, "{kind}");
+    }
+}
+
+#[test]
+fn a_cut_off_fact_is_junk_and_a_damaged_one_never_panics() {
+    for (_, _, bytes) in golden() {
+        for at in 0..bytes.len() {
+            assert_eq!(decode_fact(&bytes[..at]), Err(DecodeError::Junk));
+            let mut damaged = bytes.clone();
+            damaged[at] ^= 0x41;
+            decode_fact(&damaged).ok();
+        }
+    }
+}
