@@ -20,7 +20,7 @@ test:
 	$(TEST)
 
 interop: $(TOOLS)
-	LD_LIBRARY_PATH="$$(echo $(TILTYARD_TOOLS)/lib/python3.*/site-packages/nvidia/cuda_nvrtc/lib)" \
+	LD_LIBRARY_PATH="$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/nvidia/cuda_nvrtc/lib" \
 		$(TEST) interop -- --ignored --show-output
 
 gpu:

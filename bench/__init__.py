@@ -1,0 +1,1 @@
+"""Tiltyard beside its peers. See docs/performance.md."""

@@ -1,0 +1,39 @@
+"""Runs the benchmarks and prints each figure beside its target. Exits 1 if one is missed."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from . import accuracy, generation, pipeline, quantizing, ranking
+from .workshop import Workshop
+
+SUITES = {
+    "generation": generation.run,
+    "ranking": ranking.run,
+    "quantizing": quantizing.run,
+    "pipeline": pipeline.run,
+    "accuracy": accuracy.run,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("--programs", type=Path, required=True)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--llama-cpp", type=Path, required=True)
+    parser.add_argument("suites", nargs="*", choices=list(SUITES))
+    arguments = parser.parse_args()
+    if not (arguments.llama_cpp / "build/bin/llama-batched-bench").is_file():
+        parser.error("set LLAMA_CPP to a built llama.cpp tree; docs/performance.md says how")
+
+    workshop = Workshop(arguments.programs.resolve(), arguments.work, arguments.llama_cpp.resolve())
+    missed = 0
+    for name in arguments.suites or SUITES:
+        print(f"\n== {name}, on {workshop.threads} threads", flush=True)
+        for figure in SUITES[name](workshop):
+            print(figure, flush=True)
+            missed += figure.met is False
+    return int(missed > 0)
+
+
+sys.exit(main())

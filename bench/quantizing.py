@@ -1,0 +1,68 @@
+"""Quantizing against llama-quantize, and the quantizer's memory at the shape of a 7B model."""
+
+import json
+import math
+import os
+import shutil
+import struct
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+from transformers import MistralConfig, MistralForCausalLM
+
+from .figures import Figure, at_most, side_by_side, speedup, timed
+from .workshop import Workshop, output_of
+
+# Run in a new, small process, since a child starts with its parent's peak.
+PEAK_KILOBYTES = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def write_7b(folder: Path, tokenizer: Path) -> None:
+    """Mistral 7B's tensors, filled with one block of noise over and over."""
+    config = MistralConfig(architectures=["MistralForCausalLM"])
+    config.save_pretrained(folder)
+    shutil.copy(tokenizer, folder)
+    with torch.device("meta"):
+        tensors = MistralForCausalLM(config).state_dict()
+    header, end = {}, 0
+    for name, tensor in tensors.items():
+        start, end = end, end + 2 * math.prod(tensor.shape)
+        header[name] = {"dtype": "BF16", "shape": list(tensor.shape), "data_offsets": [start, end]}
+    noise = (torch.randn(1 << 23) * 0.02).bfloat16().view(torch.uint8).numpy().tobytes()
+    text = json.dumps(header).encode()
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for start in range(0, end, len(noise)):
+            file.write(noise[: end - start])
+
+
+def run(workshop: Workshop) -> Iterator[Figure]:
+    model, gguf = workshop.smollm2("1.7B"), workshop.gguf("1.7B", "bf16")
+
+    def ours(scheme: str) -> float:
+        with workshop.scratch() as out:
+            os.sync()
+            return timed(partial(output_of, *workshop.quantize_command(model, out, scheme)))
+
+    def theirs(kind: str) -> float:
+        with workshop.scratch() as out:
+            os.sync()
+            arguments = [gguf, out / "model.gguf", kind, workshop.threads]
+            return timed(partial(workshop.llama, "quantize", *arguments))
+
+    for scheme, kind, target in [("int8", "Q8_0", 2.0), ("int4", "Q4_0", None)]:
+        our_time, their_time = side_by_side(5, partial(ours, scheme), partial(theirs, kind))
+        yield speedup(f"1.7B to {scheme}", our_time, f"llama-quantize {kind}", their_time, target)
+
+    with workshop.scratch() as large, workshop.scratch() as out:
+        write_7b(large, model / "tokenizer.json")
+        command = workshop.quantize_command(large, out)
+        peak = int(output_of(sys.executable, "-c", PEAK_KILOBYTES, *command)) * 1024
+    yield at_most("peak memory at 7B", peak / 1e6, 512, "MB")
