@@ -65,7 +65,8 @@ def ours(predictor: Predictor, prompt: list[int], candidates: int) -> float:
 
 def theirs(workshop: Workshop, gguf: Path, candidates: int, flags: tuple[str, ...]) -> float:
     """Its own clock, which leaves out loading, sampling and HTTP."""
-    sizes = ["-npp", PROMPT, "-ntg", REPLY, "-npl", candidates, "-c", 2048, "-pps"]
+    # The first token of a reply comes from the prompt's pass.
+    sizes = ["-npp", PROMPT, "-ntg", REPLY - 1, "-npl", candidates, "-c", 2048, "-pps"]
     options = ["-m", gguf, "-t", workshop.threads, "--output-format", "jsonl", *sizes, *flags]
     report = workshop.llama("batched-bench", *options)
     return float(json.loads(report[report.index('{"n_kv_max"') :].splitlines()[0])["t"])
@@ -97,7 +98,7 @@ def run(workshop: Workshop) -> Iterator[Figure]:
                 trials = partial(ours, server, prompt, candidates), partial(peer, flags)
                 our_time, their_time = side_by_side(rounds, *trials)
                 yield speedup(name, our_time, f"{kind} {' '.join(flags)}", their_time, target)
-                if scheme == "int8":
+                if scheme == "int8" and "avx512_vnni" not in Path("/proc/cpuinfo").read_text():
                     floor = shape.floor(candidates, multiply_adds, bytes_read)
                     yield Figure(name, f"{our_time / floor:.2f}x its floor of {floor:.2f} s")
             yield from footprint(f"{size} {scheme}", server, artifact, shape)

@@ -18,7 +18,7 @@ from transformers import (
     LlamaForCausalLM,
 )
 
-from .figures import Figure, side_by_side, speedup, timed
+from .figures import Figure, at_most, side_by_side, speedup, timed
 from .workshop import ENGLISH, ROOT, Workshop, output_of
 
 CONTEXT, REPLY, CANDIDATES = 192, 64, 16
@@ -65,7 +65,8 @@ def run(workshop: Workshop) -> Iterator[Figure]:
             replies = [tokenizer.encode(choice["text"]) for choice in choices]
             assert [len(reply) for reply in replies] == [REPLY] * CANDIDATES
             peer = partial(pytorch, model, context, replies)
-            error = (peer() - torch.tensor([choice["score"] for choice in choices])).abs().max()
+            expected, scores = peer(), torch.tensor([choice["score"] for choice in choices])
             ours, theirs = side_by_side(7, partial(timed, request), partial(timed, peer))
     yield speedup("16 candidates, GPT-2 small", ours, "PyTorch", theirs, 1.5)
-    yield Figure("largest difference in score", f"{error:.4f}")
+    error, spread = (scores - expected).abs().max(), expected.max() - expected.min()
+    yield at_most("largest difference in score", float(error / spread), 0.1, "of the spread")

@@ -43,10 +43,10 @@ impl Expected {
         let candidates: Vec<_> =
             candidates.as_array().unwrap().iter().map(|text| text.as_str().unwrap()).collect();
         let model = RewardModel::load(Path::new(artifact), cpu).unwrap();
-        let scores = model.score(context.as_str().unwrap(), &candidates).unwrap();
-        for (candidate, score) in candidates.iter().zip(&scores) {
-            let alone = model.score(context.as_str().unwrap(), &[candidate]).unwrap();
-            assert_eq!(alone, [*score], "the score of {candidate:?} depends on its batch");
+        let scores = score(&model, context.as_str().unwrap(), &candidates);
+        for (candidate, together) in candidates.iter().zip(&scores) {
+            let alone = score(&model, context.as_str().unwrap(), &[candidate]);
+            assert_eq!(alone, [*together], "the score of {candidate:?} depends on its batch");
         }
         let expected = self.rows(name);
         assert_eq!(scores.len(), expected.width());
@@ -57,6 +57,11 @@ impl Expected {
             .max_by(f32::total_cmp)
             .unwrap()
     }
+}
+
+pub(crate) fn score(model: &RewardModel, context: &str, candidates: &[&str]) -> Vec<f32> {
+    let mut ranking = model.begin(context, candidates).unwrap();
+    std::iter::repeat_with(|| ranking.advance()).flatten().next().unwrap()
 }
 
 pub(crate) fn log_softmax(logits: &[f32]) -> Vec<f64> {

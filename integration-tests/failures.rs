@@ -84,7 +84,7 @@ async fn a_faulty_model_fails_at_once_with_the_cause_and_the_remedy() {
         "Skipping deletion as no model was successfully uploaded\n",
         "status is now torndown",
     ];
-    assert_in_order(&platform.text(&["logs", "cut_v1"]).await, &skipped);
+    assert_in_order(&platform.log_up_to("cut_v1", "status is now torndown").await, &skipped);
 }
 
 #[tokio::test]
@@ -123,7 +123,7 @@ async fn a_hub_outage_is_retried_at_the_pinned_commit_and_then_given_up() {
         (&json!("hub_unavailable"), &json!("c1"))
     );
     assert_eq!(hub.requests_for_weights(), ["c1", "c1", "c1"]);
-    let log = platform.text(&["logs", "acme-chat_v1"]).await;
+    let log = platform.log_up_to("acme-chat_v1", "status is now failed").await;
     assert_in_order(
         &log,
         &[

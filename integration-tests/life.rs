@@ -104,6 +104,7 @@ async fn a_model_goes_from_submission_to_torndown() {
     }
     assert_eq!((platform.pids("tiltyard-predictor"), platform.leftovers()), (vec![], vec![]));
     assert_in_order(&platform.error(&["redeploy", id]).await, &["torndown", "resubmit"]);
+    assert_in_order(&platform.log_up_to(id, "status is now torndown").await, LOG);
     assert_in_order(&platform.text(&["logs", id, "-f"]).await, LOG);
     assert_eq!(
         platform.story(id).await,
@@ -144,7 +145,7 @@ async fn after_a_restart_every_record_is_the_same_and_deployed_models_answer() {
         fs::remove_dir_all(format!("{streams}/{folder}")).unwrap();
     }
     fs::remove_dir_all(platform.data("services")).unwrap();
-    platform.start_again().await;
+    platform.start_again(&[]).await;
     assert_eq!(snapshot(&platform).await, before);
     assert_eq!(platform.pids("tiltyard-predictor").len(), 1);
 }
@@ -157,7 +158,7 @@ async fn a_model_whose_artifact_rotted_while_the_platform_was_down_fails_and_say
     edit(platform.data("store/guanaco-mkml-models/tiny-llama-v1/config.json"), |bytes| {
         bytes.push(b' ')
     });
-    platform.start_again().await;
+    platform.start_again(&[]).await;
     let record = platform.at_rest(&id).await;
     assert_eq!(
         (&record["status"], &record["failure"]["stage"]),
@@ -167,6 +168,29 @@ async fn a_model_whose_artifact_rotted_while_the_platform_was_down_fails_and_say
         record["failure"]["message"].as_str().unwrap(),
         &["config.json", "the manifest says", "Resubmit"],
     );
+}
+
+#[tokio::test]
+async fn a_teardown_does_not_report_success_from_the_wrong_store() {
+    let mut platform = Platform::start(&[]).await;
+    let id = platform.submit(&[&fixture("tiny-llama"), "--wait"]).await;
+    platform.json(&["deactivate", &id, "--wait"]).await;
+    platform.stop(Signal::TERM).await;
+    let s3 = [
+        ("TILTYARD_S3_ENDPOINT", "http://127.0.0.1:1"),
+        ("AWS_ACCESS_KEY_ID", "a"),
+        ("AWS_SECRET_ACCESS_KEY", "b"),
+    ];
+    platform.start_again(&s3).await;
+    assert_in_order(
+        &platform.error(&["teardown", &id, "--wait"]).await,
+        &["is in the directory store", "TILTYARD_S3_ENDPOINT"],
+    );
+
+    platform.stop(Signal::TERM).await;
+    platform.start_again(&[]).await;
+    platform.json(&["teardown", &id, "--wait"]).await;
+    assert_eq!(platform.leftovers(), Vec::<String>::new());
 }
 
 #[tokio::test]
@@ -196,7 +220,7 @@ async fn a_resubmission_has_its_own_id_log_and_artifacts() {
     );
 
     platform.json(&["teardown", &first, "--wait"]).await;
-    assert!(!platform.text(&["logs", &first]).await.contains("v2"));
+    assert!(!platform.text(&["logs", &first]).await.replace('_', "-").contains("tiny-llama-v2"));
     assert!(!platform.text(&["logs", "tiny-llama_v2"]).await.contains("tiny-llama-v1"));
     assert_in_order(
         &platform.text(&["list"]).await,
@@ -240,7 +264,10 @@ async fn watch_shows_the_present_and_then_every_change() {
 async fn the_demo_tells_a_whole_life_and_leaves_nothing() {
     let scratch = Scratch::new();
     fs::create_dir(scratch.path("tmp")).unwrap();
-    let cli = Platform::cli(&scratch).await.with(&[("TMPDIR", &scratch.path("tmp"))]);
+    // The S3 store of a lasting platform is not the demo's to use.
+    let variables =
+        [("TMPDIR", &*scratch.path("tmp")), ("TILTYARD_S3_ENDPOINT", "http://127.0.0.1:1")];
+    let cli = Platform::cli(&scratch).await.with(&variables);
     let story = cli
         .json(&["demo", "--model", &fixture("tiny-llama"), "--reward", &fixture("tiny-reward")])
         .await;

@@ -8,7 +8,7 @@ use tiltyard_engine::RewardModel;
 use tiltyard_kernels::Cpu;
 
 use crate::{
-    accuracy::{Expected, load, log_softmax},
+    accuracy::{Expected, load, log_softmax, score},
     harness::{
         Predictor, Scratch, assert_in_order, edit, eventually, fixture, http, program,
         set_in_config,
@@ -80,12 +80,12 @@ async fn a_chat_is_formatted_truncated_and_ranked_by_the_reward_model() {
         RewardModel::load(Path::new(&reward), Cpu::best()).unwrap(),
         reply["reward_input"].as_str().unwrap(),
     );
-    assert_eq!(reward.score(read, &[""]).unwrap(), scores[..1]);
+    assert_eq!(score(&reward, read, &[""]), scores[..1]);
     let context = &read[..read.find("Ada says:").unwrap() + "Ada says:".len()];
     assert!((240..=256 - 10).contains(&reward.tokenizer().count(context)));
 
-    let batch = predictor.post("/v1/models/m:predict", &json!({"instances": [chat, chat]})).await;
-    assert_eq!(batch["predictions"], json!([reply, reply]));
+    let batch = predictor.post("/v1/models/m:predict", &json!({"instances": vec![chat; 33]})).await;
+    assert_eq!(batch["predictions"], json!(vec![reply; 33]));
 }
 
 #[tokio::test]
@@ -297,6 +297,19 @@ async fn a_faulty_request_is_told_what_is_wrong() {
         ("completions", json!({}), 400, "missing field `prompt`"),
         ("completions", json!({"prompt": ""}), 400, "the prompt is empty"),
         ("completions", json!({"prompt": ["a", "b"]}), 400, "one prompt"),
+        ("completions", json!({"prompt": [[[1]]]}), 400, "one prompt"),
+        (
+            "completions",
+            json!({"prompt": vec![5; 200], "echo": true, "logprobs": 20, "n": 64, "max_tokens": 0}),
+            400,
+            "more than 200000 numbers",
+        ),
+        (
+            "chat/completions",
+            json!({"messages": [{"role": "user", "content": "a"}], "max_tokens": 250}),
+            400,
+            "context of 256",
+        ),
         ("completions", json!({"prompt": [384]}), 400, "only 384 tokens"),
         ("completions", json!({"prompt": "a", "max_tokens": 256}), 400, "context of 256"),
         (

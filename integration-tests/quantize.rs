@@ -40,6 +40,7 @@ async fn an_artifact_is_the_same_each_time_and_its_manifest_names_every_file() {
     let mut present = files_under(&first);
     present.retain(|file| file != "manifest.json");
     assert_eq!(named, present);
+    assert_eq!(read_json(format!("{first}/config.json"))["rope_theta"], 500.0);
     assert!(named.contains(&"flywheel_model.0.safetensors".to_owned()));
     assert_eq!((&manifest["scheme"], &manifest["parameters"]), (&json!("int8"), &json!(98_624)));
     // Even steps over a bell curve that reaches about 2.6 deviations: 2.6 / 127 / sqrt(12).
@@ -89,7 +90,23 @@ async fn a_head_that_differs_from_the_tied_embeddings_is_kept_and_its_twin_is_no
 #[tokio::test]
 async fn what_cannot_be_served_rightly_is_refused_and_leaves_nothing() {
     type Damage = fn(&str);
-    let cases: [(Damage, &str); 12] = [
+    let cases: [(Damage, &str); 15] = [
+        (
+            |model| set_in_config(model, "rope_parameters", json!({"rope_theta": 0})),
+            "rope_theta must be above 0",
+        ),
+        (
+            |model| {
+                fs::write(format!("{model}/tokenizer.json"), r#"{"decoder": {"type":"#).unwrap()
+            },
+            "tokenizer.json is malformed",
+        ),
+        (
+            |model| {
+                fs::File::create(format!("{model}/merges.txt")).unwrap().set_len(1 << 30).unwrap()
+            },
+            "merges.txt is far larger",
+        ),
         (
             |model| set_in_config(model, "rope_scaling", json!({"rope_type": "yarn"})),
             "sets rope_scaling to",

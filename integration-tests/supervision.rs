@@ -48,7 +48,7 @@ async fn no_process_outlives_a_killed_up() {
     let id = platform.submit(&[&fixture("tiny-llama")]).await;
     platform.at_rest(&id).await;
     let processes = descendants(platform.up.pid());
-    assert_eq!(processes.len(), 10, "{processes:?}");
+    assert_eq!(processes.len(), 9, "{processes:?}");
     send(Signal::KILL, platform.up.pid());
     eventually("every process to end", async || {
         processes.iter().all(|(pid, _)| !is_alive(*pid)).then_some(())
@@ -59,7 +59,7 @@ async fn no_process_outlives_a_killed_up() {
         &["cannot reach the platform", "tiltyard up"],
     );
 
-    platform.start_again().await;
+    platform.start_again(&[]).await;
     platform.json(&["chat", &id, "--message", "Hello"]).await;
 }
 

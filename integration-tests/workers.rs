@@ -35,7 +35,7 @@ async fn a_shutdown_costs_no_attempt_and_the_work_goes_on_after_it() {
     let (hub, mut platform) = downloading(&[("TILTYARD_ATTEMPTS", "1")]).await;
     platform.stop(Signal::TERM).await;
     hub.set(Weights::Served);
-    platform.start_again().await;
+    platform.start_again(&[]).await;
     assert_eq!(platform.at_rest(ID).await["status"], "deployed");
     assert!(
         platform.story(ID).await.starts_with("accepted claimed pinned yielded claimed quantized ")
@@ -88,4 +88,5 @@ async fn a_stage_that_hangs_keeps_its_lease_until_its_deadline() {
     // Were the lease to lapse, this one would report the first as lost.
     let _rival = platform.second("tiltyard-mkmlizer", &["work"]).await;
     assert_eq!(platform.at_rest(ID).await["failure"]["code"], "deadline_exceeded");
+    assert_eq!(platform.leftovers(), Vec::<String>::new());
 }

@@ -68,8 +68,8 @@ impl Platform {
         assert_eq!(processes.into_iter().filter(|(pid, _)| is_alive(*pid)).collect::<Vec<_>>(), []);
     }
 
-    pub(crate) async fn start_again(&mut self) {
-        self.up = up(&self.cli, &self.scratch).await;
+    pub(crate) async fn start_again(&mut self, variables: &[(&str, &str)]) {
+        self.up = up(&self.cli.clone().with(variables), &self.scratch).await;
     }
 
     pub(crate) fn data(&self, path: &str) -> String {
@@ -108,6 +108,14 @@ impl Platform {
     pub(crate) async fn at_rest(&self, id: &str) -> Value {
         eventually("the submission to come to rest", async || {
             Some(self.json(&["status", id]).await).filter(|record| record["stage"].is_null())
+        })
+        .await
+    }
+
+    /// The log, once it has the text. The lines that announce a fact come just after that fact.
+    pub(crate) async fn log_up_to(&self, id: &str, text: &str) -> String {
+        eventually(text, async || {
+            Some(self.text(&["logs", id]).await).filter(|log| log.contains(text))
         })
         .await
     }

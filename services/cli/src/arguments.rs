@@ -46,9 +46,10 @@ pub(crate) enum Command {
     Client(ClientCommand),
     /// Quantizes a model into a folder, with no platform running
     Quantize(Quantize),
-    /// Runs a program, and stops it when standard input ends
+    /// Becomes a program that is stopped when its parent dies
     #[command(hide = true)]
     Tether {
+        parent: u32,
         program: PathBuf,
         #[arg(last = true)]
         arguments: Vec<OsString>,

@@ -14,7 +14,7 @@ use tiltyard_runtime::{
     settings::{DataDir, ServiceSettings},
     worker::{self, Job, Worker},
 };
-use tiltyard_store::{Buckets, Store, StoreSettings};
+use tiltyard_store::{Buckets, Store, StoreError, StoreSettings};
 
 /// Stops the services of inactive and failed models, and deletes the artifacts of torn-down ones.
 #[derive(Parser)]
@@ -65,11 +65,11 @@ impl Worker for Deleter {
     /// The service goes first, so that it never reads an artifact that is half gone.
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
         job.step(Stage::Release.log_name(), self.stop_service(job)).await?;
-        if job.stage == Stage::Release {
-            return Ok(Success::ServiceStopped);
+        // A model that was never stored whole cannot be redeployed, so its pieces go at once.
+        if job.stage == Stage::Delete || job.submission.artifacts.is_none() {
+            job.step(Stage::Delete.log_name(), self.delete_artifacts(job)).await?;
         }
-        job.step(Stage::Delete.log_name(), self.delete_artifacts(job)).await?;
-        Ok(Success::Deleted)
+        Ok(if job.stage == Stage::Delete { Success::Deleted } else { Success::ServiceStopped })
     }
 }
 
@@ -107,7 +107,7 @@ impl Deleter {
         }
 
         let mut keys = Vec::new();
-        for location in self.locations(job) {
+        for location in self.locations(job)? {
             let aborted = self.store.abort_uploads(&location).await?;
             if aborted > 0 {
                 job.log(format!(
@@ -124,7 +124,7 @@ impl Deleter {
             job.log("Skipping deletion as no model was successfully uploaded");
             return Ok(());
         }
-        job.log(format!("Cleaning model data from {}", self.store.kind()));
+        job.log(format!("Cleaning model data from the {} store", self.store.kind()));
         for (location, name) in keys {
             job.log(format!(
                 "Deleting key {} from bucket {}",
@@ -137,16 +137,16 @@ impl Deleter {
     }
 
     /// Where the log says that the artifacts are; failing that, where an upload would have begun.
-    fn locations(&self, job: &Job) -> Vec<Location> {
+    fn locations(&self, job: &Job) -> Result<Vec<Location>, StoreError> {
         match &job.submission.artifacts {
             Some(stored) => [&stored.model]
                 .into_iter()
                 .chain(&stored.reward)
-                .map(|model| model.location.clone())
+                .map(|model| self.store.locate(model).cloned())
                 .collect(),
-            None => [Role::Generator, Role::Reward]
+            None => Ok([Role::Generator, Role::Reward]
                 .map(|role| self.buckets.location(&job.service(), role))
-                .into(),
+                .into()),
         }
     }
 }

@@ -103,9 +103,10 @@ impl Deployer {
         };
         let artifacts = submission.artifacts.as_ref().ok_or_else(no_artifacts)?;
         let spec = &submission.accepted.spec;
+        let uri = |model| self.store.locate(model).map(|location| self.store.uri(location));
         Ok(ServiceSpec {
-            model: self.store.uri(&artifacts.model.location),
-            reward: artifacts.reward.as_ref().map(|reward| self.store.uri(&reward.location)),
+            model: uri(&artifacts.model)?,
+            reward: artifacts.reward.as_ref().map(uri).transpose()?,
             formatter: spec.formatter.templates().clone(),
             reward_formatter: spec.reward_formatter.templates().clone(),
             generation_params: spec.generation.clone(),

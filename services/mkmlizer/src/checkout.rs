@@ -7,6 +7,8 @@ use tiltyard_domain::{
     spec::Source,
 };
 
+use tiltyard_engine::{ModelError, checkpoint::SMALL_FILE_MAX_BYTES};
+
 use crate::{
     hub::{Hub, Snapshot},
     task::{Task, disk_failure},
@@ -52,6 +54,17 @@ impl Checkout {
         match self.snapshot() {
             Some(snapshot) => snapshot.files.iter().any(|file| file.path == name),
             None => self.folder.join(name).is_file(),
+        }
+    }
+
+    /// As [`fetch`](Self::fetch), for files that are read whole and so must be small.
+    pub(crate) async fn fetch_small(&self, names: &[&str], task: &Task) -> Result<(), Failure> {
+        let mut files = self.snapshot().into_iter().flat_map(|snapshot| &snapshot.files);
+        match files
+            .find(|file| file.size > SMALL_FILE_MAX_BYTES && names.contains(&file.path.as_str()))
+        {
+            Some(file) => Err(ModelError::Oversized(file.path.clone()).into()),
+            None => self.fetch(names, task).await,
         }
     }
 

@@ -13,7 +13,7 @@ use tiltyard_domain::{
 };
 use tiltyard_engine::{
     ModelError, Tokenizer,
-    architecture::Architecture,
+    architecture::{Architecture, Dimensions},
     checkpoint::{CONFIG_FILE, Json, Packing, read_json, weight_files},
 };
 
@@ -79,20 +79,26 @@ impl Mkmlizer {
     ) -> Result<Inspected, Failure> {
         let fetch = async {
             let checkout = Checkout::open(&self.hub, source, revision, downloads).await?;
-            checkout.fetch(&[&COPIED_FILES[..], &[CONFIG_FILE, INDEX_FILE]].concat(), task).await?;
+            checkout
+                .fetch_small(&[&COPIED_FILES[..], &[CONFIG_FILE, INDEX_FILE]].concat(), task)
+                .await?;
             Ok(checkout)
         };
         let checkout = task.unless_cancelled(fetch).await?;
-        let name = source.to_string();
+        let (name, task) = (source.to_string(), task.clone());
         let inspected = blocking(move || {
             let config = read_json(&checkout.folder, CONFIG_FILE)?;
             let role = role.unwrap_or_else(|| Architecture::likely_role(&config));
-            let context = Architecture::recognize(&config, role)?.dimensions().context;
+            let Dimensions { context, vocabulary, .. } =
+                Architecture::recognize(&config, role)?.dimensions();
             if config.get(Packing::CONFIG_KEY).is_some_and(|settings| !settings.is_null()) {
                 return Err(ModelError::AlreadyQuantized);
             }
             let weight_files = weight_files(&checkout.folder, |name| checkout.has(name))?;
-            Tokenizer::load(&checkout.folder)?;
+            let tokens = Tokenizer::load(&checkout.folder)?.size();
+            if tokens > vocabulary {
+                task.warn(format!("{name} has {tokens} tokens and embeddings for only {vocabulary}; it cannot read the others"));
+            }
             Ok(Inspected { name, checkout, config, role, weight_files, context })
         });
         inspected.await.map_err(|error| about(source.as_str(), error.into()))

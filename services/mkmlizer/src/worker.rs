@@ -156,6 +156,7 @@ impl QuantizeWorker {
             task.log(format!("cp {folder}/{name} {uri}{name}"));
         }
         Ok(StoredModel {
+            store: self.store.kind().to_owned(),
             location,
             bytes: manifest.bytes(),
             architecture: manifest.architecture,

@@ -42,6 +42,10 @@ impl Predictor {
         })
     }
 
+    pub(crate) fn queue_size(&self) -> usize {
+        self.runner.limits.queue.get()
+    }
+
     /// Takes a place in the queue, has `prepare` tokenize off the async threads, and queues its order.
     pub(crate) async fn submit<T: Send + 'static>(
         self: &Arc<Self>,
@@ -62,7 +66,9 @@ impl Predictor {
         params: &GenerationParams,
     ) -> Result<(Order, String), PredictError> {
         let tokenizer = &self.model.tokenizer;
-        let room = self.model.dimensions.context.saturating_sub(params.max_output_tokens as usize);
+        // A request that asks for a longer reply than the spec does is refused, not given less history.
+        let reply = params.max_output_tokens.min(self.spec.generation.max_output_tokens);
+        let room = self.model.dimensions.context.saturating_sub(reply as usize);
         let window = room.min(params.max_input_tokens as usize);
         let prompt = self.spec.formatter.render(chat, window, &|text| tokenizer.count(text))?;
         let reward_context = self.reward.as_ref().map(|reward| {

@@ -1,13 +1,14 @@
 //! The one thread that drives the engine, and the bounded queue in front of it.
 
 use std::{
+    collections::VecDeque,
     num::NonZeroUsize,
     sync::{Arc, mpsc},
     thread,
 };
 
 use tiltyard_engine::{
-    Model, RewardModel,
+    Model, Ranking, RewardModel,
     generate::{Checked, Output, Reply, Request, Scheduler},
 };
 use tokio::sync::{
@@ -21,7 +22,7 @@ use crate::error::PredictError;
 pub(crate) struct Limits {
     /// Requests that may be running or waiting; further ones get 429
     #[arg(long, env = "TILTYARD_QUEUE", default_value = "32")]
-    queue: NonZeroUsize,
+    pub(crate) queue: NonZeroUsize,
     /// Tokens of KV cache that running requests may hold in all
     #[arg(long, env = "TILTYARD_CACHE_TOKENS", default_value_t = 16_384)]
     cache_tokens: usize,
@@ -93,7 +94,7 @@ pub(crate) struct Runner {
     model: Arc<Model>,
     orders: mpsc::Sender<(Ticket, Checked)>,
     places: Arc<Semaphore>,
-    cache_tokens: usize,
+    pub(crate) limits: Limits,
 }
 
 impl Runner {
@@ -106,7 +107,7 @@ impl Runner {
         let for_thread = Arc::clone(&model);
         thread::spawn(move || drive(&for_thread, reward.as_deref(), limits, inbox));
         let places = Arc::new(Semaphore::new(limits.queue.get().min(Semaphore::MAX_PERMITS)));
-        Self { model, orders, places, cache_tokens: limits.cache_tokens }
+        Self { model, orders, places, limits }
     }
 
     pub(crate) fn take_place(&self) -> Result<Place, PredictError> {
@@ -117,7 +118,7 @@ impl Runner {
     }
 
     pub(crate) fn submit(&self, place: Place, order: Order) -> Result<Updates, PredictError> {
-        let request = order.request.check(&self.model, self.cache_tokens)?;
+        let request = order.request.check(&self.model, self.limits.cache_tokens)?;
         let (updates, receiver) = unbounded_channel();
         let ticket = Ticket { updates, reward_context: order.reward_context, place };
         self.orders.send((ticket, request)).map_err(|_| PredictError::EngineStopped)?;
@@ -125,37 +126,71 @@ impl Runner {
     }
 }
 
+impl Ticket {
+    fn is_wanted(&self) -> bool {
+        !self.updates.is_closed()
+    }
+
+    fn answer(self, result: Result<Ranked, PredictError>) {
+        // First, so that whoever hears the answer finds the place free.
+        drop(self.place);
+        self.updates.send(Update::Done(result)).ok();
+    }
+}
+
 /// Blocks, using no CPU, whenever there is nothing to do.
 fn drive(model: &Model, reward: Option<&RewardModel>, limits: Limits, mut inbox: Orders) {
-    let mut scheduler =
-        Scheduler::new(model, limits.cache_tokens, limits.prefix_cache_mb.saturating_mul(1 << 20));
+    let prefix_bytes = limits.prefix_cache_mb.saturating_mul(1 << 20);
+    let scheduler = Scheduler::new(model, limits.cache_tokens, prefix_bytes);
+    let mut engine = Engine { scheduler, reward, rankings: VecDeque::new() };
     while let Ok((ticket, request)) = inbox.recv() {
-        scheduler.add(ticket, request);
-        let (scheduler, inbox) = (&mut scheduler, &mut inbox);
+        engine.scheduler.add(ticket, request);
+        let (engine, inbox) = (&mut engine, &mut inbox);
         // Inside the pool, each kernel starts on this thread rather than waking another for it.
         rayon::scope(move |_| {
-            while !scheduler.is_idle() {
-                let finished = scheduler
-                    .step(|ticket, text| drop(ticket.updates.send(Update::Text(text.to_owned()))));
-                for (Ticket { updates, reward_context, place }, output) in finished {
-                    let ranked = rank(reward.zip(reward_context.as_deref()), output);
-                    drop(place);
-                    updates.send(Update::Done(ranked)).ok();
-                }
-                inbox.try_iter().for_each(|(ticket, request)| scheduler.add(ticket, request));
-                scheduler.retain(|ticket| !ticket.updates.is_closed());
+            while !engine.scheduler.is_idle() || !engine.rankings.is_empty() {
+                engine.generate();
+                engine.rank();
+                inbox
+                    .try_iter()
+                    .for_each(|(ticket, request)| engine.scheduler.add(ticket, request));
             }
         });
     }
 }
 
-fn rank(reward: Option<(&RewardModel, &str)>, output: Output) -> Result<Ranked, PredictError> {
-    let scores = match reward {
-        Some((reward, context)) => reward.score(
-            context,
-            &output.replies.iter().map(|reply| reply.text.as_str()).collect::<Vec<_>>(),
-        )?,
-        None => output.replies.iter().map(Reply::mean_logprob).collect(),
-    };
-    Ok(Ranked { output, scores })
+/// Generating and ranking take turns, a pass each, so that neither stalls the other for long.
+struct Engine<'a> {
+    scheduler: Scheduler<'a, Ticket>,
+    reward: Option<&'a RewardModel>,
+    rankings: VecDeque<(Ticket, Output, Ranking<'a>)>,
+}
+
+impl Engine<'_> {
+    fn generate(&mut self) {
+        self.scheduler.retain(Ticket::is_wanted);
+        let on_text =
+            |ticket: &Ticket, text: &str| drop(ticket.updates.send(Update::Text(text.to_owned())));
+        for (ticket, output) in self.scheduler.step(on_text) {
+            let Some((reward, context)) = self.reward.zip(ticket.reward_context.as_deref()) else {
+                let scores = output.replies.iter().map(Reply::mean_logprob).collect();
+                ticket.answer(Ok(Ranked { output, scores }));
+                continue;
+            };
+            let texts: Vec<_> = output.replies.iter().map(|reply| reply.text.as_str()).collect();
+            match reward.begin(context, &texts) {
+                Ok(ranking) => self.rankings.push_back((ticket, output, ranking)),
+                Err(error) => ticket.answer(Err(error.into())),
+            }
+        }
+    }
+
+    fn rank(&mut self) {
+        self.rankings.retain(|(ticket, ..)| ticket.is_wanted());
+        if let Some(scores) = self.rankings.front_mut().and_then(|(.., ranking)| ranking.advance())
+            && let Some((ticket, output, _)) = self.rankings.pop_front()
+        {
+            ticket.answer(Ok(Ranked { output, scores }));
+        }
+    }
 }

@@ -31,7 +31,7 @@ pub enum CallError {
 
 impl From<CallError> for Failure {
     fn from(error: CallError) -> Self {
-        const SEE_LOG: &str = "The operator should read the predictor's log; then redeploy";
+        const SEE_LOG: &str = "The operator should read the predictor's log, under services/ in the data directory; then redeploy";
         const LIGHTEN: &str =
             "Lower best_of or max_input_tokens, or redeploy when the machine is less busy";
         let (fault, code, remedy) = match error {

@@ -5,12 +5,10 @@
 //! lock therefore proves that the recorded process id is still the predictor's.
 
 use std::{
-    collections::BTreeSet,
     fs::{self, File, TryLockError},
     io::{self, ErrorKind},
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
-    sync::Arc,
     time::Duration,
 };
 
@@ -22,9 +20,10 @@ use tiltyard_domain::{
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
-    sync::Mutex,
     time::{sleep, timeout},
 };
+
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{CallError, PredictorClient, ServiceSpec};
 
@@ -79,13 +78,14 @@ impl From<ClusterError> for Failure {
 #[derive(Debug, Clone)]
 pub struct Cluster {
     root: PathBuf,
-    /// The services that this process has started.
-    own: Arc<Mutex<BTreeSet<ServiceName>>>,
+    /// One task for each predictor that this process has started.
+    children: TaskTracker,
+    closing: CancellationToken,
 }
 
 impl Cluster {
     pub fn local(root: PathBuf) -> Self {
-        Self { root, own: Arc::default() }
+        Self { root, children: TaskTracker::new(), closing: CancellationToken::new() }
     }
 
     /// Starts `predictor` in place of any earlier one, and waits until it has loaded the model.
@@ -98,7 +98,7 @@ impl Cluster {
         mut predictor: Command,
     ) -> Result<(), ClusterError> {
         self.stop(service).await?;
-        self.own.lock().await.insert(service.clone());
+
         let folder = self.folder(service);
         fs::create_dir_all(&folder)?;
         let settings = serde_json::json!({
@@ -127,9 +127,11 @@ impl Cluster {
             return Err(ClusterError::Exited { status, last_words });
         };
         write_whole(&folder.join(URL_FILE), &url)?;
-        tokio::spawn(async move {
-            child.wait().await.ok();
+        let closing = self.closing.clone();
+        self.children.spawn(async move {
+            closing.run_until_cancelled(child.wait()).await;
             drop(tether);
+            timeout(STOP_LIMIT, child.wait()).await.ok();
         });
         Ok(())
     }
@@ -152,11 +154,17 @@ impl Cluster {
     }
 
     /// Returns once the process has ended and its folder is gone. Safe to repeat.
+    ///
+    /// A predictor logs only trouble, so a log with anything in it is kept, as `<service>.log`.
     pub async fn stop(&self, service: &ServiceName) -> Result<(), ClusterError> {
         if !self.end_with(Signal::TERM, service).await?
             && !self.end_with(Signal::KILL, service).await?
         {
             return Err(ClusterError::DoesNotStop(service.clone()));
+        }
+        let log = self.folder(service).join(LOG_FILE);
+        if fs::metadata(&log).is_ok_and(|log| log.len() > 0) {
+            fs::rename(log, self.root.join(format!("{service}.log"))).ok();
         }
         match fs::remove_dir_all(self.folder(service)) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
@@ -167,9 +175,9 @@ impl Cluster {
     /// Stops the services that this process started. They would follow it anyway; this way they
     /// are gone before it is.
     pub async fn stop_own(&self) {
-        for service in self.own.lock().await.iter() {
-            self.stop(service).await.ok();
-        }
+        self.closing.cancel();
+        self.children.close();
+        self.children.wait().await;
     }
 
     /// Returns whether the process ended in time.

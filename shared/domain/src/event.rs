@@ -37,7 +37,7 @@ pub enum Stage {
     Deploy,
     StressCheck,
     Score,
-    /// Stops the service and keeps the artifacts.
+    /// Stops the service, and keeps the artifacts if they are whole.
     Release,
     /// Stops the service and deletes the artifacts.
     Delete,
@@ -150,6 +150,8 @@ pub struct Artifacts {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StoredModel {
+    /// The kind of store that has it.
+    pub store: String,
     pub location: Location,
     pub architecture: String,
     pub parameters: u64,

@@ -33,6 +33,9 @@ impl SubmissionId {
             .chars()
             .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
             .collect();
+        // A leading dash would make the id read as a flag.
+        let slug =
+            Some(slug.trim_start_matches('-')).filter(|slug| !slug.is_empty()).unwrap_or("model");
         let whole = format!("{slug}_v{version}");
         if whole.len() <= ID_MAX_CHARS {
             return Self(whole);
@@ -166,6 +169,7 @@ mod tests {
     #[test]
     fn a_folder_is_named_after_its_last_part() {
         assert_eq!(id("/srv/models/My Pirate.v2/", 3).as_str(), "my-pirate-v2_v3");
+        assert_eq!([id("/m/_merged", 1).0, id("/m/模型", 1).0], ["merged_v1", "model_v1"]);
     }
 
     #[test]

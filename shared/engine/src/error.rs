@@ -11,6 +11,8 @@ use tiltyard_domain::failure::{Failure, Fault};
 pub enum ModelError {
     #[error("there is no {0}")]
     MissingFile(String),
+    #[error("{0} is far larger than any such file")]
+    Oversized(String),
     #[error("{file} is malformed: {detail}")]
     Malformed { file: String, detail: String },
     #[error(
@@ -51,7 +53,9 @@ impl From<ModelError> for Failure {
         const SAVE_AGAIN: &str = "Save the model and its tokenizer again with transformers' save_pretrained, and resubmit";
         let (code, remedy) = match &error {
             ModelError::MissingFile(_) => ("missing_file", SAVE_AGAIN),
-            ModelError::Malformed { .. } => ("malformed_file", SAVE_AGAIN),
+            ModelError::Malformed { .. } | ModelError::Oversized(_) => {
+                ("malformed_file", SAVE_AGAIN)
+            }
             ModelError::UnsupportedArchitecture { .. } => {
                 ("unsupported_architecture", "Submit one of those")
             }

@@ -11,4 +11,9 @@ mod model;
 mod reward;
 mod tokenizer;
 
-pub use self::{error::ModelError, model::Model, reward::RewardModel, tokenizer::Tokenizer};
+pub use self::{
+    error::ModelError,
+    model::Model,
+    reward::{Ranking, RewardModel},
+    tokenizer::Tokenizer,
+};

@@ -77,7 +77,7 @@ fn end_tokens(folder: &Path, config: &Json, tokenizer: &Tokenizer) -> Result<Vec
         .and_then(|token| token.as_str().or(token["content"].as_str()));
     let by_number =
         [config, &generation].into_iter().flat_map(|file| tokens_at(file, "eos_token_id"));
-    Ok(by_number.chain(by_name.and_then(|name| tokenizer.special_token(name))).collect())
+    Ok(by_number.chain(by_name.and_then(|name| tokenizer.token(name))).collect())
 }
 
 /// A setting that is one token, or a list of them.

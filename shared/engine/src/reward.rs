@@ -26,45 +26,24 @@ impl RewardModel {
         &self.0.tokenizer
     }
 
-    /// For each candidate, the score of the context with that candidate appended: logit 1 of two,
-    /// or the only logit.
-    pub fn score(&self, context: &str, candidates: &[&str]) -> Result<Vec<f32>, ModelError> {
+    /// Prepares to score the context with each candidate appended.
+    pub fn begin(&self, context: &str, candidates: &[&str]) -> Result<Ranking<'_>, ModelError> {
         // Each text is tokenized whole, as it would be alone, since tokens can span the seam.
         let texts =
             candidates.par_iter().map(|candidate| self.tokens(&format!("{context}{candidate}")));
         let texts: Vec<_> = texts.collect::<Result<_, _>>()?;
-        let Some(first) = texts.first() else { return Ok(Vec::new()) };
         let shared_len = texts
             .iter()
-            .map(|text| common_prefix(first, text).min(text.len() - 1))
+            .map(|text| common_prefix(&texts[0], text).min(text.len() - 1))
             .min()
             .unwrap_or(0);
-
-        let model = &self.0;
-        let mut shared = Cache::new(model.dimensions, shared_len);
-        model.forward(&mut [Run {
-            shared: None,
-            own: &mut shared,
-            tokens: &first[..shared_len],
-            wanted: 0,
-        }]);
-        let mut scores = Vec::new();
-        for texts in texts.chunks(CANDIDATES_PER_PASS) {
-            let mut caches: Vec<_> = texts
-                .iter()
-                .map(|text| Cache::new(model.dimensions, text.len() - shared_len))
-                .collect();
-            let mut runs: Vec<_> = (texts.iter().zip(&mut caches))
-                .map(|(text, own)| Run {
-                    shared: Some(&shared),
-                    own,
-                    tokens: &text[shared_len..],
-                    wanted: 1,
-                })
-                .collect();
-            scores.extend(model.forward(&mut runs).iter().filter_map(|logits| logits.last()));
-        }
-        Ok(scores)
+        Ok(Ranking {
+            model: &self.0,
+            texts,
+            shared_len,
+            shared: Cache::new(self.0.dimensions, shared_len),
+            scores: Vec::new(),
+        })
     }
 
     /// Never empty. As in transformers, the head reads the last token that is not padding.
@@ -82,5 +61,39 @@ impl RewardModel {
                 .push(pad_token.filter(|&pad| (pad as usize) < dimensions.vocabulary).unwrap_or(0));
         }
         Ok(tokens)
+    }
+}
+
+/// The scoring of one request's candidates, a pass at a time.
+pub struct Ranking<'a> {
+    model: &'a Model,
+    texts: Vec<Vec<u32>>,
+    /// How many tokens all the texts start with.
+    shared_len: usize,
+    shared: Cache,
+    scores: Vec<f32>,
+}
+
+impl Ranking<'_> {
+    /// After the last pass, returns each candidate's score: logit 1 of two, or the only logit.
+    pub fn advance(&mut self) -> Option<Vec<f32>> {
+        let Self { model, shared_len, .. } = *self;
+        if self.shared.len() < shared_len {
+            let tokens = &self.texts[0][..shared_len];
+            model.forward(&mut [Run { shared: None, own: &mut self.shared, tokens, wanted: 0 }]);
+            return None;
+        }
+        let ends: Vec<_> = self.texts[self.scores.len()..]
+            .iter()
+            .take(CANDIDATES_PER_PASS)
+            .map(|text| &text[shared_len..])
+            .collect();
+        let mut caches: Vec<_> =
+            ends.iter().map(|end| Cache::new(model.dimensions, end.len())).collect();
+        let mut runs: Vec<_> = (ends.into_iter().zip(&mut caches))
+            .map(|(tokens, own)| Run { shared: Some(&self.shared), own, tokens, wanted: 1 })
+            .collect();
+        self.scores.extend(model.forward(&mut runs).iter().filter_map(|logits| logits.last()));
+        (self.scores.len() == self.texts.len()).then(|| self.scores.clone())
     }
 }

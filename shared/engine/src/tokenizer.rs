@@ -1,8 +1,13 @@
 //! Text to tokens and back.
 
-use std::{fs, path::Path};
+use std::{panic, path::Path};
 
-use crate::{ModelError, checkpoint::TOKENIZER_FILE};
+use serde::de::IgnoredAny;
+
+use crate::{
+    ModelError,
+    checkpoint::{TOKENIZER_FILE, read_small},
+};
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -16,10 +21,14 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     pub fn load(folder: &Path) -> Result<Self, ModelError> {
-        let malformed = |error| ModelError::malformed(TOKENIZER_FILE, error);
-        let bytes = fs::read(folder.join(TOKENIZER_FILE))
-            .map_err(ModelError::opening(folder, TOKENIZER_FILE))?;
-        let mut inner = tokenizers::Tokenizer::from_bytes(bytes).map_err(malformed)?;
+        let malformed = |error: tokenizers::Error| ModelError::malformed(TOKENIZER_FILE, error);
+        let bytes = read_small(folder, TOKENIZER_FILE)?;
+        // The library panics on some faults, bad JSON among them, which is worth a better message.
+        serde_json::from_slice::<IgnoredAny>(&bytes).map_err(|error| malformed(error.into()))?;
+        let parsed = panic::catch_unwind(|| tokenizers::Tokenizer::from_bytes(bytes));
+        let mut inner = parsed
+            .unwrap_or_else(|_| Err("its settings cannot be read".into()))
+            .map_err(malformed)?;
         // Settings that training left in the file would pad or cut every prompt.
         inner.with_padding(None).with_truncation(None).map_err(malformed)?;
 
@@ -79,11 +88,12 @@ impl Tokenizer {
         self.decode_behind_anchor(&[token], false)
     }
 
+    pub(crate) fn token(&self, text: &str) -> Option<u32> {
+        self.inner.token_to_id(text)
+    }
+
     pub(crate) fn special_token(&self, text: &str) -> Option<u32> {
-        self.inner
-            .get_added_vocabulary()
-            .is_special_token(text)
-            .then(|| self.inner.token_to_id(text))?
+        self.inner.get_added_vocabulary().is_special_token(text).then(|| self.token(text))?
     }
 
     fn decode_behind_anchor(&self, tokens: &[u32], skip_special: bool) -> String {

@@ -51,11 +51,12 @@ pub(crate) fn smaller(a: f32, b: f32) -> f32 {
     if a < b { a } else { b }
 }
 
+/// NaN if all the values are.
 #[inline(always)]
 pub(crate) fn max_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
-    let lanes = fold::<32>(values, f32::NEG_INFINITY, |max, value| larger(max, term(value)));
-    let lanes = fold::<LANES>(&lanes, f32::NEG_INFINITY, larger);
-    lanes.into_iter().fold(f32::NEG_INFINITY, larger)
+    let first = values.first().map_or(f32::NEG_INFINITY, |&value| term(value));
+    let lanes = fold::<32>(values, first, |max, value| larger(max, term(value)));
+    fold::<LANES>(&lanes, first, larger).into_iter().fold(first, larger)
 }
 
 /// e^x to within a few units in the last place. It is 0 below -80, and stops growing at 80, so

@@ -59,7 +59,7 @@ pub fn sibling(name: &str) -> io::Result<PathBuf> {
 
 fn shutdown_token() -> io::Result<CancellationToken> {
     let shutdown = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
         let (mut signal, shutdown) = (signal(kind)?, shutdown.clone());
         tokio::spawn(async move {
             signal.recv().await;

@@ -10,7 +10,7 @@ mod settings;
 
 use std::path::{Path, PathBuf};
 
-use tiltyard_domain::artifact::Location;
+use tiltyard_domain::{artifact::Location, event::StoredModel};
 use tokio_util::sync::CancellationToken;
 
 use self::{directory::Directory, s3::S3};
@@ -35,12 +35,23 @@ impl Store {
         Self(Backend::Directory(Directory { root }))
     }
 
-    /// For log lines.
+    /// As the log records it.
     pub fn kind(&self) -> &'static str {
         match self.0 {
-            Backend::Directory(_) => "the store",
-            Backend::S3(_) => "S3",
+            Backend::Directory(_) => "directory",
+            Backend::S3(_) => "s3",
         }
+    }
+
+    /// Where a model is, unless it went into another kind of store than this.
+    pub fn locate<'a>(&self, model: &'a StoredModel) -> Result<&'a Location, StoreError> {
+        if model.store == self.kind() {
+            return Ok(&model.location);
+        }
+        let (then, now) = (&model.store, self.kind());
+        Err(StoreError::Misconfigured(format!(
+            "the model is in the {then} store, and the platform now uses the {now} store (see TILTYARD_S3_ENDPOINT)"
+        )))
     }
 
     /// What a predictor is given to find the artifact: a folder, or `s3://bucket/prefix/`.

@@ -188,6 +188,7 @@ fn write_model(model: StoredModel) -> events::StoredModel {
     events::StoredModel {
         bucket: model.location.bucket().to_owned(),
         prefix: model.location.prefix(),
+        store: model.store,
         architecture: model.architecture,
         parameters: model.parameters,
         bytes: model.bytes,
@@ -198,6 +199,7 @@ fn write_model(model: StoredModel) -> events::StoredModel {
 fn read_model(model: events::StoredModel) -> Option<StoredModel> {
     Some(StoredModel {
         location: Location::new(&model.bucket, model.prefix.strip_suffix('/')?)?,
+        store: model.store,
         architecture: model.architecture,
         parameters: model.parameters,
         bytes: model.bytes,

@@ -26,7 +26,7 @@ use crate::{
     client::{self, Client, answer},
     connection::Connection,
     console::{Output, note},
-    platform::Platform,
+    platform::{Kind, Platform},
     show,
 };
 
@@ -68,8 +68,9 @@ pub(super) async fn run(
         ensure!(left == 0, "teardown left {left} files behind");
         Ok(story)
     };
-    let story =
-        Platform::run(&data_dir, 0, shutdown, tell).await?.context("the demo was interrupted")?;
+    let story = Platform::run(&data_dir, Kind::Scratch, shutdown, tell)
+        .await?
+        .context("the demo was interrupted")?;
     scratch.close().context("cannot remove the scratch folder")?;
     heading("The store is empty, every process has stopped, and the scratch folder is gone");
     output.document(&story, |story| {

@@ -13,11 +13,11 @@ use tiltyard_domain::event::Action;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    arguments::{Arguments, ClientCommand, Command},
+    arguments::{Arguments, Chat, ClientCommand, Command},
     client::{self, Client},
     connection::Connection,
     console::{Output, note},
-    platform::{self, Platform},
+    platform::{self, Kind, Platform},
 };
 
 pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -37,19 +37,21 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
                 );
                 std::future::pending().await
             };
-            Platform::run(&data_dir, port, &shutdown, announce).await.map(|_: Option<()>| ())
+            Platform::run(&data_dir, Kind::Lasting { http_port: port }, &shutdown, announce)
+                .await
+                .map(|_: Option<()>| ())
         }
         Command::Demo(demo) => demo::run(demo, output, &shutdown).await,
         Command::Quantize(quantize) => quantize::run(quantize, output, &shutdown).await,
-        Command::Tether { program, arguments } => {
-            platform::tether(&program, &arguments, &shutdown).await
+        Command::Tether { parent, program, arguments } => {
+            platform::tether(parent, &program, &arguments)
         }
         Command::Client(command) => {
             let ends_by_interrupt = matches!(
                 command,
                 ClientCommand::Watch { .. }
                     | ClientCommand::Logs { follow: true, .. }
-                    | ClientCommand::Chat(_)
+                    | ClientCommand::Chat(Chat { message: None, .. })
             );
             let work = async {
                 run_client(command, &mut client::find(remote, &data_dir).await?, output).await

@@ -1,15 +1,16 @@
-//! A supervised process, which ends when its standard input does and so never outlives us.
+//! A supervised process, which does not outlive this one.
 
 use std::{
     ffi::OsString,
     fs::{self, File},
     io::{Read, Seek, SeekFrom},
+    os::unix::process::{CommandExt, parent_id},
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, ensure};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tiltyard_runtime::{process, settings::DataDir};
 use tokio::{
@@ -17,7 +18,6 @@ use tokio::{
     process::{ChildStdin, Command},
     time::timeout,
 };
-use tokio_util::sync::CancellationToken;
 
 use crate::console::note;
 
@@ -28,7 +28,8 @@ const LAST_LINES: usize = 5;
 pub(super) struct Child {
     name: &'static str,
     process: tokio::process::Child,
-    tether: Option<ChildStdin>,
+    /// Tiltyard's services stop when this closes.
+    _tether: Option<ChildStdin>,
     log: PathBuf,
     /// Where this run's part of the log begins.
     log_start: u64,
@@ -50,7 +51,7 @@ impl Child {
         command.env(process::TETHERED, "1").stdin(Stdio::piped()).stderr(file).process_group(0);
         let mut process =
             command.spawn().with_context(|| cannot_run(command.as_std().get_program().as_ref()))?;
-        Ok(Self { name, tether: process.stdin.take(), process, log, log_start })
+        Ok(Self { name, _tether: process.stdin.take(), process, log, log_start })
     }
 
     /// Waits for the line that says it works, and returns the address in that line.
@@ -92,30 +93,23 @@ impl Child {
     }
 
     pub(super) async fn stop(mut self) {
-        drop(self.tether.take());
-        if timeout(STOP_LIMIT, self.process.wait()).await.is_err()
-            && let Some(group) = pid(&self.process)
-        {
-            kill_process_group(group, Signal::KILL).ok();
+        // nats-server 2.9 flushes its store on SIGINT, and does not catch SIGTERM.
+        pid(&self.process).map(|pid| kill_process(pid, Signal::INT));
+        if timeout(STOP_LIMIT, self.process.wait()).await.is_err() {
+            pid(&self.process).map(|group| kill_process_group(group, Signal::KILL));
             self.process.wait().await.ok();
         }
     }
 }
 
-/// Lends a tether to a program that has none of its own: this process stops it when asked to stop.
-pub(crate) async fn tether(
-    program: &Path,
-    arguments: &[OsString],
-    shutdown: &CancellationToken,
-) -> anyhow::Result<()> {
-    let child = Command::new(program).args(arguments).stdin(Stdio::null()).spawn();
-    let mut child = child.with_context(|| format!("cannot run {}", program.display()))?;
-    if let Some(status) = shutdown.run_until_cancelled(child.wait()).await {
-        bail!("{} ended ({})", program.display(), status?);
-    }
-    // nats-server 2.9 flushes its store on SIGINT, and does not catch SIGTERM.
-    pid(&child).map(|pid| kill_process(pid, Signal::INT)).transpose()?;
-    Ok(child.wait().await.map(drop)?)
+/// Turns this process into a program that does not watch its standard input, after asking Linux to
+/// stop it when `parent` dies. The signal follows the thread that started us, which is the main one.
+pub(crate) fn tether(parent: u32, program: &Path, arguments: &[OsString]) -> anyhow::Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(Signal::INT))?;
+    ensure!(parent_id() == parent, "the platform has already stopped");
+    let error = std::process::Command::new(program).args(arguments).exec();
+    Err(error).with_context(|| format!("cannot run {}", program.display()))
 }
 
 pub(crate) fn cannot_run(program: &Path) -> String {

@@ -16,8 +16,19 @@ pub use self::install::find_nats_server;
 use self::{child::Child, state::State};
 use crate::connection::{Connection, write_private};
 
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Lasting {
+        http_port: u16,
+    },
+    /// Keeps to its data directory. Its ids start afresh, so in S3 it would write over, and then
+    /// delete, the artifacts of the lasting platform.
+    Scratch,
+}
+
 pub(crate) struct Platform<'a> {
     data_dir: &'a DataDir,
+    kind: Kind,
     state: State,
     /// In the order in which they started. Those of one tier do not depend on each other.
     tiers: Vec<Vec<Child>>,
@@ -28,14 +39,14 @@ impl<'a> Platform<'a> {
     /// on `shutdown`, and an error if one of the processes stops by itself.
     pub(crate) async fn run<T>(
         data_dir: &'a DataDir,
-        http_port: u16,
+        kind: Kind,
         shutdown: &CancellationToken,
         work: impl AsyncFnOnce(Connection) -> anyhow::Result<T>,
     ) -> anyhow::Result<Option<T>> {
         let mut platform =
-            Self { data_dir, state: State::open(data_dir).await?, tiers: Vec::new() };
+            Self { data_dir, kind, state: State::open(data_dir).await?, tiers: Vec::new() };
         let life = async {
-            let connection = platform.start(http_port).await?;
+            let connection = platform.start().await?;
             write_private(&Connection::path(data_dir), &connection)?;
             let deaths = platform.tiers.iter_mut().flatten().map(|child| Box::pin(child.death()));
             tokio::select! {
@@ -48,7 +59,7 @@ impl<'a> Platform<'a> {
         result
     }
 
-    async fn start(&mut self, http_port: u16) -> anyhow::Result<Connection> {
+    async fn start(&mut self) -> anyhow::Result<Connection> {
         let server = nats::spawn(self.data_dir, &self.state).await?;
         let data_dir = self.data_dir;
         let nats = nats::url(data_dir, &mut self.add_tier(vec![server])[0]).await?;
@@ -62,6 +73,10 @@ impl<'a> Platform<'a> {
         let [grpc, _] =
             self.start_tier([("deployment-manager", manager), ("deployer", deployer)]).await?;
 
+        let http_port = match self.kind {
+            Kind::Lasting { http_port } => http_port,
+            Kind::Scratch => 0,
+        };
         let mut gateway = self.service("gateway", &nats)?;
         gateway.args(["--listen", &format!("127.0.0.1:{http_port}"), "--server", &grpc]);
         let mut mkmlizer = self.service("mkmlizer", &nats)?;
@@ -90,6 +105,9 @@ impl<'a> Platform<'a> {
         command.env("TILTYARD_DATA_DIR", self.data_dir.root()).env("TILTYARD_NATS_URL", nats_url);
         command.env("TILTYARD_NATS_USER", nats::SERVICES_USER);
         command.env("TILTYARD_NATS_PASSWORD", &self.state.secrets.services_password);
+        if matches!(self.kind, Kind::Scratch) {
+            command.env_remove("TILTYARD_S3_ENDPOINT");
+        }
         command.stdout(std::process::Stdio::piped());
         Ok(command)
     }

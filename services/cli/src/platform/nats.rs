@@ -40,7 +40,11 @@ pub(super) async fn spawn(data_dir: &DataDir, state: &State) -> anyhow::Result<C
     fs::write(folder.join("nats.conf"), config)?;
 
     let mut command = Command::new(env::current_exe()?);
-    command.arg("tether").arg(program).args(["--", "--config", "nats.conf"]).current_dir(folder);
+    command
+        .args(["tether", &std::process::id().to_string()])
+        .arg(program)
+        .args(["--", "--config", "nats.conf"])
+        .current_dir(folder);
     command.env("SERVICES_PASSWORD", &state.secrets.services_password);
     command.env("OPERATOR_PASSWORD", &state.secrets.operator_password);
     // It shares the directory's lock, so that no second server opens the store before it has gone.

@@ -17,7 +17,7 @@ use tiltyard_engine::{
     architecture::Architecture,
     checkpoint::{
         CONFIG_FILE, GENERATION_CONFIG_FILE, Json, Packing, TOKENIZER_CONFIG_FILE, TOKENIZER_FILE,
-        Tensors,
+        Tensors, read_small,
     },
 };
 use tiltyard_store::describe_file;
@@ -119,6 +119,12 @@ impl Conversion {
         let mut config = self.config.clone();
         // It points at the repository's own code, which is not copied.
         config.shift_remove("auto_map");
+        // Readers from before transformers 5 look only here, and would silently take 10,000.
+        if let Some(theta) =
+            self.config.get("rope_parameters").and_then(|rope| rope.get("rope_theta"))
+        {
+            config.insert("rope_theta".to_owned(), theta.clone());
+        }
         config.extend(
             plan.packing.map(|packing| (Packing::CONFIG_KEY.to_owned(), packing.to_config())),
         );
@@ -136,8 +142,7 @@ impl Conversion {
         let mut files =
             vec![self.write_json(CONFIG_FILE, &config)?, self.write_json(INDEX_FILE, &index)?];
         for name in COPIED_FILES.into_iter().filter(|name| self.input.join(name).is_file()) {
-            let source = self.input.join(name);
-            files.push(self.write(name, &fs::read(&source).map_err(disk_failure(&source))?)?);
+            files.push(self.write(name, &read_small(&self.input, name)?)?);
         }
         Ok(files)
     }

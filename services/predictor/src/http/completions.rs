@@ -23,6 +23,8 @@ use crate::{
 };
 
 const LOGPROBS_MAX: usize = 20;
+/// In one answer, over all its choices and positions.
+const REPORTED_LOGPROBS_MAX: usize = 200_000;
 
 #[derive(Deserialize)]
 struct Fields {
@@ -37,16 +39,20 @@ enum Prompt {
     Text(String),
     Tokens(Vec<u32>),
     /// Some clients wrap their one prompt in a list.
-    Listed([Box<Prompt>; 1]),
+    ListedText([String; 1]),
+    ListedTokens([Vec<u32>; 1]),
 }
 
 impl Prompt {
     /// Token ids are used as they are given.
     fn into_tokens_and_text(self, model: &Model) -> Result<(Vec<u32>, String), PredictError> {
         match self {
-            Self::Text(text) => Ok((model.tokenizer.encode(&text)?, text)),
-            Self::Tokens(tokens) => Ok((tokens.clone(), model.tokenizer.decode(&tokens))),
-            Self::Listed([prompt]) => prompt.into_tokens_and_text(model),
+            Self::Text(text) | Self::ListedText([text]) => {
+                Ok((model.tokenizer.encode(&text)?, text))
+            }
+            Self::Tokens(tokens) | Self::ListedTokens([tokens]) => {
+                Ok((tokens.clone(), model.tokenizer.decode(&tokens)))
+            }
         }
     }
 }
@@ -78,6 +84,14 @@ pub(super) async fn complete(State(predictor): Shared, body: Body) -> Result<Res
             score_prompt: echo && logprobs.is_some(),
             ..request(tokens, &params, options.seed())
         };
+        let positions = request.max_tokens + if echo { request.prompt.len() } else { 0 };
+        if logprobs.is_some_and(|count| {
+            options.choices() * positions * (count + 1) > REPORTED_LOGPROBS_MAX
+        }) {
+            let message =
+                format!("would report more than {REPORTED_LOGPROBS_MAX} numbers; lower it, or n");
+            return Err(Problems::one("logprobs", message).into());
+        }
         let wording = Completions {
             model: Arc::clone(&predictor.model),
             echoed: if echo { text } else { String::new() },

@@ -6,13 +6,17 @@ use axum::{
     Json,
     extract::{Path, State},
 };
-use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tiltyard_domain::chat::{Candidate, ChatReply, ChatRequest};
 
 use super::{Body, Shared, parse, read};
 use crate::{error::PredictError, predictor::Predictor};
+
+const INSTANCES_MAX: usize = 256;
+/// So that one batch does not fill the queue.
+const INSTANCES_AT_ONCE: usize = 4;
 
 pub(super) async fn readiness(
     State(predictor): Shared,
@@ -35,8 +39,15 @@ pub(super) async fn predict(
     check_name(&predictor, target.strip_suffix(":predict").ok_or(PredictError::UnknownRoute)?)?;
     let body = read(body)?;
     Ok(Json(match parse::<Instances>(&body)?.instances {
+        Some(chats) if chats.len() > INSTANCES_MAX => {
+            return Err(PredictError::Invalid(format!(
+                "instances: send at most {INSTANCES_MAX} at a time"
+            )));
+        }
         Some(chats) => {
-            json!({"predictions": try_join_all(chats.into_iter().map(|chat| reply(&predictor, chat))).await?})
+            let at_once = INSTANCES_AT_ONCE.min(predictor.queue_size());
+            let replies = stream::iter(chats).map(|chat| reply(&predictor, chat)).buffered(at_once);
+            json!({"predictions": replies.try_collect::<Vec<_>>().await?})
         }
         None => json!(reply(&predictor, parse(&body)?).await?),
     }))

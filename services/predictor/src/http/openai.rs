@@ -126,6 +126,10 @@ impl Options {
         if problems.is_empty() { Ok(params) } else { Err(problems.into()) }
     }
 
+    pub(super) fn choices(&self) -> usize {
+        self.n.unwrap_or(1) as usize
+    }
+
     pub(super) fn seed(&self) -> Option<u64> {
         self.seed.map(i64::cast_unsigned)
     }
@@ -176,7 +180,7 @@ impl<W: Wording> Answer<W> {
             return Ok(self.stream(updates));
         }
         let ranked = updates.finished().await?;
-        let n = self.options.n.unwrap_or(1) as usize;
+        let n = self.options.choices();
         let choices =
             ranked.best_first().into_iter().take(n).enumerate().map(|(index, (reply, score))| {
                 let shared =

@@ -51,7 +51,7 @@ fn parts_give_way_in_order_as_the_window_shrinks() {
         (30, "[mem]()<cd>{efgh}<ijkl>{mnop}<"),
         (28, "[mem](){efgh}<ijkl>{mnop}<"),
         (14, "[mem](){mnop}<"),
-        (12, "[mem](){op}<"),
+        (12, "[m](){mnop}<"),
         (8, "[](){p}<"),
     ] {
         assert_eq!(render(&chat, window, false).unwrap(), expected);
@@ -75,6 +75,12 @@ fn truncating_by_message_drops_old_turns_whole() {
 fn the_latest_user_turn_outlasts_a_later_bot_turn() {
     let text = render(&chat("", "", &["ab", "cd", "a long answer"]), 12, false);
     assert_eq!(text.unwrap(), "[](){cd}<");
+}
+
+#[test]
+fn a_turn_that_cannot_fit_alone_loses_its_start_and_the_memory_stays() {
+    let text = render(&chat("mem", "", &["ab", "a very long question"]), 14, true);
+    assert_eq!(text.unwrap(), "[mem](){tion}<");
 }
 
 #[test]

@@ -56,12 +56,13 @@ impl Window<'_> {
         self.cutting_the_first(memory, &turns[first - 1..]).or(Some(whole_turns))
     }
 
-    /// The last resort: what follows the user's turn goes, then its start, then the memory.
+    /// The last resort: what follows the user's turn goes, then the memory. A turn that
+    /// does not fit even so loses its start instead.
     fn with_only_the_latest_turn(&self, memory: &str, turns: &[Turn<'_>]) -> Option<String> {
         let latest = &turns[latest_turn(turns)..];
         let latest = &latest[..latest.len().min(1)];
-        self.cutting_the_first(memory, latest)
-            .or_else(|| longest_part(memory, start, |memory| self.attempt(memory, "", latest)))
+        longest_part(memory, start, |memory| self.attempt(memory, "", latest))
+            .or_else(|| self.cutting_the_first(memory, latest))
             .or_else(|| self.cutting_the_first("", latest))
     }
 

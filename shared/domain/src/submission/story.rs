@@ -82,6 +82,7 @@ fn fact(sequence: Sequence, event: Event) -> Fact {
 pub(super) fn success(stage: Stage) -> Outcome {
     let latencies = Latencies::new(vec![1.0]).unwrap();
     let model = StoredModel {
+        store: "directory".to_owned(),
         location: Location::new("bucket", "ada-pirate-v1").unwrap(),
         architecture: "LlamaForCausalLM".to_owned(),
         parameters: 7,

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{Evaluation, Status, Submission, Work};
 use crate::{
     event::{Action, Event, Fact, FactId, Outcome, Sequence, Stage, Success},
-    failure::Failure,
+    failure::{Failure, Fault},
 };
 
 const PIPELINE: &str = "DeploymentManager action";
@@ -169,13 +169,21 @@ impl Submission {
 
     /// Returns the stage that follows.
     fn on_giving_up(&mut self, stage: Stage, failure: &Failure) -> Option<Stage> {
-        self.failure = Some((stage, failure.clone()));
+        // Why the model failed matters more than why the tidying up did.
+        if stage != Stage::Release || self.status != Status::Failed {
+            self.failure = Some((stage, failure.clone()));
+        }
         if stage == Stage::Score {
             self.evaluation = Some(Evaluation::Failed);
             return None;
         }
         self.set_status(Status::Failed, PIPELINE);
-        matches!(stage, Stage::Deploy | Stage::StressCheck).then_some(Stage::Release)
+        match stage {
+            // A faulty model is found out before anything is uploaded.
+            Stage::Quantize => (failure.fault != Fault::Submitter).then_some(Stage::Release),
+            Stage::Deploy | Stage::StressCheck => Some(Stage::Release),
+            Stage::Score | Stage::Release | Stage::Delete => None,
+        }
     }
 
     fn set_status(&mut self, status: Status, reason: &str) {

@@ -76,6 +76,14 @@ fn understand(
             "num_key_value_heads must divide num_attention_heads, and a head's size must be even";
         return Err(ModelError::malformed(CONFIG_FILE, detail));
     }
+    let theta = nested_theta(config)?.or(raw.rope_theta).unwrap_or(10_000.0);
+    let epsilon = raw.rms_norm_eps.unwrap_or(1e-6);
+    if !(theta.is_normal() && theta > 0.0 && (0.0..1.0).contains(&epsilon)) {
+        return Err(ModelError::malformed(
+            CONFIG_FILE,
+            "rope_theta must be above 0, and rms_norm_eps from 0 up to 1",
+        ));
+    }
     Ok(Box::new(Config {
         dimensions: Dimensions {
             vocabulary: raw.vocab_size.0,
@@ -85,8 +93,8 @@ fn understand(
         },
         hidden,
         intermediate: raw.intermediate_size.0,
-        epsilon: raw.rms_norm_eps.unwrap_or(1e-6),
-        theta: nested_theta(config)?.or(raw.rope_theta).unwrap_or(10_000.0),
+        epsilon,
+        theta,
         tied: raw.tie_word_embeddings,
     }))
 }

@@ -22,8 +22,22 @@ pub const TOKENIZER_CONFIG_FILE: &str = "tokenizer_config.json";
 
 pub type Json = Map<String, Value>;
 
+/// Every file but the weights is read whole. The largest tokenizers have a third of this.
+pub const SMALL_FILE_MAX_BYTES: u64 = 100 << 20;
+
+pub fn read_small(folder: &Path, file: &str) -> Result<Vec<u8>, ModelError> {
+    let metadata = fs::metadata(folder.join(file)).map_err(ModelError::opening(folder, file))?;
+    if !metadata.is_file() {
+        return Err(ModelError::MissingFile(file.to_owned()));
+    }
+    if metadata.len() > SMALL_FILE_MAX_BYTES {
+        return Err(ModelError::Oversized(file.to_owned()));
+    }
+    fs::read(folder.join(file)).map_err(ModelError::opening(folder, file))
+}
+
 pub fn read_json(folder: &Path, file: &str) -> Result<Json, ModelError> {
-    let bytes = fs::read(folder.join(file)).map_err(ModelError::opening(folder, file))?;
+    let bytes = read_small(folder, file)?;
     serde_json::from_slice(&bytes).map_err(|error| ModelError::malformed(file, error))
 }
 

@@ -44,6 +44,9 @@ impl<'model, T> Scheduler<'model, T> {
     /// One pass through the model. `on_text` hears what each request's first candidate adds.
     /// Returns the requests that have finished.
     pub fn step(&mut self, mut on_text: impl FnMut(&T, &str)) -> Vec<(T, Output)> {
+        if self.is_idle() {
+            return Vec::new();
+        }
         self.admit();
         let mut budget = PREFILL_TOKENS;
         let mut runs: Vec<_> = self

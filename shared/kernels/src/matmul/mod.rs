@@ -22,7 +22,7 @@ use self::matrix::{PANEL, Panel};
 use crate::{
     Cpu, Rows,
     cpu::Isa,
-    lanes::{ROUNDER, max_of},
+    lanes::{ROUNDER, larger, max_of},
     quantize::Bits,
     rows::{Block, rows_per_task},
 };
@@ -137,7 +137,8 @@ impl Integers {
                 #[inline(always)]
                 |_| {
                     let row = input.row(index);
-                    let largest = max_of(row, f32::abs).max(TINY);
+                    // In this order a row of NaN keeps a NaN scale, and does not pass for zeros.
+                    let largest = larger(TINY, max_of(row, f32::abs));
                     let factor = LARGEST / largest;
                     for (number, value) in numbers.iter_mut().zip(row) {
                         *number = (value * factor + ROUNDER).to_bits() as i16;

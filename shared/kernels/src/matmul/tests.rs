@@ -80,8 +80,9 @@ proptest! {
 }
 
 #[test]
-fn a_row_of_zeros_gives_zeros() {
+fn a_row_of_zeros_gives_zeros_and_one_of_nan_gives_nan() {
     let matrix =
         Matrix::from_packed(Layout { bits: Bits::Eight, group: 4 }, 4, &[1, 2, 3, 4], &[1.0]);
     assert_eq!(Cpu::best().matmul(&Rows::zeros(1, 4), &matrix), Rows::zeros(1, 1));
+    assert!(Cpu::best().matmul(&Rows::new(4, vec![f32::NAN; 4]), &matrix).row(0)[0].is_nan());
 }
