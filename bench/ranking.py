@@ -41,7 +41,7 @@ def save_generator(folder: Path, tokenizer: Any) -> None:
 def pytorch(model: Any, context: list[int], replies: list[list[int]]) -> Any:
     cache = model.transformer(torch.tensor([context]), use_cache=True).past_key_values
     cache.batch_repeat_interleave(len(replies))
-    return model(torch.tensor(replies), past_key_values=cache).logits[:, 1]
+    return model(torch.tensor(replies), cache=cache).logits[:, 1]
 
 
 def run(workshop: Workshop) -> Iterator[Figure]:

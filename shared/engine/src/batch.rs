@@ -1,7 +1,8 @@
 //! The tokens of one pass through a network, and the caches that they read and extend.
 
-use std::ops::Range;
+use std::{mem, ops::Range};
 
+use rayon::prelude::*;
 use tiltyard_kernels::{Cpu, Heads, LayerCache, Query, Rows};
 
 use crate::architecture::Dimensions;
@@ -69,14 +70,16 @@ impl Batch<'_, '_> {
     /// After the last layer's keys nothing reads the rows whose logits are not wanted, so there they
     /// are dropped, from the result and from `residual`.
     pub(crate) fn attend(&mut self, layer: usize, qkv: &Rows, residual: &mut Rows) -> Rows {
-        let mut rows = qkv.iter();
-        for run in self.runs.iter_mut() {
-            run.own.layers[layer].extend(rows.by_ref().take(run.tokens.len()));
-        }
+        let firsts =
+            self.runs.iter().scan(0, |end, run| Some(mem::replace(end, *end + run.tokens.len())));
+        let firsts: Vec<_> = firsts.collect();
+        self.runs.par_iter_mut().zip(&firsts).for_each(|(run, &first)| {
+            run.own.layers[layer].extend(qkv.iter().skip(first).take(run.tokens.len()));
+        });
 
         let is_last = self.runs.first().is_some_and(|run| layer + 1 == run.own.layers.len());
-        let (mut kept, mut queries, mut first) = (Vec::new(), Vec::new(), 0);
-        for run in self.runs.iter() {
+        let (mut kept, mut queries) = (Vec::new(), Vec::new());
+        for (run, first) in self.runs.iter().zip(firsts) {
             let len = run.tokens.len();
             let offsets: Range<usize> = if is_last { len - run.wanted..len } else { 0..len };
             let (shared, own) =
@@ -87,7 +90,6 @@ impl Batch<'_, '_> {
                 visible: run.own.len + offset + 1,
             }));
             kept.extend(offsets.map(|offset| first + offset));
-            first += len;
         }
         if kept.len() == qkv.count() {
             return self.cpu.attend(self.heads, qkv, &queries);

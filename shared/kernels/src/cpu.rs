@@ -2,9 +2,16 @@
 
 use std::fmt;
 
+use fearless_simd::Level;
+
 /// Evidence that this machine has an instruction set: only detection can make one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Cpu(Isa);
+#[derive(Debug, Clone, Copy)]
+pub struct Cpu {
+    /// For the integer kernels, which are written by hand.
+    pub(crate) isa: Isa,
+    /// For loops over floats, which `fearless_simd` compiles for each instruction set.
+    pub(crate) level: Level,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Isa {
@@ -16,21 +23,21 @@ pub(crate) enum Isa {
 }
 
 impl Cpu {
-    /// Plain Rust, shaped for the compiler's vectorizer. It is the oracle for the others.
-    pub const PORTABLE: Self = Self(Isa::Portable);
+    /// Only what every CPU of the target has, such as SSE2 or NEON. It is the oracle for the others.
+    pub const PORTABLE: Self = Self { isa: Isa::Portable, level: Level::baseline() };
 
     /// Every instruction set that this machine has, slowest first.
     pub fn available() -> Vec<Self> {
         #[allow(unused_mut, reason = "only x86-64 has more to add")]
         let mut found = vec![Self::PORTABLE];
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            found.push(Self(Isa::Avx2));
+        if let Some(avx2) = Level::new().as_avx2() {
+            found.push(Self { isa: Isa::Avx2, level: Level::Avx2(avx2) });
             if is_x86_feature_detected!("avx512f")
                 && is_x86_feature_detected!("avx512bw")
                 && is_x86_feature_detected!("avx512vnni")
             {
-                found.push(Self(Isa::Avx512Vnni));
+                found.push(Self { isa: Isa::Avx512Vnni, level: Level::new() });
             }
         }
         found
@@ -39,45 +46,10 @@ impl Cpu {
     pub fn best() -> Self {
         Self::available().pop().unwrap_or(Self::PORTABLE)
     }
-
-    pub(crate) fn isa(self) -> Isa {
-        self.0
-    }
-
-    /// Compiles `body` for this instruction set. That reaches only what is inlined into it, so the
-    /// closure and its callees are marked `#[inline(always)]`.
-    #[inline(always)]
-    #[allow(unsafe_code)]
-    pub(crate) fn vectorized<R>(self, body: impl FnOnce(Math) -> R) -> R {
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx2,fma")]
-        fn with_avx2<R>(body: impl FnOnce(Math) -> R) -> R {
-            body(Math { fused: true })
-        }
-        match self.0 {
-            Isa::Portable => body(Math { fused: cfg!(target_arch = "aarch64") }),
-            // SAFETY: `available` makes these variants only when the CPU has AVX2 and FMA.
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 | Isa::Avx512Vnni => unsafe { with_avx2(body) },
-        }
-    }
 }
 
 impl fmt::Display for Cpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.0)
-    }
-}
-
-/// Uses a fused multiply-add only where it is an instruction; elsewhere it is a slow library call.
-#[derive(Clone, Copy)]
-pub(crate) struct Math {
-    fused: bool,
-}
-
-impl Math {
-    #[inline(always)]
-    pub(crate) fn mul_add(self, a: f32, b: f32, c: f32) -> f32 {
-        if self.fused { a.mul_add(b, c) } else { a * b + c }
+        write!(f, "{:?}", self.isa)
     }
 }

@@ -1,108 +1,137 @@
-//! Building blocks that the compiler can vectorize, because their order of operations allows it.
+//! Loops over floats, 16 at a time.
+//!
+//! `dispatch!` compiles only what is inlined into it for the CPU's instruction set, so these, their
+//! callers and the closures that they take are all `#[inline(always)]`.
 
-use crate::cpu::Math;
+use std::convert::identity;
 
-pub(crate) const LANES: usize = 8;
+use fearless_simd::{f32x16, prelude::*};
+
+const LANES: usize = 16;
 
 /// Adding this to a float below 2^22 rounds it to an integer, ties to even, and leaves that integer
-/// in the low bits. Unlike `round` and `as`, it vectorizes on every instruction set.
+/// in the low bits.
 pub(crate) const ROUNDER: f32 = 12_582_912.0;
 
-/// Folds `values` into `N` independent lanes.
+/// Fewer than 16 values, then `padding`.
 #[inline(always)]
-pub(crate) fn fold<const N: usize>(
+fn padded<S: Simd>(simd: S, values: &[f32], padding: f32) -> f32x16<S> {
+    let mut lanes = [padding; LANES];
+    lanes[..values.len()].copy_from_slice(values);
+    f32x16::load_array(simd, lanes)
+}
+
+/// The sum of `term` over the values. `neutral` is a value whose term is zero.
+#[inline(always)]
+pub(crate) fn sum_of<S: Simd>(
+    simd: S,
     values: &[f32],
-    start: f32,
-    step: impl Fn(f32, f32) -> f32,
-) -> [f32; N] {
-    let (chunks, rest) = values.as_chunks::<N>();
-    let mut lanes = [start; N];
+    neutral: f32,
+    term: impl Fn(f32x16<S>) -> f32x16<S>,
+) -> f32 {
+    let (chunks, rest) = values.as_chunks();
+    let mut sums = f32x16::splat(simd, 0.0);
     for chunk in chunks {
-        for (lane, &value) in lanes.iter_mut().zip(chunk) {
-            *lane = step(*lane, value);
+        sums += term(f32x16::load_array_ref(simd, chunk));
+    }
+    if !rest.is_empty() {
+        sums += term(padded(simd, rest, neutral));
+    }
+    sums.reduce_sum()
+}
+
+/// The largest `term` of the values, of which there must be some. NaN if they all are.
+#[inline(always)]
+pub(crate) fn max_of<S: Simd>(
+    simd: S,
+    values: &[f32],
+    term: impl Fn(f32x16<S>) -> f32x16<S>,
+) -> f32 {
+    // The last 16 may overlap the chunks, which does a maximum no harm.
+    let mut max = term(match values.last_chunk() {
+        Some(last) => f32x16::load_array_ref(simd, last),
+        None => padded(simd, values, values[0]),
+    });
+    for chunk in values.as_chunks().0 {
+        max = max.max(term(f32x16::load_array_ref(simd, chunk)));
+    }
+    max.reduce_max()
+}
+
+/// Sets each output to `map` of itself and of the inputs at its place.
+#[inline(always)]
+pub(crate) fn update<S: Simd, const N: usize>(
+    simd: S,
+    outputs: &mut [f32],
+    inputs: [&[f32]; N],
+    map: impl Fn(f32x16<S>, [f32x16<S>; N]) -> f32x16<S>,
+) {
+    let (len, (chunks, rest)) = (outputs.len(), outputs.as_chunks_mut::<LANES>());
+    let mut vectors = [f32x16::splat(simd, 0.0); N];
+    for (start, chunk) in (0..).step_by(LANES).zip(chunks) {
+        for (vector, input) in vectors.iter_mut().zip(inputs) {
+            *vector = f32x16::from_slice(simd, &input[start..start + LANES]);
         }
+        map(f32x16::load_array_ref(simd, chunk), vectors).store_array(chunk);
     }
-    for (lane, &value) in lanes.iter_mut().zip(rest) {
-        *lane = step(*lane, value);
+    if !rest.is_empty() {
+        for (vector, input) in vectors.iter_mut().zip(inputs) {
+            *vector = padded(simd, &input[len - rest.len()..len], 0.0);
+        }
+        rest.copy_from_slice(&map(padded(simd, rest, 0.0), vectors).as_slice()[..rest.len()]);
     }
-    lanes
-}
-
-/// The CUDA kernel adds in this same order.
-#[inline(always)]
-pub(crate) fn total(lanes: [f32; LANES]) -> f32 {
-    ((lanes[0] + lanes[4]) + (lanes[2] + lanes[6]))
-        + ((lanes[1] + lanes[5]) + (lanes[3] + lanes[7]))
-}
-
-#[inline(always)]
-pub(crate) fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
-    fold::<32>(values, 0.0, |sum, value| sum + term(value)).iter().sum()
-}
-
-/// One instruction, where `f32::max` needs three for the sake of NaN.
-#[inline(always)]
-pub(crate) fn larger(a: f32, b: f32) -> f32 {
-    if a > b { a } else { b }
-}
-
-#[inline(always)]
-pub(crate) fn smaller(a: f32, b: f32) -> f32 {
-    if a < b { a } else { b }
-}
-
-/// NaN if all the values are.
-#[inline(always)]
-pub(crate) fn max_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
-    let first = values.first().map_or(f32::NEG_INFINITY, |&value| term(value));
-    let lanes = fold::<32>(values, first, |max, value| larger(max, term(value)));
-    fold::<LANES>(&lanes, first, larger).into_iter().fold(first, larger)
 }
 
 /// e^x to within a few units in the last place. It is 0 below -80, and stops growing at 80, so
 /// that what follows never meets a slow subnormal or an infinity.
 #[inline(always)]
-pub(crate) fn exp(math: Math, x: f32) -> f32 {
+pub(crate) fn exp<S: Simd>(x: f32x16<S>) -> f32x16<S> {
     const LIMIT: f32 = 80.0;
     // ln 2 in two parts, the first so short that multiplying it by the exponent is exact.
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = -2.121_944_4e-4;
     const TAYLOR: [f32; 6] = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
 
-    let clamped = smaller(larger(x, -LIMIT), LIMIT);
-    let rounded = math.mul_add(clamped, std::f32::consts::LOG2_E, ROUNDER);
+    let clamped = x.max(-LIMIT).min(LIMIT);
+    let rounded = clamped.mul_add(std::f32::consts::LOG2_E, ROUNDER);
     let exponent = rounded - ROUNDER;
-    let rest = math.mul_add(exponent, -LN_2_LOW, math.mul_add(exponent, -LN_2_HIGH, clamped));
-    let mut series = 1.0 / 720.0;
+    let rest = exponent.mul_add(-LN_2_LOW, exponent.mul_add(-LN_2_HIGH, clamped));
+    let mut series = f32x16::splat(x.simd, 1.0 / 720.0);
     for coefficient in TAYLOR {
-        series = math.mul_add(series, rest, coefficient);
+        series = series.mul_add(rest, coefficient);
     }
-    let power_of_two = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
-    if x < -LIMIT { 0.0 } else { series * power_of_two }
+    let power_of_two = f32x16::from_bits((rounded.to_bits() + 127) << 23);
+    x.simd_lt(-LIMIT).select(f32x16::splat(x.simd, 0.0), series * power_of_two)
 }
 
-/// Replaces each value with e^((value - max) * scale), and returns their sum.
+/// Replaces each value with e^((value - max) * scale).
 #[inline(always)]
-pub(crate) fn exponentiate(math: Math, values: &mut [f32], scale: f32) -> f32 {
-    let max = max_of(values, |value| value);
-    for value in values.iter_mut() {
-        *value = exp(math, (*value - max) * scale);
-    }
-    sum_of(values, |value| value)
+pub(crate) fn exponentiate<S: Simd>(simd: S, values: &mut [f32], scale: f32) {
+    let max = max_of(simd, values, identity);
+    update(
+        simd,
+        values,
+        [],
+        #[inline(always)]
+        |value, []| exp((value - max) * scale),
+    );
 }
 
 #[cfg(test)]
 mod tests {
+    use fearless_simd::dispatch;
+
+    use super::*;
     use crate::Cpu;
 
     #[test]
     fn exp_agrees_with_the_standard_library() {
         for cpu in Cpu::available() {
+            let ours = |x| dispatch!(cpu.level, simd => exp(f32x16::splat(simd, x))[0]);
             for x in (-7999..8000).map(|step| step as f32 / 100.0) {
-                let ours = cpu.vectorized(|math| super::exp(math, x));
-                assert!((ours / x.exp() - 1.0).abs() < 5e-7, "{cpu}: e^{x} is not {ours}");
+                assert!((ours(x) / x.exp() - 1.0).abs() < 5e-7, "{cpu}: e^{x} is not {}", ours(x));
             }
-            assert_eq!(cpu.vectorized(|math| super::exp(math, f32::NEG_INFINITY)), 0.0);
+            assert_eq!(ours(f32::NEG_INFINITY), 0.0);
         }
     }
 }

@@ -1,76 +1,44 @@
 //! The parts of a transformer that work on one row at a time.
 
+use std::convert::identity;
+
+use fearless_simd::{dispatch, f32x16, prelude::*};
+
 use crate::{
     Cpu, Rows,
-    cpu::Math,
-    lanes::{exp, sum_of},
+    lanes::{exp, sum_of, update},
 };
 
 impl Cpu {
     pub fn rms_norm(self, input: &Rows, weight: &[f32], epsilon: f32) -> Rows {
-        self.map_rows(
-            input,
-            weight.len(),
-            #[inline(always)]
-            |_, input, output| {
-                let mean_square = sum_of(input, |x| x * x) / input.len() as f32;
-                let scale = (mean_square + epsilon).sqrt().recip();
-                for ((output, x), weight) in output.iter_mut().zip(input).zip(weight) {
-                    *output = x * scale * weight;
-                }
-            },
-        )
+        input.map(weight.len(), |input, output| {
+            dispatch!(self.level, simd => rms_norm(simd, input, weight, epsilon, output));
+        })
     }
 
     pub fn layer_norm(self, input: &Rows, weight: &[f32], bias: &[f32], epsilon: f32) -> Rows {
-        self.map_rows(
-            input,
-            weight.len(),
-            #[inline(always)]
-            |_, input, output| {
-                let mean = sum_of(input, |x| x) / input.len() as f32;
-                let variance = sum_of(input, |x| (x - mean) * (x - mean)) / input.len() as f32;
-                let scale = (variance + epsilon).sqrt().recip();
-                for (((output, x), weight), bias) in
-                    output.iter_mut().zip(input).zip(weight).zip(bias)
-                {
-                    *output = (x - mean) * scale * weight + bias;
-                }
-            },
-        )
+        input.map(weight.len(), |input, output| {
+            dispatch!(self.level, simd => layer_norm(simd, input, [weight, bias], epsilon, output));
+        })
     }
 
     /// SiLU of each row's first half, times its second half.
     pub fn swiglu(self, gate_and_up: &Rows) -> Rows {
-        self.map_rows(
-            gate_and_up,
-            gate_and_up.width() / 2,
-            #[inline(always)]
-            |math, input, output| {
-                let (gate, up) = input.split_at(output.len());
-                for ((output, &gate), up) in output.iter_mut().zip(gate).zip(up) {
-                    *output = gate / (1.0 + exp(math, -gate)) * up;
-                }
-            },
-        )
+        gate_and_up.map(gate_and_up.width() / 2, |input, output| {
+            let halves = input.split_at(output.len()).into();
+            dispatch!(self.level, simd => update(simd, output, halves,
+                #[inline(always)] |_, [gate, up]| gate / (exp(-gate) + 1.0) * up
+            ));
+        })
     }
 
     /// GELU of the input plus `bias`, in the tanh form that GPT-2 was trained with.
     pub fn gelu(self, input: &Rows, bias: &[f32]) -> Rows {
-        const TWICE_ROOT_2_OVER_PI: f32 = 1.595_769_2;
-        self.map_rows(
-            input,
-            bias.len(),
-            #[inline(always)]
-            |math, input, output| {
-                for ((output, x), bias) in output.iter_mut().zip(input).zip(bias) {
-                    let x = x + bias;
-                    // (1 + tanh y) / 2 is the logistic function of 2y.
-                    *output =
-                        x / (1.0 + exp(math, -TWICE_ROOT_2_OVER_PI * (x + 0.044_715 * x * x * x)));
-                }
-            },
-        )
+        input.map(bias.len(), |input, output| {
+            dispatch!(self.level, simd => update(simd, output, [input, bias],
+                #[inline(always)] |_, [x, bias]| gelu(x + bias)
+            ));
+        })
     }
 
     /// Rotary position embedding of the first `heads` heads of each row, in place.
@@ -80,37 +48,67 @@ impl Cpu {
     pub fn rotate(self, rows: &mut Rows, heads: usize, angles: &Rows) {
         let dim = angles.width();
         rows.for_each_row(|index, row| {
-            self.vectorized(
-                #[inline(always)]
-                |_| {
-                    let (cosines, sines) = angles.row(index).split_at(dim / 2);
-                    for head in row.chunks_exact_mut(dim).take(heads) {
-                        let (xs, ys) = head.split_at_mut(dim / 2);
-                        for (((x, y), cos), sin) in xs.iter_mut().zip(ys).zip(cosines).zip(sines) {
-                            (*x, *y) = (*x * cos - *y * sin, *y * cos + *x * sin);
-                        }
-                    }
-                },
-            );
+            let (cosines, sines) = angles.row(index).split_at(dim / 2);
+            for head in row.chunks_exact_mut(dim).take(heads) {
+                let (xs, ys) = head.split_at_mut(dim / 2);
+                for (((x, y), cos), sin) in xs.iter_mut().zip(ys).zip(cosines).zip(sines) {
+                    (*x, *y) = (*x * cos - *y * sin, *y * cos + *x * sin);
+                }
+            }
         });
     }
+}
 
-    #[inline(always)]
-    fn map_rows(
-        self,
-        input: &Rows,
-        width: usize,
-        map: impl Fn(Math, &[f32], &mut [f32]) + Sync,
-    ) -> Rows {
-        let mut output = Rows::zeros(input.count(), width);
-        output.for_each_row(|index, row| {
-            self.vectorized(
-                #[inline(always)]
-                |math| map(math, input.row(index), row),
-            );
-        });
-        output
-    }
+#[inline(always)]
+fn rms_norm<S: Simd>(simd: S, input: &[f32], weight: &[f32], epsilon: f32, output: &mut [f32]) {
+    let squares = sum_of(
+        simd,
+        input,
+        0.0,
+        #[inline(always)]
+        |x| x * x,
+    );
+    let scale = (squares / input.len() as f32 + epsilon).sqrt().recip();
+    update(
+        simd,
+        output,
+        [input, weight],
+        #[inline(always)]
+        |_, [x, weight]| x * scale * weight,
+    );
+}
+
+#[inline(always)]
+fn layer_norm<S: Simd>(
+    simd: S,
+    input: &[f32],
+    [weight, bias]: [&[f32]; 2],
+    epsilon: f32,
+    output: &mut [f32],
+) {
+    let mean = sum_of(simd, input, 0.0, identity) / input.len() as f32;
+    let squares = sum_of(
+        simd,
+        input,
+        mean,
+        #[inline(always)]
+        |x| (x - mean) * (x - mean),
+    );
+    let scale = (squares / input.len() as f32 + epsilon).sqrt().recip();
+    update(
+        simd,
+        output,
+        [input, weight, bias],
+        #[inline(always)]
+        |_, [x, weight, bias]| (x - mean) * scale * weight + bias,
+    );
+}
+
+/// (1 + tanh y) / 2 is the logistic function of 2y.
+#[inline(always)]
+fn gelu<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+    const TWICE_ROOT_2_OVER_PI: f32 = 1.595_769_2;
+    x / (exp((x + x * x * x * 0.044_715) * -TWICE_ROOT_2_OVER_PI) + 1.0)
 }
 
 #[cfg(test)]

@@ -25,6 +25,7 @@ mod lanes;
 mod layers;
 mod logits;
 mod matmul;
+mod prefetch;
 pub mod quantize;
 mod rows;
 

@@ -1,5 +1,9 @@
 //! Passes over a whole vocabulary, which sampling makes for every token of every candidate.
 
+use std::convert::identity;
+
+use fearless_simd::{dispatch, prelude::*};
+
 use crate::{
     Cpu,
     lanes::{exp, exponentiate, max_of, sum_of},
@@ -8,57 +12,56 @@ use crate::{
 impl Cpu {
     /// What to subtract from a logit to get its log-probability.
     pub fn log_sum_exp(self, logits: &[f32]) -> f32 {
-        self.vectorized(
-            #[inline(always)]
-            |math| {
-                let max = max_of(logits, |logit| logit);
-                max + sum_of(
-                    logits,
-                    #[inline(always)]
-                    |logit| exp(math, logit - max),
-                )
-                .ln()
-            },
-        )
+        dispatch!(self.level, simd => log_sum_exp(simd, logits))
     }
 
     /// Turns logits into sampling weights in place; the likeliest token gets 1.
     pub fn weigh(self, logits: &mut [f32], temperature: f32) {
-        self.vectorized(
-            #[inline(always)]
-            |math| exponentiate(math, logits, temperature.recip()),
-        );
+        if !logits.is_empty() {
+            dispatch!(self.level, simd => exponentiate(simd, logits, temperature.recip()));
+        }
     }
 
     /// The `k` highest logits with their tokens, highest first. Ties go to the lower token.
     pub fn top_k(self, logits: &[f32], k: usize) -> Vec<(u32, f32)> {
-        const STRIDE: usize = 32;
-        let keep_best = |best: &mut Vec<(u32, f32)>| {
-            // Stable, and tokens arrive in order.
-            best.sort_by(|a, b| b.1.total_cmp(&a.1));
-            best.truncate(k);
-        };
-        self.vectorized(
-            #[inline(always)]
-            |_| {
-                let (mut best, mut bar) = (Vec::new(), f32::NEG_INFINITY);
-                for (start, chunk) in (0..).step_by(STRIDE).zip(logits.chunks(STRIDE)) {
-                    // Soon hardly any chunk clears the bar, and this test has no branches.
-                    if chunk.iter().fold(false, |any, &logit| any | (logit > bar)) {
-                        best.extend(
-                            (start..).zip(chunk.iter().copied()).filter(|&(_, logit)| logit > bar),
-                        );
-                        if best.len() >= k.saturating_mul(2) {
-                            keep_best(&mut best);
-                            bar = best.last().map_or(f32::INFINITY, |&(_, logit)| logit);
-                        }
-                    }
-                }
-                keep_best(&mut best);
-                best
-            },
-        )
+        dispatch!(self.level, simd => top_k(simd, logits, k))
     }
+}
+
+#[inline(always)]
+fn log_sum_exp<S: Simd>(simd: S, logits: &[f32]) -> f32 {
+    let max = max_of(simd, logits, identity);
+    max + sum_of(
+        simd,
+        logits,
+        f32::NEG_INFINITY,
+        #[inline(always)]
+        |logit| exp(logit - max),
+    )
+    .ln()
+}
+
+#[inline(always)]
+fn top_k<S: Simd>(simd: S, logits: &[f32], k: usize) -> Vec<(u32, f32)> {
+    const STRIDE: usize = 64;
+    let keep_best = |best: &mut Vec<(u32, f32)>| {
+        // Stable, and tokens arrive in order.
+        best.sort_by(|a, b| b.1.total_cmp(&a.1));
+        best.truncate(k);
+    };
+    let (mut best, mut bar) = (Vec::new(), f32::NEG_INFINITY);
+    for (start, chunk) in (0..).step_by(STRIDE).zip(logits.chunks(STRIDE)) {
+        // Soon hardly any chunk clears the bar.
+        if max_of(simd, chunk, identity) > bar {
+            best.extend((start..).zip(chunk.iter().copied()).filter(|&(_, logit)| logit > bar));
+            if best.len() >= k.saturating_mul(2) {
+                keep_best(&mut best);
+                bar = best.last().map_or(f32::INFINITY, |&(_, logit)| logit);
+            }
+        }
+    }
+    keep_best(&mut best);
+    best
 }
 
 #[cfg(test)]

@@ -1,11 +1,20 @@
 //! Activations: one row of floats for each token.
 
-use std::ops::Range;
+use std::{cell::RefCell, collections::VecDeque, mem, ops::Range};
 
 use rayon::prelude::*;
 
 /// Below this many numbers, waking another thread costs more than it saves.
 const NUMBERS_PER_TASK: usize = 8192;
+
+const SPARES_MAX: usize = 12;
+const SPARE_MAX_NUMBERS: usize = 1 << 20;
+
+thread_local! {
+    /// Buffers of rows that were dropped, newest first. Every layer needs the same sizes again, and
+    /// zeroing new ones would keep all threads but one waiting.
+    static SPARES: RefCell<VecDeque<Vec<f32>>> = const { RefCell::new(VecDeque::new()) };
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rows {
@@ -23,6 +32,14 @@ impl Rows {
         Self::new(width, vec![0.0; count * width])
     }
 
+    /// With any contents, for a kernel that sets all of them.
+    pub(crate) fn unfilled(count: usize, width: usize) -> Self {
+        let spare = SPARES.with_borrow_mut(|spares| {
+            spares.remove(spares.iter().position(|data| data.len() == count * width)?)
+        });
+        spare.map_or_else(|| Self::zeros(count, width), |data| Self::new(width, data))
+    }
+
     pub fn width(&self) -> usize {
         self.width
     }
@@ -35,7 +52,7 @@ impl Rows {
         &self.data[index * self.width..][..self.width]
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[f32]> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[f32]> + Clone + Sync {
         self.data.chunks_exact(self.width)
     }
 
@@ -63,6 +80,13 @@ impl Rows {
         self.for_each_row(|_, row| row.iter_mut().zip(bias).for_each(|(sum, term)| *sum += term));
     }
 
+    /// New rows of the given width, each filled from one of these.
+    pub(crate) fn map(&self, width: usize, fill: impl Fn(&[f32], &mut [f32]) + Sync) -> Self {
+        let mut output = Self::unfilled(self.count(), width);
+        output.for_each_row(|index, row| fill(self.row(index), row));
+        output
+    }
+
     pub(crate) fn for_each_row(&mut self, change: impl Fn(usize, &mut [f32]) + Sync) {
         let rows =
             self.data.par_chunks_exact_mut(self.width).with_min_len(rows_per_task(self.width));
@@ -86,6 +110,21 @@ impl Rows {
             }
         }
         blocks
+    }
+}
+
+impl Drop for Rows {
+    fn drop(&mut self) {
+        if self.data.len() > SPARE_MAX_NUMBERS {
+            return;
+        }
+        let keep = |spares: &RefCell<VecDeque<_>>| {
+            let mut spares = spares.borrow_mut();
+            spares.truncate(SPARES_MAX - 1);
+            spares.push_front(mem::take(&mut self.data));
+        };
+        // It fails only while the thread is ending.
+        SPARES.try_with(keep).ok();
     }
 }
 

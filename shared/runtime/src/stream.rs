@@ -43,7 +43,13 @@ impl Stream {
     ) -> Result<Self, Unavailable> {
         let context = jetstream::new(client.clone());
         let config = Config { subjects: vec![subjects.to_owned()], ..config };
-        let handle = context.get_or_create_stream(config).await.map_err(Unavailable::new)?;
+        let handle = match context.get_or_create_stream(config.clone()).await {
+            Ok(handle) => handle,
+            // When two services create it at once, 2.9 tells the loser that its subjects are taken.
+            Err(error) => {
+                context.get_stream(config.name).await.map_err(|_| Unavailable::new(error))?
+            }
+        };
         Ok(Self { client: client.clone(), context, handle })
     }
 

@@ -64,14 +64,14 @@ impl<'a> Platform<'a> {
         let data_dir = self.data_dir;
         let nats = nats::url(data_dir, &mut self.add_tier(vec![server])[0]).await?;
 
-        // The deployer comes before those who call the services that it restores, and stops after.
+        // The manager creates the streams.
         let mut manager = self.service("deployment-manager", &nats)?;
         manager
             .env("TILTYARD_ADMIN_TOKEN", &self.state.secrets.admin_token)
             .args(["--listen", "127.0.0.1:0"]);
-        let deployer = self.service("deployer", &nats)?;
-        let [grpc, _] =
-            self.start_tier([("deployment-manager", manager), ("deployer", deployer)]).await?;
+        let [grpc] = self.start_tier([("deployment-manager", manager)]).await?;
+        // The deployer comes before those who call the services that it restores, and stops after.
+        self.start_tier([("deployer", self.service("deployer", &nats)?)]).await?;
 
         let http_port = match self.kind {
             Kind::Lasting { http_port } => http_port,

@@ -1,8 +1,12 @@
 //! The matrix kernel for AVX2.
 
-use std::arch::x86_64::*;
+use std::{
+    arch::{asm, x86_64::*},
+    hint::black_box,
+};
 
 use super::matrix::{PANEL, Panel};
+use crate::prefetch::{CACHE_LINE, Prefetcher};
 
 /// Twelve sums, two vectors of weights, one input and one product fill the 16 registers.
 pub(super) const TILE_ROWS: usize = 6;
@@ -16,7 +20,8 @@ pub(super) fn tile<const BITS: usize, const ROWS: usize>(
     sums: &mut [[f32; PANEL]],
 ) {
     let mut cursor = Cursor::new::<BITS, ROWS>(panel, rows);
-    let sums = &mut sums[..ROWS];
+    // Opaque, so that these stay in memory and leave the registers to the integer sums.
+    let sums = &mut black_box(sums)[..ROWS];
     sums.fill([0.0; PANEL]);
     for scales in panel.scales {
         let mut group = [[_mm256_setzero_si256(); 2]; ROWS];
@@ -24,15 +29,12 @@ pub(super) fn tile<const BITS: usize, const ROWS: usize>(
             cursor.prefetch::<BITS>();
             for _ in 0..STEP_PAIRS {
                 // SAFETY: these loops visit each of the panel's pairs once, and no more.
-                let (weights, inputs) =
-                    unsafe { (widen::<BITS>(cursor.weights), cursor.next_pair::<BITS, ROWS>()) };
-                for (group, input) in group.iter_mut().zip(inputs) {
-                    for (sum, weights) in group.iter_mut().zip(weights) {
-                        *sum = _mm256_add_epi32(
-                            *sum,
-                            _mm256_madd_epi16(weights, _mm256_set1_epi32(input)),
-                        );
+                unsafe {
+                    let weights = widen::<BITS>(cursor.weights);
+                    for (row, group) in group.iter_mut().enumerate() {
+                        multiply_add(group, weights, _mm256_set1_epi32(cursor.inputs(row)));
                     }
+                    cursor.advance::<BITS>();
                 }
             }
         }
@@ -51,6 +53,29 @@ pub(super) fn tile<const BITS: usize, const ROWS: usize>(
                 }
             }
         }
+    }
+}
+
+/// In assembly because, given intrinsics, the compiler interleaves the rows of an unrolled step,
+/// runs out of registers, and spills sums to the stack.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn multiply_add([low_sum, high_sum]: &mut [__m256i; 2], [low, high]: [__m256i; 2], input: __m256i) {
+    // SAFETY: these are AVX2 instructions, and they touch only the registers that are declared.
+    unsafe {
+        asm!(
+            "vpmaddwd {product}, {low}, {input}",
+            "vpmaddwd {input}, {high}, {input}",
+            "vpaddd {low_sum}, {low_sum}, {product}",
+            "vpaddd {high_sum}, {high_sum}, {input}",
+            low = in(ymm_reg) low,
+            high = in(ymm_reg) high,
+            input = inout(ymm_reg) input => _,
+            product = out(ymm_reg) _,
+            low_sum = inout(ymm_reg) *low_sum,
+            high_sum = inout(ymm_reg) *high_sum,
+            options(nostack, preserves_flags),
+        );
     }
 }
 
@@ -76,8 +101,7 @@ pub(super) struct Cursor {
     pub(super) weights: *const u8,
     inputs: *const i16,
     row_len: usize,
-    ahead: *const u8,
-    ahead_step: usize,
+    ahead: Prefetcher,
 }
 
 impl Cursor {
@@ -93,36 +117,34 @@ impl Cursor {
             weights: panel.weights.as_ptr(),
             inputs: rows.as_ptr(),
             row_len,
-            ahead: panel.weights.as_ptr().wrapping_add(panel.ahead.start),
-            ahead_step: panel.ahead.len() / (row_len / 2 / STEP_PAIRS),
+            ahead: Prefetcher::new(
+                panel.weights.as_ptr().wrapping_add(panel.ahead.start),
+                (panel.ahead.len() * CACHE_LINE).div_ceil(panel.weights.len()),
+            ),
         }
     }
 
-    /// Returns each row's two inputs as one word, and moves on.
+    /// One row's two inputs, as one word.
     ///
+    /// # Safety
+    /// The panel must have a pair left, and `row` must be one of the rows.
+    #[inline(always)]
+    pub(super) unsafe fn inputs(&self, row: usize) -> i32 {
+        // SAFETY: `new` checked that every row is as long as the panel.
+        unsafe { self.inputs.add(row * self.row_len).cast::<i32>().read_unaligned() }
+    }
+
     /// # Safety
     /// The panel must have a pair left.
     #[inline(always)]
-    pub(super) unsafe fn next_pair<const BITS: usize, const ROWS: usize>(&mut self) -> [i32; ROWS] {
-        // SAFETY: `new` checked that every row is as long as the panel.
-        unsafe {
-            let inputs = std::array::from_fn(|row| {
-                self.inputs.add(row * self.row_len).cast::<i32>().read_unaligned()
-            });
-            self.inputs = self.inputs.add(2);
-            self.weights = self.weights.add(4 * BITS);
-            inputs
-        }
+    pub(super) unsafe fn advance<const BITS: usize>(&mut self) {
+        // SAFETY: both pointers go at most to the end of what they point into.
+        unsafe { (self.inputs, self.weights) = (self.inputs.add(2), self.weights.add(4 * BITS)) };
     }
 
-    /// The address may lie past the last panel: a prefetch never faults.
-    #[inline]
-    #[target_feature(enable = "sse")]
+    /// Once for each cache line of weights that a step reads.
+    #[inline(always)]
     pub(super) fn prefetch<const BITS: usize>(&mut self) {
-        const CACHE_LINE: usize = 64;
-        for offset in (0..STEP_PAIRS * 4 * BITS).step_by(CACHE_LINE) {
-            _mm_prefetch::<_MM_HINT_T1>(self.ahead.wrapping_add(offset).cast());
-        }
-        self.ahead = self.ahead.wrapping_add(self.ahead_step);
+        (0..STEP_PAIRS * 4 * BITS / CACHE_LINE).for_each(|_| self.ahead.step());
     }
 }

@@ -24,12 +24,13 @@ pub(super) fn tile<const BITS: usize, const ROWS: usize>(
             cursor.prefetch::<BITS>();
             for pair in 0..STEP_PAIRS {
                 // SAFETY: these loops visit each of the panel's pairs once, and no more.
-                let (weights, inputs) = unsafe {
-                    (widen_whole::<BITS>(cursor.weights), cursor.next_pair::<BITS, ROWS>())
-                };
-                for (group, input) in group.iter_mut().zip(inputs) {
-                    group[pair % 2] =
-                        _mm512_dpwssd_epi32(group[pair % 2], weights, _mm512_set1_epi32(input));
+                unsafe {
+                    let weights = widen_whole::<BITS>(cursor.weights);
+                    for (row, group) in group.iter_mut().enumerate() {
+                        let inputs = _mm512_set1_epi32(cursor.inputs(row));
+                        group[pair % 2] = _mm512_dpwssd_epi32(group[pair % 2], weights, inputs);
+                    }
+                    cursor.advance::<BITS>();
                 }
             }
         }

@@ -124,8 +124,7 @@ impl Panel<'_> {
         self.group * self.scales.len()
     }
 
-    /// Gives each tile its share of the next panel to prefetch. Otherwise memory would be too slow
-    /// for the first tile and idle during the others.
+    /// Gives each tile its share of the next panel to prefetch.
     pub(super) fn fetching_ahead(&self, tile: usize, tiles: usize) -> Self {
         let bytes = self.weights.len();
         Self {

@@ -15,6 +15,9 @@ mod portable;
 #[cfg(test)]
 mod tests;
 
+use std::ops::RangeInclusive;
+
+use fearless_simd::{dispatch, f32x16, prelude::*};
 use rayon::prelude::*;
 
 pub use self::matrix::Matrix;
@@ -22,27 +25,32 @@ use self::matrix::{PANEL, Panel};
 use crate::{
     Cpu, Rows,
     cpu::Isa,
-    lanes::{ROUNDER, larger, max_of},
+    lanes::{ROUNDER, max_of},
     quantize::Bits,
     rows::{Block, rows_per_task},
 };
 
 /// More tasks than threads, so that a thread that is held up does not hold up the rest.
-const TASKS_PER_THREAD: usize = 4;
+const TASKS_PER_THREAD: RangeInclusive<usize> = 4..=16;
+/// Within that range, tasks get about this many multiply-adds.
+const WORK_PER_TASK: usize = 1 << 20;
 
 impl Cpu {
     /// Each row of `input` times the transpose of `weights`.
     pub fn matmul(self, input: &Rows, weights: &Matrix) -> Rows {
         assert_eq!(input.width(), weights.inputs());
-        let mut output = Rows::zeros(input.count(), weights.outputs());
+        let mut output = Rows::unfilled(input.count(), weights.outputs());
         if input.count() == 0 {
             return output;
         }
         let input = Integers::new(self, input, weights.padded_inputs());
-        let tasks = rayon::current_num_threads() * TASKS_PER_THREAD;
+        let (threads, work) =
+            (rayon::current_num_threads(), input.numbers.len() * weights.outputs());
+        let tasks = (work / WORK_PER_TASK)
+            .clamp(TASKS_PER_THREAD.start() * threads, TASKS_PER_THREAD.end() * threads);
         let width = weights.outputs().div_ceil(tasks).next_multiple_of(PANEL);
         let blocks = output.blocks(input.scales.len(), width);
-        blocks.into_par_iter().for_each(|block| self.fill(block, &input, weights));
+        blocks.into_par_iter().with_max_len(1).for_each(|block| self.fill(block, &input, weights));
         output
     }
 
@@ -59,25 +67,12 @@ impl Cpu {
                 let numbers = &input.numbers[rows.start * input.width..rows.end * input.width];
                 self.tile(&panel.fetching_ahead(tile, tiles), numbers, &mut sums[rows]);
             }
-            self.vectorized(
-                #[inline(always)]
-                |_| {
-                    for ((cells, sums), scale) in
-                        block.cells.iter_mut().zip(&sums).zip(&input.scales)
-                    {
-                        let scaled = sums.map(|sum| sum * scale);
-                        match cells[column..].first_chunk_mut() {
-                            Some(cells) => *cells = scaled,
-                            None => cells[column..].copy_from_slice(&scaled[..width - column]),
-                        }
-                    }
-                },
-            );
+            dispatch!(self.level, simd => write_panel(simd, &sums, &input.scales, &mut block.cells, column));
         }
     }
 
     fn tile_rows(self) -> usize {
-        match self.isa() {
+        match self.isa {
             Isa::Portable => portable::TILE_ROWS,
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => avx2::TILE_ROWS,
@@ -101,7 +96,7 @@ impl Cpu {
         rows: &[i16],
         sums: &mut [[f32; PANEL]],
     ) {
-        match self.isa() {
+        match self.isa {
             Isa::Portable => portable::tile::<BITS>(panel, rows, sums),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => with_const!(ROWS = sums.len(), [1, 2, 3, 4, 5, 6], {
@@ -117,6 +112,27 @@ impl Cpu {
     }
 }
 
+/// The last panel can have fewer outputs than sums.
+#[inline(always)]
+fn write_panel<S: Simd>(
+    simd: S,
+    sums: &[[f32; PANEL]],
+    scales: &[f32],
+    rows: &mut [&mut [f32]],
+    column: usize,
+) {
+    for ((row, sums), &scale) in rows.iter_mut().zip(sums).zip(scales) {
+        let outputs = f32x16::load_array_ref(simd, sums) * scale;
+        match row[column..].first_chunk_mut() {
+            Some(cells) => outputs.store_array(cells),
+            None => row[column..]
+                .iter_mut()
+                .zip(outputs.to_array())
+                .for_each(|(cell, output)| *cell = output),
+        }
+    }
+}
+
 /// Rows of activations as integers, each padded with zeros to `width`.
 struct Integers {
     width: usize,
@@ -126,28 +142,33 @@ struct Integers {
 
 impl Integers {
     fn new(cpu: Cpu, input: &Rows, width: usize) -> Self {
-        const LARGEST: f32 = i16::MAX as f32;
-        /// Keeps the reciprocal of a row of zeros finite.
-        const TINY: f32 = 1e-30;
         let mut numbers = vec![0; input.count() * width];
         let rows =
             numbers.par_chunks_exact_mut(width).with_min_len(rows_per_task(width)).enumerate();
-        let scales = rows.map(|(index, numbers)| {
-            cpu.vectorized(
-                #[inline(always)]
-                |_| {
-                    let row = input.row(index);
-                    // In this order a row of NaN keeps a NaN scale, and does not pass for zeros.
-                    let largest = larger(TINY, max_of(row, f32::abs));
-                    let factor = LARGEST / largest;
-                    for (number, value) in numbers.iter_mut().zip(row) {
-                        *number = (value * factor + ROUNDER).to_bits() as i16;
-                    }
-                    largest / LARGEST
-                },
-            )
-        });
-        let scales = scales.collect();
+        let round =
+            |(index, numbers)| dispatch!(cpu.level, simd => round(simd, input.row(index), numbers));
+        let scales = rows.map(round).collect();
         Self { width, numbers, scales }
     }
+}
+
+/// Returns the row's scale.
+#[inline(always)]
+fn round<S: Simd>(simd: S, row: &[f32], numbers: &mut [i16]) -> f32 {
+    const LARGEST: f32 = i16::MAX as f32;
+    /// Keeps the reciprocal of a row of zeros finite.
+    const TINY: f32 = 1e-30;
+    // Unlike `max`, `clamp` leaves a row of NaN with a NaN scale, so it does not pass for zeros.
+    let largest = max_of(
+        simd,
+        row,
+        #[inline(always)]
+        |x| x.abs(),
+    )
+    .clamp(TINY, f32::INFINITY);
+    let factor = LARGEST / largest;
+    for (number, value) in numbers.iter_mut().zip(row) {
+        *number = (value * factor + ROUNDER).to_bits() as i16;
+    }
+    largest / LARGEST
 }

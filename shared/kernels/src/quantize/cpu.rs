@@ -1,13 +1,12 @@
 //! Quantization on the CPU. `cuda/quantize.cu` mirrors it operation for operation.
 
+use fearless_simd::{dispatch, f32x8, f32x16, prelude::*};
 use rayon::prelude::*;
 
 use super::{Bits, Layout, Quantized};
-use crate::{
-    Cpu, Float,
-    lanes::{LANES, ROUNDER, fold, larger, smaller, total},
-};
+use crate::{Cpu, Float, lanes::ROUNDER};
 
+const LANES: usize = 8;
 const WEIGHTS_PER_TASK: usize = 1 << 15;
 
 /// At four bits, a group's weight of largest size is tried at each of these levels. Beyond -8 it
@@ -16,89 +15,98 @@ const LEVELS: [f32; 16] = [
     -8.0, -8.25, -7.75, -8.5, -7.5, -8.75, -7.25, -9.0, -7.0, -6.75, -6.5, 7.0, 7.25, 6.75, 7.5,
     6.5,
 ];
+/// In that search, an error counts for this plus its weight's share of the largest size.
+const IMPORTANCE_FLOOR: f32 = 0.25;
+
+/// Some groups, and the places for their packed weights, scales and sums of squares.
+type Task<'a> = (&'a [u8], &'a mut [u8], &'a mut [u8], &'a mut [[f32; 2]]);
 
 impl Cpu {
     /// Rounds `source`, which is a whole number of groups of `float`s.
     pub fn quantize(self, layout: Layout, float: Float, source: &[u8], output: &mut Quantized) {
         output.resize_for(layout, float, source);
         let groups = WEIGHTS_PER_TASK.div_ceil(layout.group);
-        let (source_bytes, packed_bytes) = (layout.group * float.bytes(), layout.packed_bytes());
-        (
-            source.par_chunks(groups * source_bytes),
-            output.packed.par_chunks_mut(groups * packed_bytes),
+        let tasks = (
+            source.par_chunks(groups * layout.group * float.bytes()),
+            output.packed.par_chunks_mut(groups * layout.packed_bytes()),
             output.scales.par_chunks_mut(groups * float.bytes()),
             output.squares.par_chunks_mut(groups),
-        )
+        );
+        tasks
             .into_par_iter()
-            .for_each(|(source, packed, scales, squares)| {
-                self.vectorized(
-                    #[inline(always)]
-                    |_| {
-                        // The padding stays zero, which changes no maximum and no sum.
-                        let mut weights = vec![0.0; layout.group.next_multiple_of(LANES)];
-                        let mut rounded = weights.clone();
-                        let outputs = packed
-                            .chunks_mut(packed_bytes)
-                            .zip(scales.chunks_mut(float.bytes()))
-                            .zip(squares);
-                        for (source, ((packed, scale), squares)) in
-                            source.chunks(source_bytes).zip(outputs)
-                        {
-                            float.decode_into(source, &mut weights[..layout.group]);
-                            let scale =
-                                store_scale(float, best_scale(layout.bits, &weights), scale);
-                            *squares = round(layout.bits, &weights, scale, &mut rounded);
-                            pack(layout.bits, &rounded[..layout.group], packed);
-                        }
-                    },
-                );
-            });
+            .for_each(|task| dispatch!(self.level, simd => quantize(simd, layout, float, task)));
     }
 }
 
 #[inline(always)]
-fn best_scale(bits: Bits, weights: &[f32]) -> f32 {
-    match bits {
-        Bits::Eight => {
-            let lanes = fold::<LANES>(weights, 0.0, |max, weight| larger(max, weight.abs()));
-            lanes.into_iter().fold(0.0, larger) / 127.0
-        }
-        Bits::Four => search_scale(weights),
+fn quantize<S: Simd>(
+    simd: S,
+    layout: Layout,
+    float: Float,
+    (source, packed, scales, squares): Task<'_>,
+) {
+    // The padding stays zero, which changes no maximum and no sum.
+    let mut weights = vec![[0.0; LANES]; layout.group.div_ceil(LANES)];
+    let mut rounded = weights.clone();
+    let outputs =
+        packed.chunks_mut(layout.packed_bytes()).zip(scales.chunks_mut(float.bytes())).zip(squares);
+    for (source, ((packed, scale), squares)) in
+        source.chunks(layout.group * float.bytes()).zip(outputs)
+    {
+        float.decode_into(source, &mut weights.as_flattened_mut()[..layout.group]);
+        let extreme = extreme(simd, &weights);
+        let best = match layout.bits {
+            Bits::Eight => extreme.abs() / 127.0,
+            Bits::Four => search_scale(simd, &weights, extreme, &mut rounded),
+        };
+        *squares =
+            round(simd, layout.bits, &weights, store_scale(float, best, scale), &mut rounded);
+        pack(layout.bits, &rounded.as_flattened()[..layout.group], packed);
     }
+}
+
+/// The weight of largest size, with its sign.
+#[inline(always)]
+fn extreme<S: Simd>(simd: S, weights: &[[f32; LANES]]) -> f32 {
+    let (mut highest, mut lowest) = (f32x8::splat(simd, 0.0), f32x8::splat(simd, 0.0));
+    for weights in weights {
+        let weights = f32x8::load_array_ref(simd, weights);
+        (highest, lowest) = (highest.max(weights), lowest.min(weights));
+    }
+    let (highest, lowest) = (highest.reduce_max(), lowest.reduce_min());
+    if -lowest > highest { lowest } else { highest }
 }
 
 /// Rounds the group once for each level, fits the scale to that rounding by least squares, and
-/// keeps the best fit. Errors count in proportion to the size of their weight, with a floor.
+/// keeps the best fit. Each level has a lane.
 #[inline(always)]
-fn search_scale(weights: &[f32]) -> f32 {
-    let highest = fold::<LANES>(weights, 0.0, larger).into_iter().fold(0.0, larger);
-    let lowest = fold::<LANES>(weights, 0.0, smaller).into_iter().fold(0.0, smaller);
-    let extreme = if -lowest > highest { lowest } else { highest };
+fn search_scale<S: Simd>(
+    simd: S,
+    weights: &[[f32; LANES]],
+    extreme: f32,
+    scratch: &mut [[f32; LANES]],
+) -> f32 {
     if extreme == 0.0 {
         return 0.0;
     }
-    // One lane for each level, so the sums need no reduction.
-    let (mut products, mut squares) = ([0.0; LEVELS.len()], [0.0; LEVELS.len()]);
-    for weight in weights {
-        let relative = weight / extreme;
-        let importance = relative.abs() + IMPORTANCE_FLOOR;
-        for ((product, square), level) in products.iter_mut().zip(&mut squares).zip(LEVELS) {
-            let step = (smaller(larger(relative * level, -8.0), 7.0) + ROUNDER) - ROUNDER;
-            *product += importance * step * relative;
-            *square += importance * step * step;
-        }
+    let levels = f32x16::load_array(simd, LEVELS);
+    let (mut products, mut squares) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 0.0));
+    for (weights, relative) in weights.iter().zip(&mut *scratch) {
+        (f32x8::load_array_ref(simd, weights) / extreme).store_array(relative);
     }
-    let (mut best_fit, mut best) = (0.0, 0.0);
-    for (product, square) in products.into_iter().zip(squares) {
-        let scale = product / square;
-        if scale * product > best_fit {
-            (best_fit, best) = (scale * product, scale);
-        }
+    for &relative in scratch.as_flattened() {
+        let relative = f32x16::splat(simd, relative);
+        let steps = ((levels * relative).max(-8.0).min(7.0) + ROUNDER) - ROUNDER;
+        let weighted = (relative.abs() + IMPORTANCE_FLOOR) * steps;
+        products += weighted * relative;
+        squares += weighted * steps;
     }
-    best * extreme
+    let scales = products / squares;
+    let fits = scales * products;
+    // The first of equals, as on the GPU.
+    let best = fits.simd_eq(fits.reduce_max()).to_bitmask().trailing_zeros();
+    scales[best as usize % LEVELS.len()] * extreme
 }
-
-const IMPORTANCE_FLOOR: f32 = 0.25;
 
 /// Returns the scale as a reader will see it. Zero becomes one, since weights are divided by it.
 #[inline(always)]
@@ -109,40 +117,56 @@ fn store_scale(float: Float, scale: f32, bytes: &mut [u8]) -> f32 {
 
 /// Leaves each weight's integer in the low bits of `rounded`. Returns the group's sums of squares.
 #[inline(always)]
-fn round(bits: Bits, weights: &[f32], scale: f32, rounded: &mut [f32]) -> [f32; 2] {
+fn round<S: Simd>(
+    simd: S,
+    bits: Bits,
+    weights: &[[f32; LANES]],
+    scale: f32,
+    rounded: &mut [[f32; LANES]],
+) -> [f32; 2] {
     let (lowest, highest) = if bits == Bits::Eight { (-127.0, 127.0) } else { (-8.0, 7.0) };
-    let (mut errors, mut sizes) = ([0.0; LANES], [0.0; LANES]);
-    for (weights, rounded) in
-        weights.as_chunks::<LANES>().0.iter().zip(rounded.as_chunks_mut::<LANES>().0)
-    {
-        for lane in 0..LANES {
-            let weight = weights[lane];
-            rounded[lane] = smaller(larger(weight / scale, lowest), highest) + ROUNDER;
-            let error = weight - (rounded[lane] - ROUNDER) * scale;
-            errors[lane] += error * error;
-            sizes[lane] += weight * weight;
-        }
+    let (mut errors, mut sizes) = (f32x8::splat(simd, 0.0), f32x8::splat(simd, 0.0));
+    for (weights, rounded) in weights.iter().zip(rounded) {
+        let weights = f32x8::load_array_ref(simd, weights);
+        let steps = (weights / scale).max(lowest).min(highest) + ROUNDER;
+        steps.store_array(rounded);
+        let error = weights - (steps - ROUNDER) * scale;
+        errors += error * error;
+        sizes += weights * weights;
     }
     [total(errors), total(sizes)]
 }
 
+/// In a fixed order, which `reduce_sum` does not promise.
+#[inline(always)]
+fn total<S: Simd>(lanes: f32x8<S>) -> f32 {
+    let (low, high) = lanes.split();
+    let pairs = low + high;
+    (pairs[0] + pairs[2]) + (pairs[1] + pairs[3])
+}
+
 #[inline(always)]
 fn pack(bits: Bits, rounded: &[f32], packed: &mut [u8]) {
-    let (fields, padding) = packed.split_at_mut((rounded.len() * bits as usize).div_ceil(8));
-    match bits {
+    let used = match bits {
         Bits::Eight => {
-            for (field, rounded) in fields.iter_mut().zip(rounded) {
+            for (field, rounded) in packed.iter_mut().zip(rounded) {
                 *field = rounded.to_bits() as u8 ^ 0x80;
             }
+            rounded.len()
         }
         Bits::Four => {
-            let nibble = |rounded: &f32| (rounded.to_bits() as u8 ^ 0x8) & 0xf;
-            for (field, pair) in fields.iter_mut().zip(rounded.chunks(2)) {
-                *field = nibble(&pair[0]) | pair.get(1).map_or(0, nibble) << 4;
+            let nibble = |rounded: f32| (rounded.to_bits() as u8 ^ 0x8) & 0xf;
+            let (pairs, odd) = rounded.as_chunks();
+            for (field, &[first, second]) in packed.iter_mut().zip(pairs) {
+                *field = nibble(first) | nibble(second) << 4;
             }
+            if let &[last] = odd {
+                packed[pairs.len()] = nibble(last);
+            }
+            rounded.len().div_ceil(2)
         }
-    }
-    if !padding.is_empty() {
-        padding.fill(0);
+    };
+    if used < packed.len() {
+        packed[used..].fill(0);
     }
 }
