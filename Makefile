@@ -7,13 +7,12 @@ export TILTYARD_TOOLS := $(CACHE)/tools
 BIN := $(TILTYARD_TOOLS)/bin
 # Named after what it installs, so that a change to the lists installs again.
 TOOLS := $(TILTYARD_TOOLS)/.installed-$(firstword $(shell cat tools/*.txt | cksum))
-# What `cargo test` builds, so that all of these share one build.
 TEST := cargo test --locked --workspace
 
 .PHONY: demo test interop gpu lint bench fixtures
 
 demo:
-	$(TEST) --no-run
+	cargo build --locked
 	$(TARGET)/debug/tiltyard demo
 
 test:
@@ -35,7 +34,8 @@ lint: $(TOOLS)
 
 bench: $(TOOLS)
 	cargo build --locked --release --bins --examples
-	$(BIN)/python -m bench --programs $(TARGET)/release --work $(CACHE)/bench --llama-cpp "$(LLAMA_CPP)" $(ONLY)
+	HF_HUB_DISABLE_PROGRESS_BARS=1 $(BIN)/python -m bench \
+		--programs $(TARGET)/release --work $(CACHE)/bench --llama-cpp "$(LLAMA_CPP)" $(ONLY)
 
 fixtures: $(TOOLS)
 	$(BIN)/python integration-tests/fixtures/make_fixtures.py
