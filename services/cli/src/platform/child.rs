@@ -93,7 +93,7 @@ impl Child {
     }
 
     pub(super) async fn stop(mut self) {
-        // nats-server 2.9 flushes its store on SIGINT, and does not catch SIGTERM.
+        // A signal, because nats-server does not watch its standard input.
         pid(&self.process).map(|pid| kill_process(pid, Signal::INT));
         if timeout(STOP_LIMIT, self.process.wait()).await.is_err() {
             pid(&self.process).map(|group| kill_process_group(group, Signal::KILL));

@@ -56,8 +56,8 @@ pub(super) fn tile<const BITS: usize, const ROWS: usize>(
     }
 }
 
-/// In assembly because, given intrinsics, the compiler interleaves the rows of an unrolled step,
-/// runs out of registers, and spills sums to the stack.
+/// In assembly, so that each product is added at once. With every register taken, any reordering
+/// by the compiler would spill sums to the stack.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn multiply_add([low_sum, high_sum]: &mut [__m256i; 2], [low, high]: [__m256i; 2], input: __m256i) {
