@@ -20,7 +20,7 @@ test:
 
 interop: $(TOOLS)
 	LD_LIBRARY_PATH="$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/nvidia/cuda_nvrtc/lib" \
-		$(TEST) interop -- --ignored --show-output
+		$(TEST) interop -- --ignored --nocapture
 
 gpu:
 	cargo test --locked --release -p tiltyard-kernels -- --include-ignored --nocapture --test-threads 1
