@@ -56,7 +56,7 @@ async fn serve(Arguments { listen, admin_token, service }: Arguments) -> anyhow:
     process::announce_ready(Some(&format!("http://{}", listener.local_addr()?)));
     tokio::select! {
         result = grpc::serve(listener, admin, admin_token) => result,
-        never = requests::answer(&requests, &intake, &bus) => match never {},
-        never = status::publish(&facts, &bus) => match never {},
+        never = requests.serve(async |one| requests::answer(one, &intake, &bus).await) => match never {},
+        never = facts.serve(async |fact| status::publish(fact, &bus).await) => match never {},
     }
 }

@@ -1,32 +1,20 @@
 //! Submission requests that arrive as NATS messages.
 
-use std::{convert::Infallible, time::Duration};
-
 use prost::Message;
 use tiltyard_domain::spec::Problems;
-use tiltyard_runtime::{Bus, Delivery, LogError, Queue, subjects};
+use tiltyard_runtime::{Bus, Delivery, LogError, subjects};
 use tiltyard_wire::{events::SubmissionRequest, status::Receipt};
 
 use crate::intake::{Intake, IntakeError, Request};
 
-const OUTAGE_DELAY: Duration = Duration::from_secs(1);
-
-pub(crate) async fn answer(requests: &Queue, intake: &Intake, bus: &Bus) -> Infallible {
-    loop {
-        let delivery = requests.next().await;
-        let answer = async {
-            let receipt = receipt(&delivery, intake).await?;
-            let subject = format!("{}.{}", subjects::RECEIPT, delivery.topic());
-            Ok::<_, LogError>(bus.broadcast(subject, &receipt).await?)
-        };
-        match answer.await {
-            Ok(()) => delivery.acknowledge().await,
-            Err(error) => {
-                tracing::warn!("{error}");
-                delivery.come_back_after(OUTAGE_DELAY).await;
-            }
-        }
-    }
+pub(crate) async fn answer(
+    delivery: &Delivery,
+    intake: &Intake,
+    bus: &Bus,
+) -> Result<(), LogError> {
+    let receipt = receipt(delivery, intake).await?;
+    let subject = format!("{}.{}", subjects::RECEIPT, delivery.topic());
+    Ok(bus.broadcast(subject, &receipt).await?)
 }
 
 /// The developer is the one whom the subject names, which NATS has checked; the body has no say.

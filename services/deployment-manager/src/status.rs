@@ -1,7 +1,5 @@
 //! Status updates, for NATS subscribers and for gRPC watchers alike.
 
-use std::{convert::Infallible, time::Duration};
-
 use futures_util::{Stream, TryStreamExt};
 use jiff::Timestamp;
 use tiltyard_domain::{
@@ -9,31 +7,16 @@ use tiltyard_domain::{
     id::{ServiceName, SubmissionId},
     submission::Submission,
 };
-use tiltyard_runtime::{Bus, EventLog, LogError, Queue, subjects};
+use tiltyard_runtime::{Bus, Delivery, EventLog, LogError, subjects};
 use tiltyard_wire::status::StatusUpdate;
 
-const OUTAGE_DELAY: Duration = Duration::from_secs(1);
-
-pub(crate) async fn publish(facts: &Queue, bus: &Bus) -> Infallible {
-    loop {
-        let delivery = facts.next().await;
-        let publish = async {
-            if let Some(service) = ServiceName::parse(delivery.topic())
-                && let Some(update) = change_at(&bus.events, &service, delivery.sequence).await?
-            {
-                bus.broadcast(format!("{}.{}", subjects::STATUS, update.submission_id), &update)
-                    .await?;
-            }
-            Ok::<_, LogError>(())
-        };
-        match publish.await {
-            Ok(()) => delivery.acknowledge().await,
-            Err(error) => {
-                tracing::warn!("{error}");
-                delivery.come_back_after(OUTAGE_DELAY).await;
-            }
-        }
+pub(crate) async fn publish(fact: &Delivery, bus: &Bus) -> Result<(), LogError> {
+    if let Some(service) = ServiceName::parse(fact.topic())
+        && let Some(update) = change_at(&bus.events, &service, fact.sequence).await?
+    {
+        bus.broadcast(format!("{}.{}", subjects::STATUS, update.submission_id), &update).await?;
     }
+    Ok(())
 }
 
 /// The present state of one submission or of all, then every change, with no gap between.

@@ -16,6 +16,7 @@ use tiltyard_engine::{
     architecture::{Architecture, Dimensions},
     checkpoint::{CONFIG_FILE, Json, Packing, read_json, weight_files},
 };
+use tiltyard_runtime::worker::unless_cancelled;
 
 use crate::{
     checkout::Checkout,
@@ -84,7 +85,7 @@ impl Mkmlizer {
                 .await?;
             Ok(checkout)
         };
-        let checkout = task.unless_cancelled(fetch).await?;
+        let checkout = unless_cancelled(&task.cancel, fetch).await?;
         let (name, task) = (source.to_string(), task.clone());
         let inspected = blocking(move || {
             let config = read_json(&checkout.folder, CONFIG_FILE)?;
@@ -116,7 +117,7 @@ impl Mkmlizer {
         let snapshot = model.checkout.snapshot();
         if let Some(snapshot) = snapshot {
             task.log(format!("downloading {} at commit {}", snapshot.repo, snapshot.commit));
-            task.unless_cancelled(model.checkout.fetch(&model.weight_files, task)).await?;
+            unless_cancelled(&task.cancel, model.checkout.fetch(&model.weight_files, task)).await?;
             task.log(format!("Downloaded in {:.3}s", started.elapsed().as_secs_f64()));
         }
         let conversion = Conversion {

@@ -30,14 +30,6 @@ impl Task {
     pub(crate) fn meter(&self, name: String, total_bytes: u64) -> Meter<'_> {
         Meter { task: self, name, done_bytes: 0, total_bytes, reported: Instant::now() }
     }
-
-    /// For work that has nothing to wind down.
-    pub(crate) async fn unless_cancelled<T>(
-        &self,
-        work: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
-        self.cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(Failure::cancelled()))
-    }
 }
 
 /// Reports progress, no more often than anyone can read it.

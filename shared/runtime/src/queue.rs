@@ -1,6 +1,6 @@
 //! A durable consumer that the copies of one service share.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use async_nats::jetstream::{
     self, AckKind,
@@ -9,10 +9,11 @@ use async_nats::jetstream::{
 use futures_util::StreamExt;
 use tiltyard_domain::event::Sequence;
 
-use crate::{Unavailable, stream::Stream};
+use crate::{LogError, Unavailable, stream::Stream};
 
 const PULL_EXPIRY: Duration = Duration::from_secs(5);
-const REOPEN_DELAY: Duration = Duration::from_secs(1);
+/// The wait before anything that NATS failed to do is tried again.
+pub(crate) const OUTAGE_DELAY: Duration = Duration::from_secs(1);
 /// High, because a message that waits for its retry keeps its place in this count.
 const UNACKNOWLEDGED_MAX: i64 = 100_000;
 
@@ -44,16 +45,33 @@ impl Queue {
         Ok(Self { stream, config, consumer })
     }
 
+    /// Handles messages one at a time, for ever. One whose handling fails comes back shortly.
+    pub async fn serve(
+        &self,
+        handle: impl AsyncFn(&Delivery) -> Result<(), LogError>,
+    ) -> Infallible {
+        loop {
+            let delivery = self.next().await;
+            match handle(&delivery).await {
+                Ok(()) => delivery.acknowledge().await,
+                Err(error) => {
+                    tracing::warn!("{error}");
+                    delivery.come_back_after(OUTAGE_DELAY).await;
+                }
+            }
+        }
+    }
+
     /// Waits for one message, through any outage. Nothing is fetched ahead, since the lease on
     /// such a message would run before anyone had started on it.
-    pub async fn next(&self) -> Delivery {
+    pub(crate) async fn next(&self) -> Delivery {
         loop {
             match self.pull().await {
                 Ok(Some(delivery)) => return delivery,
                 Ok(None) => {}
                 Err(error) => {
                     tracing::warn!(%error, "cannot read the queue");
-                    tokio::time::sleep(REOPEN_DELAY).await;
+                    tokio::time::sleep(OUTAGE_DELAY).await;
                     self.stream.handle.create_consumer(self.config.clone()).await.ok();
                 }
             }
@@ -93,11 +111,11 @@ impl Delivery {
         format!("{}-{}", self.sequence, self.stored_nanos)
     }
 
-    pub async fn acknowledge(self) {
+    pub(crate) async fn acknowledge(self) {
         self.answer(AckKind::Ack).await;
     }
 
-    pub async fn come_back_after(self, delay: Duration) {
+    pub(crate) async fn come_back_after(self, delay: Duration) {
         self.answer(AckKind::Nak(Some(delay))).await;
     }
 

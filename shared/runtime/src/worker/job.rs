@@ -48,10 +48,7 @@ impl Job {
         name: &str,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let work = async {
-            self.cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(Failure::cancelled()))
-        };
-        self.step_to_its_end(name, work).await
+        self.step_to_its_end(name, unless_cancelled(&self.cancel, work)).await
     }
 
     /// As [`step`](Self::step), for work that watches [`cancel`](Self::cancel) and winds itself down.
@@ -91,4 +88,12 @@ impl Job {
     pub fn is_retried_after(&self, failure: &Failure) -> bool {
         failure.fault == Fault::Passing && !self.is_last_attempt
     }
+}
+
+/// For work that has nothing to wind down, and so is simply dropped.
+pub async fn unless_cancelled<T>(
+    cancel: &CancellationToken,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(Failure::cancelled()))
 }

@@ -23,10 +23,9 @@ use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-pub use self::job::{Job, Reporter};
-use crate::{Bus, Delivery, LogError, process, settings::WorkerSettings};
+pub use self::job::{Job, Reporter, unless_cancelled};
+use crate::{Bus, Delivery, LogError, process, queue::OUTAGE_DELAY, settings::WorkerSettings};
 
-const OUTAGE_DELAY: Duration = Duration::from_secs(1);
 /// How often to see whether this service has been upgraded enough to read a parked submission.
 const PARKED_DELAY: Duration = Duration::from_secs(60);
 
