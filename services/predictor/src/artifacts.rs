@@ -3,32 +3,46 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use tiltyard_domain::{artifact::Role, failure::Failure};
-use tiltyard_engine::{Model, ModelError, RewardModel};
+use tiltyard_domain::{artifact::Role, failure::Failure, spec::Spec};
+use tiltyard_engine::{Model, RewardModel, prompter::Prompter};
 use tiltyard_kernels::Cpu;
 use tiltyard_store::{Store, StoreSettings, verify};
+
+pub(crate) struct Loaded {
+    pub(crate) model: Model,
+    pub(crate) prompter: Prompter,
+    pub(crate) reward: Option<RewardModel>,
+}
 
 pub(crate) async fn load(
     model: &str,
     reward: Option<&str>,
+    spec: Spec,
     store: &StoreSettings,
     scratch: &Path,
-) -> anyhow::Result<(Model, Option<RewardModel>)> {
+) -> anyhow::Result<Loaded> {
     let cpu = Cpu::best();
-    let model =
-        load_one(model, store, scratch, move |folder| Model::load(folder, Role::Generator, cpu));
+    let model = load_one(model, store, scratch, move |folder| {
+        let mut model = Model::load(folder, Role::Generator, cpu)?;
+        model.tokenizer.limit_to(model.dimensions.vocabulary);
+        let prompter = Prompter::load(folder, &model.tokenizer, model.dimensions.context, &spec)?;
+        Ok((model, prompter))
+    });
     let reward = async {
         let Some(uri) = reward else { return Ok(None) };
-        load_one(uri, store, scratch, move |folder| RewardModel::load(folder, cpu)).await.map(Some)
+        load_one(uri, store, scratch, move |folder| Ok(RewardModel::load(folder, cpu)?))
+            .await
+            .map(Some)
     };
-    tokio::try_join!(model, reward)
+    let ((model, prompter), reward) = tokio::try_join!(model, reward)?;
+    Ok(Loaded { model, prompter, reward })
 }
 
 async fn load_one<T: Send + 'static>(
     uri: &str,
     store: &StoreSettings,
     scratch: &Path,
-    load: impl FnOnce(&Path) -> Result<T, ModelError> + Send + 'static,
+    load: impl FnOnce(&Path) -> Result<T, Failure> + Send + 'static,
 ) -> anyhow::Result<T> {
     let (folder, _download) = match Store::parse_s3_uri(uri) {
         Some(location) => {
@@ -43,7 +57,7 @@ async fn load_one<T: Send + 'static>(
     let loaded = tokio::task::spawn_blocking(move || {
         let (verified, loaded) = rayon::join(|| verify(&folder), || load(&folder));
         verified?;
-        Ok::<_, Failure>(loaded?)
+        loaded
     });
     Ok(loaded.await??)
 }

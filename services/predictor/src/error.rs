@@ -1,7 +1,7 @@
 //! Why a request was not answered.
 
-use tiltyard_domain::{prompt::WindowTooSmall, spec::Problems};
-use tiltyard_engine::{ModelError, generate::RequestError};
+use tiltyard_domain::spec::Problems;
+use tiltyard_engine::{ModelError, generate::RequestError, prompter::PromptError};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PredictError {
@@ -29,4 +29,4 @@ macro_rules! invalid_request {
     )*};
 }
 // Once a model is loaded, its only error is a text that its tokenizer cannot encode.
-invalid_request!(RequestError, WindowTooSmall, Problems, ModelError);
+invalid_request!(RequestError, PromptError, Problems, ModelError);

@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::Context;
 use clap::Parser;
-use tiltyard_domain::spec::{Draft, Format, Spec};
+use tiltyard_domain::spec::{Draft, Format, Spec, Written};
 use tiltyard_runtime::process;
 use tiltyard_store::StoreSettings;
 use tokio::net::TcpListener;
@@ -73,31 +73,36 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
 
     let scratch = arguments.scratch.unwrap_or_else(std::env::temp_dir);
-    let (model, reward) =
-        artifacts::load(&arguments.model, arguments.reward.as_deref(), &arguments.store, &scratch)
-            .await?;
+    let loaded = artifacts::load(
+        &arguments.model,
+        arguments.reward.as_deref(),
+        spec.clone(),
+        &arguments.store,
+        &scratch,
+    )
+    .await?;
     let folder_name =
         Path::new(&arguments.model).file_name().map(|name| name.to_string_lossy().into_owned());
     let name = arguments.name.or(folder_name).unwrap_or_else(|| "model".to_owned());
-    let routes = http::routes(Predictor::start(name, spec, model, reward, arguments.limits));
+    let routes = http::routes(Predictor::start(name, spec, loaded, arguments.limits));
 
     process::announce_ready(Some(&format!("http://{}", listener.local_addr()?)));
     Ok(axum::serve(listener, routes).await?)
 }
 
 fn read_spec(path: Option<&Path>) -> anyhow::Result<Spec> {
-    let read = |path: &Path| {
-        anyhow::Ok(Draft::read(&fs::read(path)?, Format::of(path).unwrap_or(Format::Json))?)
-    };
-    let draft = path
+    let read = |path: &Path| anyhow::Ok(Written::read(&fs::read(path)?, Format::of(path))?);
+    let written = path
         .map(|path| read(path).with_context(|| format!("cannot use {}", path.display())))
-        .transpose()?;
+        .transpose()?
+        .unwrap_or_default();
     // The model comes from --model, whatever the file says.
     let draft = Draft {
         model_repo: "unused".to_owned(),
         revision: None,
         reward_repo: None,
-        ..draft.unwrap_or_default()
+        ..written.draft
     };
-    Ok(draft.resolve()?)
+    written.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    Ok(Written { draft, ..written }.resolve()?)
 }

@@ -4,22 +4,26 @@ use std::sync::Arc;
 
 use tiltyard_domain::{
     chat::ChatRequest,
+    prompt::Text,
     spec::{GenerationParams, Spec},
 };
-use tiltyard_engine::{Model, RewardModel, generate::Request};
+use tiltyard_engine::{
+    Model, RewardModel,
+    generate::Request,
+    prompter::{Prompter, reward_context, reward_window},
+};
 
 use crate::{
+    artifacts::Loaded,
     error::PredictError,
     runner::{Limits, Order, Runner, Updates},
 };
-
-/// What a reward model reads: the end of the conversation, then one candidate.
-const REWARD_MAX_TOKENS: usize = 256;
 
 pub(crate) struct Predictor {
     pub(crate) name: String,
     pub(crate) spec: Spec,
     pub(crate) model: Arc<Model>,
+    prompter: Prompter,
     reward: Option<Arc<RewardModel>>,
     runner: Runner,
 }
@@ -28,8 +32,7 @@ impl Predictor {
     pub(crate) fn start(
         name: String,
         spec: Spec,
-        model: Model,
-        reward: Option<RewardModel>,
+        Loaded { model, prompter, reward }: Loaded,
         limits: Limits,
     ) -> Arc<Self> {
         let (model, reward) = (Arc::new(model), reward.map(Arc::new));
@@ -38,6 +41,7 @@ impl Predictor {
             spec,
             runner: Runner::start(Arc::clone(&model), reward.clone(), limits),
             model,
+            prompter,
             reward,
         })
     }
@@ -65,29 +69,25 @@ impl Predictor {
         chat: &ChatRequest,
         params: &GenerationParams,
     ) -> Result<(Order, String), PredictError> {
-        let tokenizer = &self.model.tokenizer;
-        // A request that asks for a longer reply than the spec does is refused, not given less history.
-        let reply = params.max_output_tokens.min(self.spec.generation.max_output_tokens);
-        let room = self.model.dimensions.context.saturating_sub(reply as usize);
-        let window = room.min(params.max_input_tokens as usize);
-        let prompt = self.spec.formatter.render(chat, window, &|text| tokenizer.count(text))?;
-        let reward_context = self.reward.as_ref().map(|reward| {
-            self.spec
-                .reward_formatter
-                .render(chat, reward_window(params), &|text| reward.tokenizer().count(text))
-        });
-        let request = request(tokenizer.encode(&prompt)?, params, chat.seed);
-        Ok((Order { request, reward_context: reward_context.transpose()? }, prompt))
+        let prompt = self.prompter.prompt(&self.model.tokenizer, chat, params)?;
+        let for_reward = (self.reward.as_ref())
+            .map(|reward| {
+                reward_context(&self.spec.reward_formatter, reward.tokenizer(), chat, params)
+            })
+            .transpose()?;
+        let order = Order {
+            request: request(prompt.tokens, params, chat.seed),
+            reward_context: for_reward.map(|rendered| rendered.text),
+        };
+        Ok((order, prompt.text.into()))
     }
 
     /// What the reward model reads of a prompt that is plain text.
-    pub(crate) fn reward_context(
-        &self,
-        prompt: &[u32],
-        params: &GenerationParams,
-    ) -> Option<String> {
+    pub(crate) fn reward_context(&self, prompt: &[u32], params: &GenerationParams) -> Option<Text> {
         let tokenizer = self.reward.as_ref()?.tokenizer();
-        Some(tokenizer.tail(&self.model.tokenizer.decode(prompt), reward_window(params)).to_owned())
+        Some(Text::markup(
+            tokenizer.tail(&self.model.tokenizer.decode(prompt), reward_window(params)),
+        ))
     }
 }
 
@@ -98,14 +98,10 @@ pub(crate) fn request(prompt: Vec<u32>, params: &GenerationParams, seed: Option<
         max_tokens: params.max_output_tokens as usize,
         sampling: params.into(),
         stop: params.stopping_words.clone(),
+        end_tokens: params.eos_token_id.clone(),
         ignore_eos: false,
         seed: seed.unwrap_or_else(rand::random),
         alternatives: 0,
         score_prompt: false,
     }
-}
-
-/// Cut once for all candidates, so that the reward model reads it once.
-fn reward_window(params: &GenerationParams) -> usize {
-    REWARD_MAX_TOKENS - (params.max_output_tokens as usize).min(REWARD_MAX_TOKENS / 2)
 }

@@ -7,6 +7,7 @@ use std::{
     thread,
 };
 
+use tiltyard_domain::prompt::Text;
 use tiltyard_engine::{
     Model, Ranking, RewardModel,
     generate::{Checked, Output, Reply, Request, Scheduler},
@@ -34,7 +35,7 @@ pub(crate) struct Limits {
 pub(crate) struct Order {
     pub(crate) request: Request,
     /// What the reward model reads before each candidate. Without it, nothing is ranked by reward.
-    pub(crate) reward_context: Option<String>,
+    pub(crate) reward_context: Option<Text>,
 }
 
 pub(crate) enum Update {
@@ -84,7 +85,7 @@ pub(crate) struct Place(
 struct Ticket {
     /// Unbounded in name only: a request has at most one update for each of its tokens.
     updates: UnboundedSender<Update>,
-    reward_context: Option<String>,
+    reward_context: Option<Text>,
     place: Place,
 }
 
@@ -172,7 +173,7 @@ impl Engine<'_> {
         let on_text =
             |ticket: &Ticket, text: &str| drop(ticket.updates.send(Update::Text(text.to_owned())));
         for (ticket, output) in self.scheduler.step(on_text) {
-            let Some((reward, context)) = self.reward.zip(ticket.reward_context.as_deref()) else {
+            let Some((reward, context)) = self.reward.zip(ticket.reward_context.as_ref()) else {
                 let scores = output.replies.iter().map(Reply::mean_logprob).collect();
                 ticket.answer(Ok(Ranked { output, scores }));
                 continue;

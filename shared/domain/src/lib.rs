@@ -13,3 +13,10 @@ pub mod prompt;
 pub mod replies;
 pub mod spec;
 pub mod submission;
+
+/// For property tests that try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -8,6 +8,7 @@ pub mod checkpoint;
 mod error;
 pub mod generate;
 mod model;
+pub mod prompter;
 mod reward;
 mod tokenizer;
 

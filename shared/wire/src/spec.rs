@@ -1,4 +1,4 @@
-//! Specs on the wire. Writing sets every field, so a later change of default rewrites no history.
+//! Specs on the wire. A resolved one is written in full, so a later default rewrites no history.
 
 use tiltyard_domain::{
     prompt::Templates,
@@ -48,26 +48,27 @@ impl From<events::Spec> for Draft {
 impl From<Templates> for events::Formatter {
     fn from(templates: Templates) -> Self {
         Self {
-            memory_template: Some(templates.memory_template),
-            prompt_template: Some(templates.prompt_template),
-            bot_template: Some(templates.bot_template),
-            user_template: Some(templates.user_template),
-            response_template: Some(templates.response_template),
-            truncate_by_message: Some(templates.truncate_by_message),
+            preset: templates.preset,
+            memory_template: templates.memory_template,
+            prompt_template: templates.prompt_template,
+            bot_template: templates.bot_template,
+            user_template: templates.user_template,
+            response_template: templates.response_template,
+            truncate_by_message: templates.truncate_by_message,
         }
     }
 }
 
 impl From<events::Formatter> for Templates {
     fn from(given: events::Formatter) -> Self {
-        let default = Self::default();
         Self {
-            memory_template: given.memory_template.unwrap_or(default.memory_template),
-            prompt_template: given.prompt_template.unwrap_or(default.prompt_template),
-            bot_template: given.bot_template.unwrap_or(default.bot_template),
-            user_template: given.user_template.unwrap_or(default.user_template),
-            response_template: given.response_template.unwrap_or(default.response_template),
-            truncate_by_message: given.truncate_by_message.unwrap_or(default.truncate_by_message),
+            preset: given.preset,
+            memory_template: given.memory_template,
+            prompt_template: given.prompt_template,
+            bot_template: given.bot_template,
+            user_template: given.user_template,
+            response_template: given.response_template,
+            truncate_by_message: given.truncate_by_message,
         }
     }
 }
@@ -85,6 +86,9 @@ impl From<GenerationParams> for events::GenerationParams {
             max_input_tokens: Some(params.max_input_tokens),
             best_of: Some(params.best_of),
             max_output_tokens: Some(params.max_output_tokens),
+            // Facts from before this field must encode as they always did.
+            repetition_penalty: Some(params.repetition_penalty).filter(|&penalty| penalty != 1.0),
+            eos_token_id: params.eos_token_id,
         }
     }
 }
@@ -103,6 +107,8 @@ impl From<events::GenerationParams> for GenerationParams {
             max_input_tokens: given.max_input_tokens.unwrap_or(default.max_input_tokens),
             best_of: given.best_of.unwrap_or(default.best_of),
             max_output_tokens: given.max_output_tokens.unwrap_or(default.max_output_tokens),
+            repetition_penalty: given.repetition_penalty.unwrap_or(1.0),
+            eos_token_id: given.eos_token_id,
         }
     }
 }
@@ -110,5 +116,38 @@ impl From<events::GenerationParams> for GenerationParams {
 impl From<Problem> for status::Problem {
     fn from(Problem { field, message }: Problem) -> Self {
         Self { field, message }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tiltyard_domain::spec::Written;
+
+    use super::*;
+
+    #[test]
+    fn a_preset_by_name_means_what_it_does_in_a_file_and_survives_the_log() {
+        for preset in ["Llama 3", "chat_template"] {
+            let sent = events::Spec {
+                model_repo: "a/b".to_owned(),
+                formatter: Some(events::Formatter {
+                    preset: Some(preset.to_owned()),
+                    ..Default::default()
+                }),
+                generation_params: Some(events::GenerationParams {
+                    repetition_penalty: Some(1.1),
+                    eos_token_id: vec![2],
+                    ..Default::default()
+                }),
+                ..Default::default()
+            };
+            let params = json!({"repetition_penalty": 1.1, "eos_token_id": 2});
+            let file =
+                json!({"model_repo": "a/b", "formatter": preset, "generation_params": params});
+            let spec = Draft::from(sent).resolve().unwrap();
+            assert_eq!(Written::from_json(file).resolve().unwrap(), spec);
+            assert_eq!(Draft::from(events::Spec::from(&spec)).restore(), Ok(spec));
+        }
     }
 }

@@ -7,6 +7,7 @@ mod order;
 mod quantize;
 mod report;
 mod submit;
+mod target;
 
 use anyhow::anyhow;
 use tiltyard_domain::event::Action;

@@ -1,15 +1,16 @@
 //! `submit` and `resubmit`.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
-use anyhow::{Context, bail};
-use tiltyard_domain::spec::{Draft, Format};
 use tiltyard_wire::{
     admin::{Change, ResubmitRequest, SubmitRequest},
     status::{Record, Status},
 };
 
-use super::follow::{Follower, expect, is_deployed_or_at_rest};
+use super::{
+    follow::{Follower, expect, is_deployed_or_at_rest},
+    target,
+};
 use crate::{
     arguments::{Submit, SubmitOptions},
     client::{Client, answer},
@@ -17,19 +18,13 @@ use crate::{
     show,
 };
 
-/// Far more than any spec, and far less than weights that were named by mistake.
-const SPEC_MAX_BYTES: u64 = 1 << 20;
-
 pub(super) async fn submit(
     client: &mut Client,
     submit: Submit,
     output: Output,
 ) -> anyhow::Result<()> {
     let Submit { target, dry_run, developer, options } = submit;
-    let changes = with_absolute_folders(options.changes);
-    let draft = changes
-        .iter()
-        .try_fold(read_target(&target)?, |draft, change| draft.set(&change.key, &change.value))?;
+    let (draft, _token) = target::read(&target, &with_absolute_folders(options.changes))?;
     let request_id = options.request_id.unwrap_or_default();
     let request =
         SubmitRequest { spec: Some(draft.into()), request_id, developer_uid: developer, dry_run };
@@ -71,30 +66,6 @@ async fn conclude(
         Follower::new(client, &record.submission_id).narrate_until(is_deployed_or_at_rest).await?;
     output.document(&record, show::record)?;
     expect(&record, Status::Deployed)
-}
-
-/// A file is a spec; anything else names a model.
-fn read_target(target: &str) -> anyhow::Result<Draft> {
-    let (path, here) = (Path::new(target), Path::new(""));
-    let format = Format::of(path);
-    if path.is_dir() || (!path.exists() && format.is_none()) {
-        return Ok(Draft { model_repo: locate(target, &[here]), ..Draft::default() });
-    }
-    let unusable = || format!("cannot use {target}");
-    let bytes = fs::metadata(path).with_context(unusable)?.len();
-    let Some(format) = format.filter(|_| bytes <= SPEC_MAX_BYTES) else {
-        bail!(
-            "{target} is not a spec; give a small .json, .yaml or .toml file, or the model's folder"
-        );
-    };
-    let draft =
-        Draft::read(&fs::read(path).with_context(unusable)?, format).with_context(unusable)?;
-    let places = [path.parent().unwrap_or(here), here];
-    Ok(Draft {
-        model_repo: locate(&draft.model_repo, &places),
-        reward_repo: draft.reward_repo.as_deref().map(|reward| locate(reward, &places)),
-        ..draft
-    })
 }
 
 fn with_absolute_folders(mut changes: Vec<Change>) -> Vec<Change> {

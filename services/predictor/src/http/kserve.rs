@@ -66,7 +66,7 @@ async fn reply(predictor: &Arc<Predictor>, chat: ChatRequest) -> Result<ChatRepl
     Ok(ChatReply {
         model_input,
         model_output: best.trim().to_owned(),
-        reward_input: reward_context.map(|context| context + best),
+        reward_input: reward_context.map(|context| context.followed_by(best).into()),
         candidates: ranked
             .iter()
             .map(|&(reply, score)| Candidate { text: reply.text.trim().to_owned(), score })

@@ -1,90 +1,148 @@
 //! Turns a conversation into the text that a model reads.
 
+mod chat_template;
+
+mod layout;
+mod preset;
 mod template;
+mod text;
 mod truncate;
 
 use serde::{Deserialize, Serialize};
 
-use self::template::{Names, Template};
-pub use self::truncate::WindowTooSmall;
+pub use self::{
+    chat_template::{ChatTemplate, TemplateError},
+    text::Text,
+    truncate::{Dropped, Rendered},
+};
+use self::{
+    layout::Layout,
+    preset::Preset,
+    template::Names,
+    truncate::{Renderer, Window},
+};
 use crate::{chat::ChatRequest, spec::Problems};
 
-/// A formatter as it is written in a spec. The default is Pygmalion's format.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+/// A formatter as it is written in a spec. What is left out comes from the preset.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Templates {
-    pub memory_template: String,
-    pub prompt_template: String,
-    pub bot_template: String,
-    pub user_template: String,
-    pub response_template: String,
+    /// Pygmalion's format if there is none.
+    pub preset: Option<String>,
+    pub memory_template: Option<String>,
+    pub prompt_template: Option<String>,
+    pub bot_template: Option<String>,
+    pub user_template: Option<String>,
+    pub response_template: Option<String>,
     /// Whether old messages are dropped whole, rather than cut.
-    pub truncate_by_message: bool,
+    pub truncate_by_message: Option<bool>,
 }
 
-impl Default for Templates {
-    fn default() -> Self {
-        Self {
-            memory_template: "{bot_name}'s Persona: {memory}\n####\n".to_owned(),
-            prompt_template: "{prompt}\n<START>\n".to_owned(),
-            bot_template: "{bot_name}: {message}\n".to_owned(),
-            user_template: "{user_name}: {message}\n".to_owned(),
-            response_template: "{bot_name}:".to_owned(),
-            truncate_by_message: false,
-        }
+impl Templates {
+    fn texts(&self) -> [Option<&str>; 5] {
+        [
+            &self.memory_template,
+            &self.prompt_template,
+            &self.bot_template,
+            &self.user_template,
+            &self.response_template,
+        ]
+        .map(Option::as_deref)
     }
 }
 
-/// Templates that have been parsed, and so always render.
+/// Templates that have been parsed, or the decision to use the model's own.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Formatter {
     source: Templates,
-    memory: Template,
-    prompt: Template,
-    bot: Template,
-    user: Template,
-    response: Template,
+    /// `None` for the model's chat template.
+    layout: Option<Layout>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum RenderError {
+    #[error("the templates and names alone need more than {max_tokens} tokens; shorten them")]
+    WindowTooSmall { max_tokens: usize },
+    #[error(transparent)]
+    Template(#[from] TemplateError),
+}
+
+/// What is left of a conversation.
+#[derive(Clone, Copy)]
+struct Content<'a> {
+    memory: &'a str,
+    prompt: &'a str,
+    turns: &'a [Turn<'a>],
+}
+
+#[derive(Clone, Copy)]
+struct Turn<'a> {
+    from_user: bool,
+    text: &'a str,
 }
 
 impl Formatter {
     /// On `None`, the reasons are in `problems`, with `prefix` before each template's name.
-    pub fn parse(source: &Templates, prefix: &str, problems: &mut Problems) -> Option<Self> {
-        let mut parse = |field: &str, text: &str, content| {
-            problems.note(&format!("{prefix}{field}"), Template::parse(text, content))
+    pub fn parse(given: &Templates, prefix: &str, problems: &mut Problems) -> Option<Self> {
+        let field = prefix.trim_end_matches('.');
+        let named =
+            problems.note(field, Preset::named(given.preset.as_deref().unwrap_or_default()));
+        let preset = named.unwrap_or_default();
+        let truncate_by_message = given.truncate_by_message.or(Some(preset.truncates_by_message()));
+        let Some(defaults) = preset.templates() else {
+            if given.texts().iter().any(Option::is_some) {
+                problems.add(field, "has templates, but chat_template uses none; leave one out");
+                return None;
+            }
+            let preset = Some(preset.to_string());
+            let source = Templates { preset, truncate_by_message, ..Templates::default() };
+            return Some(Self { source, layout: None });
         };
-        let memory = parse("memory_template", &source.memory_template, Some("memory"));
-        let prompt = parse("prompt_template", &source.prompt_template, Some("prompt"));
-        let bot = parse("bot_template", &source.bot_template, Some("message"));
-        let user = parse("user_template", &source.user_template, Some("message"));
-        let response = parse("response_template", &source.response_template, None);
-        Some(Self {
-            source: source.clone(),
-            memory: memory?,
-            prompt: prompt?,
-            bot: bot?,
-            user: user?,
-            response: response?,
-        })
+        let texts = std::array::from_fn(|index| given.texts()[index].unwrap_or(defaults[index]));
+        let layout = Layout::parse(texts, prefix, problems).filter(|_| named.is_some())?;
+        let [memory_template, prompt_template, bot_template, user_template, response_template] =
+            texts.map(|text| Some(text.to_owned()));
+        let source = Templates {
+            preset: None,
+            memory_template,
+            prompt_template,
+            bot_template,
+            user_template,
+            response_template,
+            truncate_by_message,
+        };
+        Some(Self { source, layout: Some(layout) })
     }
 
+    /// With the preset written out, so that a later change to it alters no submission.
     pub fn templates(&self) -> &Templates {
         &self.source
     }
 
-    /// The templates that leave their content out, each with the placeholder that it lacks.
-    pub(crate) fn unused_content(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        [
-            (&self.memory, "memory_template", "memory"),
-            (&self.prompt, "prompt_template", "prompt"),
-            (&self.bot, "bot_template", "message"),
-            (&self.user, "user_template", "message"),
-        ]
-        .into_iter()
-        .filter(|(template, ..)| !template.has_content())
-        .map(|(_, field, placeholder)| (field, placeholder))
+    pub fn needs_chat_template(&self) -> bool {
+        self.layout.is_none()
     }
 
-    /// Renders `chat` in at most `max_tokens`, as `count_tokens` measures the whole text.
+    /// The text of the templates, between their placeholders.
+    pub fn markup(&self) -> impl Iterator<Item = &str> {
+        self.layout.iter().flat_map(Layout::markup)
+    }
+
+    /// Warnings about templates that leave their content out.
+    pub(crate) fn unused_content(&self, prefix: &str) -> impl Iterator<Item = String> {
+        self.layout
+            .iter()
+            .flat_map(Layout::unused_content)
+            .map(move |text| format!("{prefix}{text}"))
+    }
+
+    /// Warnings about markup that was probably mistyped.
+    pub(crate) fn slips(&self, prefix: &str) -> impl Iterator<Item = String> {
+        self.layout.iter().flat_map(Layout::slips).map(move |text| format!("{prefix}{text}"))
+    }
+
+    /// Renders `chat` in at most `max_tokens`, as `count_tokens` measures the whole text. `own` is
+    /// the model's template, for a formatter that [needs it](Self::needs_chat_template).
     ///
     /// Content is cut, never markup. Memory keeps at most half the window and loses its end; then
     /// the example prompt loses its start; then the oldest history goes. The latest user turn
@@ -92,11 +150,19 @@ impl Formatter {
     pub fn render(
         &self,
         chat: &ChatRequest,
+        own: Option<&ChatTemplate>,
         max_tokens: usize,
-        count_tokens: &dyn Fn(&str) -> usize,
-    ) -> Result<String, WindowTooSmall> {
-        let names = Names { bot: &chat.bot_name, user: &chat.user_name };
-        truncate::Window { formatter: self, names, max_tokens, count_tokens }.fill(chat)
+        count_tokens: &dyn Fn(&Text) -> usize,
+    ) -> Result<Rendered, RenderError> {
+        let renderer = match &self.layout {
+            Some(layout) => {
+                Renderer::Layout(layout, Names { bot: &chat.bot_name, user: &chat.user_name })
+            }
+            None => Renderer::Own(own.ok_or(TemplateError::Missing)?),
+        };
+        let by_message = self.source.truncate_by_message == Some(true);
+        Window { renderer, by_message, max_tokens, count_tokens, fault: Default::default() }
+            .fill(chat)
     }
 }
 

@@ -1,5 +1,8 @@
 //! The part of Python's `str.format` that formatters use: `{name}`, `{{` and `}}`.
 
+use super::Text;
+use crate::failure::excerpt;
+
 const TEMPLATE_MAX_BYTES: usize = 8192;
 /// Bounds how much larger than its request a prompt can grow.
 const PLACEHOLDERS_MAX: usize = 32;
@@ -44,6 +47,7 @@ impl Template {
             }
         }
         pieces.push(Piece::Text(text.to_owned()));
+        pieces.retain(|piece| !matches!(piece, Piece::Text(text) if text.is_empty()));
         if pieces.iter().filter(|piece| !matches!(piece, Piece::Text(_))).count() > PLACEHOLDERS_MAX
         {
             return Err(format!("has too many placeholders; use at most {PLACEHOLDERS_MAX}"));
@@ -55,17 +59,45 @@ impl Template {
         self.0.contains(&Piece::Content)
     }
 
-    pub(super) fn fill<'a>(
-        &'a self,
-        names: Names<'a>,
-        content: &'a str,
-    ) -> impl Iterator<Item = &'a str> {
-        self.0.iter().map(move |piece| match piece {
-            Piece::Text(text) => text,
-            Piece::BotName => names.bot,
-            Piece::UserName => names.user,
-            Piece::Content => content,
+    pub(super) fn markup(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Text(text) => Some(text.as_str()),
+            _ => None,
         })
+    }
+
+    /// Whether it opens with words, which nothing sets off from the text before.
+    pub(super) fn starts_bare(&self) -> bool {
+        self.0.first().is_some_and(|piece| match piece {
+            Piece::Text(text) => text.starts_with(char::is_alphanumeric),
+            _ => true,
+        })
+    }
+
+    pub(super) fn ends_bare(&self) -> bool {
+        self.0.last() == Some(&Piece::Content)
+    }
+
+    /// `None` as soon as `text` outgrows `max_bytes`.
+    pub(super) fn fill(
+        &self,
+        names: Names<'_>,
+        content: &str,
+        text: &mut Text,
+        max_bytes: usize,
+    ) -> Option<()> {
+        for piece in &self.0 {
+            match piece {
+                Piece::Text(markup) => text.push_markup(markup),
+                Piece::BotName => text.push_typed(names.bot),
+                Piece::UserName => text.push_typed(names.user),
+                Piece::Content => text.push_typed(content),
+            }
+            if text.len() > max_bytes {
+                return None;
+            }
+        }
+        Some(())
     }
 }
 
@@ -75,6 +107,7 @@ fn placeholder(name: &str, content: Option<&str>) -> Result<Piece, String> {
         "user_name" => Ok(Piece::UserName),
         _ if Some(name) == content => Ok(Piece::Content),
         _ => {
+            let name = excerpt(name);
             let own = content.map(|content| format!("{{{content}}}, ")).unwrap_or_default();
             Err(format!("{{{name}}} means nothing here; use {own}{{bot_name}} or {{user_name}}"))
         }

@@ -3,26 +3,31 @@ use proptest::prelude::*;
 use super::*;
 use crate::chat::Message;
 
-fn formatter(templates: &Templates) -> Result<Formatter, Problems> {
+pub(super) fn formatter(templates: &Templates) -> Result<Formatter, Problems> {
     let mut problems = Problems::default();
     Formatter::parse(templates, "", &mut problems).ok_or(problems)
 }
 
 /// Two characters of markup around each part, and one token a character.
-fn render(chat: &ChatRequest, window: usize, by_message: bool) -> Result<String, WindowTooSmall> {
+fn render(chat: &ChatRequest, window: usize, by_message: bool) -> Result<String, RenderError> {
+    Ok(fit(chat, window, by_message)?.text.into())
+}
+
+fn fit(chat: &ChatRequest, window: usize, by_message: bool) -> Result<Rendered, RenderError> {
     let templates = Templates {
-        memory_template: "[{memory}]".to_owned(),
-        prompt_template: "({prompt})".to_owned(),
-        bot_template: "<{message}>".to_owned(),
-        user_template: "{{{message}}}".to_owned(),
-        response_template: "<".to_owned(),
-        truncate_by_message: by_message,
+        preset: None,
+        memory_template: Some("[{memory}]".to_owned()),
+        prompt_template: Some("({prompt})".to_owned()),
+        bot_template: Some("<{message}>".to_owned()),
+        user_template: Some("{{{message}}}".to_owned()),
+        response_template: Some("<".to_owned()),
+        truncate_by_message: Some(by_message),
     };
-    formatter(&templates).unwrap().render(chat, window, &|text| text.chars().count())
+    formatter(&templates).unwrap().render(chat, None, window, &|text| text.chars().count())
 }
 
 /// The turns alternate, the bot's first.
-fn chat(memory: &str, prompt: &str, turns: &[&str]) -> ChatRequest {
+pub(super) fn chat(memory: &str, prompt: &str, turns: &[&str]) -> ChatRequest {
     let senders = ["Bot", Message::USER].into_iter().cycle();
     ChatRequest {
         memory: memory.to_owned(),
@@ -35,9 +40,10 @@ fn chat(memory: &str, prompt: &str, turns: &[&str]) -> ChatRequest {
 #[test]
 fn the_default_format_is_pygmalions_and_content_is_not_scanned_again() {
     let formatter = formatter(&Templates::default()).unwrap();
-    let text = formatter.render(&chat("Kind", "", &["Hi", "{bot_name}?"]), 512, &str::len);
+    let text =
+        formatter.render(&chat("Kind", "", &["Hi", "{bot_name}?"]), None, 512, &|text| text.len());
     assert_eq!(
-        text.unwrap(),
+        &*text.unwrap().text,
         "Bot's Persona: Kind\n####\n\n<START>\nBot: Hi\nYou: {bot_name}?\nBot:"
     );
 }
@@ -56,7 +62,7 @@ fn parts_give_way_in_order_as_the_window_shrinks() {
     ] {
         assert_eq!(render(&chat, window, false).unwrap(), expected);
     }
-    assert_eq!(render(&chat, 7, false), Err(WindowTooSmall { max_tokens: 7 }));
+    assert_eq!(render(&chat, 7, false), Err(RenderError::WindowTooSmall { max_tokens: 7 }));
 }
 
 #[test]
@@ -89,14 +95,80 @@ fn a_faulty_template_is_explained() {
         ("{memory}", "{memory} means nothing here; use {message}, {bot_name} or {user_name}"),
         ("{message", "unmatched brace"),
         ("message}", "unmatched brace"),
+        (&"x".repeat(8193), "at most 8192 bytes"),
+        (&"{message}".repeat(33), "too many placeholders"),
     ] {
-        let templates = Templates { bot_template: template.to_owned(), ..Templates::default() };
+        let templates =
+            Templates { bot_template: Some(template.to_owned()), ..Templates::default() };
         let problems = formatter(&templates).unwrap_err().to_string();
         assert!(problems.contains(explanation), "{problems}");
     }
 }
 
+#[test]
+fn what_was_dropped_is_counted() {
+    let chat = chat("mém", "pqré", &["abcd", "éfgh", "ijkl", "mnop"]);
+    let dropped = |window| fit(&chat, window, false).unwrap().dropped;
+    assert_eq!(dropped(36), Dropped::default());
+    assert_eq!(
+        dropped(23),
+        Dropped { memory_chars: 0, prompt_chars: 4, whole_turns: 1, cut_turn_chars: 3 }
+    );
+    assert_eq!(
+        dropped(12),
+        Dropped { memory_chars: 2, prompt_chars: 4, whole_turns: 3, cut_turn_chars: 0 }
+    );
+}
+
+#[test]
+fn a_preset_goes_by_any_of_its_names_and_yields_to_a_template() {
+    let named = |name: &str| Templates { preset: Some(name.to_owned()), ..Templates::default() };
+    for (names, response) in [
+        (["", "Pygmalion", "PromptFormatter"], "{bot_name}:"),
+        (["vicuna", "Vicuna", "VicunaFormatter"], "### Response:\n{bot_name}:"),
+        (["chatml", "ChatML", "ChatMLFormatter()"], "<|im_start|>assistant\n{bot_name}:"),
+        (
+            ["llama3", "Llama 3", "llama-3"],
+            "<|start_header_id|>assistant<|end_header_id|>\n\n{bot_name}:",
+        ),
+        (["empty", "Empty", "EmptyFormatter"], ""),
+    ] {
+        for name in names {
+            let own = Some("{message}!".to_owned());
+            let formatter =
+                formatter(&Templates { bot_template: own.clone(), ..named(name) }).unwrap();
+            assert_eq!(formatter.templates().response_template.as_deref(), Some(response));
+            assert_eq!(formatter.templates().bot_template, own);
+        }
+    }
+    assert!(formatter(&named("chatlm")).unwrap_err().to_string().contains("did you mean chatml?"));
+    let both = Templates { bot_template: Some(String::new()), ..named("chat_template") };
+    assert!(formatter(&both).unwrap_err().to_string().contains("chat_template uses none"));
+}
+
+/// The text with each character of markup as a dot.
+pub(super) fn typed_only(text: &Text) -> String {
+    text.char_indices().map(|(at, c)| if text.has_typed(at..at + 1) { c } else { '.' }).collect()
+}
+
 proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_template_gives_back_its_markup_with_names_and_content_as_typed(
+        markup in prop::array::uniform3("[{}a-z_é\n]{0,12}"),
+        content in "[{}a-z]{0,8}",
+    ) {
+        let [a, b, c] = markup.each_ref().map(|text| text.replace('{', "{{").replace('}', "}}"));
+        let memory_template = Some(format!("{a}{{bot_name}}{b}{{memory}}{c}"));
+        let templates = Templates { preset: Some("empty".to_owned()), memory_template, ..Templates::default() };
+        let text = formatter(&templates).unwrap().render(&chat(&content, "", &[]), None, 512, &|_| 0).unwrap().text;
+        let [a, b, c] = &markup;
+        prop_assert_eq!(&*text, format!("{a}Bot{b}{content}{c}"));
+        let [a, b, c] = markup.map(|text| ".".repeat(text.chars().count()));
+        prop_assert_eq!(typed_only(&text), format!("{a}Bot{b}{content}{c}"));
+    }
+
     #[test]
     fn any_conversation_fits_with_its_markup_whole_and_its_last_words(
         memory in "[a-zé字]{0,60}",

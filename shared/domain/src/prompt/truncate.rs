@@ -3,54 +3,100 @@
 //! Tokens merge across the seams between templates, so counts of parts do not add up. Every
 //! decision is therefore made by rendering the whole text and counting that.
 
-use super::{Formatter, Names};
+use std::cell::OnceCell;
+
+use serde::Serialize;
+
+use super::{ChatTemplate, Content, Layout, Names, RenderError, TemplateError, Text, Turn};
 use crate::chat::ChatRequest;
 
 /// A text with more bytes for each token of the window is too long without being counted.
 const BYTES_PER_TOKEN_MAX: usize = 64;
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("the templates and names alone need more than {max_tokens} tokens; shorten them")]
-pub struct WindowTooSmall {
-    pub max_tokens: usize,
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rendered {
+    pub text: Text,
+    pub dropped: Dropped,
 }
 
-pub(super) struct Window<'a> {
-    pub(super) formatter: &'a Formatter,
-    pub(super) names: Names<'a>,
-    pub(super) max_tokens: usize,
-    pub(super) count_tokens: &'a dyn Fn(&str) -> usize,
+/// What did not fit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Dropped {
+    /// From the end of the memory.
+    pub memory_chars: usize,
+    /// From the start of the example prompt.
+    pub prompt_chars: usize,
+    pub whole_turns: usize,
+    /// From the start of the oldest turn that stays.
+    pub cut_turn_chars: usize,
 }
 
 #[derive(Clone, Copy)]
-struct Turn<'a> {
-    from_user: bool,
-    text: &'a str,
+pub(super) enum Renderer<'a> {
+    Layout(&'a Layout, Names<'a>),
+    Own(&'a ChatTemplate),
+}
+
+pub(super) struct Window<'a> {
+    pub(super) renderer: Renderer<'a>,
+    pub(super) by_message: bool,
+    pub(super) max_tokens: usize,
+    pub(super) count_tokens: &'a dyn Fn(&Text) -> usize,
+    /// A chat template's first refusal. It is reported, not avoided by dropping turns.
+    pub(super) fault: OnceCell<TemplateError>,
+}
+
+/// A text that fits, and how much of the conversation it holds.
+struct Fit {
+    text: Text,
+    memory_bytes: usize,
+    prompt_bytes: usize,
+    turns: usize,
+    cut_turn_chars: usize,
 }
 
 impl Window<'_> {
-    pub(super) fn fill(&self, chat: &ChatRequest) -> Result<String, WindowTooSmall> {
+    pub(super) fn fill(self, chat: &ChatRequest) -> Result<Rendered, RenderError> {
         let turns: Vec<_> = (chat.chat_history.iter())
             .map(|message| Turn { from_user: chat.is_from_user(message), text: &message.message })
             .collect();
-        let memory = longest_part(&chat.memory, start, |memory| {
-            let parts = self.formatter.memory.fill(self.names, memory);
-            self.within(self.max_tokens / 2, parts).map(|_| memory)
-        })
-        .unwrap_or("");
+        let memory =
+            longest_part(&chat.memory, start, |memory| self.holds_memory(memory).then_some(memory))
+                .unwrap_or("");
 
-        longest_part(&chat.prompt, end, |prompt| self.attempt(memory, prompt, &turns))
+        let fit = longest_part(&chat.prompt, end, |prompt| self.attempt(memory, prompt, &turns))
             .or_else(|| self.without_old_turns(memory, &turns))
-            .or_else(|| self.with_only_the_latest_turn(memory, &turns))
-            .ok_or(WindowTooSmall { max_tokens: self.max_tokens })
+            .or_else(|| self.with_only_the_latest_turn(memory, &turns));
+        if let Some(fault) = self.fault.into_inner() {
+            return Err(fault.into());
+        }
+        let fit = fit.ok_or(RenderError::WindowTooSmall { max_tokens: self.max_tokens })?;
+        let dropped = Dropped {
+            memory_chars: chat.memory[fit.memory_bytes..].chars().count(),
+            prompt_chars: chat.prompt[..chat.prompt.len() - fit.prompt_bytes].chars().count(),
+            whole_turns: turns.len() - fit.turns,
+            cut_turn_chars: fit.cut_turn_chars,
+        };
+        Ok(Rendered { text: fit.text, dropped })
     }
 
-    fn without_old_turns(&self, memory: &str, turns: &[Turn<'_>]) -> Option<String> {
+    fn holds_memory(&self, memory: &str) -> bool {
+        let tokens = self.max_tokens / 2;
+        let text = match self.renderer {
+            Renderer::Layout(layout, names) => {
+                layout.render_memory(names, memory, tokens * BYTES_PER_TOKEN_MAX)
+            }
+            Renderer::Own(_) => Some(Text::default().followed_by(memory)),
+        };
+        text.is_some_and(|text| self.is_within(tokens, &text))
+    }
+
+    fn without_old_turns(&self, memory: &str, turns: &[Turn<'_>]) -> Option<Fit> {
         let old = latest_turn(turns);
         let (first, whole_turns) = largest(old, |kept| {
             Some((old - kept, self.attempt(memory, "", &turns[old - kept..])?))
         })?;
-        if first == 0 || self.formatter.source.truncate_by_message {
+        if first == 0 || self.by_message {
             return Some(whole_turns);
         }
         self.cutting_the_first(memory, &turns[first - 1..]).or(Some(whole_turns))
@@ -58,7 +104,7 @@ impl Window<'_> {
 
     /// The last resort: what follows the user's turn goes, then the memory. A turn that
     /// does not fit even so loses its start instead.
-    fn with_only_the_latest_turn(&self, memory: &str, turns: &[Turn<'_>]) -> Option<String> {
+    fn with_only_the_latest_turn(&self, memory: &str, turns: &[Turn<'_>]) -> Option<Fit> {
         let latest = &turns[latest_turn(turns)..];
         let latest = &latest[..latest.len().min(1)];
         longest_part(memory, start, |memory| self.attempt(memory, "", latest))
@@ -67,36 +113,45 @@ impl Window<'_> {
     }
 
     /// Keeps as much of the end of the first turn as fits; `None` if none of it does.
-    fn cutting_the_first(&self, memory: &str, turns: &[Turn<'_>]) -> Option<String> {
+    fn cutting_the_first(&self, memory: &str, turns: &[Turn<'_>]) -> Option<Fit> {
         let (first, rest) = turns.split_first()?;
-        let (kept, text) = longest_part(first.text, end, |text| {
+        let (kept, fit) = longest_part(first.text, end, |text| {
             Some((text, self.attempt(memory, "", &[&[Turn { text, ..*first }], rest].concat())?))
         })?;
-        (!kept.is_empty()).then_some(text)
+        let cut_turn_chars = first.text.chars().count() - kept.chars().count();
+        (!kept.is_empty()).then_some(Fit { cut_turn_chars, ..fit })
     }
 
     /// The whole text, if it fits.
-    fn attempt(&self, memory: &str, prompt: &str, turns: &[Turn<'_>]) -> Option<String> {
-        let Self { formatter, names, .. } = *self;
-        let history = turns.iter().flat_map(|turn| {
-            if turn.from_user { &formatter.user } else { &formatter.bot }.fill(names, turn.text)
-        });
-        let parts = (formatter.memory.fill(names, memory))
-            .chain(formatter.prompt.fill(names, prompt))
-            .chain(history)
-            .chain(formatter.response.fill(names, ""));
-        self.within(self.max_tokens, parts)
-    }
-
-    fn within<'a>(&self, tokens: usize, parts: impl Iterator<Item = &'a str>) -> Option<String> {
-        let mut text = String::new();
-        for part in parts {
-            text.push_str(part);
-            if text.len() > tokens * BYTES_PER_TOKEN_MAX {
+    fn attempt(&self, memory: &str, prompt: &str, turns: &[Turn<'_>]) -> Option<Fit> {
+        let (content, max_bytes) =
+            (Content { memory, prompt, turns }, self.max_tokens * BYTES_PER_TOKEN_MAX);
+        let text = match self.renderer {
+            Renderer::Layout(layout, names) => layout.render(names, content, max_bytes)?,
+            // Every turn costs a token or more.
+            Renderer::Own(_) if turns.len() > self.max_tokens || self.fault.get().is_some() => {
                 return None;
             }
-        }
-        ((self.count_tokens)(&text) <= tokens).then_some(text)
+            Renderer::Own(template) => match template.render(content, max_bytes) {
+                Ok(text) => text,
+                Err(TemplateError::Exhausted) => return None,
+                Err(fault) => {
+                    self.fault.get_or_init(|| fault);
+                    return None;
+                }
+            },
+        };
+        self.is_within(self.max_tokens, &text).then_some(Fit {
+            text,
+            memory_bytes: memory.len(),
+            prompt_bytes: prompt.len(),
+            turns: turns.len(),
+            cut_turn_chars: 0,
+        })
+    }
+
+    fn is_within(&self, tokens: usize, text: &Text) -> bool {
+        text.len() <= tokens * BYTES_PER_TOKEN_MAX && (self.count_tokens)(text) <= tokens
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::{fmt::Display, ops::RangeInclusive};
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Serialize};
 
 use super::Problems;
 
+const END_TOKENS_MAX: usize = 32;
+const REPETITION_PENALTY_MAX: f64 = 10.0;
 const STOPPING_WORDS_MAX: usize = 32;
 const STOPPING_WORD_MAX_BYTES: usize = 128;
 
@@ -17,16 +19,16 @@ pub struct GenerationParams {
     pub top_p: f64,
     pub min_p: f64,
     /// 0 turns it off.
-    #[serde(deserialize_with = "count")]
     pub top_k: u32,
     pub presence_penalty: f64,
     pub frequency_penalty: f64,
+    /// As in transformers: it scales the logit of each token of the prompt and the reply. 1 is off.
+    pub repetition_penalty: f64,
     pub stopping_words: Vec<String>,
-    #[serde(deserialize_with = "count")]
+    /// Tokens that end a reply, besides those that the model names.
+    pub eos_token_id: Vec<u32>,
     pub max_input_tokens: u32,
-    #[serde(deserialize_with = "count")]
     pub best_of: u32,
-    #[serde(deserialize_with = "count")]
     pub max_output_tokens: u32,
 }
 
@@ -39,7 +41,9 @@ impl Default for GenerationParams {
             top_k: 40,
             presence_penalty: 0.0,
             frequency_penalty: 0.0,
+            repetition_penalty: 1.0,
             stopping_words: vec!["\n".to_owned()],
+            eos_token_id: Vec::new(),
             max_input_tokens: 512,
             best_of: 4,
             max_output_tokens: 64,
@@ -51,11 +55,17 @@ impl GenerationParams {
     pub const BEST_OF: RangeInclusive<u32> = 1..=64;
     const INPUT_TOKENS: RangeInclusive<u32> = 32..=4096;
     /// Half of the reward model's window, so that it always reads some of the conversation.
-    const OUTPUT_TOKENS: RangeInclusive<u32> = 1..=128;
+    pub(super) const OUTPUT_TOKENS: RangeInclusive<u32> = 1..=128;
 
     /// Adds what is out of range to `problems`, with `prefix` before each field's name.
     pub fn check(&self, prefix: &str, problems: &mut Problems) {
         self.check_sampling(prefix, problems);
+        if self.eos_token_id.len() > END_TOKENS_MAX {
+            problems.add(
+                &format!("{prefix}eos_token_id"),
+                format!("use at most {END_TOKENS_MAX} tokens"),
+            );
+        }
         for (field, value, range) in [
             ("max_input_tokens", self.max_input_tokens, Self::INPUT_TOKENS),
             ("best_of", self.best_of, Self::BEST_OF),
@@ -75,9 +85,15 @@ impl GenerationParams {
         ] {
             problems.note(&format!("{prefix}{field}"), within(value, range));
         }
-        if !(self.top_p > 0.0 && self.top_p <= 1.0) {
-            let message = "is out of range; use more than 0 and at most 1, where 1 turns it off";
-            problems.add(&format!("{prefix}top_p"), format!("{} {message}", self.top_p));
+        for (field, value, most) in [
+            ("top_p", self.top_p, 1.0),
+            ("repetition_penalty", self.repetition_penalty, REPETITION_PENALTY_MAX),
+        ] {
+            if !(value > 0.0 && value <= most) {
+                let remedy = format!("use more than 0 and at most {most}, where 1 turns it off");
+                problems
+                    .add(&format!("{prefix}{field}"), format!("{value} is out of range; {remedy}"));
+            }
         }
         let words = &self.stopping_words;
         if words.len() > STOPPING_WORDS_MAX
@@ -96,18 +112,5 @@ fn within<T: PartialOrd + Display>(value: T, range: RangeInclusive<T>) -> Result
         Ok(())
     } else {
         Err(format!("{value} is out of range; use {} to {}", range.start(), range.end()))
-    }
-}
-
-/// Python writes counts as `4.0` once they have passed through a data frame.
-fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
-    let number = f64::deserialize(deserializer)?;
-    let whole = number as u32;
-    if f64::from(whole) == number {
-        Ok(whole)
-    } else {
-        Err(de::Error::custom(format!(
-            "{number} is out of range; use a whole number that is not negative"
-        )))
     }
 }

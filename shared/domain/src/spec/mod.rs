@@ -1,19 +1,31 @@
-//! What a developer submits: a [`Draft`] as typed, and the [`Spec`] that it resolves to.
+//! What a developer submits: a file is read as [`Written`], whose [`Draft`] resolves to a [`Spec`].
 
+mod address;
 mod file;
 mod generation;
+mod problems;
+mod secret;
 mod source;
+mod warnings;
+mod written;
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::problems::nearest;
 pub use self::{
-    file::{FileError, Format},
+    file::{FileError, Format, SPEC_MAX_BYTES},
     generation::GenerationParams,
+    problems::{Problem, Problems},
+    secret::Secret,
     source::Source,
+    written::Written,
 };
-use crate::prompt::{Formatter, Templates};
+use crate::{
+    failure::excerpt,
+    prompt::{Formatter, Templates},
+};
 
 const MODEL_NAME_MAX_CHARS: usize = 100;
 
@@ -56,11 +68,13 @@ pub enum Platform {
     #[default]
     #[strum(to_string = "mkml", serialize = "coreweave/mkml")]
     Mkml,
+    /// Accepted with a warning, and served as `Mkml` is.
+    #[strum(to_string = "vllm")]
+    Vllm,
 }
 
 /// A spec as it was written, with defaults for what was left out. Nothing is checked yet.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Draft {
     pub model_repo: String,
     pub revision: Option<String>,
@@ -98,8 +112,10 @@ impl Draft {
             let limit = format!("use one line of at most {MODEL_NAME_MAX_CHARS} characters");
             problems.add("model_name", limit);
         }
-        if let Some(revision) = given(&self.revision) {
-            problems.note("revision", source::check_revision(&self.model_repo, revision));
+        if let Ok((model, in_address)) = self.model()
+            && let Some(revision) = given(&self.revision).or(in_address.as_deref())
+        {
+            problems.note("revision", source::check_revision(&model, revision));
         }
         spec.filter(|_| problems.is_empty()).ok_or(problems)
     }
@@ -111,17 +127,24 @@ impl Draft {
     }
 
     fn parse(&self, problems: &mut Problems) -> Option<Spec> {
-        let model = problems.note("model_repo", self.model_repo.trim().parse());
-        let reward =
-            problems.note("reward_repo", given(&self.reward_repo).map(str::parse).transpose());
+        let model = problems.note("model_repo", self.model());
+        let reward = problems.note("reward_repo", given(&self.reward_repo).map(reward).transpose());
         let formatter = Formatter::parse(&self.formatter, "formatter.", problems);
         let reward_formatter =
             Formatter::parse(&self.reward_formatter, "reward_formatter.", problems);
+        // A reward model reads each candidate straight after the context, with no turn closed.
+        if reward_formatter.as_ref().is_some_and(Formatter::needs_chat_template) {
+            problems.add(
+                "reward_formatter",
+                "cannot be chat_template; give another preset, or templates",
+            );
+        }
         let scheme = problems.note("quantization", choice(&self.quantization));
         let platform = problems.note("platform", choice(&self.platform));
+        let (model, in_address) = model?;
         Some(Spec {
-            model: model?,
-            revision: given(&self.revision).map(str::to_owned),
+            model,
+            revision: given(&self.revision).map(str::to_owned).or(in_address),
             model_name: given(&self.model_name).map(str::to_owned),
             reward: reward?,
             formatter: formatter?,
@@ -131,22 +154,26 @@ impl Draft {
             platform: platform?,
         })
     }
+
+    /// With the revision in its address, if it has one.
+    fn model(&self) -> Result<(Source, Option<String>), String> {
+        let (name, in_address) = address::split(self.model_repo.trim())?;
+        match (&in_address, given(&self.revision)) {
+            (Some(one), Some(other)) if one != other => Err(format!(
+                "names the revision {:?}, and revision names another; leave one out",
+                excerpt(one)
+            )),
+            _ => Ok((name.parse()?, in_address)),
+        }
+    }
 }
 
-impl Spec {
-    /// What is allowed but probably not meant.
-    pub fn warnings(&self) -> Vec<String> {
-        let unused = self.formatter.unused_content().map(|(template, placeholder)| {
-            format!(
-                "formatter.{template} has no {{{placeholder}}}, so the model never reads that text"
-            )
-        });
-        let typed_escape =
-            self.generation.stopping_words.iter().filter(|word| *word == "\\n").map(|_| {
-                "generation_params.stopping_words has a backslash and an n, not a line break"
-                    .to_owned()
-            });
-        unused.chain(typed_escape).collect()
+fn reward(text: &str) -> Result<Source, String> {
+    match address::split(text)? {
+        (name, Some(revision)) if revision != "main" => {
+            Err(format!("names a revision, but a reward model is read from main; give {name}"))
+        }
+        (name, _) => name.parse(),
     }
 }
 
@@ -173,44 +200,9 @@ fn given(field: &Option<String>) -> Option<&str> {
 
 fn choice<T: FromStr + Default + strum::VariantNames>(field: &Option<String>) -> Result<T, String> {
     let Some(text) = given(field) else { return Ok(T::default()) };
-    text.parse().map_err(|_| format!("{text:?} is not available; use {}", T::VARIANTS.join(" or ")))
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Problem {
-    pub field: String,
-    /// What is wrong, and what to write instead.
-    pub message: String,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, thiserror::Error)]
-pub struct Problems(pub Vec<Problem>);
-
-impl Problems {
-    pub fn one(field: &str, message: impl fmt::Display) -> Self {
-        let mut problems = Self::default();
-        problems.add(field, message);
-        problems
-    }
-
-    pub fn add(&mut self, field: &str, message: impl fmt::Display) {
-        self.0.push(Problem { field: field.to_owned(), message: message.to_string() });
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn note<T>(&mut self, field: &str, result: Result<T, String>) -> Option<T> {
-        result.map_err(|message| self.add(field, message)).ok()
-    }
-}
-
-impl fmt::Display for Problems {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> = self.0.iter().map(|p| format!("{}: {}", p.field, p.message)).collect();
-        f.write_str(&lines.join("\n"))
-    }
+    text.parse().map_err(|_| {
+        format!("{:?} is not available; use {}", excerpt(text), T::VARIANTS.join(" or "))
+    })
 }
 
 #[cfg(test)]
@@ -220,7 +212,7 @@ mod tests {
     use super::*;
 
     fn draft(spec: serde_json::Value) -> Draft {
-        serde_json::from_value(spec).unwrap()
+        Written::from_json(spec).draft
     }
 
     #[test]
@@ -248,6 +240,18 @@ mod tests {
             problems.to_string().contains("best_of: 0 is out of range; use 1 to 64"),
             "{problems}"
         );
+    }
+
+    #[test]
+    fn an_address_gives_the_name_and_the_revision() {
+        let address = "https://huggingface.co/a/b/tree/v2";
+        let spec = draft(json!({"model_repo": address, "reward_repo": "hf.co/a/r/tree/main"}));
+        let plain = draft(json!({"model_repo": "a/b", "revision": "v2", "reward_repo": "a/r"}));
+        assert_eq!(spec.resolve().unwrap(), plain.resolve().unwrap());
+
+        let torn = draft(json!({"model_repo": address, "revision": "v3", "reward_repo": address}));
+        let problems = torn.resolve().unwrap_err().to_string();
+        assert!(problems.contains("names another") && problems.contains("from main"), "{problems}");
     }
 
     #[test]

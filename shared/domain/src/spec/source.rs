@@ -62,8 +62,8 @@ fn is_hub_part(part: &str) -> bool {
         && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
-pub(super) fn check_revision(model_repo: &str, revision: &str) -> Result<(), String> {
-    if matches!(model_repo.trim().parse(), Ok(Source::Folder(_))) {
+pub(super) fn check_revision(model: &Source, revision: &str) -> Result<(), String> {
+    if matches!(model, Source::Folder(_)) {
         Err("a folder has no revisions; leave this out".to_owned())
     } else if revision.len() <= PATH_MAX_BYTES && revision.split('/').all(is_hub_part) {
         Ok(())

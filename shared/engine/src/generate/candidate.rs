@@ -3,7 +3,7 @@
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Finish, Reply, Request, Scored};
+use super::{Finish, Reply, Request, Scored, named, sampler::History};
 use crate::{
     Model,
     batch::{Cache, Run},
@@ -52,9 +52,9 @@ impl Candidate {
         end_tokens: &[u32],
         logits: &[f32],
     ) {
-        // Some models have spare rows that no token names.
-        let named = &logits[..logits.len().min(model.tokenizer.size())];
-        let token = request.sampling.pick(model.cpu, named, &self.tokens, self.random.random());
+        let history = History { prompt: &request.prompt, generated: &self.tokens };
+        let token =
+            request.sampling.pick(model.cpu, named(model, logits), history, self.random.random());
         self.reply.tokens.push(Scored::new(model, logits, token, request.alternatives));
 
         let mut stopped = end_tokens.contains(&token);

@@ -34,7 +34,7 @@ impl Generation {
         let mut end_tokens: Vec<_> =
             request.stop.iter().filter_map(|word| model.tokenizer.special_token(word)).collect();
         if !request.ignore_eos {
-            end_tokens.extend(&model.end_tokens);
+            end_tokens.extend(model.end_tokens.iter().chain(&request.end_tokens));
         }
         Self {
             candidates: (0..request.candidates)

@@ -18,6 +18,9 @@ pub struct Request {
     pub sampling: Sampling,
     /// A reply ends just before the first of these.
     pub stop: Vec<String>,
+    /// Tokens that end a reply, besides the model's own.
+    pub end_tokens: Vec<u32>,
+    /// Whether to go on past both kinds.
     pub ignore_eos: bool,
     /// With the rest of the request, this fixes the replies, whatever else is in the batch.
     pub seed: u64,
@@ -113,8 +116,11 @@ pub struct Scored {
 impl Scored {
     fn new(model: &Model, logits: &[f32], token: u32, alternatives: usize) -> Self {
         let normalizer = model.cpu.log_sum_exp(logits);
-        let best =
-            if alternatives > 0 { model.cpu.top_k(logits, alternatives) } else { Vec::new() };
+        let best = if alternatives > 0 {
+            model.cpu.top_k(named(model, logits), alternatives)
+        } else {
+            Vec::new()
+        };
         Self {
             token,
             logprob: logits[token as usize] - normalizer,
@@ -124,4 +130,9 @@ impl Scored {
                 .collect(),
         }
     }
+}
+
+/// Some models have spare rows that no token names.
+fn named<'a>(model: &Model, logits: &'a [f32]) -> &'a [f32] {
+    &logits[..logits.len().min(model.tokenizer.size())]
 }

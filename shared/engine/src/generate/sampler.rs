@@ -16,6 +16,14 @@ pub struct Sampling {
     top_p: f32,
     presence_penalty: f32,
     frequency_penalty: f32,
+    repetition_penalty: f32,
+}
+
+/// The tokens so far, which the penalties count.
+#[derive(Clone, Copy)]
+pub(super) struct History<'a> {
+    pub(super) prompt: &'a [u32],
+    pub(super) generated: &'a [u32],
 }
 
 impl From<&GenerationParams> for Sampling {
@@ -27,14 +35,15 @@ impl From<&GenerationParams> for Sampling {
             top_p: params.top_p as f32,
             presence_penalty: params.presence_penalty as f32,
             frequency_penalty: params.frequency_penalty as f32,
+            repetition_penalty: params.repetition_penalty as f32,
         }
     }
 }
 
 impl Sampling {
     /// `uniform` is a random number from 0 up to 1.
-    pub(super) fn pick(&self, cpu: Cpu, logits: &[f32], generated: &[u32], uniform: f64) -> u32 {
-        let choices = self.choices(cpu, self.penalized(logits, generated));
+    pub(super) fn pick(&self, cpu: Cpu, logits: &[f32], history: History<'_>, uniform: f64) -> u32 {
+        let choices = self.choices(cpu, self.penalized(logits, history));
         let mut rest = uniform * total(&choices);
         let chosen = choices.iter().find(|(_, weight)| {
             rest -= f64::from(*weight);
@@ -44,8 +53,21 @@ impl Sampling {
         chosen.or(choices.last()).map_or(0, |&(token, _)| token)
     }
 
-    fn penalized<'a>(&self, logits: &'a [f32], generated: &[u32]) -> Cow<'a, [f32]> {
-        let mut logits = Cow::Borrowed(logits);
+    fn penalized<'a>(
+        &self,
+        raw: &'a [f32],
+        History { prompt, generated }: History<'_>,
+    ) -> Cow<'a, [f32]> {
+        let (mut logits, penalty) = (Cow::Borrowed(raw), self.repetition_penalty);
+        if penalty != 1.0 {
+            // Each is worked out from the raw logit, so a token counts once however often it came.
+            for &token in prompt.iter().chain(generated) {
+                if let Some(&logit) = raw.get(token as usize) {
+                    logits.to_mut()[token as usize] =
+                        if logit < 0.0 { logit * penalty } else { logit / penalty };
+                }
+            }
+        }
         if self.presence_penalty != 0.0 || self.frequency_penalty != 0.0 {
             let mut counts = BTreeMap::new();
             generated.iter().for_each(|&token| *counts.entry(token).or_insert(0.0) += 1.0);
@@ -103,14 +125,15 @@ mod tests {
         top_p: 1.0,
         presence_penalty: 0.0,
         frequency_penalty: 0.0,
+        repetition_penalty: 1.0,
     };
 
     /// How often in 100 each token is picked, when they have the probabilities .1, .4, .2 and .3.
     fn shares(sampling: Sampling, generated: &[u32]) -> [u32; 4] {
         let logits = [0.1, 0.4, 0.2, 0.3].map(f32::ln);
-        let mut picks = [0; 4];
+        let (history, mut picks) = (History { prompt: &[], generated }, [0; 4]);
         for step in 0..100 {
-            picks[sampling.pick(Cpu::best(), &logits, generated, (f64::from(step) + 0.5) / 100.0)
+            picks[sampling.pick(Cpu::best(), &logits, history, (f64::from(step) + 0.5) / 100.0)
                 as usize] += 1;
         }
         picks
@@ -138,6 +161,15 @@ mod tests {
             shares(Sampling { frequency_penalty: halving, ..PLAIN }, &[1, 1, 2]),
             [17, 16, 17, 50]
         );
+    }
+
+    #[test]
+    fn repetition_lowers_each_token_of_the_prompt_and_the_reply_once() {
+        let history = History { prompt: &[0, 0, 9], generated: &[0, 1] };
+        let sampling = Sampling { repetition_penalty: 2.0, presence_penalty: 0.5, ..PLAIN };
+        assert_eq!(*sampling.penalized(&[4.0, -3.0, 1.0], history), [1.5, -6.5, 1.0]);
+        let history = History { generated: &[], ..history };
+        assert_eq!(*sampling.penalized(&[4.0, -3.0, 1.0], history), [2.0, -3.0, 1.0]);
     }
 
     #[test]

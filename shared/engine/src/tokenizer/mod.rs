@@ -1,8 +1,11 @@
 //! Text to tokens and back.
 
+mod guard;
+
 use std::{panic, path::Path};
 
 use serde::de::IgnoredAny;
+use tiltyard_domain::prompt::Text;
 
 use crate::{
     ModelError,
@@ -17,6 +20,8 @@ pub struct Tokenizer {
     anchor: Vec<u32>,
     anchor_text: String,
     size: usize,
+    /// Tokens from here on have no row in the model's embedding table.
+    rows: usize,
 }
 
 impl Tokenizer {
@@ -40,7 +45,14 @@ impl Tokenizer {
         let last_added = inner.get_added_tokens_decoder().into_keys().max();
         let size =
             inner.get_vocab_size(false).max(last_added.map_or(0, |token| token as usize + 1));
-        Ok(Self { opening: marked.get_ids()[..added].to_vec(), anchor, anchor_text, size, inner })
+        Ok(Self {
+            opening: marked.get_ids()[..added].to_vec(),
+            anchor,
+            anchor_text,
+            size,
+            rows: usize::MAX,
+            inner,
+        })
     }
 
     /// One more than the highest token.
@@ -48,14 +60,31 @@ impl Tokenizer {
         self.size
     }
 
-    /// With exactly one begin token if the model uses one, even when the text spells its own.
+    /// From now on, a token without one of these embedding rows is read as the text that spells it.
+    pub fn limit_to(&mut self, rows: usize) {
+        self.rows = rows;
+    }
+
+    /// Whether the token exists, and the model has a row for it.
+    pub fn has(&self, token: u32) -> bool {
+        (token as usize) < self.size.min(self.rows)
+    }
+
+    /// [`Self::encode_text`], for a text that is all markup.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, ModelError> {
-        let encoding = self
-            .inner
-            .encode_fast(text, false)
-            .map_err(|error| ModelError::malformed(TOKENIZER_FILE, error))?;
-        let tokens = encoding.get_ids();
-        Ok([&self.opening, tokens.strip_prefix(&self.opening[..]).unwrap_or(tokens)].concat())
+        self.encode_text(&Text::markup(text))
+    }
+
+    /// With exactly one begin token if the model uses one, even when the markup spells its own.
+    /// No control token comes of what was typed.
+    pub fn encode_text(&self, text: &Text) -> Result<Vec<u32>, ModelError> {
+        let tokens = self.encode_bare(text)?;
+        Ok([&self.opening, tokens.strip_prefix(&self.opening[..]).unwrap_or(&tokens)].concat())
+    }
+
+    /// As [`Self::encode_text`], with no begin token but what the markup spells.
+    pub fn encode_bare(&self, text: &Text) -> Result<Vec<u32>, ModelError> {
+        self.encode_guarded(text).map_err(|error| ModelError::malformed(TOKENIZER_FILE, error))
     }
 
     /// A text that cannot be encoded counts as empty here, and is reported when it is encoded.
@@ -96,9 +125,22 @@ impl Tokenizer {
         self.inner.get_added_vocabulary().is_special_token(text).then(|| self.token(text))?
     }
 
+    /// The begin token, if every text gets one.
+    pub(crate) fn begin_token(&self) -> Option<&str> {
+        self.control(*self.opening.first()?)
+    }
+
+    /// Whether `text` is one token that the model can read.
+    pub(crate) fn knows(&self, text: &str) -> bool {
+        self.token(text).is_some_and(|token| self.has(token))
+    }
+
     fn decode_behind_anchor(&self, tokens: &[u32], skip_special: bool) -> String {
         let text =
             self.inner.decode(&[&self.anchor, tokens].concat(), skip_special).unwrap_or_default();
         text.strip_prefix(&self.anchor_text).unwrap_or(&text).to_owned()
     }
 }
+
+#[cfg(test)]
+mod tests;

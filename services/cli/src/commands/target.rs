@@ -1,0 +1,53 @@
+//! What the argument of `submit` names: a spec file, standard input, or a model.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use anyhow::Context;
+use tiltyard_domain::spec::{Draft, Format, SPEC_MAX_BYTES, Secret, Written};
+use tiltyard_wire::admin::Change;
+
+use super::submit::locate;
+use crate::console::note;
+
+const STANDARD_INPUT: &str = "-";
+
+/// Reads the target, applies `changes`, and prints the warnings. The draft is left for the platform
+/// to check, unless something is wrong with it already: then all its problems are reported here.
+pub(super) fn read(target: &str, changes: &[Change]) -> anyhow::Result<(Draft, Option<Secret>)> {
+    let name = if target == STANDARD_INPUT { "standard input" } else { target };
+    let mut written = read_as_written(target).with_context(|| format!("cannot use {name}"))?;
+    changes.iter().for_each(|change| written.set(&change.key, &change.value));
+    written.warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+    if !written.problems.is_empty() {
+        written
+            .resolve()
+            .map_err(|problems| anyhow::anyhow!("the spec was rejected:\n{problems}"))?;
+    }
+    Ok((written.draft, written.token))
+}
+
+/// A file is a spec; anything else names a model.
+fn read_as_written(target: &str) -> anyhow::Result<Written> {
+    let (path, here) = (Path::new(target), Path::new(""));
+    let format = Format::of(path).filter(|_| !target.contains("://"));
+    let source: Box<dyn Read> = if target == STANDARD_INPUT {
+        Box::new(io::stdin())
+    } else if path.is_dir() || (!path.exists() && format.is_none()) {
+        return Ok(Draft { model_repo: locate(target, &[here]), ..Draft::default() }.into());
+    } else {
+        Box::new(File::open(path)?)
+    };
+    let mut bytes = Vec::new();
+    source.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let mut written = Written::read(&bytes, format)?;
+    let places = [path.parent().unwrap_or(here), here];
+    let Draft { model_repo, reward_repo, .. } = &mut written.draft;
+    for model in [model_repo].into_iter().chain(reward_repo) {
+        *model = locate(model, &places);
+    }
+    Ok(written)
+}

@@ -1,0 +1,93 @@
+//! A formatter's five templates, parsed.
+
+use super::{
+    Content, Text,
+    template::{Names, Template},
+};
+use crate::spec::Problems;
+
+/// Each template's field, and the placeholder of its content.
+const FIELDS: [(&str, Option<&str>); 5] = [
+    ("memory_template", Some("memory")),
+    ("prompt_template", Some("prompt")),
+    ("bot_template", Some("message")),
+    ("user_template", Some("message")),
+    ("response_template", None),
+];
+
+/// In the order of `FIELDS`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Layout([Template; 5]);
+
+impl Layout {
+    pub(super) fn parse(texts: [&str; 5], prefix: &str, problems: &mut Problems) -> Option<Self> {
+        let parsed = FIELDS.into_iter().zip(texts).filter_map(|((field, content), text)| {
+            problems.note(&format!("{prefix}{field}"), Template::parse(text, content))
+        });
+        parsed.collect::<Vec<_>>().try_into().ok().map(Self)
+    }
+
+    /// `None` as soon as it outgrows `max_bytes`.
+    pub(super) fn render(
+        &self,
+        names: Names<'_>,
+        content: Content<'_>,
+        max_bytes: usize,
+    ) -> Option<Text> {
+        let [memory, prompt, bot, user, response] = &self.0;
+        let turns =
+            content.turns.iter().map(|turn| (if turn.from_user { user } else { bot }, turn.text));
+        let mut text = Text::default();
+        for (template, content) in [(memory, content.memory), (prompt, content.prompt)]
+            .into_iter()
+            .chain(turns)
+            .chain([(response, "")])
+        {
+            template.fill(names, content, &mut text, max_bytes)?;
+        }
+        Some(text)
+    }
+
+    pub(super) fn render_memory(
+        &self,
+        names: Names<'_>,
+        memory: &str,
+        max_bytes: usize,
+    ) -> Option<Text> {
+        let mut text = Text::default();
+        self.0[0].fill(names, memory, &mut text, max_bytes)?;
+        Some(text)
+    }
+
+    pub(super) fn markup(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().flat_map(Template::markup)
+    }
+
+    pub(super) fn unused_content(&self) -> impl Iterator<Item = String> {
+        FIELDS.into_iter().zip(&self.0).filter_map(|((field, content), template)| {
+            let content = content.filter(|_| !template.has_content())?;
+            Some(format!("{field} has no {{{content}}}, so the model never reads that text"))
+        })
+    }
+
+    pub(super) fn slips(&self) -> impl Iterator<Item = String> {
+        let [.., bot, user, response] = &self.0;
+        let unseparated =
+            [("bot_template", bot, [user, user]), ("user_template", user, [bot, response])]
+                .into_iter()
+                .filter(|(_, turn, next)| {
+                    turn.ends_bare() && next.iter().any(|next| next.starts_bare())
+                })
+                .map(|(field, ..)| {
+                    format!(
+                        "{field} has no separator, so turns run together; end it with a line break"
+                    )
+                });
+        let escaped = (FIELDS.into_iter().zip(&self.0))
+            .filter(|(_, template)| template.markup().any(|markup| markup.contains("\\n")))
+            .map(|((field, _), _)| {
+                format!("{field} has a backslash and an n, not a line break; use double quotes")
+            });
+        unseparated.chain(escaped)
+    }
+}

@@ -1,0 +1,51 @@
+//! Finds a model's chat template where transformers does.
+
+use std::{collections::BTreeMap, path::Path, time::SystemTime};
+
+use serde_json::Value;
+use tiltyard_domain::prompt::{ChatTemplate, RenderError, TemplateError};
+
+use super::PromptError;
+use crate::{
+    ModelError, Tokenizer,
+    checkpoint::{Json, TOKENIZER_CONFIG_FILE, read_optional_json, read_small},
+};
+
+const TEMPLATE_FILE: &str = "chat_template.jinja";
+const SPECIAL_TOKENS_FILE: &str = "special_tokens_map.json";
+
+pub(super) fn load(folder: &Path, tokenizer: &Tokenizer) -> Result<ChatTemplate, PromptError> {
+    let config = read_optional_json(folder, TOKENIZER_CONFIG_FILE)?;
+    let source = match read_small(folder, TEMPLATE_FILE) {
+        Ok(bytes) => {
+            String::from_utf8(bytes).map_err(|error| ModelError::malformed(TEMPLATE_FILE, error))?
+        }
+        Err(ModelError::MissingFile(_)) => {
+            in_config(&config).map_err(RenderError::from)?.to_owned()
+        }
+        Err(error) => return Err(error.into()),
+    };
+    let mut tokens = BTreeMap::new();
+    tokens.extend(tokenizer.begin_token().map(|token| ("bos_token".to_owned(), token.to_owned())));
+    tokens.extend(named_tokens(&read_optional_json(folder, SPECIAL_TOKENS_FILE)?));
+    tokens.extend(named_tokens(&config));
+    Ok(ChatTemplate::new(&source, tokens, SystemTime::now).map_err(RenderError::from)?)
+}
+
+/// One template, or a list of named ones.
+fn in_config(config: &Json) -> Result<&str, TemplateError> {
+    let template = match config.get("chat_template").ok_or(TemplateError::Missing)? {
+        Value::Array(named) => {
+            let default = named.iter().find(|entry| entry["name"] == "default");
+            &default.ok_or(TemplateError::Failed("none in its list is named default".to_owned()))?["template"]
+        }
+        one => one,
+    };
+    template.as_str().ok_or(TemplateError::Missing)
+}
+
+fn named_tokens(file: &Json) -> impl Iterator<Item = (String, String)> {
+    file.iter().filter(|(name, _)| name.ends_with("_token")).filter_map(|(name, token)| {
+        Some((name.clone(), token.as_str().or(token["content"].as_str())?.to_owned()))
+    })
+}
