@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tiltyard_domain::{failure::Failure, spec::Written};
 use tiltyard_engine::{
     Tokenizer,
-    prompter::{Preview, preview, preview_reward},
+    prompter::{Preview, Prompter, preview, preview_reward},
 };
 use tiltyard_kernels::Cpu;
 
@@ -99,6 +99,16 @@ fn a_preview_warns_of_what_does_not_suit_the_model() {
         assert_eq!(look(&model, 1024, json!({"formatter": formatter})).unwrap().warnings, [""; 0]);
     }
     assert_eq!(look(&model, 80, json!({})).unwrap_err().code, "window_too_small");
+}
+
+#[test]
+fn a_preview_warns_of_tokens_without_a_row() {
+    let model = fixture("tiny-llama");
+    let spec = Written::from_json(json!({"model_repo": "a/b"})).resolve().unwrap();
+    let mut tokenizer = tokenizer(&model);
+    tokenizer.limit_to(tokenizer.size() - 2);
+    let warnings = preview(Path::new(&model), &tokenizer, 1024, &spec).unwrap().warnings;
+    assert_in_order(&warnings.join("\n"), &["no embedding row for the last 2 "]);
 }
 
 #[tokio::test]
@@ -201,14 +211,18 @@ async fn spare_rows_are_never_sampled_or_offered() {
 }
 
 #[tokio::test]
-async fn a_reply_ends_at_a_token_that_any_file_or_the_spec_names() {
+async fn a_reply_ends_at_a_token_that_any_file_the_spec_or_the_formatter_names() {
     let scratch = Scratch::new();
     let plain = load(&scratch.quantize(&fixture("tiny-llama"), &[]).await, Cpu::best());
     let prompt = plain.tokenizer.encode("Hi").unwrap();
     let (first, _) = Cpu::best().top_k(plain.logits(&prompt).row(prompt.len() - 1), 1)[0];
     let vocabulary = read_json(fixture("tiny-llama/tokenizer.json"))["model"]["vocab"].take();
     let (name, _) = vocabulary.as_object().unwrap().iter().find(|(_, id)| *id == first).unwrap();
+    // Only as a control token does the end of the bot's template end a reply.
+    let as_control = json!([{"id": first, "content": name, "special": true, "normalized": false,
+        "single_word": false, "lstrip": false, "rstrip": false}]);
     for (file, key, value, tokens) in [
+        ("tokenizer.json", "added_tokens", as_control, 1),
         ("config.json", "eos_token_id", json!(first), 1),
         ("generation_config.json", "eos_token_id", json!([2, first]), 1),
         ("tokenizer_config.json", "eos_token", json!({"content": name}), 1),
@@ -216,7 +230,7 @@ async fn a_reply_ends_at_a_token_that_any_file_or_the_spec_names() {
         ("nowhere", "eos_token_id", json!(null), 2),
     ] {
         let model = scratch.copy_of("tiny-llama", file);
-        let formatter = json!({"preset": "empty", "user_template": "{message}"});
+        let formatter = json!({"preset": "empty", "user_template": "{message}", "bot_template": format!("{{message}}{name}")});
         let mut spec = json!({"formatter": formatter, "generation_params": {"temperature": 0, "max_output_tokens": 2, "stopping_words": []}});
         if file.ends_with(".json") {
             change(&model, file, |json| json[key] = value);
@@ -225,6 +239,26 @@ async fn a_reply_ends_at_a_token_that_any_file_or_the_spec_names() {
         }
         let answer = say(&serve(&scratch, &model, spec).await, "You", "Hi").await;
         assert_eq!(answer["usage"]["completion_tokens"], tokens, "{file}");
+    }
+}
+
+#[test]
+fn the_end_of_a_turn_is_the_control_token_after_a_bots_message() {
+    let scratch = Scratch::new();
+    let model = scratch.copy_of("tiny-llama", "model");
+    fs::write(format!("{model}/chat_template.jinja"), CHATML).unwrap();
+    for (formatter, token) in [
+        (json!("chat_template"), Some(2)),
+        (json!("chatml"), Some(2)),
+        (json!({"preset": "chatml", "bot_template": "{message}\n"}), Some(1)),
+        (json!("llama3"), None),
+        (json!("pygmalion"), None),
+    ] {
+        let spec = Written::from_json(json!({"model_repo": "a/b", "formatter": formatter}))
+            .resolve()
+            .unwrap();
+        let prompter = Prompter::load(Path::new(&model), &tokenizer(&model), 1024, &spec).unwrap();
+        assert_eq!(prompter.end_of_turn(), token, "{formatter}");
     }
 }
 

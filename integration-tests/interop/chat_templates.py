@@ -12,7 +12,9 @@ from transformers import AutoTokenizer
 def tokens(folder: str, messages: str) -> object:
     tokenizer = AutoTokenizer.from_pretrained(folder)
     chat = json.loads(messages)
-    return tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+    return tokenizer.apply_chat_template(
+        chat, add_generation_prompt=True, enable_thinking=False, return_dict=False
+    )
 
 
 pairs = zip(sys.argv[1::2], sys.argv[2::2], strict=True)

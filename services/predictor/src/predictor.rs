@@ -75,10 +75,9 @@ impl Predictor {
                 reward_context(&self.spec.reward_formatter, reward.tokenizer(), chat, params)
             })
             .transpose()?;
-        let order = Order {
-            request: request(prompt.tokens, params, chat.seed),
-            reward_context: for_reward.map(|rendered| rendered.text),
-        };
+        let mut request = request(prompt.tokens, params, chat.seed);
+        request.end_tokens.extend(self.prompter.end_of_turn());
+        let order = Order { request, reward_context: for_reward.map(|rendered| rendered.text) };
         Ok((order, prompt.text.into()))
     }
 

@@ -7,7 +7,7 @@ mod sample;
 use std::path::Path;
 
 use tiltyard_domain::{
-    chat::ChatRequest,
+    chat::{ChatRequest, Message},
     failure::{Failure, Fault},
     prompt::{ChatTemplate, Dropped, Formatter, RenderError, Rendered, Text},
     spec::{GenerationParams, Spec},
@@ -23,6 +23,7 @@ const REWARD_MAX_TOKENS: usize = 256;
 pub struct Prompter {
     formatter: Formatter,
     own_template: Option<ChatTemplate>,
+    end_of_turn: Option<u32>,
     context: usize,
     reply_tokens: u32,
 }
@@ -50,12 +51,20 @@ impl Prompter {
         spec: &Spec,
     ) -> Result<Self, PromptError> {
         let is_needed = spec.formatter.needs_chat_template();
+        let own_template = is_needed.then(|| own_template::load(folder, tokenizer)).transpose()?;
         Ok(Self {
             formatter: spec.formatter.clone(),
-            own_template: is_needed.then(|| own_template::load(folder, tokenizer)).transpose()?,
+            end_of_turn: find_end_of_turn(&spec.formatter, own_template.as_ref(), tokenizer),
+            own_template,
             context,
             reply_tokens: spec.generation.max_output_tokens,
         })
+    }
+
+    /// The control token that follows a bot's message, and so ends a reply. Fine-tunes often leave
+    /// it out of their end tokens, and would run on into the next turn.
+    pub fn end_of_turn(&self) -> Option<u32> {
+        self.end_of_turn
     }
 
     /// The most tokens that a prompt may have.
@@ -81,6 +90,22 @@ impl Prompter {
             self.formatter.render(chat, self.own_template.as_ref(), self.window(params), &count)?;
         Ok(Prompt { tokens: encode(&text)?, text, dropped })
     }
+}
+
+fn find_end_of_turn(
+    formatter: &Formatter,
+    own: Option<&ChatTemplate>,
+    tokenizer: &Tokenizer,
+) -> Option<u32> {
+    const REPLY: &str = "Odile-has-answered";
+    const AMPLE_TOKENS: usize = 4096;
+    let turns = [(Message::USER, "Hello"), ("bot", REPLY), (Message::USER, "Goodbye")];
+    let chat_history = turns.map(|(sender, text)| Message::new(sender, text)).into();
+    let chat = ChatRequest { chat_history, ..ChatRequest::default() };
+    let text = formatter.render(&chat, own, AMPLE_TOKENS, &|_| 0).ok()?.text;
+    let after = Text::markup(text.rsplit_once(REPLY)?.1.trim_start());
+    let next = *tokenizer.encode_bare(&after).ok()?.first()?;
+    tokenizer.control(next).map(|_| next)
 }
 
 /// What the reward model reads before each candidate.

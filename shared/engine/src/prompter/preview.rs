@@ -65,6 +65,14 @@ pub fn preview(
             "generation_params.eos_token_id {token} is not a token of this model, so it is ignored"
         ));
     }
+    let rowless =
+        (0..tokenizer.size() as u32).rev().take_while(|&token| !tokenizer.has(token)).count();
+    if rowless > 0 {
+        warnings.push(format!(
+            "the model has no embedding row for the last {rowless} of its tokenizer's tokens, so \
+             they are read as plain text"
+        ));
+    }
     if window < params.max_input_tokens as usize {
         warnings.push(format!(
             "generation_params.max_input_tokens is {}, but the model's context of {context} leaves \

@@ -114,8 +114,14 @@ impl Jinja {
         let messages: Value = (messages.iter())
             .map(|message| context! { role => message.role, content => content(&message.content) })
             .collect();
-        let variables =
-            context! { messages, add_generation_prompt => true, tools => (), documents => () };
+        // A reply is too short to hold a reasoning model's thoughts as well.
+        let variables = context! {
+            messages,
+            add_generation_prompt => true,
+            enable_thinking => false,
+            tools => (),
+            documents => (),
+        };
         on_deep_stack(|| self.0.get_template(NAME)?.render(variables))
     }
 }

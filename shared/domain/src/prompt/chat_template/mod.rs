@@ -47,6 +47,7 @@ impl ChatTemplate {
     pub fn warnings(&self) -> Vec<String> {
         let messages = samples(&[USER, ASSISTANT, USER]);
         let reads_words = self.example().map(String::from) != self.jinja.render_unmarked(&messages);
+        let thinks = self.example().is_ok_and(|text| text.trim_end().ends_with("<think>"));
         [
             (!self.takes_system, "has no system turn, so the memory opens the first user turn"),
             (
@@ -55,6 +56,7 @@ impl ChatTemplate {
                  bot's greeting and consecutive turns of one speaker are joined",
             ),
             (reads_words, "rewrites or measures messages, which works only in part here"),
+            (thinks, "opens each reply with <think>, so the reply will be thoughts, not an answer"),
         ]
         .into_iter()
         .filter(|(applies, _)| *applies)

@@ -113,6 +113,15 @@ fn a_template_that_edits_words_is_a_warning() {
     assert!(warnings[0].contains("rewrites"), "{warnings:?}");
 }
 
+#[test]
+fn thinking_is_turned_off_or_else_is_a_warning() {
+    let optional = format!("{TURNS}{{{{ '<think>' if enable_thinking is not false }}}}");
+    assert_eq!(&*render(&optional, &chat("", "", &["hi"]), 512).unwrap(), "<a>hi<a>");
+    assert_eq!(load(&optional).unwrap().warnings(), [""; 0]);
+    let warnings = load(&format!("{TURNS}<think>\n\n")).unwrap().warnings();
+    assert!(warnings[0].contains("thoughts"), "{warnings:?}");
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
