@@ -7,7 +7,8 @@ mod predictor;
 mod runner;
 
 use std::{
-    fs,
+    fs::File,
+    io::Read,
     net::IpAddr,
     num::NonZeroUsize,
     path::{Path, PathBuf},
@@ -16,7 +17,7 @@ use std::{
 
 use anyhow::Context;
 use clap::Parser;
-use tiltyard_domain::spec::{Draft, Format, Spec, Written};
+use tiltyard_domain::spec::{Draft, Format, SPEC_MAX_BYTES, Spec, Written};
 use tiltyard_runtime::process;
 use tiltyard_store::StoreSettings;
 use tokio::net::TcpListener;
@@ -91,7 +92,11 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 fn read_spec(path: Option<&Path>) -> anyhow::Result<Spec> {
-    let read = |path: &Path| anyhow::Ok(Written::read(&fs::read(path)?, Format::of(path))?);
+    let read = |path: &Path| {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        anyhow::Ok(Written::read(&bytes, Format::of(path))?)
+    };
     let written = path
         .map(|path| read(path).with_context(|| format!("cannot use {}", path.display())))
         .transpose()?

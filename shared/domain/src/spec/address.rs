@@ -12,7 +12,10 @@ pub(super) fn split(text: &str) -> Result<(&str, Option<String>), String> {
     if let Some((kind @ ("datasets" | "spaces" | "collections"), _)) = path.split_once('/') {
         return Err(format!("is among the Hub's {kind}; give the address of a model"));
     }
-    let name_end = path.match_indices('/').nth(1).map_or(path.len(), |(at, _)| at);
+    // The oldest models, such as gpt2, have no owner.
+    let has_owner = !matches!(path.split('/').nth(1), Some("tree" | "blob" | "resolve" | "commit"));
+    let name_end =
+        path.match_indices('/').nth(usize::from(has_owner)).map_or(path.len(), |(at, _)| at);
     let (name, page) = path.split_at(name_end);
     let page: Vec<_> = page.split('/').skip(1).collect();
     let revision = match page[..] {
@@ -51,6 +54,7 @@ mod tests {
         ] {
             assert_eq!(split(address), Ok(("acme/chat-7b", revision.map(str::to_owned))));
         }
+        assert_eq!(split("hf.co/gpt2/tree/main"), Ok(("gpt2", Some("main".to_owned()))));
     }
 
     #[test]

@@ -109,7 +109,9 @@ impl Draft {
         if given(&self.model_name).is_some_and(|name| {
             name.chars().count() > MODEL_NAME_MAX_CHARS || name.contains(char::is_control)
         }) {
-            let limit = format!("use one line of at most {MODEL_NAME_MAX_CHARS} characters");
+            let limit = format!(
+                "use one line of at most {MODEL_NAME_MAX_CHARS} characters, with no tabs or control codes"
+            );
             problems.add("model_name", limit);
         }
         if let Ok((model, in_address)) = self.model()

@@ -44,3 +44,23 @@ pub(super) fn redact(message: &str) -> String {
     });
     parts.collect::<Vec<_>>().join(TOKEN_PREFIX)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_message_loses_its_token_and_nothing_else(
+            before in "(hf_token|hf_|[ é:\"]){0,4}",
+            token in "[A-Za-z]{34}",
+            after in "([ é:\"](hf_auth_token)?){0,4}",
+        ) {
+            prop_assert_eq!(redact(&format!("{before}hf_{token}{after}")), format!("{before}hf_…{after}"));
+        }
+    }
+}

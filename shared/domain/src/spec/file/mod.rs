@@ -2,6 +2,7 @@
 
 mod literal;
 mod record;
+mod yaml;
 
 use std::path::Path;
 
@@ -24,7 +25,7 @@ pub enum Format {
     Yaml,
     Toml,
     /// The text of a submission's page, or of `tiltyard status`.
-    #[strum(to_string = "a submission's record")]
+    #[strum(to_string = "a submission's record", serialize = "txt")]
     Record,
 }
 
@@ -80,30 +81,31 @@ pub(super) fn parse(bytes: &[u8], named: Option<Format>) -> Result<Value, FileEr
     }
     // A template of several lines must not depend on the system that saved it.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let format = Format::of_text(&text).ok_or(FileError::Empty)?;
+    let text = without_code_fence(&text);
+    let format = Format::of_text(text).ok_or(FileError::Empty)?;
     match format {
         // YAML can start with a brace too.
         Format::Json if named == Some(Format::Yaml) => {
-            literal::parse(&text).or_else(|error| from_yaml(&text).map_err(|_| error))
+            literal::parse(text).or_else(|error| yaml::parse(text).map_err(|_| error))
         }
-        Format::Json => literal::parse(&text),
-        Format::Yaml => from_yaml(&record::with_dicts_as_json(&text)),
-        Format::Toml => from_toml(&text),
-        Format::Record => record::parse(&text),
+        Format::Json => literal::parse(text),
+        Format::Yaml => yaml::parse(&record::with_dicts_as_json(text)),
+        Format::Toml => from_toml(text),
+        Format::Record => record::parse(text),
     }
-    .map_err(|detail| FileError::Malformed { format, detail: excerpt(&redact(&detail)) })
+    .map_err(|detail| FileError::Malformed { format, detail: note_no_break_space(text, &detail) })
 }
 
-fn from_yaml(text: &str) -> Result<Value, String> {
-    // What only looks like a boolean or a number stays text, until its field says what it is.
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        strict_booleans: true,
-        leading_zero_numbers_as_strings: true,
-        non_finite_float_policy: serde_saphyr::options::NonFiniteFloatPolicy::AsString,
-    };
-    serde_saphyr::from_str_with_options(text, options)
-        .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+/// A spec that was copied from a chat or a README. Its lines keep their numbers.
+fn without_code_fence(text: &str) -> &str {
+    let fenced = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    fenced.map_or(text, |inside| inside.trim_start_matches(|c| c != '\n'))
+}
+
+/// Web pages have these where a space was typed. They may be meant in a value, so they stay.
+fn note_no_break_space(text: &str, detail: &str) -> String {
+    let note = |at| located(text, at, "; also check the no-break space");
+    excerpt(&redact(detail)) + &text.find('\u{a0}').map(note).unwrap_or_default()
 }
 
 fn from_toml(text: &str) -> Result<Value, String> {

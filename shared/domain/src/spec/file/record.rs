@@ -13,7 +13,6 @@ const LOG_STARTS: [&str; 2] = ["Resubmit model", "Running pipeline stage"];
 pub(super) fn is_one(text: &str) -> bool {
     let fields = || text.lines().filter_map(field);
     (fields().any(|(key, _)| key == "submission_id") || text.lines().any(starts_the_log))
-        && fields().any(|(key, _)| key == "model_repo" || key == "submission_id")
         && fields().all(|(key, value)| !SECTIONS.contains(&key) || !value.trim().is_empty())
 }
 
@@ -36,6 +35,9 @@ pub(super) fn parse(text: &str) -> Result<Value, String> {
             return Err(located(text, start, &message));
         }
     }
+    if fields.is_empty() {
+        return Err("it has a log but no fields; copy the page from its top".to_owned());
+    }
     Ok(fields.into())
 }
 
@@ -43,11 +45,13 @@ pub(super) fn parse(text: &str) -> Result<Value, String> {
 /// `'\n'` as a backslash and an n.
 pub(super) fn with_dicts_as_json(yaml: &str) -> String {
     let mut yaml = format!("\n{yaml}");
-    for label in SECTIONS.map(|section| format!("\n{section}: ")) {
-        if let Some(start) = yaml.find(&format!("{label}{{'")).map(|at| at + label.len())
+    for label in SECTIONS.map(|section| format!("\n{section}:")) {
+        if let Some(start) = yaml.find(&label).map(|at| at + label.len())
+            && let Some(inside) = yaml[start..].trim_start().strip_prefix('{')
+            && inside.trim_start().starts_with('\'')
             && let Ok((dict, end)) = literal::parse_at(&yaml, start)
         {
-            yaml.replace_range(start..end, &dict.to_string());
+            yaml.replace_range(start..end, &format!(" {dict}"));
         }
     }
     yaml.split_off(1)
@@ -58,7 +62,7 @@ fn starts_the_log(line: &str) -> bool {
 }
 
 /// The name, and the rest of the line.
-fn field(line: &str) -> Option<(&str, &str)> {
+pub(super) fn field(line: &str) -> Option<(&str, &str)> {
     let (key, rest) = line.trim_start().split_once(':')?;
     let is_name = key.starts_with(|c: char| c.is_ascii_lowercase())
         && key.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));

@@ -58,7 +58,13 @@ impl Written {
                 self.read_template(section, name, &value);
             }
             _ if names::parameter(key).is_some() => self.read_parameter(key, &value),
-            _ => self.read_field(key, value),
+            _ => {
+                // A change replaces the file's token; only within a file do two of them conflict.
+                if names::is_token(key) {
+                    self.token = None;
+                }
+                self.read_field(key, value);
+            }
         }
     }
 
@@ -88,7 +94,7 @@ impl Written {
             } else if !is_record
                 || names::FIELDS.contains(&key)
                 || names::is_slip(key)
-                || key == "hf_token"
+                || names::is_token(key)
             {
                 self.read_field(key, value);
             }
@@ -107,7 +113,7 @@ impl Written {
             "reward_repo" => text.map(|text| *reward_repo = text),
             "quantization" => text.map(|text| *quantization = text),
             "platform" => text.map(|text| *platform = text),
-            "hf_auth_token" | "hf_token" => self.read_token(&value),
+            _ if names::is_token(key) => self.read_token(&value),
             "formatter" | "reward_formatter" => return self.read_formatter(key, value),
             "generation_params" => value::fields(value).map(|fields| {
                 self.draft.generation_params = Default::default();

@@ -67,6 +67,10 @@ pub(super) const BLEND_FIELDS: [&str; 3] = ["submissions", "tagged_submissions",
 /// Only records have these.
 pub(super) const RECORD_MARKS: [&str; 3] = ["submission_id", "developer_uid", "status"];
 
+pub(super) fn is_token(name: &str) -> bool {
+    matches!(name, "hf_auth_token" | "hf_token")
+}
+
 /// Today's name for a generation parameter of any age.
 pub(super) fn parameter(name: &str) -> Option<&'static str> {
     match name {
@@ -79,7 +83,7 @@ pub(super) fn parameter(name: &str) -> Option<&'static str> {
 
 /// `known` are the names that would do in its place.
 pub(super) fn explain_unknown(name: &str, known: &[&str]) -> String {
-    let remedy = if FIELDS.contains(&name) || name == "hf_token" {
+    let remedy = if FIELDS.contains(&name) || is_token(name) {
         "move it to the top level, which in TOML is above the first table".to_owned()
     } else if FORMATTER_FIELDS.contains(&name) {
         "move it into formatter".to_owned()

@@ -67,12 +67,15 @@ fn every_way_of_saving_a_spec_gives_the_same_one() {
          truncate_by_message: yes\ngeneration_params:\n  best_of: 8.0\n  temperature: 5e-1\n  top_k: ~\n  stopping_words: [\"\\n\", .]\n",
         "model_repo: a/b # mine\nmodel_name: '2024'\nformatter:\n  bot_template: \"{message}\\n\"\n  truncate_by_message: True\n\
          generation_params: {'best_of': 8, 'temperature': 0.5, 'stopping_words': ['\\n', '.']}\n",
+        "model_repo: a/b\nmodel_name: '2024'\nformatter:  {\n  'bot_template': '{message}\\n',\n  'truncate_by_message': True,\n}\n\
+         generation_params:\n  { 'best_of': 8, 'temperature': 0.5, 'stopping_words': ['\\n', '.'] }\n",
         "model_repo = 'a/b'\nmodel_name = '2024'\n[formatter]\nbot_template = \"\"\"\n{message}\n\"\"\"\ntruncate_by_message = true\n\
          [generation_params]\nbest_of = 8\ntemperature = 0.5\nstopping_words = [\"\\n\", '.']\n",
     ] {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [text.as_bytes(), windows.as_bytes(), &utf16] {
+        let fenced = format!("```yaml\n{text}\n```\n");
+        for bytes in [text.as_bytes(), fenced.as_bytes(), windows.as_bytes(), &utf16] {
             for named in [None, Some(Format::Json), Some(Format::Yaml), Some(Format::Toml)] {
                 let written = Written::read(bytes, named).unwrap();
                 assert_eq!(written.resolve().as_ref(), Ok(&expected), "{text}");
@@ -92,9 +95,26 @@ fn a_file_that_is_no_spec_is_told_why() {
         (b"model_repo: a\nmodel_repo: b", "YAML: duplicate"),
         (b"model_repo = 'a'\nmodel_repo = 'b'", "TOML: duplicate key at line 2"),
         (b"submission_id: a\nsubmission_id: b", "one record only"),
+        (b"formatter:\n  bot_template: {bot_name}: {message}", "starts with { needs double quotes"),
+        (
+            b"formatter:\n  memory_template: ### Rules {memory}",
+            "double quotes at line 2, column 20",
+        ),
+        (b"formatter:\n  bot_template: Bot {message} ###", "### would start a comment"),
+        (b"stop: ###", "### would start a comment"),
+        ("model_repo =\u{a0}'a/b'".as_bytes(), "no-break space at line 1, column 13"),
+        (b"Running pipeline stage MKMLizer\njob-1: cp a b", "a log but no fields"),
     ] {
         let error = Written::read(bytes, None).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_heading_in_quotes_or_in_a_block_is_kept() {
+    for value in ["\"A ### {memory}\" ### mine", "|- ### mine\n    A ### {memory}"] {
+        let written = read(&format!("formatter:\n  memory_template: {value}"));
+        assert_eq!(written.draft.formatter.memory_template.as_deref(), Some("A ### {memory}"));
     }
 }
 
@@ -252,9 +272,11 @@ fn vllm_is_a_warning_and_a_blend_is_refused() {
 #[test]
 fn a_token_is_kept_apart_and_no_message_repeats_it() {
     for field in ["hf_token", "hf_auth_token"] {
-        let written = read(&format!("model_repo: a/b\n{field}: {TOKEN}"));
+        let mut written = read(&format!("model_repo: a/b\n{field}: {TOKEN}"));
         assert_eq!(written.token.as_ref().map(Secret::expose), Some(TOKEN));
         assert!(!format!("{written:?}").contains(TOKEN));
+        written.set("hf_token", "newer");
+        assert_eq!(written.token.as_ref().map(Secret::expose), Some("newer"));
     }
     let under_its_name = [
         "{\"hf_token\": \"@\" oops}",
