@@ -3,9 +3,10 @@
 use std::{fs, path::Path};
 
 use safetensors::SafeTensors;
+use serde::Deserialize;
 use serde_json::Value;
-use tiltyard_domain::artifact::Role;
-use tiltyard_engine::{Model, RewardModel};
+use tiltyard_domain::{artifact::Role, prompt::Text};
+use tiltyard_engine::{Classifier, Model, RewardModel};
 use tiltyard_kernels::{Cpu, Float, Rows};
 
 use crate::harness::{Scratch, fixture};
@@ -48,20 +49,30 @@ impl Expected {
             let alone = score(&model, context.as_str().unwrap(), &[candidate]);
             assert_eq!(alone, [*together], "the score of {candidate:?} depends on its batch");
         }
-        let expected = self.rows(name);
-        assert_eq!(scores.len(), expected.width());
-        scores
-            .iter()
-            .zip(expected.row(0))
-            .map(|(ours, theirs)| (ours - theirs).abs())
-            .max_by(f32::total_cmp)
-            .unwrap()
+        largest_difference(&[scores], &self.rows(name))
+    }
+
+    /// The same for a classifier's logits of the pairs.
+    pub(crate) fn pairs_error(&self, name: &str, classifier: &Classifier) -> f32 {
+        let pairs = self.input("pairs");
+        let logits = classifier.classify_pairs(&Vec::deserialize(&pairs).unwrap()).unwrap();
+        largest_difference(&logits, &self.rows(name))
     }
 }
 
 pub(crate) fn score(model: &RewardModel, context: &str, candidates: &[&str]) -> Vec<f32> {
+    score_text(model, &Text::markup(context), candidates)
+}
+
+pub(crate) fn score_text(model: &RewardModel, context: &Text, candidates: &[&str]) -> Vec<f32> {
     let mut ranking = model.begin(context, candidates).unwrap();
     std::iter::repeat_with(|| ranking.advance()).flatten().next().unwrap()
+}
+
+pub(crate) fn largest_difference(ours: &[impl AsRef<[f32]>], theirs: &Rows) -> f32 {
+    assert!(ours.iter().map(|row| row.as_ref().len()).eq(theirs.iter().map(<[f32]>::len)));
+    let pairs = ours.iter().flat_map(AsRef::as_ref).zip(theirs.iter().flatten());
+    pairs.map(|(ours, theirs)| (ours - theirs).abs()).max_by(f32::total_cmp).unwrap()
 }
 
 pub(crate) fn log_softmax(logits: &[f32]) -> Vec<f64> {
@@ -110,6 +121,23 @@ async fn reward_scores_agree_with_transformers_with_one_label_or_two() {
             assert!(error < 0.03, "{name} on {cpu}: off by {error}");
         }
     }
+}
+
+/// The pad token is the end token here, as it is in most reward models made from GPT-2.
+#[tokio::test]
+async fn the_score_is_that_of_the_last_token_which_is_not_padding() {
+    let (scratch, expected) = (Scratch::new(), Expected::of_fixtures());
+    let artifact = scratch.quantize(&fixture("tiny-reward"), &[]).await;
+    let model = RewardModel::load(Path::new(&artifact), Cpu::best()).unwrap();
+    let context = String::deserialize(expected.input("context")).unwrap();
+    let endings = Vec::<String>::deserialize(expected.input("candidates")).unwrap();
+    let scores =
+        endings.iter().map(|ending| score(&model, &format!("{context}{ending}"), &[""])[0]);
+    let error = largest_difference(
+        &[Vec::from_iter(scores)],
+        &expected.rows("tiny-reward.scores_as_markup"),
+    );
+    assert!(error < 0.03, "off by {error}");
 }
 
 #[tokio::test]

@@ -5,7 +5,9 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod accuracy;
+mod checkpoints;
 mod failures;
+mod families;
 mod harness;
 mod intake;
 mod interop;

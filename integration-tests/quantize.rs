@@ -65,6 +65,21 @@ async fn shards_hold_the_same_model() {
 }
 
 #[tokio::test]
+async fn a_model_whose_widths_no_group_divides_gets_one_scale_a_row() {
+    let scratch = Scratch::new();
+    for (name, group) in
+        [("tiny-llama", json!(64)), ("tiny-mistral", json!(32)), ("odd-llama", json!(null))]
+    {
+        let config =
+            read_json(format!("{}/config.json", scratch.quantize(&fixture(name), &[]).await));
+        assert_eq!(
+            config["quantization_config"]["config_groups"]["group_0"]["weights"]["group_size"],
+            group
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_head_that_differs_from_the_tied_embeddings_is_kept_and_its_twin_is_not() {
     let scratch = Scratch::new();
     for differs in [false, true] {
@@ -93,7 +108,7 @@ async fn what_cannot_be_served_rightly_is_refused_and_leaves_nothing() {
     let cases: [(Damage, &str); 15] = [
         (
             |model| set_in_config(model, "rope_parameters", json!({"rope_theta": 0})),
-            "rope_theta must be above 0",
+            "rope_theta must be above 1",
         ),
         (
             |model| {
@@ -108,7 +123,7 @@ async fn what_cannot_be_served_rightly_is_refused_and_leaves_nothing() {
             "merges.txt is far larger",
         ),
         (
-            |model| set_in_config(model, "rope_scaling", json!({"rope_type": "yarn"})),
+            |model| set_in_config(model, "rope_scaling", json!({"rope_type": "longrope"})),
             "sets rope_scaling to",
         ),
         (

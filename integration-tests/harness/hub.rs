@@ -9,7 +9,8 @@ use std::{
 use axum::{
     Json, Router,
     extract::{Path, State},
-    http::StatusCode,
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response},
     routing::get,
 };
 use serde_json::{Value, json};
@@ -18,7 +19,7 @@ use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
 use super::{eventually, files_under};
 
-/// How requests for `.safetensors` files are met.
+/// How downloads of weight files are met. Reads of their headers are always served.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Weights {
     Served,
@@ -106,14 +107,27 @@ async fn tree(State(hub): Shared, Path((name, _)): Path<(String, String)>) -> Js
 async fn file(
     State(hub): Shared,
     Path((name, commit, file)): Path<(String, String, String)>,
-) -> Result<Vec<u8>, StatusCode> {
-    if file.ends_with(".safetensors") {
+    headers: HeaderMap,
+) -> Response {
+    let range = headers
+        .get("range")
+        .and_then(|range| range.to_str().ok()?.strip_prefix("bytes=")?.split_once('-'));
+    // A download that resumes leaves the end open, and a read of a header does not.
+    let is_header_read = range.is_some_and(|(_, last)| !last.is_empty());
+    if !is_header_read
+        && [".safetensors", ".bin", ".gguf"].iter().any(|ending| file.ends_with(ending))
+    {
         hub.asked.lock().unwrap().push(commit);
         if *hub.weights.subscribe().wait_for(|weights| *weights != Weights::Stalled).await.unwrap()
             == Weights::Unavailable
         {
-            return Err(StatusCode::SERVICE_UNAVAILABLE);
+            return StatusCode::SERVICE_UNAVAILABLE.into_response();
         }
     }
-    Ok(fs::read(format!("{}/{file}", hub.folders[&name])).unwrap())
+    let bytes = fs::read(format!("{}/{file}", hub.folders[&name])).unwrap();
+    let Some((first, last)) = range else { return bytes.into_response() };
+    let (first, last): (usize, usize) =
+        (first.parse().unwrap(), last.parse().unwrap_or(bytes.len() - 1));
+    let part = [("content-range", format!("bytes {first}-{last}/{}", bytes.len()))];
+    (StatusCode::PARTIAL_CONTENT, part, bytes[first..=last].to_vec()).into_response()
 }

@@ -1,6 +1,6 @@
 """What transformers makes of some models, in float32.
 
-Usage: reference.py logits|scores RESULTS.safetensors MODEL...
+Usage: reference.py logits|scores|pairs RESULTS.safetensors MODEL...
 """
 
 import json
@@ -14,6 +14,8 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 ENGLISH = (Path(__file__).parents[1] / "fixtures" / "english.txt").read_text()
 CONTEXT = ENGLISH[:800] + "\nMender:"
 CANDIDATES = [f" {line[:250]}" for line in ENGLISH.splitlines()[8:] if line][:16]
+CLAIMS = ["The clock is slow.", "The clock is not slow.", "A café sells 2 kinds of tea."]
+PAIRS = [(text, claim) for text in [CLAIMS[0], CONTEXT, ENGLISH] for claim in CLAIMS]
 
 
 def load(kind, name):
@@ -35,11 +37,22 @@ def scores(name):
     return {"scores": torch.stack([model(text).logits[0, 1] for text in texts])}
 
 
+def pairs(name):
+    model, tokenizer = load(AutoModelForSequenceClassification, name)
+    # RoBERTa's first two positions are not for tokens.
+    limit = model.config.max_position_embeddings - 2 * (model.config.model_type == "roberta")
+    batches = [
+        tokenizer([pair], truncation=True, max_length=limit, return_tensors="pt") for pair in PAIRS
+    ]
+    return {"pairs": torch.cat([model(**batch).logits for batch in batches])}
+
+
 job, results, *names = sys.argv[1:]
 with torch.no_grad():
     tensors = {
         f"{number}.{key}": value
         for number, name in enumerate(names)
-        for key, value in {"logits": logits, "scores": scores}[job](name).items()
+        for key, value in {"logits": logits, "scores": scores, "pairs": pairs}[job](name).items()
     }
-save_file(tensors, results, {"inputs": json.dumps({"context": CONTEXT, "candidates": CANDIDATES})})
+inputs = {"context": CONTEXT, "candidates": CANDIDATES, "pairs": PAIRS}
+save_file(tensors, results, {"inputs": json.dumps(inputs)})

@@ -1,22 +1,37 @@
 //! A submitted model's files in a local folder: the submitter's own, or one that downloads fill.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use tiltyard_domain::{
     failure::{Failure, Fault},
     spec::Source,
 };
-
-use tiltyard_engine::{ModelError, checkpoint::SMALL_FILE_MAX_BYTES};
+use tiltyard_engine::{
+    ModelError,
+    checkpoint::{Format, Header, file_names, open_file, size_limit},
+};
 
 use crate::{
-    hub::{Hub, Snapshot},
-    task::{Task, disk_failure},
+    hub::{Hub, Interruption, Snapshot},
+    task::{Task, blocking, disk_failure},
 };
 
 pub(crate) struct Checkout {
     pub(crate) folder: PathBuf,
     remote: Option<(Hub, Snapshot)>,
+}
+
+/// Tells a file from what it later becomes. Unlike the time of modification, no program can set these.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub(crate) size: u64,
+    /// The inode and when it last changed. A file at a commit of the Hub never does.
+    identity: Option<(u64, i64, i64)>,
 }
 
 impl Checkout {
@@ -50,20 +65,68 @@ impl Checkout {
         self.remote.as_ref().map(|(_, snapshot)| snapshot)
     }
 
-    pub(crate) fn has(&self, name: &str) -> bool {
+    /// The files at the top of the repository.
+    pub(crate) fn names(&self) -> Result<BTreeSet<String>, ModelError> {
         match self.snapshot() {
-            Some(snapshot) => snapshot.files.iter().any(|file| file.path == name),
-            None => self.folder.join(name).is_file(),
+            Some(snapshot) => Ok(snapshot.files.iter().map(|file| file.path.clone()).collect()),
+            None => file_names(&self.folder),
         }
+    }
+
+    pub(crate) fn stamp(&self, name: &str) -> Result<Stamp, ModelError> {
+        if let Some(file) = self.snapshot().and_then(|snapshot| snapshot.file(name)) {
+            return Ok(Stamp { size: file.size, identity: None });
+        }
+        let file = fs::metadata(self.folder.join(name))
+            .map_err(ModelError::opening(&self.folder, name))?;
+        Ok(Stamp {
+            size: file.len(),
+            identity: Some((file.ino(), file.ctime(), file.ctime_nsec())),
+        })
+    }
+
+    /// Downloads no weights. `None` if that takes parts of a file, and the server sends only whole ones.
+    pub(crate) async fn header(
+        &self,
+        format: Format,
+        name: String,
+        task: &Task,
+    ) -> Result<Option<Header>, Failure> {
+        let (folder, cancel) = (self.folder.clone(), task.cancel.child_token());
+        // The reading thread would otherwise go on after this is dropped.
+        let _stop = cancel.clone().drop_guard();
+        let remote = self.remote.as_ref().filter(|_| !folder.join(&name).is_file()).and_then(
+            |(hub, snapshot)| {
+                snapshot.file(&name).map(|file| (hub.reader(snapshot, file, &cancel), file.size))
+            },
+        );
+        blocking(move || {
+            let Some((mut reader, size)) = remote else {
+                let (file, size) = open_file(&folder, &name)?;
+                return Ok(Some(Header::read(format, &name, size, file)?));
+            };
+            let header = Header::read(format, &name, size, &mut reader);
+            match reader.interruption {
+                None => Ok(Some(header?)),
+                Some(Interruption::NoRanges) => Ok(None),
+                Some(Interruption::Failed(error)) => Err(error.into()),
+                Some(Interruption::Cancelled) => Err(Failure::cancelled()),
+            }
+        })
+        .await
     }
 
     /// As [`fetch`](Self::fetch), for files that are read whole and so must be small.
     pub(crate) async fn fetch_small(&self, names: &[&str], task: &Task) -> Result<(), Failure> {
         let mut files = self.snapshot().into_iter().flat_map(|snapshot| &snapshot.files);
         match files
-            .find(|file| file.size > SMALL_FILE_MAX_BYTES && names.contains(&file.path.as_str()))
+            .find(|file| file.size > size_limit(&file.path) && names.contains(&file.path.as_str()))
         {
-            Some(file) => Err(ModelError::Oversized(file.path.clone()).into()),
+            Some(file) => Err(ModelError::Oversized {
+                file: file.path.clone(),
+                limit: size_limit(&file.path),
+            }
+            .into()),
             None => self.fetch(names, task).await,
         }
     }

@@ -4,6 +4,7 @@ mod checkout;
 mod convert;
 mod device;
 mod hub;
+mod inspection;
 mod mkmlizer;
 mod standalone;
 mod task;

@@ -6,23 +6,21 @@ use std::{
     time::Instant,
 };
 
+use bytesize::ByteSize;
 use tiltyard_domain::{
-    artifact::{INDEX_FILE, Manifest, Role},
+    artifact::{Manifest, Role},
     failure::Failure,
     spec::{Scheme, Source},
 };
-use tiltyard_engine::{
-    ModelError, Tokenizer,
-    architecture::{Architecture, Dimensions},
-    checkpoint::{CONFIG_FILE, Json, Packing, read_json, weight_files},
-};
 use tiltyard_runtime::worker::unless_cancelled;
 
+pub(crate) use crate::inspection::Inspected;
 use crate::{
     checkout::Checkout,
-    convert::{COPIED_FILES, Conversion},
+    convert::Conversion,
     device::DeviceChoice,
     hub::{Hub, HubSettings},
+    inspection::Terms,
     task::{Task, blocking},
 };
 
@@ -36,28 +34,16 @@ pub(crate) struct MkmlizerSettings {
     /// Weights go into a new file once one would pass this size
     #[arg(long, env = "TILTYARD_SHARD_BYTES", default_value = "4000000000")]
     shard_bytes: NonZeroUsize,
+    /// Models whose weight files are larger are refused before they are downloaded
+    #[arg(long, env = "TILTYARD_MAX_MODEL_SIZE", default_value = "300GB", value_name = "SIZE")]
+    max_model_size: ByteSize,
 }
 
 pub(crate) struct Mkmlizer {
     hub: Hub,
     device: DeviceChoice,
     shard_bytes: usize,
-}
-
-/// A model of which nothing is known to be wrong, short of reading its weights.
-pub(crate) struct Inspected {
-    name: String,
-    checkout: Checkout,
-    config: Json,
-    role: Role,
-    weight_files: Vec<String>,
-    pub(crate) context: usize,
-}
-
-impl Inspected {
-    pub(crate) fn commit(&self) -> Option<String> {
-        self.checkout.snapshot().map(|snapshot| snapshot.commit.clone())
-    }
+    max_model_size: ByteSize,
 }
 
 impl Mkmlizer {
@@ -66,10 +52,18 @@ impl Mkmlizer {
             hub: Hub::new(settings.hub)?,
             device: settings.device,
             shard_bytes: settings.shard_bytes.get(),
+            max_model_size: settings.max_model_size,
         })
     }
 
-    /// Downloads only the small files. Without a `role`, the model's architecture decides it.
+    /// The same, with a submitter's Hub token in place of the operator's.
+    #[expect(dead_code, reason = "for submissions that bring a token")]
+    pub(crate) fn with_token(&self, token: &str) -> Self {
+        Self { hub: self.hub.with_token(token), ..*self }
+    }
+
+    /// Downloads only the small files and the headers of the others. Without a `role`, the model's
+    /// architecture decides it, and a classifier may have any number of labels.
     pub(crate) async fn inspect(
         &self,
         source: &Source,
@@ -78,66 +72,37 @@ impl Mkmlizer {
         downloads: &Path,
         task: &Task,
     ) -> Result<Inspected, Failure> {
-        let fetch = async {
-            let checkout = Checkout::open(&self.hub, source, revision, downloads).await?;
-            checkout
-                .fetch_small(&[&COPIED_FILES[..], &[CONFIG_FILE, INDEX_FILE]].concat(), task)
-                .await?;
-            Ok(checkout)
-        };
-        let checkout = unless_cancelled(&task.cancel, fetch).await?;
-        let (name, task) = (source.to_string(), task.clone());
-        let inspected = blocking(move || {
-            let config = read_json(&checkout.folder, CONFIG_FILE)?;
-            let role = role.unwrap_or_else(|| Architecture::likely_role(&config));
-            let Dimensions { context, vocabulary, .. } =
-                Architecture::recognize(&config, role)?.dimensions();
-            if config.get(Packing::CONFIG_KEY).is_some_and(|settings| !settings.is_null()) {
-                return Err(ModelError::AlreadyQuantized);
-            }
-            let weight_files = weight_files(&checkout.folder, |name| checkout.has(name))?;
-            let tokens = Tokenizer::load(&checkout.folder)?.size();
-            if tokens > vocabulary {
-                task.warn(format!("{name} has {tokens} tokens and embeddings for only {vocabulary}; it cannot read the others"));
-            }
-            Ok(Inspected { name, checkout, config, role, weight_files, context })
-        });
-        inspected.await.map_err(|error| about(source.as_str(), error.into()))
+        let checkout = Checkout::open(&self.hub, source, revision, downloads);
+        let checkout = unless_cancelled(&task.cancel, checkout).await?;
+        let terms = Terms { role, max_size: self.max_model_size, shard_bytes: self.shard_bytes };
+        let inspected = Inspected::new(source.to_string(), checkout, terms, task).await;
+        inspected.map_err(|failure| about(source.as_str(), failure))
     }
 
     /// Writes the artifact into `output`, which must be empty or absent.
     pub(crate) async fn build(
         &self,
-        model: Inspected,
+        mut model: Inspected,
         scheme: Scheme,
         output: PathBuf,
         task: &Task,
     ) -> Result<Manifest, Failure> {
         let started = Instant::now();
-        let snapshot = model.checkout.snapshot();
-        if let Some(snapshot) = snapshot {
-            task.log(format!("downloading {} at commit {}", snapshot.repo, snapshot.commit));
-            unless_cancelled(&task.cancel, model.checkout.fetch(&model.weight_files, task)).await?;
+        if let Some((repo, commit)) = model.origin() {
+            task.log(format!("downloading {repo} at commit {commit}"));
+            unless_cancelled(&task.cancel, model.checkout.fetch(&model.weight_files.names, task))
+                .await?;
             task.log(format!("Downloaded in {:.3}s", started.elapsed().as_secs_f64()));
         }
-        let conversion = Conversion {
-            input: model.checkout.folder.clone(),
-            output,
-            origin: snapshot.map(|snapshot| (snapshot.repo.clone(), snapshot.commit.clone())),
-            config: model.config,
-            role: model.role,
-            scheme,
-            device: self.device,
-            shard_bytes: self.shard_bytes,
-            task: task.clone(),
+        let name = model.name.clone();
+        let convert = async {
+            model.check_headers(task).await?;
+            let conversion =
+                Conversion { model, output, scheme, device: self.device, task: task.clone() };
+            blocking(|| conversion.run()).await
         };
-        let manifest =
-            blocking(|| conversion.run()).await.map_err(|failure| about(&model.name, failure))?;
-        task.log(format!(
-            "Processed model {} in {:.3}s",
-            model.name,
-            started.elapsed().as_secs_f64()
-        ));
+        let manifest = convert.await.map_err(|failure| about(&name, failure))?;
+        task.log(format!("Processed model {name} in {:.3}s", started.elapsed().as_secs_f64()));
         Ok(manifest)
     }
 }

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::ensure;
+use bytesize::ByteSize;
 use tiltyard_domain::{
     failure::Fault,
     progress::Report,
@@ -51,6 +52,12 @@ pub(crate) async fn run(arguments: Arguments, cancel: CancellationToken) -> anyh
     let mkmlizer = Mkmlizer::new(settings)?;
     let build = async {
         let model = mkmlizer.inspect(&model, revision.as_deref(), None, &downloads, &task).await?;
+        let size = ByteSize(model.artifact_bytes(scheme));
+        task.log(format!(
+            "{} with {} parameters, about {size} as an artifact",
+            model.architecture(),
+            model.parameters()
+        ));
         mkmlizer.build(model, scheme, out.clone(), &task).await
     };
     let result = build.await;

@@ -23,8 +23,8 @@ pub(crate) async fn load(
 ) -> anyhow::Result<Loaded> {
     let cpu = Cpu::best();
     let model = load_one(model, store, scratch, move |folder| {
-        let mut model = Model::load(folder, Role::Generator, cpu)?;
-        model.tokenizer.limit_to(model.dimensions.vocabulary);
+        let model = Model::load(folder, Role::Generator, cpu)?;
+
         let prompter = Prompter::load(folder, &model.tokenizer, model.dimensions.context, &spec)?;
         Ok((model, prompter))
     });

@@ -42,14 +42,25 @@ pub(crate) struct Run<'a> {
     pub(crate) shared: Option<&'a Cache>,
     pub(crate) own: &'a mut Cache,
     pub(crate) tokens: &'a [u32],
-    /// How many of the last tokens need logits.
+    /// How many tokens need logits: the last ones, or under [`Sight::Whole`] the first.
     pub(crate) wanted: usize,
+}
+
+/// What a token attends to.
+#[derive(Clone, Copy)]
+pub(crate) enum Sight {
+    /// Itself and what came before: so many positions in all, or every one.
+    Behind(Option<usize>),
+    /// All of its run.
+    Whole,
 }
 
 pub(crate) struct Batch<'runs, 'a> {
     pub(crate) cpu: Cpu,
     pub(crate) heads: Heads,
     pub(crate) runs: &'runs mut [Run<'a>],
+    /// For each token, which text of a pair it belongs to. Empty if there are no pairs.
+    pub(crate) types: &'runs [u32],
 }
 
 impl Batch<'_, '_> {
@@ -69,7 +80,13 @@ impl Batch<'_, '_> {
     ///
     /// After the last layer's keys nothing reads the rows whose logits are not wanted, so there they
     /// are dropped, from the result and from `residual`.
-    pub(crate) fn attend(&mut self, layer: usize, qkv: &Rows, residual: &mut Rows) -> Rows {
+    pub(crate) fn attend(
+        &mut self,
+        layer: usize,
+        sight: Sight,
+        qkv: &Rows,
+        residual: &mut Rows,
+    ) -> Rows {
         let firsts =
             self.runs.iter().scan(0, |end, run| Some(mem::replace(end, *end + run.tokens.len())));
         let firsts: Vec<_> = firsts.collect();
@@ -81,21 +98,27 @@ impl Batch<'_, '_> {
         let (mut kept, mut queries) = (Vec::new(), Vec::new());
         for (run, first) in self.runs.iter().zip(firsts) {
             let len = run.tokens.len();
-            let offsets: Range<usize> = if is_last { len - run.wanted..len } else { 0..len };
+            let offsets: Range<usize> = match sight {
+                _ if !is_last => 0..len,
+                Sight::Behind(_) => len - run.wanted..len,
+                Sight::Whole => 0..run.wanted,
+            };
             let (shared, own) =
                 (run.shared.map(|cache| &cache.layers[layer]), &run.own.layers[layer]);
             queries.extend(offsets.clone().map(|offset| Query {
                 shared,
                 own,
-                visible: run.own.len + offset + 1,
+                visible: run.own.len + if let Sight::Whole = sight { len } else { offset + 1 },
             }));
             kept.extend(offsets.map(|offset| first + offset));
         }
+        let window = if let Sight::Behind(window) = sight { window } else { None };
+        let heads = Heads { window, ..self.heads };
         if kept.len() == qkv.count() {
-            return self.cpu.attend(self.heads, qkv, &queries);
+            return self.cpu.attend(heads, qkv, &queries);
         }
         *residual = residual.select(&kept);
-        self.cpu.attend(self.heads, &qkv.select(&kept), &queries)
+        self.cpu.attend(heads, &qkv.select(&kept), &queries)
     }
 
     /// Counts the tokens as cached, once every layer has them.

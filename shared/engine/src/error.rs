@@ -5,14 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tiltyard_domain::failure::{Failure, Fault};
+use tiltyard_domain::failure::{Failure, Fault, excerpt};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
     #[error("there is no {0}")]
     MissingFile(String),
-    #[error("{0} is far larger than any such file")]
-    Oversized(String),
+    #[error("{file} is far larger than any such file; the limit is {} MiB", limit >> 20)]
+    Oversized { file: String, limit: u64 },
+    #[error("{what}; the limit is {limit}")]
+    PastLimit { what: String, limit: u64 },
     #[error("{file} is malformed: {detail}")]
     Malformed { file: String, detail: String },
     #[error(
@@ -21,6 +23,12 @@ pub enum ModelError {
     UnsupportedArchitecture { found: String, role: &'static str, supported: String },
     #[error("config.json sets {setting} to {value}, which is not supported")]
     UnsupportedSetting { setting: &'static str, value: String },
+    #[error("a reward model has one label or two, and this classifier has {0}")]
+    TooManyLabels(usize),
+    #[error("there is no tokenizer.json, and one cannot be made from {file}: {reason}")]
+    UnsupportedTokenizer { file: &'static str, reason: String },
+    #[error("{file} cannot be read as plain tensors: {detail}")]
+    Pickle { file: String, detail: String },
     #[error("the weights are already quantized")]
     AlreadyQuantized,
     #[error("{file} is cut off: it has {found} bytes, and its header needs {needed}")]
@@ -33,14 +41,18 @@ pub enum ModelError {
 
 impl ModelError {
     pub(crate) fn malformed(file: &str, detail: impl ToString) -> Self {
-        Self::Malformed { file: file.to_owned(), detail: detail.to_string() }
+        Self::Malformed { file: file.to_owned(), detail: excerpt(&detail.to_string()) }
+    }
+
+    pub(crate) fn setting(setting: &'static str, value: impl ToString) -> Self {
+        Self::UnsupportedSetting { setting, value: excerpt(&value.to_string()) }
     }
 
     pub fn tensor(name: &str, problem: impl Into<String>) -> Self {
-        Self::Tensor { name: name.to_owned(), problem: problem.into() }
+        Self::Tensor { name: excerpt(name), problem: problem.into() }
     }
 
-    pub(crate) fn opening(folder: &Path, file: &str) -> impl FnOnce(io::Error) -> Self {
+    pub fn opening(folder: &Path, file: &str) -> impl FnOnce(io::Error) -> Self {
         move |cause| match cause.kind() {
             io::ErrorKind::NotFound => Self::MissingFile(file.to_owned()),
             _ => Self::Disk { path: folder.join(file), cause },
@@ -53,9 +65,24 @@ impl From<ModelError> for Failure {
         const SAVE_AGAIN: &str = "Save the model and its tokenizer again with transformers' save_pretrained, and resubmit";
         let (code, remedy) = match &error {
             ModelError::MissingFile(_) => ("missing_file", SAVE_AGAIN),
-            ModelError::Malformed { .. } | ModelError::Oversized(_) => {
+            ModelError::Malformed { .. } | ModelError::Oversized { .. } => {
                 ("malformed_file", SAVE_AGAIN)
             }
+            ModelError::PastLimit { .. } => {
+                ("limit_exceeded", "Submit a checkpoint within it, as save_pretrained writes them")
+            }
+            ModelError::TooManyLabels(_) => (
+                "unsupported_config",
+                "Submit one that gives a single score, or scores for bad and good",
+            ),
+            ModelError::UnsupportedTokenizer { .. } => (
+                "unsupported_tokenizer",
+                "Add a tokenizer.json, which AutoTokenizer's save_pretrained writes, and resubmit",
+            ),
+            ModelError::Pickle { .. } => (
+                "unsupported_pickle",
+                "Save the model again with transformers' save_pretrained, which writes safetensors, and resubmit",
+            ),
             ModelError::UnsupportedArchitecture { .. } => {
                 ("unsupported_architecture", "Submit one of those")
             }

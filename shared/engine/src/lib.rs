@@ -5,14 +5,18 @@
 pub mod architecture;
 mod batch;
 pub mod checkpoint;
+mod classifier;
 mod error;
+mod framing;
 pub mod generate;
 mod model;
 pub mod prompter;
 mod reward;
 mod tokenizer;
+pub mod vocabulary;
 
 pub use self::{
+    classifier::Classifier,
     error::ModelError,
     model::Model,
     reward::{Ranking, RewardModel},

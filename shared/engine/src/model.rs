@@ -11,8 +11,8 @@ use crate::{
     architecture::{Architecture, Dimensions, Network},
     batch::{Batch, Cache, Run},
     checkpoint::{
-        CONFIG_FILE, GENERATION_CONFIG_FILE, Json, Packing, TOKENIZER_CONFIG_FILE, Tensors,
-        Weights, read_json, read_optional_json,
+        CONFIG_FILE, GENERATION_CONFIG_FILE, Json, Packing, SPECIAL_TOKENS_FILE,
+        TOKENIZER_CONFIG_FILE, Tensors, Weights, read_json, read_optional_json,
     },
 };
 
@@ -31,17 +31,27 @@ impl Model {
     pub fn load(folder: &Path, role: Role, cpu: Cpu) -> Result<Self, ModelError> {
         let config = read_json(folder, CONFIG_FILE)?;
         let architecture = Architecture::recognize(&config, role)?;
+        Self::assemble(folder, &config, &architecture, cpu)
+    }
+
+    pub(crate) fn assemble(
+        folder: &Path,
+        config: &Json,
+        architecture: &Architecture,
+        cpu: Cpu,
+    ) -> Result<Self, ModelError> {
         let weights = Weights {
             cpu,
             tensors: Tensors::open(folder)?,
-            packing: Packing::from_config(&config)?,
+            packing: Packing::from_config(config, &architecture.unpacked())?,
         };
         let (tokenizer, network) =
             rayon::join(|| Tokenizer::load(folder), || architecture.load(&weights));
-        let tokenizer = tokenizer?;
+        let mut tokenizer = tokenizer?;
+        tokenizer.limit_to(architecture.dimensions().vocabulary);
         Ok(Self {
-            end_tokens: end_tokens(folder, &config, &tokenizer)?,
-            pad_token: tokens_at(&config, "pad_token_id").next(),
+            end_tokens: end_tokens(folder, config, &tokenizer)?,
+            pad_token: tokens_at(config, "pad_token_id").next(),
             tokenizer,
             dimensions: architecture.dimensions(),
             cpu,
@@ -61,23 +71,32 @@ impl Model {
     }
 
     pub(crate) fn forward(&self, runs: &mut [Run<'_>]) -> Rows {
-        let mut batch = Batch { cpu: self.cpu, heads: self.dimensions.heads, runs };
+        self.forward_pairs(runs, &[])
+    }
+
+    /// `types` tells, for each token of each run, which text of its pair it belongs to.
+    pub(crate) fn forward_pairs(&self, runs: &mut [Run<'_>], types: &[u32]) -> Rows {
+        let mut batch = Batch { cpu: self.cpu, heads: self.dimensions.heads, runs, types };
         let logits = self.network.forward(&mut batch);
         batch.finish();
         logits
     }
 }
 
-/// Models name their end-of-turn token in any of three files, so all of them count.
+/// Models name their end-of-turn token in any of four files, so all of them count.
 fn end_tokens(folder: &Path, config: &Json, tokenizer: &Tokenizer) -> Result<Vec<u32>, ModelError> {
     let generation = read_optional_json(folder, GENERATION_CONFIG_FILE)?;
-    let tokenizer_config = read_optional_json(folder, TOKENIZER_CONFIG_FILE)?;
-    let by_name = tokenizer_config
-        .get("eos_token")
-        .and_then(|token| token.as_str().or(token["content"].as_str()));
+    let naming = [
+        read_optional_json(folder, TOKENIZER_CONFIG_FILE)?,
+        read_optional_json(folder, SPECIAL_TOKENS_FILE)?,
+    ];
+    let by_name = naming.iter().filter_map(|file| {
+        let token = file.get("eos_token")?;
+        tokenizer.token(token.as_str().or(token["content"].as_str())?)
+    });
     let by_number =
         [config, &generation].into_iter().flat_map(|file| tokens_at(file, "eos_token_id"));
-    Ok(by_number.chain(by_name.and_then(|name| tokenizer.token(name))).collect())
+    Ok(by_number.chain(by_name).collect())
 }
 
 /// A setting that is one token, or a list of them.

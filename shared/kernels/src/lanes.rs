@@ -40,6 +40,16 @@ pub(crate) fn sum_of<S: Simd>(
     sums.reduce_sum()
 }
 
+#[inline(always)]
+pub(crate) fn dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
+    let ((left, left_rest), (right, right_rest)) = (left.as_chunks(), right.as_chunks());
+    let mut sums = padded(simd, left_rest, 0.0) * padded(simd, right_rest, 0.0);
+    for (left, right) in left.iter().zip(right) {
+        sums += f32x16::load_array_ref(simd, left) * f32x16::load_array_ref(simd, right);
+    }
+    sums.reduce_sum()
+}
+
 /// The largest `term` of the values, of which there must be some. NaN if they all are.
 #[inline(always)]
 pub(crate) fn max_of<S: Simd>(

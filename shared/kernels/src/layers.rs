@@ -6,13 +6,43 @@ use fearless_simd::{dispatch, f32x16, prelude::*};
 
 use crate::{
     Cpu, Rows,
-    lanes::{exp, sum_of, update},
+    lanes::{dot, exp, sum_of, update},
 };
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gelu {
+    /// With the error function, as BERT was trained.
+    Exact,
+    /// The approximation that GPT-2 was trained with.
+    Tanh,
+}
 
 impl Cpu {
     pub fn rms_norm(self, input: &Rows, weight: &[f32], epsilon: f32) -> Rows {
         input.map(weight.len(), |input, output| {
             dispatch!(self.level, simd => rms_norm(simd, input, weight, epsilon, output));
+        })
+    }
+
+    /// Normalizes each of a row's first heads by itself, in place: as many as `weights` covers.
+    pub fn rms_norm_heads(self, rows: &mut Rows, dim: usize, weights: &[f32], epsilon: f32) {
+        rows.for_each_row(|_, row| {
+            let input = row[..weights.len()].to_vec();
+            for ((output, input), weight) in
+                row.chunks_mut(dim).zip(input.chunks(dim)).zip(weights.chunks(dim))
+            {
+                dispatch!(self.level, simd => rms_norm(simd, input, weight, epsilon, output));
+            }
+        });
+    }
+
+    /// Each row of `input` times the transpose of `weights`, for layers too small to be worth rounding.
+    pub fn matmul_floats(self, input: &Rows, weights: &Rows) -> Rows {
+        assert_eq!(input.width(), weights.width());
+        input.map(weights.count(), |input, output| {
+            for (output, weights) in output.iter_mut().zip(weights.iter()) {
+                *output = dispatch!(self.level, simd => dot(simd, input, weights));
+            }
         })
     }
 
@@ -32,12 +62,15 @@ impl Cpu {
         })
     }
 
-    /// GELU of the input plus `bias`, in the tanh form that GPT-2 was trained with.
-    pub fn gelu(self, input: &Rows, bias: &[f32]) -> Rows {
-        input.map(bias.len(), |input, output| {
-            dispatch!(self.level, simd => update(simd, output, [input, bias],
-                #[inline(always)] |_, [x, bias]| gelu(x + bias)
-            ));
+    /// GELU of the input plus `bias`.
+    pub fn gelu(self, form: Gelu, input: &Rows, bias: &[f32]) -> Rows {
+        input.map(bias.len(), |input, output| match form {
+            Gelu::Exact => dispatch!(self.level, simd => update(simd, output, [input, bias],
+                #[inline(always)] |_, [x, bias]| exact_gelu(x + bias)
+            )),
+            Gelu::Tanh => dispatch!(self.level, simd => update(simd, output, [input, bias],
+                #[inline(always)] |_, [x, bias]| tanh_gelu(x + bias)
+            )),
         })
     }
 
@@ -104,9 +137,22 @@ fn layer_norm<S: Simd>(
     );
 }
 
+/// x times the normal distribution function, whose tail is from Abramowitz and Stegun, 26.2.17.
+#[inline(always)]
+fn exact_gelu<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+    const SERIES: [f32; 5] = [1.330_274_5, -1.821_255_9, 1.781_477_9, -0.356_563_78, 0.319_381_53];
+    const PEAK_DENSITY: f32 = 0.398_942_3;
+    let t = f32x16::splat(x.simd, 1.0) / x.abs().mul_add(0.231_641_9, 1.0);
+    let mut series = f32x16::splat(x.simd, 0.0);
+    for coefficient in SERIES {
+        series = (series + coefficient) * t;
+    }
+    x.max(0.0) - x.abs() * series * exp(x * x * -0.5) * PEAK_DENSITY
+}
+
 /// (1 + tanh y) / 2 is the logistic function of 2y.
 #[inline(always)]
-fn gelu<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+fn tanh_gelu<S: Simd>(x: f32x16<S>) -> f32x16<S> {
     const TWICE_ROOT_2_OVER_PI: f32 = 1.595_769_2;
     x / (exp((x + x * x * x * 0.044_715) * -TWICE_ROOT_2_OVER_PI) + 1.0)
 }
@@ -122,6 +168,13 @@ mod tests {
             .iter()
             .zip(expected)
             .all(|(&a, b)| (f64::from(a) - b).abs() <= 1e-4 * (1.0 + b.abs()))
+    }
+
+    /// The normal distribution function, by the midpoint rule.
+    fn normal_below(x: f64) -> f64 {
+        let step = x.clamp(-8.0, 8.0) / 1000.0;
+        let heights = (0..1000).map(|at| (-((f64::from(at) + 0.5) * step).powi(2) / 2.0).exp());
+        0.5 + heights.sum::<f64>() * step / std::f64::consts::TAU.sqrt()
     }
 
     proptest! {
@@ -143,7 +196,14 @@ mod tests {
                 prop_assert!(close(&cpu.rms_norm(&input, &twos, 0.5), rms_norm));
                 let layer_norm = x.iter().map(|x| 2.0 * (x - mean) / deviation + 1.0);
                 prop_assert!(close(&cpu.layer_norm(&input, &twos, &ones, 0.5), layer_norm));
-                prop_assert!(close(&cpu.gelu(&input, &ones), x.iter().map(|x| gelu(x + 1.0))));
+                prop_assert!(close(&cpu.gelu(Gelu::Tanh, &input, &ones), x.iter().map(|x| gelu(x + 1.0))));
+                prop_assert!(close(&cpu.gelu(Gelu::Exact, &input, &ones), x.iter().map(|x| (x + 1.0) * normal_below(x + 1.0))));
+                let squares = [square * x.len() as f64];
+                prop_assert!(close(&cpu.matmul_floats(&input, &input), squares.into_iter()));
+                let mut heads = input.clone();
+                cpu.rms_norm_heads(&mut heads, 1, &twos[..gate.len()], 0.5);
+                let normed = gate.iter().map(|x| 2.0 * x / (x * x + 0.5).sqrt());
+                prop_assert!(close(&heads, normed.chain(up.iter().copied())));
                 let swiglu = gate.iter().zip(up).map(|(gate, up)| gate / (1.0 + (-gate).exp()) * up);
                 prop_assert!(close(&cpu.swiglu(&input), swiglu));
             }

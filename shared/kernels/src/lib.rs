@@ -33,6 +33,7 @@ pub use self::{
     attention::{Heads, LayerCache, Query},
     cpu::Cpu,
     float::Float,
+    layers::Gelu,
     matmul::Matrix,
     rows::Rows,
 };

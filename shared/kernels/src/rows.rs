@@ -74,6 +74,18 @@ impl Rows {
         });
     }
 
+    /// Adds each row of `other`, times its factor, to the row here that its index names.
+    pub fn add_at(&mut self, indices: &[usize], factors: &[f32], other: &Self) {
+        assert_eq!(
+            (self.width, indices.len(), factors.len()),
+            (other.width, other.count(), other.count())
+        );
+        for ((index, factor), terms) in indices.iter().zip(factors).zip(other.iter()) {
+            let row = &mut self.data[index * self.width..][..self.width];
+            row.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+        }
+    }
+
     /// Adds `bias` to every row.
     pub fn add_bias(&mut self, bias: &[f32]) {
         assert_eq!(self.width, bias.len());

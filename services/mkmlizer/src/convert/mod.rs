@@ -4,77 +4,64 @@ mod plan;
 mod shard;
 mod sink;
 
-use std::{fs, path::PathBuf, time::Instant};
+use std::{collections::HashSet, fs, path::PathBuf, time::Instant};
 
 use serde::Serialize;
 use serde_json::json;
 use tiltyard_domain::{
-    artifact::{FORMAT_VERSION, INDEX_FILE, MANIFEST_FILE, Manifest, ManifestFile, Role},
+    artifact::{FORMAT_VERSION, INDEX_FILE, MANIFEST_FILE, Manifest, ManifestFile},
     failure::Failure,
     spec::Scheme,
 };
 use tiltyard_engine::{
-    architecture::Architecture,
-    checkpoint::{
-        CONFIG_FILE, GENERATION_CONFIG_FILE, Json, Packing, TOKENIZER_CONFIG_FILE, TOKENIZER_FILE,
-        Tensors, read_small,
-    },
+    architecture::{Architecture, LM_HEAD, TensorSpec},
+    checkpoint::{CONFIG_FILE, Format, Json, Packing, TOKENIZER_CONFIG_FILE, Tensors, WeightFiles},
 };
 use tiltyard_store::describe_file;
 
+pub(crate) use self::plan::estimate_bytes;
 use self::{plan::Plan, shard::ShardWriter};
 use crate::{
     device::{Device, DeviceChoice},
+    inspection::Inspected,
     task::{Task, disk_failure},
 };
 
-/// These go into the artifact as they are, if the checkpoint has them.
-pub(crate) const COPIED_FILES: [&str; 9] = [
-    GENERATION_CONFIG_FILE,
-    TOKENIZER_FILE,
-    TOKENIZER_CONFIG_FILE,
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "tokenizer.model",
-    "vocab.json",
-    "merges.txt",
-    "chat_template.jinja",
-];
+/// Raise it with any change that gives a checkpoint other bytes, so that no cache serves the old ones.
+pub(crate) const CONVERTER_VERSION: u32 = 1;
 
 pub(crate) struct Conversion {
-    pub(crate) input: PathBuf,
+    pub(crate) model: Inspected,
     pub(crate) output: PathBuf,
-    /// The Hub repository and commit.
-    pub(crate) origin: Option<(String, String)>,
-    pub(crate) config: Json,
-    pub(crate) role: Role,
     pub(crate) scheme: Scheme,
     pub(crate) device: DeviceChoice,
-    pub(crate) shard_bytes: usize,
     pub(crate) task: Task,
 }
 
 impl Conversion {
     /// The same input gives the same bytes, on any device.
-    pub(crate) fn run(mut self) -> Result<Manifest, Failure> {
+    pub(crate) fn run(self) -> Result<Manifest, Failure> {
         let started = Instant::now();
-        let tensors = Tensors::open(&self.input)?;
-        if plan::has_own_head(&self.config, &tensors)? {
+        let (role, mut config) = (self.model.role, self.model.config.clone());
+        fs::create_dir_all(&self.output).map_err(disk_failure(&self.output))?;
+        let tensors = self
+            .open_tensors()
+            .map_err(|failure| self.model.check_is_unchanged().err().unwrap_or(failure))?;
+        if plan::has_own_head(&config, &tensors)? {
             self.task.warn(
                 "config.json ties lm_head to the embeddings, but the two differ; keeping both",
             );
-            self.config.insert("tie_word_embeddings".to_owned(), false.into());
+            config.insert("tie_word_embeddings".to_owned(), false.into());
         }
-        let architecture = Architecture::recognize(&self.config, self.role)?;
-        let plan = Plan::new(&architecture, &tensors, self.scheme, self.role, self.shard_bytes)?;
-        if let [first, rest @ ..] = &plan.unused[..] {
-            self.task.warn(format!(
-                "leaving out {first} and {} more tensors that {} does not use",
-                rest.len(),
-                architecture.name
-            ));
+        let architecture = Architecture::recognize(&config, role)?;
+        let plan = Plan::new(&architecture, &tensors, self.scheme, role, self.model.shard_bytes)?;
+        architecture.export(&mut config);
+        if let Some(packing) = plan.packing {
+            config.insert(
+                Packing::CONFIG_KEY.to_owned(),
+                packing.to_config(&architecture.unpacked()),
+            );
         }
-        fs::create_dir_all(&self.output).map_err(disk_failure(&self.output))?;
 
         let device = Device::open(
             if plan.packing.is_some() { self.device } else { DeviceChoice::Cpu },
@@ -87,24 +74,24 @@ impl Conversion {
             }
         });
         let mut writer = ShardWriter::new(device, &self.task, plan.source_bytes);
-        let mut files: Vec<_> = plan
-            .shards
-            .iter()
-            .map(|shard| writer.write(shard, &self.output))
-            .collect::<Result<_, _>>()?;
+        let files: Result<Vec<_>, _> =
+            plan.shards.iter().map(|shard| writer.write(shard, &self.output)).collect();
+        // First, since it would explain a failure as well.
+        self.model.check_is_unchanged()?;
+        let mut files = files?;
         let quantization_error = writer.relative_error();
-        files.extend(self.write_small_files(&plan)?);
+        files.extend(self.write_small_files(&config, &plan)?);
         files.sort_by(|a, b| a.name.cmp(&b.name));
 
-        let (source, commit) = self.origin.clone().unzip();
+        let (source, commit) = self.model.origin().unzip();
         let manifest = Manifest {
             format_version: FORMAT_VERSION,
-            role: self.role,
+            role,
             source,
             commit,
             scheme: plan.packing.map(|_| self.scheme),
-            architecture: architecture.name.to_owned(),
-            parameters: plan.parameters,
+            parameters: architecture.parameters(),
+            architecture: architecture.name,
             quantization_error,
             files,
         };
@@ -115,20 +102,30 @@ impl Conversion {
         Ok(manifest)
     }
 
-    fn write_small_files(&self, plan: &Plan<'_>) -> Result<Vec<ManifestFile>, Failure> {
-        let mut config = self.config.clone();
-        // It points at the repository's own code, which is not copied.
-        config.shift_remove("auto_map");
-        // Readers from before transformers 5 look only here, and would silently take 10,000.
-        if let Some(theta) =
-            self.config.get("rope_parameters").and_then(|rope| rope.get("rope_theta"))
-        {
-            config.insert("rope_theta".to_owned(), theta.clone());
+    fn open_tensors(&self) -> Result<Tensors, Failure> {
+        let (folder, WeightFiles { format, names, .. }) =
+            (self.model.folder(), &self.model.weight_files);
+        let specs = Architecture::recognize(&self.model.config, self.model.role)?.tensors();
+        let wanted: HashSet<_> = specs.iter().flat_map(TensorSpec::spellings).collect();
+        let is_wanted = |name: &str| name == LM_HEAD || wanted.contains(name);
+        let mut tensors = Tensors::default();
+        for name in names {
+            if self.task.cancel.is_cancelled() {
+                return Err(Failure::cancelled());
+            }
+            match format {
+                Format::Safetensors => tensors.add_safetensors(folder, name)?,
+                Format::Pickle => tensors.add_pickle(folder, name, &self.output, is_wanted)?,
+            }
         }
-        config.extend(
-            plan.packing.map(|packing| (Packing::CONFIG_KEY.to_owned(), packing.to_config())),
-        );
+        Ok(tensors)
+    }
 
+    fn write_small_files(
+        &self,
+        config: &Json,
+        plan: &Plan<'_>,
+    ) -> Result<Vec<ManifestFile>, Failure> {
         let entries = || {
             plan.shards
                 .iter()
@@ -139,12 +136,14 @@ impl Conversion {
         let total_size: usize = entries().map(|(_, entry)| entry.bytes()).sum();
         let index = json!({"metadata": {"total_size": total_size}, "weight_map": weight_map});
 
-        let mut files =
-            vec![self.write_json(CONFIG_FILE, &config)?, self.write_json(INDEX_FILE, &index)?];
-        for name in COPIED_FILES.into_iter().filter(|name| self.input.join(name).is_file()) {
-            files.push(self.write(name, &read_small(&self.input, name)?)?);
-        }
-        Ok(files)
+        let mut tokenizer_config = self.model.small_files.optional_json(TOKENIZER_CONFIG_FILE)?;
+        let names_own_code = tokenizer_config.shift_remove("auto_map").is_some();
+        let small_files = self.model.small_files.iter().map(|(name, bytes)| match name {
+            CONFIG_FILE => self.write_json(name, config),
+            TOKENIZER_CONFIG_FILE if names_own_code => self.write_json(name, &tokenizer_config),
+            _ => self.write(name, bytes),
+        });
+        small_files.chain([self.write_json(INDEX_FILE, &index)]).collect()
     }
 
     fn write_json(&self, name: &str, content: &impl Serialize) -> Result<ManifestFile, Failure> {

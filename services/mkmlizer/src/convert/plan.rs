@@ -1,28 +1,21 @@
 //! Decides every tensor's place in the artifact, before any of it is written.
 
-use std::collections::HashSet;
-
 use safetensors::Dtype;
 use tiltyard_domain::{artifact::Role, spec::Scheme};
 use tiltyard_engine::{
     ModelError,
-    architecture::{Architecture, TensorSpec},
+    architecture::{Architecture, EMBEDDING, LM_HEAD, TensorSpec},
     checkpoint::{Json, Packing, Tensor, Tensors},
 };
 use tiltyard_kernels::quantize::Layout;
 
-const HEAD: &str = "lm_head.weight";
-/// Buffers that older versions of transformers saved, and that are computed anew anyway.
-const BUFFERS: [&str; 3] = [".rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias"];
 const COMPARED_BYTES: usize = 1 << 20;
 
 pub(super) struct Plan<'a> {
     /// `None` if the architecture has no layer to pack.
     pub(super) packing: Option<Packing>,
     pub(super) shards: Vec<Shard<'a>>,
-    pub(super) parameters: u64,
     pub(super) source_bytes: u64,
-    pub(super) unused: Vec<&'a str>,
 }
 
 pub(super) struct Shard<'a> {
@@ -64,14 +57,12 @@ impl<'a> Plan<'a> {
         shard_bytes: usize,
     ) -> Result<Self, ModelError> {
         let specs = architecture.tensors();
-        let inputs = specs.iter().filter(|spec| spec.is_packed).map(|spec| spec.shape[1]);
-        let packing = (inputs.clone().count() > 0).then(|| Packing::choose(scheme, inputs));
+        let packing = packing_of(&specs, scheme);
 
         let (mut files, mut filled) = (vec![Vec::new()], 0);
-        let (mut parameters, mut source_bytes) = (0, 0);
+        let mut source_bytes = 0;
         for spec in &specs {
-            let source = tensors.get(&spec.name, &spec.shape)?;
-            parameters += (source.bytes / source.float()?.bytes()) as u64;
+            let source = tensors.source_of(spec)?;
             source_bytes += source.bytes as u64;
             let entries = entries(spec, source, packing);
             let bytes: usize = entries.iter().map(Entry::bytes).sum();
@@ -92,18 +83,37 @@ impl<'a> Plan<'a> {
             };
             Shard { name, entries }
         });
-        let used: HashSet<_> = specs.iter().map(|spec| spec.name.as_str()).chain([HEAD]).collect();
-        let is_unused = |name: &&str| {
-            !used.contains(name) && !BUFFERS.iter().any(|buffer| name.ends_with(buffer))
-        };
-        Ok(Self {
-            packing,
-            shards: shards.collect(),
-            parameters,
-            source_bytes,
-            unused: tensors.names().filter(is_unused).collect(),
-        })
+        Ok(Self { packing, shards: shards.collect(), source_bytes })
     }
+}
+
+fn packing_of(specs: &[TensorSpec], scheme: Scheme) -> Option<Packing> {
+    let inputs = specs.iter().filter(|spec| spec.is_packed).map(|spec| spec.shape[1]);
+    (inputs.clone().count() > 0).then(|| Packing::choose(scheme, inputs))
+}
+
+/// The weight files and their index, for a checkpoint whose numbers have `float_bytes`.
+pub(crate) fn estimate_bytes(
+    architecture: &Architecture,
+    scheme: Scheme,
+    float_bytes: usize,
+) -> u64 {
+    /// What a header and the index spend on a tensor, besides its name.
+    const LISTING_BYTES: usize = 110;
+    let specs = architecture.tensors();
+    let packing = packing_of(&specs, scheme);
+    let bytes = |spec: &TensorSpec| {
+        let listing = 2 * spec.name.len() + LISTING_BYTES;
+        match (packing, &spec.shape[..]) {
+            (Some(packing), &[outputs, inputs]) if spec.is_packed => {
+                let [(_, [_, words]), (_, [_, scales])] =
+                    packing.stored(&spec.name, [outputs, inputs]);
+                (outputs * (4 * words + float_bytes * scales) + 3 * listing) as u64
+            }
+            _ => spec.numbers() * float_bytes as u64 + listing as u64,
+        }
+    };
+    specs.iter().map(bytes).sum()
 }
 
 fn entries<'a>(spec: &TensorSpec, source: &'a Tensor, packing: Option<Packing>) -> Vec<Entry<'a>> {
@@ -132,8 +142,7 @@ fn entries<'a>(spec: &TensorSpec, source: &'a Tensor, packing: Option<Packing>) 
 /// that is not. Fine-tuning leaves that behind, and transformers then uses the head.
 pub(super) fn has_own_head(config: &Json, tensors: &Tensors) -> Result<bool, ModelError> {
     let is_tied = config.get("tie_word_embeddings").is_some_and(|tied| tied == true);
-    let (true, Some(head), Some(table)) =
-        (is_tied, tensors.find(HEAD), tensors.find("model.embed_tokens.weight"))
+    let (true, Some(head), Some(table)) = (is_tied, tensors.find(LM_HEAD), tensors.find(EMBEDDING))
     else {
         return Ok(false);
     };

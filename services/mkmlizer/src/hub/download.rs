@@ -67,8 +67,9 @@ impl Hub {
         }
         let disk = |cause| HubError::Disk { path: path.to_owned(), cause };
         let url = self.url(&[], &snapshot.repo, &["resolve", &snapshot.commit, &remote.path]);
+        let range = (part.bytes > 0).then(|| format!("{}-", part.bytes));
         let mut response =
-            self.get(url, part.bytes, &format!("{} of {}", remote.path, snapshot.repo)).await?;
+            self.get(url, range, &format!("{} of {}", remote.path, snapshot.repo)).await?;
         if part.bytes > 0 && response.status() != StatusCode::PARTIAL_CONTENT {
             // The server ignored the range and is sending the whole file.
             part.restart().await.map_err(disk)?;
@@ -139,7 +140,6 @@ impl<'a> Part<'a> {
             Sum::Lfs(sum) => hex::encode(sum.clone().finalize()),
             Sum::GitBlob(sum) => hex::encode(sum.clone().finalize()),
         };
-        let expected = self.remote.lfs.as_ref().map_or(&self.remote.oid, |large| &large.oid);
-        self.bytes == self.remote.size && found == *expected
+        self.bytes == self.remote.size && found == self.remote.checksum()
     }
 }

@@ -11,6 +11,8 @@ pub(crate) enum HubError {
     NotFound { what: String, status: StatusCode },
     #[error("{what} is gated")]
     Gated { what: String },
+    #[error("the Hub token has characters that no token has")]
+    MalformedToken,
     #[error("the Hub is unavailable: {0}")]
     Unavailable(String),
     #[error("{0} arrived with the wrong size or checksum")]
@@ -25,12 +27,17 @@ impl From<HubError> for Failure {
             HubError::NotFound { .. } => (
                 Fault::Submitter,
                 "repo_not_found",
-                "Check the spelling of the name and the revision; a private repository needs HF_TOKEN where Tiltyard runs",
+                "Check the spelling of the name and the revision; a private repository needs hf_auth_token in the spec, or HF_TOKEN where Tiltyard runs",
             ),
             HubError::Gated { .. } => (
                 Fault::Submitter,
                 "repo_gated",
-                "Accept its terms on the Hub, and set that account's HF_TOKEN where Tiltyard runs",
+                "Accept its terms on the Hub, and give that account's token as hf_auth_token in the spec, or as HF_TOKEN where Tiltyard runs",
+            ),
+            HubError::MalformedToken => (
+                Fault::Submitter,
+                "invalid_token",
+                "Copy it from the Hub's settings again, into hf_auth_token or HF_TOKEN",
             ),
             HubError::Unavailable(_) => (
                 Fault::Passing,

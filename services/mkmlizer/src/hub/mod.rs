@@ -2,6 +2,7 @@
 
 mod download;
 mod error;
+mod reader;
 #[cfg(test)]
 mod tests;
 
@@ -10,9 +11,9 @@ use std::time::Duration;
 use anyhow::Context;
 use reqwest::{Response, StatusCode, Url, header};
 use serde::{Deserialize, de::DeserializeOwned};
-use tiltyard_domain::failure::with_sources;
+use tiltyard_domain::{artifact::is_plain_name, failure::with_sources};
 
-pub(crate) use self::error::HubError;
+pub(crate) use self::{error::HubError, reader::Interruption};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(15);
 /// Long, because a caching mirror may fetch a whole file before it sends a byte.
@@ -51,6 +52,21 @@ pub(crate) struct RemoteFile {
     /// Git's SHA-1 of the blob.
     oid: String,
     lfs: Option<LargeFile>,
+    #[serde(default, rename = "type")]
+    kind: String,
+}
+
+impl RemoteFile {
+    /// In hex. A download is held to it.
+    pub(crate) fn checksum(&self) -> &str {
+        self.lfs.as_ref().map_or(&self.oid, |large| &large.oid)
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn file(&self, name: &str) -> Option<&RemoteFile> {
+        self.files.iter().find(|file| file.path == name)
+    }
 }
 
 #[derive(Clone, Deserialize)]
@@ -69,10 +85,7 @@ impl Hub {
             matches!(endpoint.scheme(), "http" | "https"),
             "HF_ENDPOINT is {endpoint}; give an http or https URL"
         );
-        settings.hf_token = settings
-            .hf_token
-            .map(|token| token.trim().to_owned())
-            .filter(|token| !token.is_empty());
+        settings.hf_token = settings.hf_token.as_deref().and_then(tidy);
         let http = reqwest::Client::builder()
             .user_agent(concat!("tiltyard/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_LIMIT)
@@ -82,6 +95,12 @@ impl Hub {
         Ok(Self { http, settings })
     }
 
+    /// The operator's token is not used even if this one is blank.
+    pub(crate) fn with_token(&self, token: &str) -> Self {
+        let settings = HubSettings { hf_token: tidy(token), ..self.settings.clone() };
+        Self { http: self.http.clone(), settings }
+    }
+
     pub(crate) async fn snapshot(&self, repo: &str, revision: &str) -> Result<Snapshot, HubError> {
         #[derive(Deserialize)]
         struct Revision {
@@ -89,7 +108,7 @@ impl Hub {
         }
         let asked = || format!("{repo} at revision {revision}");
         let url = self.url(&["api", "models"], repo, &["revision", revision]);
-        let Revision { sha: commit } = json(self.get(url, 0, &asked()).await?).await?;
+        let Revision { sha: commit } = json(self.get(url, None, &asked()).await?).await?;
         // It becomes part of a path.
         if commit.is_empty() || !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(HubError::Unavailable(format!("it named {commit:?} as a commit")));
@@ -98,7 +117,7 @@ impl Hub {
         let mut files = Vec::new();
         let mut url = self.url(&["api", "models"], repo, &["tree", &commit]);
         for _ in 0..LISTING_PAGES_MAX {
-            let page = self.get(url, 0, &asked()).await?;
+            let page = self.get(url, None, &asked()).await?;
             let next = self.next_page(&page);
             files.extend(json::<Vec<RemoteFile>>(page).await?);
             match next {
@@ -106,6 +125,7 @@ impl Hub {
                 None => break,
             }
         }
+        files.retain(|file: &RemoteFile| file.kind != "directory" && is_plain_name(&file.path));
         Ok(Snapshot { repo: repo.to_owned(), commit, files })
     }
 
@@ -132,13 +152,16 @@ impl Hub {
     }
 
     /// reqwest drops the token when a redirect leads to another host.
-    async fn get(&self, url: Url, from_byte: u64, what: &str) -> Result<Response, HubError> {
+    async fn get(&self, url: Url, range: Option<String>, what: &str) -> Result<Response, HubError> {
         let mut request = self.http.get(url);
         if let Some(token) = &self.settings.hf_token {
+            if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+                return Err(HubError::MalformedToken);
+            }
             request = request.bearer_auth(token);
         }
-        if from_byte > 0 {
-            request = request.header(header::RANGE, format!("bytes={from_byte}-"));
+        if let Some(range) = range {
+            request = request.header(header::RANGE, format!("bytes={range}"));
         }
         let response = request.send().await.map_err(unavailable)?;
         let what = what.to_owned();
@@ -157,6 +180,10 @@ impl Hub {
             status => Err(HubError::Unavailable(format!("it answered {status} for {what}"))),
         }
     }
+}
+
+fn tidy(token: &str) -> Option<String> {
+    Some(token.trim().to_owned()).filter(|token| !token.is_empty())
 }
 
 async fn json<T: DeserializeOwned>(response: Response) -> Result<T, HubError> {

@@ -1,7 +1,8 @@
 //! Against a mock, for what the real Hub does not do on demand: break, page, lie and gate.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Read, Seek, SeekFrom},
     sync::{Arc, Mutex},
 };
 
@@ -20,7 +21,7 @@ use tiltyard_domain::failure::{Failure, Fault};
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::*;
-use crate::task::Task;
+use crate::task::{Task, blocking};
 
 const WEIGHTS: &[u8] = b"0123456789";
 /// What `git hash-object` gives for `{}`.
@@ -146,6 +147,42 @@ async fn a_file_with_the_wrong_sum_is_thrown_away() {
     let left: Vec<_> =
         fs::read_dir(&mock.folder).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     assert_eq!(left, ["config.json"]);
+}
+
+#[tokio::test]
+async fn a_submitters_token_replaces_the_operators_and_shows_in_no_failure() {
+    let mock = Mock::start(Storage::Lies).await;
+    let stranger = mock.hub.with_token("hf_stranger");
+    assert!(stranger.with_token(" secret ").snapshot("a/b", "refs/pr/1").await.is_ok());
+    for (hub, code) in [
+        (stranger, "repo_not_found"),
+        (mock.hub.with_token(""), "repo_not_found"),
+        (mock.hub.with_token("hf_stranger\u{200b}"), "invalid_token"),
+    ] {
+        let failure = Failure::from(hub.snapshot("a/b", "refs/pr/1").await.err().unwrap());
+        assert_eq!((failure.fault, failure.code.as_str()), (Fault::Submitter, code));
+        assert!(!format!("{failure:?}").contains("hf_stranger"));
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_ignores_ranges_gives_the_start_of_a_file_and_no_other_part() {
+    let mock = Mock::start(Storage::IgnoresRanges).await;
+    let snapshot = mock.hub.snapshot("a/b", "refs/pr/1").await.unwrap();
+    for (start, expected) in [(0, Some(*b"012")), (4, None)] {
+        let mut reader =
+            mock.hub.reader(&snapshot, snapshot.file("weights").unwrap(), &Default::default());
+        blocking(move || {
+            let mut part = [0; 3];
+            reader.seek(SeekFrom::Start(start)).unwrap();
+            assert_eq!(reader.read_exact(&mut part).ok().map(|()| part), expected);
+            assert_eq!(
+                matches!(reader.interruption, Some(Interruption::NoRanges)),
+                expected.is_none()
+            );
+        })
+        .await;
+    }
 }
 
 #[tokio::test]

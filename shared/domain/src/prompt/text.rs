@@ -15,6 +15,10 @@ impl Text {
         Self { text: text.to_owned(), typed: Vec::new() }
     }
 
+    pub fn typed(text: &str) -> Self {
+        Self::default().followed_by(text)
+    }
+
     /// This, followed by what a user typed or a model replied.
     pub fn followed_by(&self, typed: &str) -> Self {
         let mut text = self.clone();

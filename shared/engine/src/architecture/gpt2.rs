@@ -5,20 +5,22 @@
 
 use rayon::prelude::*;
 use serde::Deserialize;
-use serde_json::{Value, json};
-use tiltyard_kernels::{Cpu, Heads, Matrix, Rows};
+use serde_json::json;
+use tiltyard_kernels::{Gelu, Heads, Rows};
 
-use super::{Dimensions, Family, Layers, Network, Size, TensorSpec, parse, require};
+use super::{
+    Blueprint, Dimensions, Head, Network, TensorSpec, Understood,
+    config::{Epsilon, Layers, Size, gelu, invalid, parse, require, with_defaults},
+    parts::{Dense, DenseSpec, LayerNorm, LayerNormSpec, Linear},
+};
 use crate::{
     ModelError,
-    batch::Batch,
-    checkpoint::{CONFIG_FILE, Json, Table, Weights},
+    batch::{Batch, Sight},
+    checkpoint::{Json, Table, Weights},
 };
 
 const TOKENS: &str = "transformer.wte.weight";
 const POSITIONS: &str = "transformer.wpe.weight";
-const FINAL_NORM: &str = "transformer.ln_f";
-const SCORE: &str = "score.weight";
 
 #[derive(Deserialize)]
 struct Config {
@@ -28,35 +30,42 @@ struct Config {
     n_layer: Layers,
     n_head: Size,
     n_inner: Option<Size>,
-    layer_norm_epsilon: Option<f32>,
-    num_labels: Option<usize>,
-    id2label: Option<serde_json::Map<String, Value>>,
+    layer_norm_epsilon: Epsilon,
+    activation_function: String,
 }
 
-pub(super) fn classifier(json: &Json) -> Result<Box<dyn Family>, ModelError> {
-    require(json, "activation_function", &[json!("gelu_new"), json!("gelu_pytorch_tanh")])?;
+struct Gpt2Spec {
+    config: Config,
+    gelu: Gelu,
+    score: DenseSpec,
+}
+
+pub(super) fn understand(json: &Json, head: Head) -> Understood {
     require(json, "scale_attn_weights", &[json!(true)])?;
     require(json, "scale_attn_by_inverse_layer_idx", &[json!(false)])?;
-    let config: Config = parse(json)?;
+    let defaults = json!({"vocab_size": 50_257, "n_positions": 1024, "layer_norm_epsilon": 1e-5, "activation_function": "gelu_new"});
+    let config: Config = parse(&with_defaults(json, defaults))?;
     if !config.n_embd.0.is_multiple_of(config.n_head.0) {
-        return Err(ModelError::malformed(CONFIG_FILE, "n_head must divide n_embd"));
+        return Err(invalid("n_head must divide n_embd"));
     }
-    if !(1..=2).contains(&config.labels()) {
-        return Err(ModelError::UnsupportedSetting {
-            setting: "num_labels",
-            value: config.labels().to_string(),
-        });
-    }
-    Ok(Box::new(config))
+    Ok(Box::new(Gpt2Spec {
+        gelu: gelu("activation_function", &config.activation_function)?,
+        score: DenseSpec::score(head.labels(), config.n_embd.0),
+        config,
+    }))
 }
 
 impl Config {
-    fn labels(&self) -> usize {
-        self.id2label.as_ref().map(|labels| labels.len()).or(self.num_labels).unwrap_or(2)
+    fn norm(&self, name: &str) -> LayerNormSpec {
+        LayerNormSpec {
+            name: format!("transformer.{name}"),
+            width: self.n_embd.0,
+            epsilon: self.layer_norm_epsilon.0,
+        }
     }
 
-    fn norms(layer: usize) -> [String; 2] {
-        [1, 2].map(|number| format!("transformer.h.{layer}.ln_{number}"))
+    fn norms(&self, layer: usize) -> [LayerNormSpec; 2] {
+        [1, 2].map(|number| self.norm(&format!("h.{layer}.ln_{number}")))
     }
 
     /// Each with its shape, `[inputs, outputs]`.
@@ -72,17 +81,11 @@ impl Config {
         .map(|(name, shape)| (format!("transformer.h.{layer}.{name}"), shape))
     }
 
-    fn load_norm(&self, weights: &Weights, name: &str) -> Result<Norm, ModelError> {
-        let [weight, bias] =
-            ["weight", "bias"].map(|part| weights.vector(&format!("{name}.{part}"), self.n_embd.0));
-        Ok(Norm { weight: weight?, bias: bias?, epsilon: self.layer_norm_epsilon.unwrap_or(1e-5) })
-    }
-
     fn load_block(&self, weights: &Weights, layer: usize) -> Result<Block, ModelError> {
-        let [ln_1, ln_2] = Self::norms(layer).map(|name| self.load_norm(weights, &name));
+        let [ln_1, ln_2] = self.norms(layer).map(|norm| norm.load(weights));
         let [c_attn, attn_proj, c_fc, mlp_proj] = self.linears(layer).map(|(name, shape)| {
             let weight = weights.transposed(&format!("{name}.weight"), shape)?;
-            Ok::<_, ModelError>(Conv1D {
+            Ok::<_, ModelError>(Linear {
                 weight,
                 bias: weights.vector(&format!("{name}.bias"), shape[1])?,
             })
@@ -98,45 +101,51 @@ impl Config {
     }
 }
 
-impl Family for Config {
+impl Blueprint for Gpt2Spec {
     fn dimensions(&self) -> Dimensions {
-        let heads = self.n_head.0;
+        let (config, heads) = (&self.config, self.config.n_head.0);
         Dimensions {
-            vocabulary: self.vocab_size.0,
-            context: self.n_positions.0,
-            layers: self.n_layer.0,
-            heads: Heads { queries: heads, keys: heads, dim: self.n_embd.0 / heads, window: None },
+            vocabulary: config.vocab_size.0,
+            context: config.n_positions.0,
+            layers: config.n_layer.0,
+            heads: Heads {
+                queries: heads,
+                keys: heads,
+                dim: config.n_embd.0 / heads,
+                window: None,
+            },
+            is_bidirectional: false,
         }
     }
 
     fn tensors(&self) -> Vec<TensorSpec> {
-        let hidden = self.n_embd.0;
-        let tables =
-            [(TOKENS, self.vocab_size.0), (POSITIONS, self.n_positions.0), (SCORE, self.labels())];
+        let (config, hidden) = (&self.config, self.config.n_embd.0);
+        let tables = [(TOKENS, config.vocab_size.0), (POSITIONS, config.n_positions.0)];
         let mut tensors =
             Vec::from(tables.map(|(name, rows)| TensorSpec::float(name, &[rows, hidden])));
-        let mut add = |name: &str, weight: &[usize], bias| {
-            tensors.push(TensorSpec::float(format_args!("{name}.weight"), weight));
-            tensors.push(TensorSpec::float(format_args!("{name}.bias"), &[bias]));
-        };
-        add(FINAL_NORM, &[hidden], hidden);
-        for layer in 0..self.n_layer.0 {
-            Self::norms(layer).iter().for_each(|name| add(name, &[hidden], hidden));
-            self.linears(layer).iter().for_each(|(name, shape)| add(name, shape, shape[1]));
+        tensors.extend(self.score.tensors());
+        tensors.extend(config.norm("ln_f").tensors());
+        for layer in 0..config.n_layer.0 {
+            tensors.extend(config.norms(layer).iter().flat_map(LayerNormSpec::tensors));
+            for (name, shape) in config.linears(layer) {
+                tensors.push(TensorSpec::float(format_args!("{name}.weight"), &shape));
+                tensors.push(TensorSpec::float(format_args!("{name}.bias"), &shape[1..]));
+            }
         }
         tensors
     }
 
     fn load(&self, weights: &Weights) -> Result<Box<dyn Network>, ModelError> {
-        let hidden = self.n_embd.0;
+        let (config, hidden) = (&self.config, self.config.n_embd.0);
         let blocks =
-            (0..self.n_layer.0).into_par_iter().map(|layer| self.load_block(weights, layer));
+            (0..config.n_layer.0).into_par_iter().map(|layer| config.load_block(weights, layer));
         Ok(Box::new(Gpt2 {
-            wte: weights.table(TOKENS, [self.vocab_size.0, hidden])?,
-            wpe: weights.table(POSITIONS, [self.n_positions.0, hidden])?,
+            wte: weights.table(TOKENS, [config.vocab_size.0, hidden])?,
+            wpe: weights.table(POSITIONS, [config.n_positions.0, hidden])?,
             blocks: blocks.collect::<Result<_, _>>()?,
-            ln_f: self.load_norm(weights, FINAL_NORM)?,
-            score: weights.table(SCORE, [self.labels(), hidden])?.lookup(0..self.labels()),
+            ln_f: config.norm("ln_f").load(weights)?,
+            score: self.score.load(weights)?,
+            gelu: self.gelu,
         }))
     }
 }
@@ -145,42 +154,18 @@ struct Gpt2 {
     wte: Table,
     wpe: Table,
     blocks: Vec<Block>,
-    ln_f: Norm,
-    score: Rows,
+    ln_f: LayerNorm,
+    score: Dense,
+    gelu: Gelu,
 }
 
 struct Block {
-    ln_1: Norm,
-    c_attn: Conv1D,
-    attn_proj: Conv1D,
-    ln_2: Norm,
-    c_fc: Conv1D,
-    mlp_proj: Conv1D,
-}
-
-struct Norm {
-    weight: Vec<f32>,
-    bias: Vec<f32>,
-    epsilon: f32,
-}
-
-impl Norm {
-    fn apply(&self, cpu: Cpu, input: &Rows) -> Rows {
-        cpu.layer_norm(input, &self.weight, &self.bias, self.epsilon)
-    }
-}
-
-struct Conv1D {
-    weight: Matrix,
-    bias: Vec<f32>,
-}
-
-impl Conv1D {
-    fn apply(&self, cpu: Cpu, input: &Rows) -> Rows {
-        let mut output = cpu.matmul(input, &self.weight);
-        output.add_bias(&self.bias);
-        output
-    }
+    ln_1: LayerNorm,
+    c_attn: Linear,
+    attn_proj: Linear,
+    ln_2: LayerNorm,
+    c_fc: Linear,
+    mlp_proj: Linear,
 }
 
 impl Network for Gpt2 {
@@ -190,16 +175,12 @@ impl Network for Gpt2 {
         hidden.add(&self.wpe.lookup(batch.positions().into_iter()));
         for (index, block) in self.blocks.iter().enumerate() {
             let qkv = block.c_attn.apply(cpu, &block.ln_1.apply(cpu, &hidden));
-            let attended = batch.attend(index, &qkv, &mut hidden);
+            let attended = batch.attend(index, Sight::Behind(None), &qkv, &mut hidden);
             hidden.add(&block.attn_proj.apply(cpu, &attended));
 
             let inner = cpu.matmul(&block.ln_2.apply(cpu, &hidden), &block.c_fc.weight);
-            hidden.add(&block.mlp_proj.apply(cpu, &cpu.gelu(&inner, &block.c_fc.bias)));
+            hidden.add(&block.mlp_proj.apply(cpu, &cpu.gelu(self.gelu, &inner, &block.c_fc.bias)));
         }
-        let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum();
-        let last = self.ln_f.apply(cpu, &hidden);
-        let logits =
-            last.iter().flat_map(|row| self.score.iter().map(move |label| dot(row, label)));
-        Rows::new(self.score.count(), logits.collect())
+        self.score.apply(cpu, &self.ln_f.apply(cpu, &hidden))
     }
 }

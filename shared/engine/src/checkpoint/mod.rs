@@ -1,50 +1,39 @@
 //! A model's files, both as they are submitted and as they are stored.
 
+mod files;
+mod header;
+mod index;
 mod packing;
+mod pickle;
 mod tensors;
+#[cfg(test)]
+mod tests;
 mod weights;
-
-use std::{fs, path::Path};
 
 use serde_json::{Map, Value};
 
-pub(crate) use self::weights::{Table, Weights};
-pub use self::{
-    packing::Packing,
-    tensors::{Tensor, Tensors, weight_files},
+pub(crate) use self::{
+    files::read_optional_json,
+    weights::{Table, Weights},
 };
-use crate::ModelError;
+pub use self::{
+    files::{SmallFiles, file_names, open_file, read_json, read_small, size_limit},
+    header::Header,
+    index::{Format, WeightFiles},
+    packing::Packing,
+    tensors::{Headers, Tensor, Tensors},
+};
 
 pub const CONFIG_FILE: &str = "config.json";
 pub const GENERATION_CONFIG_FILE: &str = "generation_config.json";
 pub const TOKENIZER_FILE: &str = "tokenizer.json";
 pub const TOKENIZER_CONFIG_FILE: &str = "tokenizer_config.json";
+pub(crate) const SPECIAL_TOKENS_FILE: &str = "special_tokens_map.json";
+pub(crate) const TEMPLATE_FILE: &str = "chat_template.jinja";
+pub(crate) const ADDED_TOKENS_FILE: &str = "added_tokens.json";
+pub const SENTENCEPIECE_FILE: &str = "tokenizer.model";
+pub(crate) const VOCABULARY_FILE: &str = "vocab.json";
+pub(crate) const MERGES_FILE: &str = "merges.txt";
+pub(crate) const WORDPIECE_FILE: &str = "vocab.txt";
 
 pub type Json = Map<String, Value>;
-
-/// Every file but the weights is read whole. The largest tokenizers have a third of this.
-pub const SMALL_FILE_MAX_BYTES: u64 = 100 << 20;
-
-pub fn read_small(folder: &Path, file: &str) -> Result<Vec<u8>, ModelError> {
-    let metadata = fs::metadata(folder.join(file)).map_err(ModelError::opening(folder, file))?;
-    if !metadata.is_file() {
-        return Err(ModelError::MissingFile(file.to_owned()));
-    }
-    if metadata.len() > SMALL_FILE_MAX_BYTES {
-        return Err(ModelError::Oversized(file.to_owned()));
-    }
-    fs::read(folder.join(file)).map_err(ModelError::opening(folder, file))
-}
-
-pub fn read_json(folder: &Path, file: &str) -> Result<Json, ModelError> {
-    let bytes = read_small(folder, file)?;
-    serde_json::from_slice(&bytes).map_err(|error| ModelError::malformed(file, error))
-}
-
-/// A file that is absent reads as one that says nothing.
-pub(crate) fn read_optional_json(folder: &Path, file: &str) -> Result<Json, ModelError> {
-    match read_json(folder, file) {
-        Err(ModelError::MissingFile(_)) => Ok(Json::new()),
-        result => result,
-    }
-}

@@ -42,7 +42,8 @@ impl Packing {
         ]
     }
 
-    pub fn to_config(self) -> Value {
+    /// `ignored` names the linear layers that stay floats.
+    pub fn to_config(self, ignored: &[&str]) -> Value {
         json!({
             "quant_method": "compressed-tensors",
             "format": "pack-quantized",
@@ -60,14 +61,14 @@ impl Packing {
                 "input_activations": null,
                 "output_activations": null,
             }},
-            "ignore": ["lm_head"],
+            "ignore": ignored,
             "kv_cache_scheme": null,
         })
     }
 
     /// `None` for a model of floats. Only what [`to_config`](Self::to_config) writes is accepted,
     /// since any other setting could change what the weights mean.
-    pub(crate) fn from_config(config: &Json) -> Result<Option<Self>, ModelError> {
+    pub(crate) fn from_config(config: &Json, ignored: &[&str]) -> Result<Option<Self>, ModelError> {
         let Some(found) = config.get(Self::CONFIG_KEY).filter(|found| !found.is_null()) else {
             return Ok(None);
         };
@@ -75,7 +76,7 @@ impl Packing {
         let mut ours = [Bits::Eight, Bits::Four]
             .into_iter()
             .flat_map(|bits| groups.map(|group| Self { bits, group }));
-        ours.find(|packing| packing.to_config() == *found)
+        ours.find(|packing| packing.to_config(ignored) == *found)
             .map(Some)
             .ok_or(ModelError::AlreadyQuantized)
     }

@@ -1,105 +1,102 @@
-//! Reads safetensors files a piece at a time.
+//! A checkpoint's tensors by name, to be read a piece at a time.
 //!
 //! Files are read rather than mapped: a submitter's folder can change under us, and that must give
 //! an error, not a bus error.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs::File,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use safetensors::{Dtype, tensor::Metadata};
-use tiltyard_domain::artifact::{INDEX_FILE, is_plain_name};
+use safetensors::Dtype;
+use tiltyard_domain::artifact::INDEX_FILE;
 use tiltyard_kernels::Float;
 
-use super::read_json;
-use crate::ModelError;
+use super::{Format, Header, WeightFiles, file_names, header, open_file, pickle};
+use crate::{ModelError, architecture::TensorSpec};
 
-const SINGLE_FILE: &str = "model.safetensors";
-const HEADER_MAX_BYTES: u64 = 100 << 20;
-const LENGTH_BYTES: u64 = 8;
+/// Mixtral 8x22B has 1,739, and three times as many once it is packed.
+pub(super) const TENSORS_MAX: usize = 30_000;
+const NAME_MAX_BYTES: usize = 512;
+const DIMENSIONS_MAX: usize = 8;
 
-/// The files that hold the weights, chosen as transformers chooses them. `exists` tells what the
-/// repository has; only the index need be in `folder` yet.
-pub fn weight_files(
-    folder: &Path,
-    exists: impl Fn(&str) -> bool,
-) -> Result<Vec<String>, ModelError> {
-    if exists(SINGLE_FILE) {
-        return Ok(vec![SINGLE_FILE.to_owned()]);
-    }
-    if !exists(INDEX_FILE) {
-        return Err(ModelError::MissingFile(format!(
-            "{SINGLE_FILE} or {INDEX_FILE}; only safetensors weights are read"
-        )));
-    }
-    let index = read_json(folder, INDEX_FILE)?;
-    let names = index
-        .get("weight_map")
-        .and_then(|map| map.as_object())
-        .into_iter()
-        .flat_map(|map| map.values());
-    let files: Option<BTreeSet<_>> =
-        names.map(|name| name.as_str().filter(|name| is_plain_name(name))).collect();
-    let files = files.filter(|files| !files.is_empty()).ok_or_else(|| {
-        ModelError::malformed(INDEX_FILE, "its weight_map does not name files beside it")
-    })?;
-    match files.iter().find(|file| !exists(file)) {
-        Some(absent) => Err(ModelError::MissingFile(format!("{absent}, which {INDEX_FILE} names"))),
-        None => Ok(files.into_iter().map(str::to_owned).collect()),
-    }
-}
+/// `P` is where a tensor's numbers are.
+pub struct Tensors<P = Place>(BTreeMap<String, Tensor<P>>);
 
-pub struct Tensors(BTreeMap<String, Tensor>);
+/// Tensors that are known by their files' headers alone.
+pub type Headers = Tensors<()>;
 
-pub struct Tensor {
+pub struct Tensor<P = Place> {
     pub name: String,
     pub dtype: Dtype,
     pub shape: Vec<usize>,
     pub bytes: usize,
-    file: Arc<(File, PathBuf)>,
-    offset: u64,
+    pub(super) place: P,
+}
+
+pub struct Place {
+    pub(super) file: Arc<(File, PathBuf)>,
+    pub(super) offset: u64,
+}
+
+impl<P> Default for Tensors<P> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl Headers {
+    pub fn add(&mut self, header: Header) -> Result<(), ModelError> {
+        self.extend(header.0)
+    }
 }
 
 impl Tensors {
-    /// Reads only the headers, and checks that each file is as long as its header says.
-    pub fn open(folder: &Path) -> Result<Self, ModelError> {
-        let mut tensors = BTreeMap::new();
-        for name in weight_files(folder, |name| folder.join(name).is_file())? {
-            let file =
-                File::open(folder.join(&name)).map_err(ModelError::opening(folder, &name))?;
-            let (header, data_start) = read_header(&file, folder, &name)?;
-            let file = Arc::new((file, folder.join(&name)));
-            for (name, info) in header.tensors() {
-                let (start, end) = info.data_offsets;
-                let tensor = Tensor {
-                    name: name.clone(),
-                    dtype: info.dtype,
-                    shape: info.shape.clone(),
-                    bytes: end - start,
-                    file: Arc::clone(&file),
-                    offset: data_start + start as u64,
-                };
-                if let Some(twin) = tensors.insert(name, tensor) {
-                    return Err(ModelError::tensor(&twin.name, "is in more than one file"));
-                }
-            }
-        }
-        Ok(Self(tensors))
+    /// Those of an artifact.
+    pub(crate) fn open(folder: &Path) -> Result<Self, ModelError> {
+        let files = WeightFiles::choose(folder, &file_names(folder)?)?
+            .filter(|files| files.format == Format::Safetensors)
+            .ok_or_else(|| ModelError::MissingFile(INDEX_FILE.to_owned()))?;
+        let mut tensors = Self::default();
+        files.names.iter().try_for_each(|name| tensors.add_safetensors(folder, name))?;
+        Ok(tensors)
     }
 
+    /// Reads only the header.
+    pub fn add_safetensors(&mut self, folder: &Path, name: &str) -> Result<(), ModelError> {
+        let (file, size) = open_file(folder, name)?;
+        let tensors = header::safetensors(name, size, &file)?.into_iter();
+        let file = Arc::new((file, folder.join(name)));
+        self.extend(
+            tensors.map(|tensor| tensor.placed(|offset| Place { file: Arc::clone(&file), offset })),
+        )
+    }
+
+    /// The wanted tensors take up room in the folder `scratch` until this is dropped.
+    pub fn add_pickle(
+        &mut self,
+        folder: &Path,
+        name: &str,
+        scratch: &Path,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(), ModelError> {
+        self.extend(pickle::unpack(folder, name, scratch, is_wanted)?)
+    }
+}
+
+impl<P> Tensors<P> {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
 
-    pub fn find(&self, name: &str) -> Option<&Tensor> {
+    pub fn find(&self, name: &str) -> Option<&Tensor<P>> {
         self.0.get(name)
     }
 
-    pub fn get(&self, name: &str, shape: &[usize]) -> Result<&Tensor, ModelError> {
+    pub(crate) fn get(&self, name: &str, shape: &[usize]) -> Result<&Tensor<P>, ModelError> {
         let tensor = self.0.get(name).ok_or_else(|| ModelError::tensor(name, "is missing"))?;
         if tensor.shape != shape {
             let problem =
@@ -108,9 +105,35 @@ impl Tensors {
         }
         Ok(tensor)
     }
+
+    /// The floats that `spec` asks for, under whichever of its names the checkpoint has them.
+    pub fn source_of(&self, spec: &TensorSpec) -> Result<&Tensor<P>, ModelError> {
+        let name = spec.spellings().into_iter().find(|name| self.0.contains_key(name));
+        let tensor = self.get(name.as_ref().unwrap_or(&spec.name), &spec.shape)?;
+        tensor.float().map(|_| tensor)
+    }
+
+    fn extend(&mut self, tensors: impl IntoIterator<Item = Tensor<P>>) -> Result<(), ModelError> {
+        for tensor in tensors {
+            if self.0.len() == TENSORS_MAX {
+                let what = "the checkpoint has too many tensors".to_owned();
+                return Err(ModelError::PastLimit { what, limit: TENSORS_MAX as u64 });
+            }
+            if tensor.name.len() > NAME_MAX_BYTES || tensor.shape.len() > DIMENSIONS_MAX {
+                let problem = format!(
+                    "has a name of more than {NAME_MAX_BYTES} bytes, or more than {DIMENSIONS_MAX} dimensions"
+                );
+                return Err(ModelError::tensor(&tensor.name, problem));
+            }
+            if let Some(twin) = self.0.insert(tensor.name.clone(), tensor) {
+                return Err(ModelError::tensor(&twin.name, "is in more than one file"));
+            }
+        }
+        Ok(())
+    }
 }
 
-impl Tensor {
+impl<P> Tensor<P> {
     pub fn float(&self) -> Result<Float, ModelError> {
         match self.dtype {
             Dtype::BF16 => Ok(Float::Bf16),
@@ -123,11 +146,18 @@ impl Tensor {
         }
     }
 
+    pub(super) fn placed<Q>(self, place: impl FnOnce(P) -> Q) -> Tensor<Q> {
+        let Self { name, dtype, shape, bytes, .. } = self;
+        Tensor { name, dtype, shape, bytes, place: place(self.place) }
+    }
+}
+
+impl Tensor {
     /// Fills `buffer` from the tensor's byte `start` on.
     pub fn read_at(&self, start: usize, buffer: &mut [u8]) -> Result<(), ModelError> {
         assert!(start + buffer.len() <= self.bytes);
-        let (file, path) = &*self.file;
-        file.read_exact_at(buffer, self.offset + start as u64)
+        let (file, path) = &*self.place.file;
+        file.read_exact_at(buffer, self.place.offset + start as u64)
             .map_err(|cause| ModelError::Disk { path: path.clone(), cause })
     }
 
@@ -135,37 +165,4 @@ impl Tensor {
         let mut bytes = vec![0; self.bytes];
         self.read_at(0, &mut bytes).map(|()| bytes)
     }
-}
-
-/// Returns the header, and where the data starts.
-fn read_header(file: &File, folder: &Path, name: &str) -> Result<(Metadata, u64), ModelError> {
-    let found = file.metadata().map_err(ModelError::opening(folder, name))?.len();
-    let require = |needed| {
-        if found < needed {
-            Err(ModelError::Truncated { file: name.to_owned(), found, needed })
-        } else {
-            Ok(())
-        }
-    };
-    require(LENGTH_BYTES)?;
-    let mut length = [0; LENGTH_BYTES as usize];
-    file.read_exact_at(&mut length, 0).map_err(ModelError::opening(folder, name))?;
-    if &length == b"version " {
-        return Err(ModelError::malformed(
-            name,
-            "it is a Git LFS pointer; `git lfs pull` fetches the weights",
-        ));
-    }
-    let length = u64::from_le_bytes(length);
-    if length > HEADER_MAX_BYTES {
-        return Err(ModelError::malformed(name, "it is not in the safetensors format"));
-    }
-    let data_start = LENGTH_BYTES + length;
-    require(data_start)?;
-    let mut header = vec![0; length as usize];
-    file.read_exact_at(&mut header, LENGTH_BYTES).map_err(ModelError::opening(folder, name))?;
-    let header: Metadata =
-        serde_json::from_slice(&header).map_err(|error| ModelError::malformed(name, error))?;
-    require(data_start.saturating_add(header.data_len() as u64))?;
-    Ok((header, data_start))
 }

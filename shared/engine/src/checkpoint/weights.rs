@@ -87,6 +87,10 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    pub(crate) fn count(&self) -> usize {
+        self.bytes.len() / (self.width * self.float.bytes())
+    }
+
     pub(crate) fn lookup(&self, indices: impl ExactSizeIterator<Item = usize>) -> Rows {
         let row_bytes = self.width * self.float.bytes();
         let mut rows = Rows::zeros(indices.len(), self.width);

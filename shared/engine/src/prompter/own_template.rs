@@ -8,11 +8,11 @@ use tiltyard_domain::prompt::{ChatTemplate, RenderError, TemplateError};
 use super::PromptError;
 use crate::{
     ModelError, Tokenizer,
-    checkpoint::{Json, TOKENIZER_CONFIG_FILE, read_optional_json, read_small},
+    checkpoint::{
+        Json, SPECIAL_TOKENS_FILE, TEMPLATE_FILE, TOKENIZER_CONFIG_FILE, read_optional_json,
+        read_small,
+    },
 };
-
-const TEMPLATE_FILE: &str = "chat_template.jinja";
-const SPECIAL_TOKENS_FILE: &str = "special_tokens_map.json";
 
 pub(super) fn load(folder: &Path, tokenizer: &Tokenizer) -> Result<ChatTemplate, PromptError> {
     let config = read_optional_json(folder, TOKENIZER_CONFIG_FILE)?;

@@ -26,10 +26,14 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     pub fn load(folder: &Path) -> Result<Self, ModelError> {
+        Self::from_bytes(&read_small(folder, TOKENIZER_FILE)?)
+    }
+
+    /// From the contents of a `tokenizer.json`.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, ModelError> {
         let malformed = |error: tokenizers::Error| ModelError::malformed(TOKENIZER_FILE, error);
-        let bytes = read_small(folder, TOKENIZER_FILE)?;
         // The library panics on some faults, bad JSON among them, which is worth a better message.
-        serde_json::from_slice::<IgnoredAny>(&bytes).map_err(|error| malformed(error.into()))?;
+        serde_json::from_slice::<IgnoredAny>(bytes).map_err(|error| malformed(error.into()))?;
         let parsed = panic::catch_unwind(|| tokenizers::Tokenizer::from_bytes(bytes));
         let mut inner = parsed
             .unwrap_or_else(|_| Err("its settings cannot be read".into()))

@@ -1,0 +1,82 @@
+//! Holds the weight files to the config, by their sizes and headers.
+
+use std::collections::HashSet;
+
+use bytesize::ByteSize;
+use futures_util::{StreamExt, stream};
+use tiltyard_domain::failure::{Failure, Fault};
+use tiltyard_engine::{architecture::LM_HEAD, checkpoint::Headers};
+
+use super::{Inspected, repository::in_brief};
+use crate::task::Task;
+
+const HEADERS_AT_ONCE: usize = 4;
+/// Buffers that older versions of transformers saved, and that are computed anew anyway.
+const BUFFERS: [&str; 5] = [
+    ".rotary_emb.inv_freq",
+    ".attn.bias",
+    ".attn.masked_bias",
+    "embeddings.position_ids",
+    "embeddings.token_type_ids",
+];
+
+impl Inspected {
+    pub(super) fn check_size(&self, limit: ByteSize) -> Result<(), Failure> {
+        let stored = self.stamps.iter().map(|stamp| stamp.size).fold(0, u64::saturating_add);
+        // The tensors of a pickle can share their numbers, so its size alone bounds nothing.
+        let size = ByteSize(stored.max(self.parameters() * 2));
+        if size <= limit {
+            return Ok(());
+        }
+        let cause = format!(
+            "its weights take {}, and the limit is {}",
+            size.display().si(),
+            limit.display().si()
+        );
+        let remedy = "Submit a smaller model, or ask the operator to raise TILTYARD_MAX_MODEL_SIZE";
+        Err(Failure::new(Fault::Submitter, "model_too_large", cause, remedy))
+    }
+
+    /// Does nothing if that is done, or cannot be until the files have been downloaded.
+    pub(crate) async fn check_headers(&mut self, task: &Task) -> Result<(), Failure> {
+        if self.float_bytes.is_some() {
+            return Ok(());
+        }
+        let Some(headers) = self.headers(task).await? else { return Ok(()) };
+        let mut used = HashSet::from([LM_HEAD]);
+        let (mut bytes, mut numbers) = (0, 0);
+        for spec in self.architecture.tensors() {
+            let tensor = headers.source_of(&spec)?;
+            used.insert(&tensor.name);
+            if !spec.is_packed {
+                (bytes, numbers) = (bytes + tensor.bytes, numbers + spec.numbers() as usize);
+            }
+        }
+        let is_unused = |name: &&str| {
+            !used.contains(name) && !BUFFERS.iter().any(|buffer| name.ends_with(buffer))
+        };
+        let unused: Vec<_> = headers.names().filter(is_unused).collect();
+        if !unused.is_empty() {
+            task.warn(format!(
+                "leaving out tensors that {} does not use: {}",
+                self.architecture(),
+                in_brief(&unused)
+            ));
+        }
+        // Some checkpoints keep their norms wider than the rest, which the rounding here ignores.
+        self.float_bytes = Some((bytes + numbers / 2) / numbers);
+        Ok(())
+    }
+
+    async fn headers(&self, task: &Task) -> Result<Option<Headers>, Failure> {
+        let read = |name| self.checkout.header(self.weight_files.format, name, task);
+        let mut reads =
+            stream::iter(self.weight_files.names.clone()).map(read).buffered(HEADERS_AT_ONCE);
+        let mut headers = Headers::default();
+        while let Some(header) = reads.next().await {
+            let Some(header) = header? else { return Ok(None) };
+            headers.add(header)?;
+        }
+        Ok(Some(headers))
+    }
+}

@@ -1,0 +1,27 @@
+//! Mistral: Llama with a sliding window.
+
+use serde_json::json;
+
+use super::{
+    Head, Understood,
+    config::{require, with_defaults},
+    decoder::Decoder,
+};
+use crate::{ModelError, checkpoint::Json};
+
+pub(super) fn understand(config: &Json, head: Head) -> Understood {
+    // A window of null means full attention, and an absent one does not.
+    let config = with_defaults(config, json!({"sliding_window": 4096}));
+    Ok(Box::new(decoder(&config, head)?))
+}
+
+pub(super) fn decoder(config: &Json, head: Head) -> Result<Decoder, ModelError> {
+    let defaults = json!({"max_position_embeddings": 131_072, "num_key_value_heads": 8});
+    let config = &with_defaults(config, defaults);
+    // transformers would leave such biases out without a word.
+    require(config, "attention_bias", &[json!(false)])?;
+    require(config, "mlp_bias", &[json!(false)])?;
+    let mut decoder = Decoder::plain(config, head)?;
+    decoder.slide(config, 0)?;
+    Ok(decoder)
+}

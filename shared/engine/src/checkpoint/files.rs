@@ -1,0 +1,143 @@
+//! Opens files that someone else made, and reads the small ones whole.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+};
+
+use rustix::fs::{Mode, OFlags};
+
+use super::{
+    ADDED_TOKENS_FILE, CONFIG_FILE, GENERATION_CONFIG_FILE, Json, MERGES_FILE, SENTENCEPIECE_FILE,
+    SPECIAL_TOKENS_FILE, TEMPLATE_FILE, TOKENIZER_CONFIG_FILE, TOKENIZER_FILE, VOCABULARY_FILE,
+    WORDPIECE_FILE,
+};
+use crate::ModelError;
+
+/// The most that a file other than weights may hold: several times the largest that models have.
+pub fn size_limit(file: &str) -> u64 {
+    match file {
+        TOKENIZER_FILE => 100 << 20,
+        SENTENCEPIECE_FILE | VOCABULARY_FILE | MERGES_FILE | WORDPIECE_FILE => 16 << 20,
+        _ => 8 << 20,
+    }
+}
+
+/// The regular files at the top of a folder. Links count, since the Hub's own cache is made of them.
+pub fn file_names(folder: &Path) -> Result<BTreeSet<String>, ModelError> {
+    let entries = fs::read_dir(folder)
+        .map_err(|cause| ModelError::Disk { path: folder.to_owned(), cause })?;
+    let files = entries.flatten().filter(|entry| entry.path().is_file());
+    Ok(files.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+}
+
+/// A regular file and its length. A pipe, a device or a loop of links counts as missing.
+pub fn open_file(folder: &Path, file: &str) -> Result<(File, u64), ModelError> {
+    let path = folder.join(file);
+    if !path.is_file() {
+        return Err(ModelError::MissingFile(file.to_owned()));
+    }
+    let open = || {
+        // Had a pipe just taken the file's place, a plain `open` would wait for its writer.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let opened = File::from(rustix::fs::open(&path, flags, Mode::empty())?);
+        let metadata = opened.metadata()?;
+        if metadata.is_file() {
+            Ok((opened, metadata.len()))
+        } else {
+            Err(io::ErrorKind::NotFound.into())
+        }
+    };
+    open().map_err(ModelError::opening(folder, file))
+}
+
+pub fn read_small(folder: &Path, file: &str) -> Result<Vec<u8>, ModelError> {
+    let ((opened, length), limit) = (open_file(folder, file)?, size_limit(file));
+    if length > limit {
+        return Err(ModelError::Oversized { file: file.to_owned(), limit });
+    }
+    // No further than the stated length: files of the kernel state none, and may never end.
+    let mut bytes = Vec::with_capacity(length as usize);
+    opened.take(length).read_to_end(&mut bytes).map_err(ModelError::opening(folder, file))?;
+    Ok(bytes)
+}
+
+pub fn read_json(folder: &Path, file: &str) -> Result<Json, ModelError> {
+    parse_json(file, &read_small(folder, file)?)
+}
+
+/// A file that is absent reads as one that says nothing.
+pub(crate) fn read_optional_json(folder: &Path, file: &str) -> Result<Json, ModelError> {
+    match read_json(folder, file) {
+        Err(ModelError::MissingFile(_)) => Ok(Json::new()),
+        result => result,
+    }
+}
+
+fn parse_json(file: &str, bytes: &[u8]) -> Result<Json, ModelError> {
+    serde_json::from_slice(bytes).map_err(|error| ModelError::malformed(file, error))
+}
+
+/// All of a checkpoint but its weights, read once, so that what was checked is what is used.
+#[derive(Clone, Default)]
+pub struct SmallFiles(BTreeMap<&'static str, Vec<u8>>);
+
+impl SmallFiles {
+    pub const NAMES: [&str; 11] = [
+        CONFIG_FILE,
+        GENERATION_CONFIG_FILE,
+        TOKENIZER_FILE,
+        TOKENIZER_CONFIG_FILE,
+        SPECIAL_TOKENS_FILE,
+        ADDED_TOKENS_FILE,
+        SENTENCEPIECE_FILE,
+        VOCABULARY_FILE,
+        MERGES_FILE,
+        WORDPIECE_FILE,
+        TEMPLATE_FILE,
+    ];
+
+    /// Those of [`Self::NAMES`] that the folder has.
+    pub fn read(folder: &Path) -> Result<Self, ModelError> {
+        let mut files = Self::default();
+        for name in Self::NAMES {
+            match read_small(folder, name) {
+                Err(ModelError::MissingFile(_)) => {}
+                bytes => files.insert(name, bytes?),
+            }
+        }
+        // The predictor reads these, which would be a late time to find one broken.
+        for name in [GENERATION_CONFIG_FILE, TOKENIZER_CONFIG_FILE, SPECIAL_TOKENS_FILE] {
+            files.optional_json(name)?;
+        }
+        Ok(files)
+    }
+
+    pub fn insert(&mut self, name: &'static str, bytes: Vec<u8>) {
+        self.0.insert(name, bytes);
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// In the order of their names.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
+        self.0.iter().map(|(&name, bytes)| (name, &bytes[..]))
+    }
+
+    pub fn get(&self, name: &str) -> Result<&[u8], ModelError> {
+        self.0.get(name).map(Vec::as_slice).ok_or_else(|| ModelError::MissingFile(name.to_owned()))
+    }
+
+    pub fn json(&self, name: &str) -> Result<Json, ModelError> {
+        parse_json(name, self.get(name)?)
+    }
+
+    /// A file that is absent reads as one that says nothing.
+    pub fn optional_json(&self, name: &str) -> Result<Json, ModelError> {
+        if self.has(name) { self.json(name) } else { Ok(Json::new()) }
+    }
+}
