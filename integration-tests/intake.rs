@@ -12,12 +12,13 @@ use tiltyard_wire::{
 
 use crate::harness::{Platform, assert_in_order, fixture, patiently};
 
-fn request(request_id: &str, model_repo: &str) -> Vec<u8> {
+pub(crate) fn request(request_id: &str, model_repo: &str) -> Vec<u8> {
     let spec = Some(Spec { model_repo: model_repo.to_owned(), ..Spec::default() });
-    SubmissionRequest { request_id: request_id.to_owned(), spec }.encode_to_vec()
+    SubmissionRequest { request_id: request_id.to_owned(), spec, ..Default::default() }
+        .encode_to_vec()
 }
 
-async fn next<T: Message + Default>(subscriber: &mut async_nats::Subscriber) -> T {
+pub(crate) async fn next<T: Message + Default>(subscriber: &mut async_nats::Subscriber) -> T {
     T::decode(patiently("a message", subscriber.next()).await.unwrap().payload).unwrap()
 }
 

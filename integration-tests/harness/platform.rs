@@ -169,17 +169,15 @@ async fn up(cli: &Cli, scratch: &Scratch) -> Running {
     let connection = scratch.path("data/connection.json");
     // One that was killed leaves its own behind.
     std::fs::remove_file(&connection).ok();
-    let mut up = Running::start(cli.command(&["up", "--port", "0"]).stderr(Stdio::piped()));
+    let log = scratch.path("up.log");
+    let mut up = Running::start(
+        cli.command(&["up", "--port", "0"]).stderr(std::fs::File::create(&log).unwrap()),
+    );
     let is_up = eventually("connection.json", async || match up.child.try_wait().unwrap() {
         Some(_) => Some(false),
         None => Path::new(&connection).exists().then_some(true),
     });
-    if !is_up.await {
-        panic!(
-            "up failed:\n{}",
-            String::from_utf8_lossy(&up.child.wait_with_output().await.unwrap().stderr)
-        );
-    }
+    assert!(is_up.await, "up failed:\n{}", std::fs::read_to_string(log).unwrap());
     up
 }
 

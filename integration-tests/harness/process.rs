@@ -18,7 +18,7 @@ use super::patiently;
 pub(crate) fn program(name: &str) -> Command {
     let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_tiltyard")).with_file_name(name));
     for (variable, _) in env::vars_os() {
-        if ["TILTYARD_", "AWS_", "HF_TOKEN"]
+        if ["TILTYARD_", "AWS_", "HF_TOKEN", "OTEL_"]
             .iter()
             .any(|start| variable.to_string_lossy().starts_with(start))
         {
@@ -108,12 +108,15 @@ impl Running {
         patiently("a line of output", self.lines.next_line()).await.unwrap()
     }
 
-    /// The address in a service's first line.
+    /// The first address in a service's first line.
     pub(crate) async fn ready(&mut self) -> String {
         self.line()
             .await
             .expect("it stopped before it was ready")
             .strip_prefix("ready ")
+            .unwrap()
+            .split(' ')
+            .next()
             .unwrap()
             .to_owned()
     }

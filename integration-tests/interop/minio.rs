@@ -63,6 +63,7 @@ impl Minio {
             s3_access_key_id: Some(USER.to_owned()),
             s3_secret_access_key: Some(password.to_owned()),
             s3_session_token: None,
+            s3_ca: None,
         }
     }
 

@@ -7,7 +7,9 @@ use prost::Message;
 const PROTO_ROOT: &str = "../../proto";
 
 /// Fields whose JSON form is not their Rust form, each with its function in `src/json.rs`.
-const JSON_FORMS: [(&str, &str); 13] = [
+const JSON_FORMS: &[(&str, &str)] = &[
+    (".tiltyard.admin.v1.Key.created", "time"),
+    (".tiltyard.admin.v1.Key.revoked", "time"),
     (".tiltyard.events.v1.Fact.time", "time"),
     (".tiltyard.events.v1.Claimed.stage", "stage"),
     (".tiltyard.events.v1.Failed.fault", "fault"),
@@ -25,7 +27,7 @@ const JSON_FORMS: [(&str, &str); 13] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={PROTO_ROOT}");
-    let descriptors = protox::compile(["tiltyard/admin/v1/admin.proto"], [PROTO_ROOT])?;
+    let descriptors = protox::compile(["tiltyard/internal/v1/internal.proto"], [PROTO_ROOT])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
 
@@ -35,7 +37,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .enum_attribute(".tiltyard", "#[derive(serde::Serialize)]")
         .enum_attribute("Fact.event", r#"#[serde(tag = "type", rename_all = "snake_case")]"#)
         .field_attribute("Fact.event", "#[serde(flatten)]")
-        .field_attribute("LoggedFact.fact", "#[serde(flatten)]");
+        .field_attribute("LoggedFact.fact", "#[serde(flatten)]")
+        .field_attribute("Waiting.reason", "#[serde(flatten)]")
+        .field_attribute("CreateKeyResponse.details", "#[serde(flatten)]");
     for (field, function) in JSON_FORMS {
         let attribute = format!(r#"#[serde(serialize_with = "crate::json::{function}")]"#);
         builder = builder.field_attribute(field, attribute);

@@ -1,10 +1,13 @@
 //! The command line.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{ffi::OsString, num::NonZeroU32, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 use tiltyard_domain::spec::Scheme;
-use tiltyard_runtime::settings::DataDirSetting;
+use tiltyard_runtime::{
+    net::{TlsSettings, Trust},
+    settings::DataDirSetting,
+};
 use tiltyard_wire::admin::Change;
 
 /// Quantizes, serves, stress-checks and scores chat models. Start with `tiltyard demo`.
@@ -27,9 +30,11 @@ pub(crate) struct Remote {
     /// The platform's gRPC address [default: from connection.json in the data directory]
     #[arg(long, env = "TILTYARD_SERVER", global = true, value_name = "URL")]
     pub(crate) server: Option<String>,
-    /// Its admin token
+    /// Your key, or an admin token
     #[arg(long, env = "TILTYARD_TOKEN", global = true, hide_env_values = true)]
     pub(crate) token: Option<String>,
+    #[command(flatten)]
+    pub(crate) trust: Trust,
 }
 
 #[derive(Subcommand)]
@@ -39,6 +44,8 @@ pub(crate) enum Command {
         /// The HTTP port; 0 takes a free one
         #[arg(long, default_value_t = 8080)]
         port: u16,
+        #[command(flatten)]
+        tls: TlsSettings,
     },
     /// Shows the whole life of a real model, in a scratch data directory
     Demo(Demo),
@@ -46,6 +53,10 @@ pub(crate) enum Command {
     Client(ClientCommand),
     /// Quantizes a model into a folder, with no platform running
     Quantize(Quantize),
+    /// Copies the event log and the keys into a new file, whether or not the platform is up
+    Backup(Backup),
+    /// Fills a new data directory, or an empty NATS server, from a backup
+    Restore(Backup),
     /// Becomes a program that is stopped when its parent dies
     #[command(hide = true)]
     Tether {
@@ -63,8 +74,14 @@ pub(crate) enum ClientCommand {
     Submit(Submit),
     /// Prints a submission's record
     Status { id: String },
-    /// Lists every submission
-    List,
+    /// Lists the latest submissions, oldest first
+    List {
+        #[arg(long, default_value = "1000")]
+        limit: NonZeroU32,
+        /// Only those that are older than this one
+        #[arg(long, value_name = "ID")]
+        before: Option<String>,
+    },
     /// Lists a submission's events, oldest first
     History { id: String },
     /// Prints a submission's log
@@ -95,6 +112,49 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         options: SubmitOptions,
     },
+    /// Makes, lists and revokes developers' keys and admin tokens
+    #[command(subcommand)]
+    Keys(KeysCommand),
+    /// Compares the log with the store and the inference services
+    Doctor {
+        /// Removes what the log shows to be left over
+        #[arg(long)]
+        repair: bool,
+        /// Also reads every stored file, and checks its sum
+        #[arg(long)]
+        deep: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum KeysCommand {
+    /// Prints a new key, which cannot be shown again
+    Create {
+        /// The developer whom it stands for
+        name: String,
+        /// Makes an admin token
+        #[arg(long)]
+        admin: bool,
+    },
+    List,
+    /// Revokes one key, or all of a developer's
+    Revoke {
+        #[arg(value_name = "ID|NAME")]
+        name: String,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Backup {
+    pub(crate) file: PathBuf,
+    /// A NATS server of your own [default: that of the data directory]
+    #[arg(long, env = "TILTYARD_NATS_URL", value_name = "URL", requires_all = ["nats_user", "nats_password"])]
+    pub(crate) nats_url: Option<String>,
+    /// A user of the account that holds the streams
+    #[arg(long, env = "TILTYARD_NATS_USER")]
+    pub(crate) nats_user: Option<String>,
+    #[arg(long, env = "TILTYARD_NATS_PASSWORD", hide_env_values = true)]
+    pub(crate) nats_password: Option<String>,
 }
 
 #[derive(Args)]
@@ -102,12 +162,12 @@ pub(crate) struct Submit {
     /// A spec file (JSON, YAML or TOML), a Hugging Face name, or a model's folder
     #[arg(value_name = "SPEC|REPO")]
     pub(crate) target: String,
-    /// Checks the spec and prints the record that it would get
+    /// Checks the spec and the models, shows a sample prompt, and submits nothing
     #[arg(long, conflicts_with = "wait")]
     pub(crate) dry_run: bool,
-    /// Whom to submit as
-    #[arg(long, default_value = "admin")]
-    pub(crate) developer: String,
+    /// Whom an admin submits as
+    #[arg(long)]
+    pub(crate) developer: Option<String>,
     #[command(flatten)]
     pub(crate) options: SubmitOptions,
 }
@@ -123,6 +183,9 @@ pub(crate) struct SubmitOptions {
     /// Repeating a command with the same id makes no second submission
     #[arg(long)]
     pub(crate) request_id: Option<String>,
+    /// A Hugging Face token, for a private or gated model; one in the spec wins
+    #[arg(long, env = "TILTYARD_HF_AUTH_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    pub(crate) hf_auth_token: Option<String>,
 }
 
 #[derive(Args)]

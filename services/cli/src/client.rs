@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tiltyard_runtime::settings::DataDirSetting;
+use tiltyard_runtime::{net::Trust, settings::DataDirSetting};
 use tiltyard_wire::admin::admin_service_client::AdminServiceClient;
 use tonic::{
     Request, Response, Status,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
-    transport::{Channel, Endpoint},
+    transport::Channel,
 };
 
 use crate::{arguments::Remote, connection::Connection};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// `list` brings every record in one message.
+/// A page of records whose templates are as long as they may be.
 const MESSAGE_MAX_BYTES: usize = 256 << 20;
 
 pub(crate) type Client = AdminServiceClient<InterceptedService<Channel, Bearer>>;
@@ -33,21 +33,20 @@ impl Interceptor for Bearer {
 /// The local token is never sent to a server that was named by hand.
 pub(crate) async fn find(remote: Remote, data_dir: &DataDirSetting) -> anyhow::Result<Client> {
     match (remote.server, remote.token) {
-        (Some(server), Some(token)) => connect(&server, &token).await,
-        (Some(_), None) => {
-            Err(anyhow!("--server needs --token; the token is in that platform's connection.json"))
-        }
+        (Some(server), Some(token)) => connect(&server, &token, &remote.trust).await,
+        (Some(_), None) => Err(anyhow!(
+            "--server needs --token; give your key, or the token in that platform's connection.json"
+        )),
         (None, token) => {
             let local = Connection::read(&data_dir.resolve()?)?;
-            connect(&local.grpc, &token.unwrap_or(local.token)).await
+            connect(&local.grpc, token.as_ref().unwrap_or(&local.token), &local.trust()).await
         }
     }
 }
 
-pub(crate) async fn connect(server: &str, token: &str) -> anyhow::Result<Client> {
+pub(crate) async fn connect(server: &str, token: &str, trust: &Trust) -> anyhow::Result<Client> {
     let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
-    let endpoint = Endpoint::from_shared(url)
-        .map_err(|_| anyhow!("{server} is not an address; write it as http://host:port"))?;
+    let endpoint = trust.endpoint(&url)?;
     let channel = endpoint.connect_timeout(CONNECT_LIMIT).connect().await.map_err(|error| {
         let cause = anyhow::Error::from(error).root_cause().to_string();
         anyhow!("cannot reach the platform at {server} ({cause}); is `tiltyard up` running?")

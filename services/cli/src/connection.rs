@@ -1,6 +1,7 @@
 //! `connection.json`: how clients on this machine find the platform. It exists while that is up.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
@@ -8,7 +9,7 @@ use std::{
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
-use tiltyard_runtime::settings::DataDir;
+use tiltyard_runtime::{net::Trust, settings::DataDir};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Connection {
@@ -18,9 +19,17 @@ pub(crate) struct Connection {
     pub(crate) token: String,
     pub(crate) nats_user: String,
     pub(crate) nats_password: String,
+    /// Where each service has its health routes and its metrics.
+    pub(crate) monitors: BTreeMap<String, String>,
+    /// Who signed the platform's certificate, if the system does not know them.
+    pub(crate) ca: Option<PathBuf>,
 }
 
 impl Connection {
+    pub(crate) fn trust(&self) -> Trust {
+        Trust { tls_ca: self.ca.clone() }
+    }
+
     pub(crate) fn path(data_dir: &DataDir) -> PathBuf {
         data_dir.root().join("connection.json")
     }

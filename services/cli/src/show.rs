@@ -2,17 +2,21 @@
 
 use serde::Serialize;
 use serde_json::{Map, Value};
+use tiltyard_domain::budget::size;
 use tiltyard_wire::{
-    admin::{ChatResponse, LoggedFact},
+    admin::{ChatResponse, Finding, InspectedModel, Inspection, Key, LoggedFact},
+    json::word,
     status::{Record, StatusUpdate},
 };
 
 /// One field a line, leaving out what has not been measured.
 pub(crate) fn record(record: &Record) -> String {
     let mut fields = fields(record);
-    if let Some(failure) = &record.failure {
-        fields["failure"] =
-            format!("{} ({}): {}", failure.stage, failure.code, failure.message).into();
+    for (name, failure) in [("failure", &record.failure), ("waiting", &record.waiting)] {
+        if let Some(failure) = failure {
+            fields[name] =
+                format!("{} ({}): {}", failure.stage, failure.code, failure.message).into();
+        }
     }
     let lines = fields
         .iter()
@@ -27,9 +31,88 @@ pub(crate) fn list(records: &[Record]) -> String {
     if records.is_empty() {
         return "There are no submissions. Make one with `tiltyard submit`.".to_owned();
     }
-    let rows =
-        records.iter().map(fields).map(|fields| COLUMNS.map(|column| plain(&fields[column])));
-    table([COLUMNS.map(str::to_uppercase)].into_iter().chain(rows).collect())
+    let rows = records.iter().map(|record| {
+        let mut fields = fields(record);
+        fields["stage"] = stage(record).into();
+        fields
+    });
+    columns(COLUMNS, rows)
+}
+
+pub(crate) fn keys(keys: &[Key]) -> String {
+    if keys.is_empty() {
+        return "There are no keys. Make one with `tiltyard keys create NAME`.".to_owned();
+    }
+    let rows = keys.iter().map(fields).map(|mut fields| {
+        for name in ["created", "revoked"] {
+            fields[name] = fields[name].as_str().map(to_seconds).into();
+        }
+        fields
+    });
+    columns(["id", "developer_uid", "admin", "created", "revoked"], rows)
+}
+
+pub(crate) fn findings(findings: &[Finding]) -> String {
+    if findings.is_empty() {
+        return "The log, the store and the services agree.".to_owned();
+    }
+    let lines = findings.iter().map(|Finding { code, subject, message, remedy, repaired }| {
+        format!("{subject} ({code}): {message}. {}", if *repaired { "Removed" } else { remedy })
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+pub(crate) fn inspection(record: &Record, inspection: &Inspection) -> String {
+    let room = match inspection.budget_left_bytes.map(size) {
+        None => "there is no storage budget".to_owned(),
+        Some(left) if inspection.fits_now => format!("that fits the {left} left of the budget"),
+        Some(left) => format!("only {left} of the budget is left, so it would wait for room"),
+    };
+    let summary = format!(
+        "It would be {}, and take about {} in the store; {room}.",
+        record.submission_id,
+        size(inspection.artifact_bytes)
+    );
+    let models = [("model", &inspection.model), ("reward model", &inspection.reward)];
+    let models =
+        models.into_iter().filter_map(|(role, model)| Some(inspected_model(role, model.as_ref()?)));
+    [summary].into_iter().chain(models).collect::<Vec<_>>().join("\n\n")
+}
+
+fn inspected_model(role: &str, model: &InspectedModel) -> String {
+    let InspectedModel { architecture, parameters, prompt, prompt_tokens, window_tokens, .. } =
+        model;
+    let cached = if model.cached { ", quantized already" } else { "" };
+    let dropped = model.dropped.unwrap_or_default();
+    let cuts = [
+        (dropped.memory_chars, "characters of the memory"),
+        (dropped.prompt_chars, "characters of the example prompt"),
+        (dropped.whole_turns, "of the oldest turns"),
+        (dropped.cut_turn_chars, "characters of the oldest turn that stays"),
+    ];
+    let cuts = Vec::from_iter(
+        cuts.iter().filter(|cut| cut.0 > 0).map(|(count, what)| format!("{count} {what}")),
+    );
+    let cuts = if cuts.is_empty() { "nothing".to_owned() } else { cuts.join(", ") };
+    format!(
+        "The {role} loads: {architecture}, {parameters} parameters, about {}{cached}.\n\
+         For a sample chat it reads these {prompt_tokens} tokens, of at most {window_tokens}; truncation dropped {cuts}.\n\
+         ----\n{prompt}\n----",
+        size(model.artifact_bytes)
+    )
+}
+
+fn stage(record: &Record) -> Option<String> {
+    let waiting = record.waiting.as_ref().map(|wait| format!(", waiting: {}", wait.code));
+    record.stage.map(|_| word(record.stage().as_str_name()) + &waiting.unwrap_or_default())
+}
+
+fn columns<const N: usize>(
+    names: [&str; N],
+    rows: impl Iterator<Item = Map<String, Value>>,
+) -> String {
+    let rows = rows.map(|fields| names.map(|name| plain(&fields[name])));
+    table([names.map(str::to_uppercase)].into_iter().chain(rows).collect())
 }
 
 pub(crate) fn history(facts: &[LoggedFact]) -> String {
@@ -51,8 +134,12 @@ pub(crate) fn history(facts: &[LoggedFact]) -> String {
 
 pub(crate) fn update(update: &StatusUpdate) -> String {
     let fields = fields(update);
-    let stage =
-        fields["record"]["stage"].as_str().map(|stage| format!(" ({stage})")).unwrap_or_default();
+    let stage = update
+        .record
+        .as_ref()
+        .and_then(stage)
+        .map(|stage| format!(" ({stage})"))
+        .unwrap_or_default();
     format!(
         "{}  {}  {}{stage}",
         to_seconds(&plain(&fields["time"])),

@@ -1,20 +1,18 @@
 //! The ISVCDeleter and MKMLModelDeleter stages: stops a service, and deletes what was stored for it.
 
-use std::{io::ErrorKind, process::ExitCode};
+mod deleter;
+mod doctor;
+mod sweep;
+
+use std::{process::ExitCode, sync::Arc};
 
 use clap::Parser;
 use tiltyard_cluster::Cluster;
-use tiltyard_domain::{
-    artifact::{Location, MANIFEST_FILE, Role},
-    event::{Stage, Success},
-    failure::Failure,
-};
-use tiltyard_runtime::{
-    Bus, process,
-    settings::{DataDir, ServiceSettings},
-    worker::{self, Job, Worker},
-};
-use tiltyard_store::{Buckets, Store, StoreError, StoreSettings};
+use tiltyard_domain::event::Stage;
+use tiltyard_runtime::{Service, Topic, process, settings::ServiceSettings, worker};
+use tiltyard_store::{Buckets, StoreSettings};
+
+use crate::deleter::Deleter;
 
 /// Stops the services of inactive and failed models, and deletes the artifacts of torn-down ones.
 #[derive(Parser)]
@@ -31,122 +29,19 @@ struct Arguments {
 pub fn main() -> ExitCode {
     let Arguments { store, buckets, service } = Arguments::parse();
     process::run(|shutdown| async move {
-        let data_dir = service.data_dir.resolve()?;
-        let deleter = Deleter {
-            cluster: Cluster::local(data_dir.services()),
-            store: store.open(data_dir.store())?,
+        let service = Service::start(Stage::Delete.worker(), service).await?;
+        let deleter = Arc::new(Deleter {
+            bus: service.bus.clone(),
+            cluster: Cluster::local(&service)?,
+            store: store.open(service.data_dir.store())?,
             buckets,
-            data_dir,
-        };
-        worker::run(
-            deleter,
-            Bus::connect(&service.nats, "deleter").await?,
-            service.worker,
-            shutdown,
-        )
-        .await
+            data_dir: service.data_dir.clone(),
+        });
+        let questions = service.bus.questions(Topic::Deleter).await?;
+        tokio::select! {
+            result = worker::run(Arc::clone(&deleter), &service, shutdown) => result,
+            result = questions.serve(async |request| deleter.examine(request).await) => result,
+            never = deleter.sweep_every(service.settings.worker.sweep_interval) => match never {},
+        }
     })
-}
-
-struct Deleter {
-    cluster: Cluster,
-    store: Store,
-    buckets: Buckets,
-    data_dir: DataDir,
-}
-
-impl Worker for Deleter {
-    const STAGES: &[Stage] = &[Stage::Release, Stage::Delete];
-
-    fn slots(&self) -> usize {
-        4
-    }
-
-    /// The service goes first, so that it never reads an artifact that is half gone.
-    async fn perform(&self, job: &Job) -> Result<Success, Failure> {
-        job.step(Stage::Release.log_name(), self.stop_service(job)).await?;
-        // A model that was never stored whole cannot be redeployed, so its pieces go at once.
-        if job.stage == Stage::Delete || job.submission.artifacts.is_none() {
-            job.step(Stage::Delete.log_name(), self.delete_artifacts(job)).await?;
-        }
-        Ok(if job.stage == Stage::Delete { Success::Deleted } else { Success::ServiceStopped })
-    }
-}
-
-impl Deleter {
-    /// Looks at what is really there: a cancelled deployment can leave what the log never heard of.
-    async fn stop_service(&self, job: &Job) -> Result<(), Failure> {
-        let service = job.service();
-        let is_running = self.cluster.is_running(&service)?;
-        if !is_running && !job.submission.service_was_ready {
-            job.log("Skipping teardown as no inference service was successfully deployed");
-            return Ok(self.cluster.stop(&service).await?);
-        }
-        job.log(format!("Checking if service {service} is running"));
-        if !is_running {
-            job.log(format!("Service {service} is already stopped"));
-            return Ok(self.cluster.stop(&service).await?);
-        }
-        job.log(format!("Tearing down inference service {service}"));
-        self.cluster.stop(&service).await?;
-        job.log(format!("Toredown service {service}"));
-        Ok(())
-    }
-
-    async fn delete_artifacts(&self, job: &Job) -> Result<(), Failure> {
-        let cache = self.data_dir.model_cache(&job.service());
-        match tokio::fs::remove_dir_all(&cache).await {
-            Ok(()) => job.log("Cleaning model data from model cache"),
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => {
-                return Err(Failure::of_disk(
-                    error.kind(),
-                    format!("cannot delete {}: {error}", cache.display()),
-                ));
-            }
-        }
-
-        let mut keys = Vec::new();
-        for location in self.locations(job)? {
-            let aborted = self.store.abort_uploads(&location).await?;
-            if aborted > 0 {
-                job.log(format!(
-                    "Aborted {aborted} unfinished uploads to bucket {}",
-                    location.bucket()
-                ));
-            }
-            let mut names = self.store.list(&location).await?;
-            // The manifest vouches for the rest, so it goes first.
-            names.sort_by_key(|name| name != MANIFEST_FILE);
-            keys.extend(names.into_iter().map(|name| (location.clone(), name)));
-        }
-        if keys.is_empty() && job.submission.artifacts.is_none() {
-            job.log("Skipping deletion as no model was successfully uploaded");
-            return Ok(());
-        }
-        job.log(format!("Cleaning model data from the {} store", self.store.kind()));
-        for (location, name) in keys {
-            job.log(format!(
-                "Deleting key {} from bucket {}",
-                location.key(&name),
-                location.bucket()
-            ));
-            self.store.delete(&location, &name).await?;
-        }
-        Ok(())
-    }
-
-    /// Where the log says that the artifacts are; failing that, where an upload would have begun.
-    fn locations(&self, job: &Job) -> Result<Vec<Location>, StoreError> {
-        match &job.submission.artifacts {
-            Some(stored) => [&stored.model]
-                .into_iter()
-                .chain(&stored.reward)
-                .map(|model| self.store.locate(model).cloned())
-                .collect(),
-            None => Ok([Role::Generator, Role::Reward]
-                .map(|role| self.buckets.location(&job.service(), role))
-                .into()),
-        }
-    }
 }

@@ -1,26 +1,26 @@
 //! The MKMLKubeTemplater and ISVCDeployer stages: renders an inference service and starts it.
 
-use std::{
-    path::PathBuf,
-    process::ExitCode,
-    time::{Duration, Instant},
-};
+mod deployer;
+mod memory;
+mod watchdog;
+
+use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::Parser;
-use tiltyard_cluster::{Cluster, ServiceSpec};
+use tiltyard_cluster::Cluster;
 use tiltyard_domain::{
-    event::{Event, Stage, Success},
-    failure::{Failure, Fault},
-    id::ServiceName,
-    submission::Submission,
+    budget::{Budget, Resource},
+    event::Stage,
 };
 use tiltyard_runtime::{
-    Bus, EventLog, LogError, process,
-    settings::{ServiceSettings, positive_duration},
-    worker::{self, Job, Worker},
+    Service, process,
+    settings::{ServiceSettings, bytes, positive_duration},
+    worker,
 };
-use tiltyard_store::{Store, StoreSettings};
-use tokio::process::Command;
+use tiltyard_store::StoreSettings;
+use tokio_util::sync::CancellationToken;
+
+use crate::{deployer::Deployer, watchdog::Watchdog};
 
 /// Starts the inference services of submitted models. They run as its children, and end with it.
 #[derive(Parser)]
@@ -32,6 +32,15 @@ struct Arguments {
     /// The predictor's program [default: tiltyard-predictor, beside this one]
     #[arg(long, env = "TILTYARD_PREDICTOR", value_name = "FILE")]
     predictor: Option<PathBuf>,
+    /// What all predictors together may take; later ones wait [default: three quarters of the memory]
+    #[arg(long, env = "TILTYARD_MEMORY_BUDGET", value_name = "SIZE", value_parser = bytes)]
+    memory_budget: Option<u64>,
+    /// A submission fails when its predictor is lost this often within ten minutes
+    #[arg(long, env = "TILTYARD_CRASH_LIMIT", default_value = "3")]
+    crash_limit: NonZeroUsize,
+    /// How often each predictor is checked
+    #[arg(long, env = "TILTYARD_HEALTH_INTERVAL", default_value = "2s", value_parser = positive_duration)]
+    health_interval: Duration,
     #[command(flatten)]
     store: StoreSettings,
     #[command(flatten)]
@@ -39,121 +48,33 @@ struct Arguments {
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { ready_limit, predictor, store, service } = Arguments::parse();
-    process::run(|shutdown| async move {
-        let data_dir = service.data_dir.resolve()?;
-        let deployer = Deployer {
-            cluster: Cluster::local(data_dir.services()),
-            store: store.open(data_dir.store())?,
-            store_environment: store.environment(),
-            predictor: predictor.map_or_else(|| process::sibling("tiltyard-predictor"), Ok)?,
-            ready_limit,
-        };
-        let bus = Bus::connect(&service.nats, "deployer").await?;
-        shutdown.run_until_cancelled(deployer.restore(&bus.events)).await.transpose()?;
-        let cluster = deployer.cluster.clone();
-        let result = worker::run(deployer, bus, service.worker, shutdown).await;
-        cluster.stop_own().await;
-        result
-    })
+    let arguments = Arguments::parse();
+    process::run(|shutdown| serve(arguments, shutdown))
 }
 
-struct Deployer {
-    cluster: Cluster,
-    store: Store,
-    store_environment: Vec<(&'static str, String)>,
-    predictor: PathBuf,
-    ready_limit: Duration,
-}
-
-impl Worker for Deployer {
-    const STAGES: &[Stage] = &[Stage::Deploy];
-
-    fn slots(&self) -> usize {
-        2
-    }
-
-    async fn perform(&self, job: &Job) -> Result<Success, Failure> {
-        let service = job.service();
-        let spec = job.step("MKMLKubeTemplater", async { self.render(&job.submission) }).await?;
-        let deploy = async {
-            let started = Instant::now();
-            job.log(format!("Creating inference service {service}"));
-            job.log(format!("Waiting for inference service {service} to be ready"));
-            self.start(&service, &spec).await?;
-            job.log(format!(
-                "Inference service {service} ready after {:.3}s",
-                started.elapsed().as_secs_f64()
-            ));
-            Ok(Success::ServiceReady)
-        };
-        job.step(Stage::Deploy.log_name(), deploy).await
-    }
-}
-
-impl Deployer {
-    fn render(&self, submission: &Submission) -> Result<ServiceSpec, Failure> {
-        let no_artifacts = || {
-            Failure::new(
-                Fault::Operator,
-                "artifact_missing",
-                "the log shows no stored model",
-                "Resubmit it",
-            )
-        };
-        let artifacts = submission.artifacts.as_ref().ok_or_else(no_artifacts)?;
-        let spec = &submission.accepted.spec;
-        let uri = |model| self.store.locate(model).map(|location| self.store.uri(location));
-        Ok(ServiceSpec {
-            model: uri(&artifacts.model)?,
-            reward: artifacts.reward.as_ref().map(uri).transpose()?,
-            formatter: spec.formatter.templates().clone(),
-            reward_formatter: spec.reward_formatter.templates().clone(),
-            generation_params: spec.generation.clone(),
-        })
-    }
-
-    /// Ready means that it has answered a real request.
-    async fn start(&self, service: &ServiceName, spec: &ServiceSpec) -> Result<(), Failure> {
-        let mut predictor = Command::new(&self.predictor);
-        predictor.env(process::TETHERED, "1").envs(self.store_environment.clone());
-        predictor.env_remove("TILTYARD_NATS_PASSWORD").env_remove("HF_TOKEN");
-        let start = async {
-            self.cluster.start(service, spec, predictor).await?;
-            Ok(self.cluster.client(service)?.probe(self.ready_limit).await?)
-        };
-        tokio::time::timeout(self.ready_limit, start).await.unwrap_or_else(|_| {
-            let cause =
-                format!("{service} was not ready within {}s", self.ready_limit.as_secs_f64());
-            let remedy = "Use a smaller model, or have the operator raise TILTYARD_READY_LIMIT";
-            Err(Failure::new(Fault::Passing, "not_ready", cause, remedy))
-        })
-    }
-
-    /// Brings back the services that the log says are up. That adds no fact, unless one of them
-    /// cannot be started: it then goes through the stage again, with its retries and its failure.
-    async fn restore(&self, events: &EventLog) -> anyhow::Result<()> {
-        for submission in
-            events.submissions().await?.iter().filter(|submission| submission.is_serving())
-        {
-            let (id, service) = (&submission.accepted.id, submission.accepted.id.service());
-            tracing::info!(%service, "restoring the inference service");
-            if let Err(failure) =
-                async { self.start(&service, &self.render(submission)?).await }.await
-            {
-                let lost = Event::ServiceLost {
-                    reason: format!("the loss of its service: {}", failure.cause),
-                };
-                match events.append(id, |_| Ok(lost.clone())).await {
-                    Ok(_) | Err(LogError::Refused(_)) => {}
-                    Err(error) => return Err(error.into()),
-                }
-            }
-            // It may have been deactivated while it was loading.
-            if !events.submission(id).await?.is_serving() {
-                self.cluster.stop(&service).await?;
-            }
-        }
-        Ok(())
-    }
+async fn serve(arguments: Arguments, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let service = Service::start(Stage::Deploy.worker(), arguments.service).await?;
+    let tls = service.settings.tls.environment(&service.settings.trust)?;
+    let tls = tls.into_iter().map(|(name, file)| (name, file.display().to_string()));
+    let bytes = arguments.memory_budget.unwrap_or_else(memory::default_budget);
+    let deployer = Arc::new(Deployer {
+        cluster: Cluster::local(&service)?,
+        store: arguments.store.open(service.data_dir.store())?,
+        predictor: arguments
+            .predictor
+            .map_or_else(|| process::sibling("tiltyard-predictor"), Ok)?,
+        predictor_environment: arguments.store.environment().into_iter().chain(tls).collect(),
+        ready_limit: arguments.ready_limit,
+        memory: Budget { resource: Resource::Memory, bytes },
+        crash_limit: arguments.crash_limit.get(),
+    });
+    let watchdog =
+        Watchdog { deployer: &deployer, bus: &service.bus, interval: arguments.health_interval };
+    shutdown.run_until_cancelled(watchdog.restore()).await.transpose()?;
+    let result = tokio::select! {
+        result = worker::run(Arc::clone(&deployer), &service, shutdown) => result,
+        never = watchdog.watch() => match never {},
+    };
+    deployer.cluster.stop_own().await;
+    result
 }

@@ -4,63 +4,63 @@
 //! that id's subject is created. A reservation moves on only once its id has gone to someone else,
 //! which is for ever, so copies of a request cannot end up with different ids.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tiltyard_domain::{
     event::Accepted,
-    id::{Developer, SubmissionId, request_key},
-    spec::{Draft, Problems, Source},
+    id::{Developer, SubmissionId},
+    spec::{Problems, Secret, Source, Written},
     submission::Submission,
 };
-use tiltyard_runtime::{EventLog, LogError, Reservations, Unavailable};
-use tiltyard_wire::events::Reservation;
+use tiltyard_runtime::{Bus, LogError, Reservations, Secrets, Topic, Unavailable};
+use tiltyard_wire::{
+    admin::{Inspection, SubmitRequest},
+    events::Reservation,
+};
 use tokio::sync::Mutex;
 
+use crate::{access::Caller, allowance::Allowance, error::RequestError};
+
 const REQUEST_ID_MAX_BYTES: usize = 128;
-/// Each lost race means that another submission of the same model was accepted.
-const RACES_MAX: usize = 100;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum IntakeError {
-    #[error(transparent)]
-    Rejected(#[from] Problems),
-    #[error(transparent)]
-    Log(#[from] LogError),
-}
-
-impl From<Unavailable> for IntakeError {
-    fn from(error: Unavailable) -> Self {
-        Self::Log(error.into())
-    }
-}
+/// Each lost race means that another fact was stored.
+pub(crate) const RACES_MAX: usize = 200;
+const INSPECTION_LIMIT: Duration = Duration::from_mins(2);
 
 pub(crate) struct Request {
+    pub(crate) caller: Caller,
     pub(crate) developer: String,
     pub(crate) request_id: String,
-    pub(crate) draft: Draft,
+    pub(crate) written: Written,
+    /// As it was sent, if it was not among what was written.
+    pub(crate) token: String,
 }
 
 #[derive(Clone)]
 pub(crate) struct Intake {
-    events: EventLog,
+    pub(crate) allowance: Allowance,
+    pub(crate) secrets: Secrets,
+    bus: Bus,
     reservations: Reservations,
     /// Only spares this process from racing itself; nothing depends on it.
     turn: Arc<Mutex<()>>,
 }
 
 impl Intake {
-    pub(crate) fn new(events: EventLog, reservations: Reservations) -> Self {
-        Self { events, reservations, turn: Arc::default() }
+    pub(crate) async fn open(bus: &Bus, allowance: Allowance) -> Result<Self, Unavailable> {
+        let (reservations, secrets) = (bus.reservations().await?, bus.secrets().await?);
+        Ok(Self { allowance, secrets, bus: bus.clone(), reservations, turn: Arc::default() })
     }
 
-    pub(crate) async fn submit(&self, request: Request) -> Result<Submission, IntakeError> {
-        let mut accepted = validate(request)?;
-        let key = request_key(&accepted.developer, &accepted.request_id);
-        let spec = Some((&accepted.spec).into());
+    #[tracing::instrument(name = "intake", skip_all)]
+    pub(crate) async fn submit(&self, request: Request) -> Result<Submission, RequestError> {
+        let (mut accepted, token) = self.validate(&request)?;
+        let (key, spec) = (accepted.request_key(), Some((&accepted.spec).into()));
+        let Bus { events, catalog, .. } = &self.bus;
         let _turn = self.turn.lock().await;
         for _ in 0..RACES_MAX {
             let (sequence, reservation) = self.reservations.latest(&key).await?;
+            let mut is_ours_to_create = false;
             if let Some(reservation) = reservation {
                 if reservation.spec != spec {
                     return Err(Problems::one(
@@ -70,51 +70,94 @@ impl Intake {
                     .into());
                 }
                 accepted.id = reservation.submission_id.parse().unwrap_or(accepted.id);
-                let holder = self.events.create(accepted.clone()).await?;
+                let history = events.history(&accepted.id.service()).await?;
+                if let Some(ours) =
+                    history.submission().filter(|holder| holder.accepted == accepted)
+                {
+                    return Ok(ours);
+                }
+                is_ours_to_create = history.is_blank();
+            }
+            let position = self.allowance.admit(&request.caller, catalog).await?;
+            if is_ours_to_create {
+                if let Some(token) = &token {
+                    self.secrets.put(&key, token.expose()).await?;
+                }
+                let holder = events.create(accepted.clone(), position).await?;
                 if let Some(ours) = holder.filter(|holder| holder.accepted == accepted) {
                     return Ok(ours);
                 }
+            } else {
+                let submission_id = self.first_free_id(&accepted.spec.model).await?.to_string();
+                self.reservations
+                    .replace(&key, sequence, &Reservation { submission_id, spec: spec.clone() })
+                    .await?;
             }
-            let submission_id = self.first_free_id(&accepted.spec.model).await?.to_string();
-            self.reservations
-                .replace(&key, sequence, &Reservation { submission_id, spec: spec.clone() })
-                .await?;
         }
         Err(LogError::Contended(accepted.id.service()).into())
     }
 
-    /// The submission that the request would make now. Nothing is stored.
-    pub(crate) async fn preview(&self, request: Request) -> Result<Submission, IntakeError> {
-        let mut accepted = validate(request)?;
+    /// The submission that the request would make now, and what the mkmlizer says of it. Nothing is stored.
+    pub(crate) async fn preview(
+        &self,
+        request: Request,
+    ) -> Result<(Submission, Inspection), RequestError> {
+        let (mut accepted, token) = self.validate(&request)?;
+        self.allowance.admit(&request.caller, &self.bus.catalog).await?;
         accepted.id = self.first_free_id(&accepted.spec.model).await?;
-        Ok(Submission::new(accepted, 0, Timestamp::now()))
+        let question = SubmitRequest {
+            spec: Some((&accepted.spec).into()),
+            hf_auth_token: token.as_ref().map_or("", Secret::expose).to_owned(),
+            ..SubmitRequest::default()
+        };
+        let inspection = self.bus.ask(Topic::Mkmlizer, &question, INSPECTION_LIMIT).await?;
+        Ok((Submission::new(accepted, 0, Timestamp::now()), inspection))
     }
 
+    /// Versions are given out in order, so the first free one is found by doubling, then halving.
     async fn first_free_id(&self, model: &Source) -> Result<SubmissionId, LogError> {
-        let mut version = 1;
-        while self.events.is_taken(&SubmissionId::new(model, version).service()).await? {
-            version += 1;
+        let is_taken = async |version| {
+            self.bus.events.is_taken(&SubmissionId::new(model, version).service()).await
+        };
+        let (mut taken, mut free) = (0, 1);
+        while is_taken(free).await? {
+            (taken, free) = (free, free * 2);
         }
-        Ok(SubmissionId::new(model, version))
+        while free - taken > 1 {
+            let middle = taken.midpoint(free);
+            *(if is_taken(middle).await? { &mut taken } else { &mut free }) = middle;
+        }
+        Ok(SubmissionId::new(model, free))
     }
-}
 
-/// The id is only the first that the model could get.
-fn validate(Request { developer, request_id, draft }: Request) -> Result<Accepted, Problems> {
-    let (spec, mut problems) = match draft.resolve() {
-        Ok(spec) => (Some(spec), Problems::default()),
-        Err(problems) => (None, problems),
-    };
-    let developer =
-        developer.parse::<Developer>().map_err(|error| problems.add("developer_uid", error)).ok();
-    if request_id.len() > REQUEST_ID_MAX_BYTES {
-        problems
-            .add("request_id", format!("is too long; use at most {REQUEST_ID_MAX_BYTES} bytes"));
-    }
-    match (spec, developer) {
-        (Some(spec), Some(developer)) if problems.is_empty() => {
-            Ok(Accepted { id: SubmissionId::new(&spec.model, 1), developer, request_id, spec })
+    /// The id is only the first that the model could get.
+    fn validate(&self, request: &Request) -> Result<(Accepted, Option<Secret>), RequestError> {
+        let Request { caller, developer, request_id, written, token } = request;
+        let (spec, mut problems) = match written.resolve() {
+            Ok(spec) => (Some(spec), Problems::default()),
+            Err(problems) => (None, problems),
+        };
+        let developer = developer
+            .parse::<Developer>()
+            .map_err(|error| problems.add("developer_uid", error))
+            .ok();
+        if developer.as_ref().is_some_and(|developer| !caller.may_act_for(developer)) {
+            return Err(RequestError::NotYours);
         }
-        _ => Err(problems),
+        if request_id.len() > REQUEST_ID_MAX_BYTES {
+            problems.add(
+                "request_id",
+                format!("is too long; use at most {REQUEST_ID_MAX_BYTES} bytes"),
+            );
+        }
+        let token = Secret::parse(token).map_err(|error| problems.add("hf_auth_token", error));
+        spec.iter().for_each(|spec| self.allowance.check_folders(caller, spec, &mut problems));
+        match (spec, developer, token) {
+            (Some(spec), Some(developer), Ok(token)) if problems.is_empty() => {
+                let (id, request_id) = (SubmissionId::new(&spec.model, 1), request_id.clone());
+                Ok((Accepted { id, developer, request_id, spec }, token.or(written.token.clone())))
+            }
+            _ => Err(problems.into()),
+        }
     }
 }

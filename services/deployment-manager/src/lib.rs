@@ -1,20 +1,29 @@
 //! The platform's front desk: takes submissions, publishes their status, and serves the admin API.
 
+mod access;
 mod admin;
+mod allowance;
+mod error;
 mod grpc;
 mod intake;
+mod reconciler;
 mod requests;
 mod status;
 
 use std::{net::SocketAddr, process::ExitCode};
 
-use anyhow::Context;
 use clap::Parser;
 use tiltyard_cluster::Cluster;
-use tiltyard_runtime::{Bus, process, settings::ServiceSettings};
-use tokio::net::TcpListener;
+use tiltyard_domain::event::Stage;
+use tiltyard_runtime::{Service, net::Listener, process, settings::ServiceSettings};
 
-use crate::{admin::Admin, grpc::AdminToken, intake::Intake};
+use crate::{
+    access::{Access, AdminToken},
+    admin::Admin,
+    allowance::Allowance,
+    intake::Intake,
+    reconciler::{Expiry, Reconciler},
+};
 
 /// Takes submissions, publishes their status, and serves the gRPC admin API.
 #[derive(Parser)]
@@ -28,9 +37,13 @@ struct Arguments {
         value_name = "ADDRESS"
     )]
     listen: SocketAddr,
-    /// What callers must send as their bearer token
+    /// The bearer token of the first admin, who can make keys for others
     #[arg(long, env = "TILTYARD_ADMIN_TOKEN", hide_env_values = true)]
     admin_token: AdminToken,
+    #[command(flatten)]
+    allowance: Allowance,
+    #[command(flatten)]
+    expiry: Expiry,
     #[command(flatten)]
     service: ServiceSettings,
 }
@@ -43,20 +56,32 @@ pub fn main() -> ExitCode {
     })
 }
 
-async fn serve(Arguments { listen, admin_token, service }: Arguments) -> anyhow::Result<()> {
-    let listener =
-        TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-    let bus = Bus::connect(&service.nats, "deployment-manager").await?;
-    let intake = Intake::new(bus.events.clone(), bus.reservations().await?);
-    let requests = bus.intake(service.worker.lease).await?;
-    let facts = bus.events.queue("status", service.worker.lease).await?;
-    let cluster = Cluster::local(service.data_dir.resolve()?.services());
-    let admin = Admin { bus: bus.clone(), intake: intake.clone(), cluster };
+async fn serve(arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments { listen, admin_token, allowance, expiry, service } = arguments;
+    let listener = Listener::bind(listen, &service.tls).await?;
+    let service = Service::start("deployment-manager", service).await?;
+    let (bus, lease) = (&service.bus, service.settings.worker.lease);
+    // Read now, so that ready means that no request waits for it.
+    bus.catalog.read(|_| ()).await?;
 
-    process::announce_ready(Some(&format!("http://{}", listener.local_addr()?)));
+    let intake = Intake::open(bus, allowance).await?;
+    let requests = bus.intake(lease).await?;
+    let facts = bus.facts("status", &Stage::ALL, lease).await?;
+    let access = Access { token: admin_token, keys: bus.keys().await? };
+    let admin = Admin {
+        access,
+        bus: bus.clone(),
+        intake: intake.clone(),
+        cluster: Cluster::local(&service)?,
+    };
+    let routes = service.metrics.observe(grpc::routes(admin).await?);
+    let reconciler = Reconciler { service: &service, secrets: &intake.secrets, expiry };
+
+    service.announce_ready(Some(&listener.url()));
     tokio::select! {
-        result = grpc::serve(listener, admin, admin_token) => result,
-        never = requests.serve(async |one| requests::answer(one, &intake, &bus).await) => match never {},
-        never = facts.serve(async |fact| status::publish(fact, &bus).await) => match never {},
+        result = listener.serve(routes) => result,
+        never = requests.serve(async |one| requests::answer(one, &requests, &intake, bus).await) => match never {},
+        never = facts.serve(async |fact| status::publish(fact, bus, &intake.secrets).await) => match never {},
+        never = reconciler.run() => match never {},
     }
 }

@@ -1,34 +1,54 @@
 //! Submission requests that arrive as NATS messages.
 
 use prost::Message;
-use tiltyard_domain::spec::Problems;
-use tiltyard_runtime::{Bus, Delivery, LogError, subjects};
+use tiltyard_domain::{
+    id::Developer,
+    spec::{Draft, Problems},
+};
+use tiltyard_runtime::{Bus, Delivery, LogError, Queue, subjects, telemetry::TraceParent};
 use tiltyard_wire::{events::SubmissionRequest, status::Receipt};
+use tracing::Instrument;
 
-use crate::intake::{Intake, IntakeError, Request};
+use crate::{
+    access::Caller,
+    error::RequestError,
+    intake::{Intake, Request},
+};
 
 pub(crate) async fn answer(
     delivery: &Delivery,
+    queue: &Queue,
     intake: &Intake,
     bus: &Bus,
 ) -> Result<(), LogError> {
-    let receipt = receipt(delivery, intake).await?;
-    let subject = format!("{}.{}", subjects::RECEIPT, delivery.topic());
-    Ok(bus.broadcast(subject, &receipt).await?)
+    let request = SubmissionRequest::decode(delivery.payload()).ok();
+    // What cannot be read may hold a token too.
+    let is_secret = request.as_ref().is_none_or(|request| !request.hf_auth_token.is_empty());
+    let span = TraceParent::adopt(delivery.trace().as_ref(), tracing::info_span!("request"));
+    let receipt = receipt(request, delivery, intake).instrument(span).await?;
+    bus.broadcast(format!("{}.{}", subjects::RECEIPT, delivery.topic()), &receipt).await?;
+    if is_secret {
+        queue.erase(delivery).await?;
+    }
+    Ok(())
 }
 
 /// The developer is the one whom the subject names, which NATS has checked; the body has no say.
-async fn receipt(delivery: &Delivery, intake: &Intake) -> Result<Receipt, LogError> {
+async fn receipt(
+    request: Option<SubmissionRequest>,
+    delivery: &Delivery,
+    intake: &Intake,
+) -> Result<Receipt, LogError> {
+    let developer = delivery.topic();
     let rejection = |request_id, problems: Problems| {
-        tracing::info!(developer = delivery.topic(), "rejected a submission: {problems}");
+        tracing::info!(developer, "rejected a submission: {problems}");
         Receipt {
             request_id,
             problems: problems.0.into_iter().map(Into::into).collect(),
             ..Receipt::default()
         }
     };
-    let Ok(SubmissionRequest { request_id, spec }) = SubmissionRequest::decode(delivery.payload())
-    else {
+    let Some(SubmissionRequest { request_id, spec, hf_auth_token }) = request else {
         let problem = Problems::one(
             "message",
             "cannot be read; publish a tiltyard.events.v1.SubmissionRequest in protobuf",
@@ -36,10 +56,15 @@ async fn receipt(delivery: &Delivery, intake: &Intake) -> Result<Receipt, LogErr
         return Ok(rejection(String::new(), problem));
     };
     let request = Request {
-        developer: delivery.topic().to_owned(),
+        caller: Caller {
+            name: developer.parse().unwrap_or_else(|_| Developer::admin()),
+            is_admin: !delivery.subject().starts_with(subjects::SUBMIT_BY_KEY),
+        },
+        developer: developer.to_owned(),
         // A second delivery of one message must not make a second submission.
         request_id: if request_id.is_empty() { delivery.identity() } else { request_id.clone() },
-        draft: spec.unwrap_or_default().into(),
+        written: Draft::from(spec.unwrap_or_default()).into(),
+        token: hf_auth_token,
     };
     match intake.submit(request).await {
         Ok(submission) => Ok(Receipt {
@@ -48,7 +73,8 @@ async fn receipt(delivery: &Delivery, intake: &Intake) -> Result<Receipt, LogErr
             problems: Vec::new(),
             warnings: submission.accepted.spec.warnings(),
         }),
-        Err(IntakeError::Rejected(problems)) => Ok(rejection(request_id, problems)),
-        Err(IntakeError::Log(error)) => Err(error),
+        Err(RequestError::Rejected(problems)) => Ok(rejection(request_id, problems)),
+        Err(RequestError::Log(error)) => Err(error),
+        Err(error) => Ok(rejection(request_id, Problems::one("developer_uid", error))),
     }
 }

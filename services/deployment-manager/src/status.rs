@@ -3,59 +3,96 @@
 use futures_util::{Stream, TryStreamExt};
 use jiff::Timestamp;
 use tiltyard_domain::{
-    event::Sequence,
+    event::{Sequence, Stage},
     id::{ServiceName, SubmissionId},
     submission::Submission,
 };
-use tiltyard_runtime::{Bus, Delivery, EventLog, LogError, subjects};
+use tiltyard_runtime::{Bus, Delivery, EventLog, LogError, Secrets, subjects};
 use tiltyard_wire::status::StatusUpdate;
 
-pub(crate) async fn publish(fact: &Delivery, bus: &Bus) -> Result<(), LogError> {
-    if let Some(service) = ServiceName::parse(fact.topic())
-        && let Some(update) = change_at(&bus.events, &service, fact.sequence).await?
-    {
-        bus.broadcast(format!("{}.{}", subjects::STATUS, update.submission_id), &update).await?;
-    }
-    Ok(())
+use crate::access::Caller;
+
+/// A fact that changed a submission's [standing](Submission::standing).
+struct Change {
+    was_quantizing: bool,
+    after: Submission,
+    update: StatusUpdate,
 }
 
-/// The present state of one submission or of all, then every change, with no gap between.
+/// Also erases a Hub token as soon as its stage is over.
+pub(crate) async fn publish(fact: &Delivery, bus: &Bus, secrets: &Secrets) -> Result<(), LogError> {
+    let Some(service) = ServiceName::parse(fact.topic()) else { return Ok(()) };
+    let Some(Change { was_quantizing, after, update }) =
+        change_at(&bus.events, &service, fact.sequence).await?
+    else {
+        return Ok(());
+    };
+    let accepted = &after.accepted;
+    if was_quantizing && after.stage() != Some(Stage::Quantize) {
+        secrets.erase(&accepted.request_key()).await?;
+    }
+    bus.broadcast(format!("{}.{}", subjects::STATUS, accepted.id), &update).await?;
+    let own = format!("{}.{}.{}", subjects::STATUS_OF, accepted.developer, accepted.id);
+    Ok(bus.broadcast(own, &update).await?)
+}
+
+/// The present state of one submission, or of all that the caller may see and that are not torn
+/// down, then every change, with no gap between.
 pub(crate) fn watch(
-    events: EventLog,
+    bus: Bus,
+    caller: Caller,
     id: Option<SubmissionId>,
 ) -> impl Stream<Item = Result<StatusUpdate, LogError>> {
     async_stream::try_stream! {
-        let position = events.position().await?;
-        let present = match &id {
-            Some(id) => Vec::from([events.submission_at(id, position).await?]),
-            None => events.submissions_at(position).await?,
-        };
+        let (position, present) = present(&bus, id.as_ref()).await?;
         for submission in present {
-            yield StatusUpdate::new(&submission, position, Timestamp::now());
+            if caller.may_act_for(&submission.accepted.developer) {
+                yield StatusUpdate::new(&submission, position, Timestamp::now());
+            }
         }
-        let mut facts = std::pin::pin!(events.follow(id.map(|id| id.service()).as_ref(), position));
+        let service = id.map(|id| id.service());
+        let mut facts = std::pin::pin!(bus.events.follow(service.as_ref(), position));
         while let Some((service, sequence)) = facts.try_next().await? {
-            if let Some(update) = change_at(&events, &service, sequence).await? {
-                yield update;
+            let change = change_at(&bus.events, &service, sequence).await?;
+            if let Some(change) = change.filter(|it| caller.may_act_for(&it.after.accepted.developer)) {
+                yield change.update;
             }
         }
     }
 }
 
-/// The state just after a fact, if that fact changed the status or the stage.
+async fn present(
+    bus: &Bus,
+    id: Option<&SubmissionId>,
+) -> Result<(Sequence, Vec<Submission>), LogError> {
+    if let Some(id) = id {
+        let position = bus.events.position().await?;
+        return Ok((position, vec![bus.events.submission_at(id, position).await?]));
+    }
+    let (position, mut live) = bus
+        .catalog
+        .read(|roster| (roster.position, Vec::from_iter(roster.live.values().cloned())))
+        .await?;
+    live.sort_by_key(|submission| submission.submitted_at);
+    Ok((position, live))
+}
+
 async fn change_at(
     events: &EventLog,
     service: &ServiceName,
     sequence: Sequence,
-) -> Result<Option<StatusUpdate>, LogError> {
+) -> Result<Option<Change>, LogError> {
     let history = match events.history(service).await {
         // A newer manager will publish it.
         Err(LogError::Parked { .. }) => return Ok(None),
         history => history?,
     };
-    let position = |submission: &Submission| (submission.status, submission.stage());
-    let before = history.submission_at(sequence - 1).as_ref().map(position);
-    let after = history.submission_at(sequence).filter(|after| Some(position(after)) != before);
-    let time = history.facts.iter().find(|(at, _)| *at == sequence).map(|(_, fact)| fact.time);
-    Ok(after.zip(time).map(|(after, time)| StatusUpdate::new(&after, sequence, time)))
+    let before = history.submission_at(sequence - 1);
+    let standing = before.as_ref().map(Submission::standing);
+    let after = history.submission_at(sequence).filter(|after| Some(after.standing()) != standing);
+    Ok(after.map(|after| Change {
+        was_quantizing: before.is_some_and(|before| before.stage() == Some(Stage::Quantize)),
+        update: StatusUpdate::new(&after, sequence, after.updated_at),
+        after,
+    }))
 }

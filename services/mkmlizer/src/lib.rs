@@ -13,7 +13,7 @@ mod worker;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tiltyard_runtime::{Bus, process, settings::ServiceSettings};
+use tiltyard_runtime::{Service, process, settings::ServiceSettings};
 use tiltyard_store::{Buckets, StoreSettings};
 
 use crate::{
@@ -50,14 +50,14 @@ pub fn main() -> ExitCode {
             Command::Quantize(arguments) => return standalone::run(*arguments, shutdown).await,
             Command::Work(settings) => settings,
         };
-        let data_dir = settings.service.data_dir.resolve()?;
+        let service = Service::start("mkmlizer", settings.service).await?;
+        let data_dir = service.data_dir.clone();
         let worker = QuantizeWorker {
             mkmlizer: Mkmlizer::new(settings.mkmlizer)?,
             store: settings.store.open(data_dir.store())?,
             buckets: settings.buckets,
             data_dir,
         };
-        let bus = Bus::connect(&settings.service.nats, "mkmlizer").await?;
-        tiltyard_runtime::worker::run(worker, bus, settings.service.worker, shutdown).await
+        tiltyard_runtime::worker::run(worker.into(), &service, shutdown).await
     })
 }

@@ -13,6 +13,10 @@ pub(crate) enum PredictError {
     UnknownModel { asked: String, served: String },
     #[error("there is no such route; see /v1/models")]
     UnknownRoute,
+    #[error(
+        "the key is missing or wrong; a platform's models are reached through the platform, as with `tiltyard chat`"
+    )]
+    NoKey,
     #[error("too many requests are waiting; try again shortly")]
     Overloaded,
     #[error("the engine has stopped; see the predictor's log")]

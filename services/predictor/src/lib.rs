@@ -18,9 +18,11 @@ use std::{
 use anyhow::Context;
 use clap::Parser;
 use tiltyard_domain::spec::{Draft, Format, SPEC_MAX_BYTES, Spec, Written};
-use tiltyard_runtime::process;
+use tiltyard_runtime::{
+    net::{Listener, TlsSettings},
+    process,
+};
 use tiltyard_store::StoreSettings;
-use tokio::net::TcpListener;
 
 use crate::{predictor::Predictor, runner::Limits};
 
@@ -51,6 +53,11 @@ struct Arguments {
     /// [default: one for each core]
     #[arg(long, env = "TILTYARD_THREADS")]
     threads: Option<NonZeroUsize>,
+    /// Answers only those who send this as their bearer token
+    #[arg(long, env = "TILTYARD_PREDICTOR_KEY", hide_env_values = true)]
+    key: Option<String>,
+    #[command(flatten)]
+    tls: TlsSettings,
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
@@ -66,10 +73,7 @@ pub fn main() -> ExitCode {
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let spec = read_spec(arguments.spec.as_deref())?;
-    let Arguments { host, port, .. } = arguments;
-    let listener = TcpListener::bind((host, port)).await;
-    let listener = listener
-        .with_context(|| format!("cannot listen on {host}:{port}; choose another --port"))?;
+    let listener = Listener::bind((arguments.host, arguments.port).into(), &arguments.tls).await?;
     let threads = arguments.threads.map_or(0, NonZeroUsize::get);
     rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
 
@@ -85,10 +89,10 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let folder_name =
         Path::new(&arguments.model).file_name().map(|name| name.to_string_lossy().into_owned());
     let name = arguments.name.or(folder_name).unwrap_or_else(|| "model".to_owned());
-    let routes = http::routes(Predictor::start(name, spec, loaded, arguments.limits));
-
-    process::announce_ready(Some(&format!("http://{}", listener.local_addr()?)));
-    Ok(axum::serve(listener, routes).await?)
+    let routes =
+        http::routes(Predictor::start(name, spec, loaded, arguments.limits), arguments.key);
+    process::announce_ready(&[&listener.url()]);
+    listener.serve(routes).await
 }
 
 fn read_spec(path: Option<&Path>) -> anyhow::Result<Spec> {

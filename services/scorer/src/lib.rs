@@ -13,7 +13,7 @@ use tiltyard_domain::{
     replies::{ReplyMetrics, Transcript},
 };
 use tiltyard_runtime::{
-    Bus, process,
+    Service, process,
     settings::ServiceSettings,
     worker::{self, Job, Worker},
 };
@@ -34,12 +34,9 @@ struct Arguments {
 pub fn main() -> ExitCode {
     let Arguments { service } = Arguments::parse();
     process::run(|shutdown| async move {
-        let scorer = Scorer {
-            cluster: Cluster::local(service.data_dir.resolve()?.services()),
-            personas: personas::built_in()?,
-        };
-        worker::run(scorer, Bus::connect(&service.nats, "scorer").await?, service.worker, shutdown)
-            .await
+        let service = Service::start(Stage::Score.worker(), service).await?;
+        let scorer = Scorer { cluster: Cluster::local(&service)?, personas: personas::built_in()? };
+        worker::run(scorer.into(), &service, shutdown).await
     })
 }
 

@@ -111,7 +111,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let check = Check {
-            predictor: PredictorClient::new(&url, &ServiceName::parse("m-v1").unwrap()).unwrap(),
+            predictor: PredictorClient::open(&url, &ServiceName::parse("m-v1").unwrap()).unwrap(),
             params: &GenerationParams { best_of: 2, ..GenerationParams::default() },
             latency_limit: Duration::from_secs(60),
             log: &drop,

@@ -12,7 +12,7 @@ use tiltyard_domain::{
     failure::Failure,
 };
 use tiltyard_runtime::{
-    Bus, process,
+    Service, process,
     settings::{ServiceSettings, positive_duration},
     worker::{self, Job, Worker},
 };
@@ -33,17 +33,9 @@ struct Arguments {
 pub fn main() -> ExitCode {
     let Arguments { latency_limit, service } = Arguments::parse();
     process::run(|shutdown| async move {
-        let checker = StressChecker {
-            cluster: Cluster::local(service.data_dir.resolve()?.services()),
-            latency_limit,
-        };
-        worker::run(
-            checker,
-            Bus::connect(&service.nats, "stress-checker").await?,
-            service.worker,
-            shutdown,
-        )
-        .await
+        let service = Service::start(Stage::StressCheck.worker(), service).await?;
+        let checker = StressChecker { cluster: Cluster::local(&service)?, latency_limit };
+        worker::run(checker.into(), &service, shutdown).await
     })
 }
 

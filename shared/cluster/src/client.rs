@@ -10,11 +10,14 @@ use tiltyard_domain::{
     failure::{Failure, Fault, excerpt, with_sources},
     id::ServiceName,
 };
+use tiltyard_runtime::{net::Trust, telemetry::TraceParent};
 
 const REPLY_MAX_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
+    #[error("the inference service {0} is not running")]
+    Down(ServiceName),
     #[error("the inference service cannot be reached: {0}")]
     Unreachable(String),
     #[error("the inference service did not answer within {}s", .0.as_secs_f64())]
@@ -35,6 +38,11 @@ impl From<CallError> for Failure {
         const LIGHTEN: &str =
             "Lower best_of or max_input_tokens, or redeploy when the machine is less busy";
         let (fault, code, remedy) = match error {
+            CallError::Down(_) => (
+                Fault::Operator,
+                "service_down",
+                "The operator should check that the deployer is running",
+            ),
             CallError::Unreachable(_) => (Fault::Passing, "service_unreachable", SEE_LOG),
             CallError::TimedOut(_) => (Fault::Passing, "service_timed_out", LIGHTEN),
             CallError::Overloaded => (Fault::Passing, "service_overloaded", LIGHTEN),
@@ -50,24 +58,56 @@ impl From<CallError> for Failure {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct PredictorClient {
     http: reqwest::Client,
     base_url: String,
     service: ServiceName,
+    key: String,
+}
+
+/// Predictors are inside the platform, so no proxy applies. Without TLS there are no roots to load.
+pub(crate) fn http(trust: &Trust, expects_tls: bool) -> anyhow::Result<reqwest::Client> {
+    #[expect(
+        deprecated,
+        reason = "reqwest needs a provider, and ring is the one that builds with only a C compiler"
+    )]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    let builder = reqwest::Client::builder().no_proxy();
+    let builder = match trust.authority()? {
+        Some(pem) => builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?),
+        None if expects_tls => builder,
+        None => builder.tls_certs_only([]),
+    };
+    Ok(builder.build()?)
 }
 
 impl PredictorClient {
-    pub fn new(base_url: &str, service: &ServiceName) -> Result<Self, CallError> {
-        #[expect(
-            deprecated,
-            reason = "reqwest needs a provider, and ring is the one that builds with only a C compiler"
-        )]
-        rustls::crypto::ring::default_provider().install_default().ok();
-        // Predictors speak plain HTTP inside the platform: no proxy, and no roots to load.
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build();
-        let http = http.map_err(|error| CallError::Unreachable(with_sources(&error)))?;
-        Ok(Self { http, base_url: base_url.to_owned(), service: service.clone() })
+    pub(crate) fn new(
+        http: reqwest::Client,
+        base_url: &str,
+        service: &ServiceName,
+        key: &str,
+    ) -> Self {
+        Self { http, base_url: base_url.to_owned(), service: service.clone(), key: key.to_owned() }
+    }
+
+    /// For a predictor that runs alone, with no key and no TLS.
+    pub fn open(base_url: &str, service: &ServiceName) -> anyhow::Result<Self> {
+        Ok(Self::new(http(&Trust::default(), false)?, base_url, service, ""))
+    }
+
+    /// Whether its process answers at all, however busy the model is.
+    pub async fn ping(&self, limit: Duration) -> Result<(), CallError> {
+        send(self.http.get(format!("{}/healthz", self.base_url)), limit).await.map(drop)
+    }
+
+    fn post(&self, path: &str) -> reqwest::RequestBuilder {
+        let request = self.http.post(format!("{}{path}", self.base_url)).bearer_auth(&self.key);
+        match TraceParent::current() {
+            Some(TraceParent(parent)) => request.header(TraceParent::HEADER, parent),
+            None => request,
+        }
     }
 
     pub async fn chat(
@@ -79,8 +119,9 @@ impl PredictorClient {
         struct Predictions {
             predictions: (ChatReply,),
         }
-        let url = format!("{}/v1/models/{}:predict", self.base_url, self.service);
-        let request = self.http.post(url).json(&json!({"instances": [request]}));
+        let request = self
+            .post(&format!("/v1/models/{}:predict", self.service))
+            .json(&json!({"instances": [request]}));
         let body = send(request, limit).await?;
         let malformed = |problem: String| CallError::Malformed { problem, body: excerpt(&body) };
         let Predictions { predictions: (reply,) } =
@@ -94,9 +135,7 @@ impl PredictorClient {
     /// Has the model generate one token: the cheapest proof that it is loaded and works.
     pub async fn probe(&self, limit: Duration) -> Result<(), CallError> {
         let body = json!({"model": self.service.as_str(), "prompt": "Hello", "max_tokens": 1});
-        send(self.http.post(format!("{}/v1/completions", self.base_url)).json(&body), limit)
-            .await
-            .map(drop)
+        send(self.post("/v1/completions").json(&body), limit).await.map(drop)
     }
 }
 

@@ -8,7 +8,7 @@ use tiltyard_domain::{prompt::Templates, spec::GenerationParams};
 
 pub use self::{
     client::{CallError, PredictorClient},
-    local::{Cluster, ClusterError},
+    local::{Cluster, ClusterError, Instance},
 };
 
 /// All that it takes to run one submission's predictor.

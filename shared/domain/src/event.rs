@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::{
     artifact::Location,
     failure::Failure,
-    id::{Developer, SubmissionId},
+    id::{Developer, SubmissionId, request_key},
     latency::Latencies,
     replies::ReplyMetrics,
     spec::Spec,
@@ -44,6 +44,20 @@ pub enum Stage {
 }
 
 impl Stage {
+    pub const ALL: [Self; 6] =
+        [Self::Quantize, Self::Deploy, Self::StressCheck, Self::Score, Self::Release, Self::Delete];
+
+    /// The service that does it, and whose queue delivers it.
+    pub const fn worker(self) -> &'static str {
+        match self {
+            Self::Quantize => "mkmlizer",
+            Self::Deploy => "deployer",
+            Self::StressCheck => "stress-checker",
+            Self::Score => "scorer",
+            Self::Release | Self::Delete => "deleter",
+        }
+    }
+
     /// The name under which the stage's main step appears in logs, as it did in Chaiverse's.
     pub const fn log_name(self) -> &'static str {
         match self {
@@ -79,6 +93,8 @@ pub enum Event {
     ServiceLost {
         reason: String,
     },
+    /// The message that should have woken a worker was lost, so this fact takes its place.
+    Retriggered,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -87,6 +103,12 @@ pub struct Accepted {
     pub developer: Developer,
     pub request_id: String,
     pub spec: Spec,
+}
+
+impl Accepted {
+    pub fn request_key(&self) -> String {
+        request_key(&self.developer, &self.request_id)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -102,6 +124,15 @@ pub enum Action {
 pub enum Outcome {
     /// The commits that every attempt will read. The claim goes on.
     Pinned(Commits),
+    /// A place in the line for storage or for memory, as the stage needs. The claim goes on.
+    Reserved {
+        bytes: u64,
+    },
+    /// Something must change before the stage can go on. Costs no attempt.
+    Waiting {
+        failure: Failure,
+        retry_after: Duration,
+    },
     Succeeded(Success),
     /// Without a delay, the stage gives up.
     Failed {
@@ -146,6 +177,16 @@ pub struct Commits {
 pub struct Artifacts {
     pub model: StoredModel,
     pub reward: Option<StoredModel>,
+}
+
+impl Artifacts {
+    pub fn models(&self) -> impl Iterator<Item = &StoredModel> {
+        [&self.model].into_iter().chain(&self.reward)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.models().map(|model| model.bytes).sum()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

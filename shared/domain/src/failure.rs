@@ -33,11 +33,23 @@ impl Failure {
     pub fn of_disk(kind: ErrorKind, cause: impl fmt::Display) -> Self {
         let (code, remedy) = match kind {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-                ("disk_full", "The operator should free some space; then try again")
+                ("disk_full", "The operator should free some space")
             }
             _ => ("disk_error", "The operator should check that the path exists and may be used"),
         };
         Self::new(Fault::Operator, code, cause, remedy)
+    }
+
+    /// Whether a stage waits for this to clear, with no cost in attempts, rather than failing.
+    pub fn is_waited_out(&self) -> bool {
+        const CODES: [&str; 5] = [
+            "disk_full",
+            "store_full",
+            "storage_budget_full",
+            "memory_budget_full",
+            "service_down",
+        ];
+        CODES.contains(&self.code.as_str())
     }
 
     /// What work returns when it stops because it was told to.

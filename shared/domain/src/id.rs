@@ -90,7 +90,7 @@ impl ServiceName {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Developer(String);
 
 impl FromStr for Developer {
@@ -113,7 +113,7 @@ impl Developer {
 }
 
 /// A digest of the developer and their request id: the same for every copy of a request.
-pub fn request_key(developer: &Developer, request_id: &str) -> String {
+pub(crate) fn request_key(developer: &Developer, request_id: &str) -> String {
     hex::encode(Sha256::digest(format!("{developer}/{request_id}")))
 }
 

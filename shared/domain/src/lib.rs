@@ -3,6 +3,7 @@
 //! Nothing here reads a file, a clock or a random number: those arrive as arguments.
 
 pub mod artifact;
+pub mod budget;
 pub mod chat;
 pub mod event;
 pub mod failure;

@@ -7,29 +7,40 @@ use async_nats::{
     jetstream::stream::{Config, DiscardPolicy, RetentionPolicy},
 };
 use prost::Message;
+use tiltyard_domain::event::Stage;
 
 use crate::{
-    EventLog, Journal, Queue, Reservations, Unavailable, settings::NatsSettings, stream::Stream,
+    Catalog, EventLog, Journal, Keys, Queue, Reservations, Secrets, Unavailable,
+    net::Trust,
+    settings::{DataDir, NatsSettings},
+    stream::Stream,
 };
 
 const LOG_LINES_MAX_BYTES: i64 = 256 << 20;
 const INTAKE_MAX_BYTES: i64 = 64 << 20;
 const REQUEST_MAX_BYTES: i32 = 128 << 10;
+/// Short, so that a server that has vanished is noticed well within a minute.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The roots of the subjects that users see. One token follows each.
 pub mod subjects {
     /// Then the developer's name.
     pub const SUBMIT: &str = "tiltyard.submit";
+    /// What NATS turns [`SUBMIT`] into when the sender has only a developer's key.
+    pub const SUBMIT_BY_KEY: &str = "tiltyard.submit-by-key";
     /// Then the developer's name.
     pub const RECEIPT: &str = "tiltyard.receipt";
     /// Then the submission's id.
     pub const STATUS: &str = "tiltyard.status";
+    /// Then the developer's name and the id. NATS shows it to that developer as [`STATUS`].
+    pub const STATUS_OF: &str = "tiltyard.status-of";
 }
 
 #[derive(Clone)]
 pub struct Bus {
-    client: Client,
+    pub(crate) client: Client,
     pub events: EventLog,
+    pub catalog: Catalog,
     pub journal: Journal,
 }
 
@@ -37,11 +48,17 @@ impl Bus {
     /// `service` becomes the actor of the facts that this process decides by itself.
     pub async fn connect(
         settings: &NatsSettings,
+        trust: &Trust,
+        data_dir: &DataDir,
         service: &'static str,
     ) -> Result<Self, Unavailable> {
         let NatsSettings { nats_url, nats_user, nats_password } = settings.clone();
-        let options =
-            ConnectOptions::with_user_and_password(nats_user, nats_password).name(service);
+        let mut options = ConnectOptions::with_user_and_password(nats_user, nats_password)
+            .name(service)
+            .ping_interval(PING_INTERVAL);
+        if let Some(authority) = &trust.tls_ca {
+            options = options.add_root_certificates(authority.clone());
+        }
         let client = options.connect(nats_url).await.map_err(Unavailable::new)?;
 
         let lines = Config {
@@ -50,10 +67,25 @@ impl Bus {
             republish: Stream::announcing("logs"),
             ..Config::default()
         };
-        let journal = Journal::start(client.clone(), Stream::open(&client, "logs.>", lines).await?);
+        let journal =
+            Journal::start(client.clone(), Stream::open(&client, &["logs.>"], lines).await?);
         let facts = Config { republish: Stream::announcing("facts"), ..kept_for_ever("FACTS") };
-        let facts = Stream::open(&client, "facts.>", facts).await?;
-        Ok(Self { client, events: EventLog::new(facts, journal.clone(), service), journal })
+        let facts = Stream::open(&client, &["facts.>"], facts).await?;
+        let events = EventLog::new(facts, journal.clone(), service);
+        let catalog = Catalog::new(events.clone(), data_dir.checkpoints().join("catalog"));
+        Ok(Self { client, events, catalog, journal })
+    }
+
+    /// Delivers every fact to one of the readers that share `name`. A new queue starts at the oldest
+    /// fact that makes one of `stages` due, and not at the start of the log.
+    pub async fn facts(
+        &self,
+        name: &str,
+        stages: &'static [Stage],
+        lease: Duration,
+    ) -> Result<Queue, Unavailable> {
+        Queue::open(self.events.facts.clone(), name, lease, Some((self.catalog.clone(), stages)))
+            .await
     }
 
     /// Submission requests as users published them. Each is removed once it is acknowledged.
@@ -66,12 +98,26 @@ impl Bus {
             max_message_size: REQUEST_MAX_BYTES,
             ..Config::default()
         };
-        let stream = Stream::open(&self.client, &format!("{}.*", subjects::SUBMIT), config).await?;
-        Queue::open(stream, "intake", lease).await
+        let [by_operator, by_key] =
+            [subjects::SUBMIT, subjects::SUBMIT_BY_KEY].map(|root| format!("{root}.*"));
+        let stream = Stream::open(&self.client, &[&by_operator, &by_key], config).await?;
+        Queue::open(stream, "intake", lease, None).await
+    }
+
+    pub async fn keys(&self) -> Result<Keys, Unavailable> {
+        let config = Config { republish: Stream::announcing("keys"), ..kept_for_ever("KEYS") };
+        Stream::open(&self.client, &["keys.>"], config).await.map(Keys)
+    }
+
+    pub async fn secrets(&self) -> Result<Secrets, Unavailable> {
+        let config = Config { name: "SECRETS".to_owned(), ..Config::default() };
+        Stream::open(&self.client, &["secrets.>"], config).await.map(Secrets)
     }
 
     pub async fn reservations(&self) -> Result<Reservations, Unavailable> {
-        Stream::open(&self.client, "requests.>", kept_for_ever("REQUESTS")).await.map(Reservations)
+        Stream::open(&self.client, &["requests.>"], kept_for_ever("REQUESTS"))
+            .await
+            .map(Reservations)
     }
 
     /// Reaches whoever is subscribed now, and is not kept.

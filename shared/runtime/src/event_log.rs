@@ -1,26 +1,26 @@
 //! The facts of every submission, one subject each.
 
-use std::time::Duration;
-
-use futures_util::{Stream as AsyncStream, StreamExt, TryStreamExt, future, stream};
+use async_nats::jetstream::message::StreamMessage;
+use futures_util::{Stream as AsyncStream, TryStreamExt, future};
 use jiff::Timestamp;
 use tiltyard_domain::{
     event::{Accepted, Event, Fact, FactId, Sequence},
+    failure::{Failure, Fault},
     id::{ServiceName, SubmissionId},
     submission::{Refusal, Submission},
 };
 use tiltyard_wire::{DecodeError, decode_fact, encode_fact};
 
 use crate::{
-    Journal, Queue, Unavailable,
-    stream::{Notifications, Stream},
+    Journal, Unavailable,
+    stream::{Expected, Notifications, Stream, trace_of},
+    telemetry::TraceParent,
 };
 
 const ALL_SUBJECTS: &str = "facts.*";
 /// A conflict means that another writer made progress, so this is hard to reach.
 const CONFLICTS_MAX: usize = 100;
 const UNANSWERED_APPENDS_MAX: usize = 3;
-const CONCURRENT_READS: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
@@ -36,15 +36,28 @@ pub enum LogError {
     Contended(ServiceName),
 }
 
+impl From<LogError> for Failure {
+    fn from(error: LogError) -> Self {
+        Self::new(Fault::Passing, "log_unavailable", error, "The operator should check on NATS")
+    }
+}
+
 /// What is on one submission's subject.
 #[derive(Debug, Default)]
 pub struct History {
     pub facts: Vec<(Sequence, Fact)>,
     /// Counts junk too, since the server does.
     last: Sequence,
+    /// The trace in which it was accepted, which all work on it joins.
+    pub trace: Option<TraceParent>,
 }
 
 impl History {
+    /// Whether nothing at all is on the subject.
+    pub fn is_blank(&self) -> bool {
+        self.last == 0
+    }
+
     pub fn submission(&self) -> Option<Submission> {
         self.submission_at(Sequence::MAX)
     }
@@ -58,7 +71,7 @@ impl History {
 
 #[derive(Clone)]
 pub struct EventLog {
-    facts: Stream,
+    pub(crate) facts: Stream,
     journal: Journal,
     service: &'static str,
 }
@@ -69,18 +82,16 @@ impl EventLog {
     }
 
     pub async fn history(&self, service: &ServiceName) -> Result<History, LogError> {
-        let mut history = History::default();
-        while let Some(message) = self.facts.next(&subject(service), history.last).await? {
-            history.last = message.sequence;
-            match decode_fact(&message.payload) {
-                Ok(fact) => history.facts.push((message.sequence, fact)),
-                Err(DecodeError::Junk) => {
-                    tracing::warn!(%service, message.sequence, "skipped junk in the log")
-                }
-                Err(cause @ DecodeError::Newer(_)) => {
-                    return Err(LogError::Parked { service: service.clone(), cause });
-                }
-            }
+        let messages = self.facts.chain(&subject(service)).await?;
+        let mut history = History {
+            facts: Vec::new(),
+            last: messages.last().map_or(0, |last| last.sequence),
+            trace: messages.first().and_then(|first| trace_of(&first.headers)),
+        };
+        for message in messages {
+            history
+                .facts
+                .extend(read_fact(service, &message)?.map(|fact| (message.sequence, fact)));
         }
         Ok(history)
     }
@@ -101,29 +112,6 @@ impl EventLog {
             .ok_or_else(|| LogError::NotFound(id.to_string()))
     }
 
-    /// Every submission that can be read, oldest first, as it was at `position` in the log.
-    pub async fn submissions_at(&self, position: Sequence) -> Result<Vec<Submission>, LogError> {
-        let subjects = self.facts.subjects(ALL_SUBJECTS).await?;
-        let services: Vec<_> = subjects.iter().filter_map(|subject| service_of(subject)).collect();
-        let mut reads = stream::iter(services)
-            .map(|service| async move { self.history(&service).await })
-            .buffer_unordered(CONCURRENT_READS);
-        let mut submissions = Vec::new();
-        while let Some(read) = reads.next().await {
-            match read {
-                Ok(history) => submissions.extend(history.submission_at(position)),
-                Err(parked @ LogError::Parked { .. }) => tracing::warn!("{parked}"),
-                Err(error) => return Err(error),
-            }
-        }
-        submissions.sort_by_key(|submission| submission.submitted_at);
-        Ok(submissions)
-    }
-
-    pub async fn submissions(&self) -> Result<Vec<Submission>, LogError> {
-        self.submissions_at(Sequence::MAX).await
-    }
-
     /// The sequence of the latest fact of any submission.
     pub async fn position(&self) -> Result<Sequence, LogError> {
         Ok(self.facts.last_sequence().await?)
@@ -131,11 +119,17 @@ impl EventLog {
 
     /// Whether any fact has been written under this name.
     pub async fn is_taken(&self, service: &ServiceName) -> Result<bool, LogError> {
-        Ok(self.facts.next(&subject(service), 0).await?.is_some())
+        Ok(self.facts.last(&subject(service)).await?.is_some())
     }
 
     /// Starts a submission unless its service name is taken. Returns whichever has that name.
-    pub async fn create(&self, accepted: Accepted) -> Result<Option<Submission>, LogError> {
+    ///
+    /// With `position`, it does so only if the whole log still ends there.
+    pub async fn create(
+        &self,
+        accepted: Accepted,
+        position: Option<Sequence>,
+    ) -> Result<Option<Submission>, LogError> {
         let service = accepted.id.service();
         let fact = Fact {
             id: new_fact_id(),
@@ -143,9 +137,12 @@ impl EventLog {
             actor: accepted.developer.to_string(),
             event: Event::Accepted(Box::new(accepted)),
         };
-        match self.facts.append_after(subject(&service), 0, encode_fact(&fact)).await? {
-            Some(sequence) => Ok(Submission::start(sequence, &fact)),
-            None => Ok(self.history(&service).await?.submission()),
+        let expected = Expected { on_subject: 0, in_stream: position };
+        match self.facts.append_if(subject(&service), expected, encode_fact(&fact)).await {
+            Ok(Some(sequence)) => Ok(Submission::start(sequence, &fact)),
+            Ok(None) => Ok(self.history(&service).await?.submission()),
+            // Its answer may have been lost, and not the fact.
+            Err(error) => self.history(&service).await?.submission().map(Some).ok_or(error.into()),
         }
     }
 
@@ -155,15 +152,18 @@ impl EventLog {
         id: &SubmissionId,
         decide: impl Fn(&Submission) -> Result<Event, Refusal>,
     ) -> Result<(FactId, Submission), LogError> {
-        self.append_as(self.service, id, decide).await
+        self.append_as(self.service, id, None, decide).await
     }
 
     /// Appends what `decide` makes of the present state, if the fold accepts it. When another
     /// writer gets in first, it folds again and decides again. Returns the state after the fact.
+    ///
+    /// With `position`, any fact of any submission after that one gives [`LogError::Contended`].
     pub async fn append_as(
         &self,
         actor: &str,
         id: &SubmissionId,
+        position: Option<Sequence>,
         decide: impl Fn(&Submission) -> Result<Event, Refusal>,
     ) -> Result<(FactId, Submission), LogError> {
         let (service, fact_id) = (id.service(), new_fact_id());
@@ -188,9 +188,10 @@ impl EventLog {
                 event,
             };
             before.clone().apply(Sequence::MAX, &fact)?;
-            match self.facts.append_after(subject(&service), history.last, encode_fact(&fact)).await
-            {
+            let expected = Expected { on_subject: history.last, in_stream: position };
+            match self.facts.append_if(subject(&service), expected, encode_fact(&fact)).await {
                 Ok(Some(sequence)) => return self.announce(&before, sequence, fact).await,
+                Ok(None) if position.is_some() => break,
                 Ok(None) => {}
                 Err(_) if unanswered < UNANSWERED_APPENDS_MAX => unanswered += 1,
                 Err(error) => return Err(error.into()),
@@ -226,9 +227,9 @@ impl EventLog {
         })
     }
 
-    /// Delivers every fact to one of the readers that share `name`.
-    pub async fn queue(&self, name: &str, lease: Duration) -> Result<Queue, Unavailable> {
-        Queue::open(self.facts.clone(), name, lease).await
+    /// Every fact up to this one has been acknowledged by the queue of this name, if there is one.
+    pub async fn acknowledged_by(&self, queue: &str) -> Option<Sequence> {
+        Some(self.facts.handle.consumer_info(queue).await.ok()?.ack_floor.stream_sequence)
     }
 
     pub(crate) async fn notifications(
@@ -247,7 +248,24 @@ fn subject(service: &ServiceName) -> String {
     format!("facts.{service}")
 }
 
-fn service_of(subject: &str) -> Option<ServiceName> {
+/// `None` for junk.
+pub(crate) fn read_fact(
+    service: &ServiceName,
+    message: &StreamMessage,
+) -> Result<Option<Fact>, LogError> {
+    match decode_fact(&message.payload) {
+        Ok(fact) => Ok(Some(fact)),
+        Err(DecodeError::Junk) => {
+            tracing::warn!(%service, message.sequence, "skipped junk in the log");
+            Ok(None)
+        }
+        Err(cause @ DecodeError::Newer(_)) => {
+            Err(LogError::Parked { service: service.clone(), cause })
+        }
+    }
+}
+
+pub(crate) fn service_of(subject: &str) -> Option<ServiceName> {
     ServiceName::parse(subject.strip_prefix("facts.")?)
 }
 

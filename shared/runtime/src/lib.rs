@@ -1,22 +1,35 @@
-//! What every service runs on: the event log, the worker loop, settings and shutdown.
+//! What every service runs on: the event log, the worker loop, listeners, telemetry and shutdown.
 //!
 //! This is the only crate that speaks to NATS.
 
+pub mod backup;
 mod bus;
+mod catalog;
 mod event_log;
 mod journal;
+mod keys;
+pub mod net;
 pub mod process;
+mod questions;
 mod queue;
 mod reservations;
+mod secrets;
+mod service;
 pub mod settings;
 mod stream;
+pub mod telemetry;
 pub mod worker;
 
 pub use self::{
     bus::{Bus, subjects},
+    catalog::{Catalog, Roster},
     event_log::{EventLog, History, LogError},
     journal::Journal,
+    keys::Keys,
+    questions::{Questions, Topic},
     queue::{Delivery, Queue},
     reservations::Reservations,
+    secrets::Secrets,
+    service::Service,
     stream::Unavailable,
 };

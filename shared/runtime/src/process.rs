@@ -2,23 +2,28 @@
 
 use std::{
     env,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     path::PathBuf,
     process::ExitCode,
     thread,
     time::Duration,
 };
 
+use tiltyard_domain::failure::{Failure, Fault};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
+
+use crate::telemetry::Telemetry;
 
 /// When set, the process stops at the end of its standard input. A parent that holds the other end
 /// of that pipe is then never outlived, however it dies.
 pub const TETHERED: &str = "TILTYARD_TETHERED";
 
-/// Starts the one line that a service prints once it works. Its address may follow.
+/// Starts the one line that a service prints once it works. Its addresses follow.
 pub const READY: &str = "ready";
+
+/// The exit code after a fault that may pass: `EX_TEMPFAIL`, of sysexits.h.
+pub const PASSING_FAULT: u8 = 75;
 
 /// How long threads that cannot be cancelled may hold up the exit.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
@@ -28,13 +33,10 @@ pub fn run<F>(service: impl FnOnce(CancellationToken) -> F) -> ExitCode
 where
     F: Future<Output = anyhow::Result<()>>,
 {
-    let filter =
-        EnvFilter::try_from_env("TILTYARD_LOG").unwrap_or_else(|_| "warn,tiltyard=info".into());
-    let telemetry = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    telemetry.with_ansi(io::stderr().is_terminal()).init();
-
     let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let telemetry = runtime.block_on(async { Telemetry::start() })?;
         let result = runtime.block_on(async { service(shutdown_token()?).await });
+        drop(telemetry);
         runtime.shutdown_timeout(EXIT_GRACE);
         result
     });
@@ -42,14 +44,15 @@ where
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            let fault = error.downcast_ref::<Failure>().map(|failure| failure.fault);
+            if fault == Some(Fault::Passing) { PASSING_FAULT.into() } else { ExitCode::FAILURE }
         }
     }
 }
 
-pub fn announce_ready(address: Option<&str>) {
+pub fn announce_ready(addresses: &[&str]) {
     // Nobody may be listening, and that is no reason to stop.
-    writeln!(io::stdout(), "{READY} {}", address.unwrap_or_default()).ok();
+    writeln!(io::stdout(), "{READY} {}", addresses.join(" ")).ok();
 }
 
 /// Another of Tiltyard's programs, which are installed side by side.

@@ -4,12 +4,16 @@ use std::{convert::Infallible, time::Duration};
 
 use async_nats::jetstream::{
     self, AckKind,
-    consumer::{AckPolicy, PullConsumer, pull},
+    consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull},
 };
 use futures_util::StreamExt;
-use tiltyard_domain::event::Sequence;
+use tiltyard_domain::event::{Sequence, Stage};
 
-use crate::{LogError, Unavailable, stream::Stream};
+use crate::{
+    Catalog, LogError, Unavailable,
+    stream::{Stream, trace_of},
+    telemetry::TraceParent,
+};
 
 const PULL_EXPIRY: Duration = Duration::from_secs(5);
 /// The wait before anything that NATS failed to do is tried again.
@@ -18,9 +22,58 @@ pub(crate) const OUTAGE_DELAY: Duration = Duration::from_secs(1);
 const UNACKNOWLEDGED_MAX: i64 = 100_000;
 
 pub struct Queue {
-    stream: Stream,
-    config: pull::Config,
+    source: Source,
     consumer: PullConsumer,
+}
+
+/// What it takes to make the consumer, or to make it again.
+struct Source {
+    stream: Stream,
+    name: String,
+    lease: Duration,
+    /// For a queue of facts: the stages whose triggers it must not miss.
+    work: Option<(Catalog, &'static [Stage])>,
+}
+
+impl Source {
+    async fn consumer(&self) -> Result<PullConsumer, Unavailable> {
+        let handle = &self.stream.handle;
+        let mut start = None;
+        if let Ok(existing) = handle.consumer_info(&self.name).await {
+            // After a power cut the log can be behind its reader, who would skip what comes next.
+            if existing.delivered.stream_sequence > self.stream.last_sequence().await? {
+                handle.delete_consumer(&self.name).await.map_err(Unavailable::new)?;
+            } else {
+                start = Some(existing.config.deliver_policy);
+            }
+        }
+        let deliver_policy = match (start, &self.work) {
+            (Some(start), _) => start,
+            (None, None) => DeliverPolicy::All,
+            (None, Some((catalog, stages))) => {
+                let start_sequence = catalog.read(|roster| roster.oldest_trigger(stages)).await?;
+                DeliverPolicy::ByStartSequence { start_sequence }
+            }
+        };
+        // `backoff` stays unset because it would replace `ack_wait`, and `max_deliver` because
+        // attempts are counted in the log.
+        let config = pull::Config {
+            durable_name: Some(self.name.clone()),
+            deliver_policy,
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: self.lease,
+            max_deliver: -1,
+            max_ack_pending: UNACKNOWLEDGED_MAX,
+            ..pull::Config::default()
+        };
+        match handle.create_consumer(config).await {
+            Ok(consumer) => Ok(consumer),
+            // Another copy of the service has just made it, from another start.
+            Err(error) => {
+                handle.get_consumer(&self.name).await.map_err(|_| Unavailable::new(error))
+            }
+        }
+    }
 }
 
 impl Queue {
@@ -29,20 +82,10 @@ impl Queue {
         stream: Stream,
         name: &str,
         lease: Duration,
+        work: Option<(Catalog, &'static [Stage])>,
     ) -> Result<Self, Unavailable> {
-        // `backoff` stays unset because it would replace `ack_wait`, and `max_deliver` because
-        // attempts are counted in the log.
-        let config = pull::Config {
-            durable_name: Some(name.to_owned()),
-            ack_policy: AckPolicy::Explicit,
-            ack_wait: lease,
-            max_deliver: -1,
-            max_ack_pending: UNACKNOWLEDGED_MAX,
-            ..pull::Config::default()
-        };
-        let consumer =
-            stream.handle.create_consumer(config.clone()).await.map_err(Unavailable::new)?;
-        Ok(Self { stream, config, consumer })
+        let source = Source { stream, name: name.to_owned(), lease, work };
+        Ok(Self { consumer: source.consumer().await?, source })
     }
 
     /// Handles messages one at a time, for ever. One whose handling fails comes back shortly.
@@ -62,6 +105,11 @@ impl Queue {
         }
     }
 
+    /// Removes a message for good, leaving no trace of it on the server's disk.
+    pub async fn erase(&self, delivery: &Delivery) -> Result<(), Unavailable> {
+        self.source.stream.erase(delivery.sequence).await
+    }
+
     /// Waits for one message, through any outage. Nothing is fetched ahead, since the lease on
     /// such a message would run before anyone had started on it.
     pub(crate) async fn next(&self) -> Delivery {
@@ -72,9 +120,10 @@ impl Queue {
                 Err(error) => {
                     tracing::warn!(%error, "cannot read the queue");
                     tokio::time::sleep(OUTAGE_DELAY).await;
-                    self.stream.handle.create_consumer(self.config.clone()).await.ok();
                 }
             }
+            // Silence is also how a consumer that is gone, or ahead of its stream, shows itself.
+            self.source.consumer().await.ok();
         }
     }
 
@@ -100,6 +149,14 @@ impl Delivery {
     /// The subject's last token: a developer's or a service's name.
     pub fn topic(&self) -> &str {
         self.message.subject.rsplit('.').next().unwrap_or_default()
+    }
+
+    pub fn subject(&self) -> &str {
+        &self.message.subject
+    }
+
+    pub fn trace(&self) -> Option<TraceParent> {
+        trace_of(self.message.headers.as_ref()?)
     }
 
     pub fn payload(&self) -> &[u8] {

@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    net::SocketAddr,
     num::NonZeroU32,
     path::{Path, PathBuf},
     time::Duration,
@@ -9,6 +10,8 @@ use std::{
 
 use etcetera::BaseStrategy;
 use tiltyard_domain::id::ServiceName;
+
+use crate::net::{TlsSettings, Trust};
 
 /// The folder that holds all of one installation's state.
 #[derive(Debug, Clone)]
@@ -33,9 +36,24 @@ impl DataDir {
         self.0.join("services")
     }
 
+    /// One folder for each submission that is being quantized.
+    pub fn model_caches(&self) -> PathBuf {
+        self.0.join("model-cache")
+    }
+
     /// A submission's downloads and quantized files, kept from one attempt to the next.
     pub fn model_cache(&self, service: &ServiceName) -> PathBuf {
-        self.0.join("model-cache").join(service.as_str())
+        self.model_caches().join(service.as_str())
+    }
+
+    /// Quantized models that later submissions may use again.
+    pub fn artifact_cache(&self) -> PathBuf {
+        self.0.join("artifact-cache")
+    }
+
+    /// Summaries of the log. Deleting them costs only time.
+    pub fn checkpoints(&self) -> PathBuf {
+        self.0.join("checkpoints")
     }
 }
 
@@ -82,6 +100,24 @@ pub struct WorkerSettings {
     /// How long one attempt at a stage may take
     #[arg(long, env = "TILTYARD_STAGE_DEADLINE", default_value = "2h", value_parser = positive_duration)]
     pub stage_deadline: Duration,
+    /// How long a stage may wait for room before it fails
+    #[arg(long, env = "TILTYARD_WAIT_LIMIT", default_value = "2h", value_parser = positive_duration)]
+    pub wait_limit: Duration,
+    /// How often to look for lost work, expired submissions and orphans
+    #[arg(long, env = "TILTYARD_SWEEP_INTERVAL", default_value = "1m", value_parser = positive_duration)]
+    pub sweep_interval: Duration,
+}
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub struct MonitorSettings {
+    /// Where to serve /healthz, /readyz and /metrics; port 0 takes a free one
+    #[arg(
+        long,
+        env = "TILTYARD_MONITOR_LISTEN",
+        default_value = "127.0.0.1:0",
+        value_name = "ADDRESS"
+    )]
+    pub monitor_listen: SocketAddr,
 }
 
 /// What every service that reads the event log takes.
@@ -93,6 +129,12 @@ pub struct ServiceSettings {
     pub nats: NatsSettings,
     #[command(flatten)]
     pub worker: WorkerSettings,
+    #[command(flatten)]
+    pub monitor: MonitorSettings,
+    #[command(flatten)]
+    pub tls: TlsSettings,
+    #[command(flatten)]
+    pub trust: Trust,
 }
 
 /// Parses a limit such as `30s` or `2h`.
@@ -104,4 +146,10 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| {
             "use a time above zero and up to a year, such as 500ms, 30s or 2h".to_owned()
         })
+}
+
+/// Parses a size such as `500MB` or `2 GiB`.
+pub fn bytes(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse::<bytesize::ByteSize>();
+    size.map(|size| size.as_u64()).map_err(|_| "use a size such as 500MB or 20GB")
 }

@@ -3,19 +3,30 @@
 use std::time::Duration;
 
 use async_nats::{
-    Client, Subscriber,
+    Client, HeaderMap, Subscriber,
+    header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
     jetstream::{
         self,
-        context::PublishErrorKind,
+        consumer::{AckPolicy, DeliverPolicy, pull},
+        context::{PublishAckFuture, PublishErrorKind},
         message::{PublishMessage, StreamMessage},
-        stream::{Config, RawMessageErrorKind, Republish},
+        stream::{Config, RawMessageError, RawMessageErrorKind, Republish},
     },
 };
 use futures_util::{Stream as AsyncStream, StreamExt, TryStreamExt};
-use tiltyard_domain::{event::Sequence, failure::with_sources};
+use tiltyard_domain::{
+    event::Sequence,
+    failure::{Failure, with_sources},
+};
+
+use crate::telemetry::TraceParent;
 
 /// Notifications can be lost, so a reader looks again after this long without one.
 const RECHECK: Duration = Duration::from_secs(2);
+/// Up to this many messages are asked for one by one, which is cheaper than a consumer.
+const FEW_MESSAGES: u64 = 64;
+const SCAN_BATCH: usize = 4096;
+const SCAN_SILENCE_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 #[error("NATS is unavailable: {0}")]
@@ -24,6 +35,27 @@ pub struct Unavailable(String);
 impl Unavailable {
     pub(crate) fn new(error: impl Into<async_nats::Error>) -> Self {
         Self(with_sources(&*error.into()))
+    }
+}
+
+/// What must still hold for an append to be stored.
+#[derive(Clone, Copy)]
+pub(crate) struct Expected {
+    /// The latest sequence on the subject; 0 for none.
+    pub(crate) on_subject: Sequence,
+    /// The latest sequence of the whole stream, for a decision that rests on other subjects.
+    pub(crate) in_stream: Option<Sequence>,
+}
+
+impl Expected {
+    pub(crate) fn after(on_subject: Sequence) -> Self {
+        Self { on_subject, in_stream: None }
+    }
+}
+
+impl From<Unavailable> for Failure {
+    fn from(error: Unavailable) -> Self {
+        crate::LogError::from(error).into()
     }
 }
 
@@ -38,11 +70,12 @@ impl Stream {
     /// Opens the stream of `subjects`, creating it if need be.
     pub(crate) async fn open(
         client: &Client,
-        subjects: &str,
+        subjects: &[&str],
         config: Config,
     ) -> Result<Self, Unavailable> {
         let context = jetstream::new(client.clone());
-        let config = Config { subjects: vec![subjects.to_owned()], ..config };
+        let config =
+            Config { subjects: subjects.iter().map(ToString::to_string).collect(), ..config };
         let handle = match context.get_or_create_stream(config.clone()).await {
             Ok(handle) => handle,
             // When two services create it at once, 2.9 tells the loser that its subjects are taken.
@@ -69,10 +102,97 @@ impl Stream {
         subject: &str,
         after: Sequence,
     ) -> Result<Option<StreamMessage>, Unavailable> {
-        match self.handle.get_first_raw_message_by_subject(subject, after.saturating_add(1)).await {
-            Ok(message) => Ok(Some(message)),
-            Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(error) => Err(Unavailable::new(error)),
+        found(self.handle.get_first_raw_message_by_subject(subject, after.saturating_add(1)).await)
+    }
+
+    pub(crate) async fn last(&self, subject: &str) -> Result<Option<StreamMessage>, Unavailable> {
+        found(self.handle.raw_message_builder().last_by_subject(subject).send().await)
+    }
+
+    pub(crate) async fn at(
+        &self,
+        sequence: Sequence,
+    ) -> Result<Option<StreamMessage>, Unavailable> {
+        found(self.handle.get_raw_message(sequence).await)
+    }
+
+    /// Every message of a subject that is written with [`Self::append_if`], oldest first.
+    ///
+    /// Each names the one before it, so they are read from the newest back. Reading forwards makes
+    /// the server search the whole stream, at a cost that grows with everyone else's messages.
+    pub(crate) async fn chain(&self, subject: &str) -> Result<Vec<StreamMessage>, Unavailable> {
+        let mut messages = Vec::from_iter(self.last(subject).await?);
+        while let Some(later) = messages.last() {
+            let link = later.headers.get(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE);
+            let earlier = match link.and_then(|link| link.as_str().parse().ok()) {
+                Some(0) => break,
+                Some(sequence) if sequence < later.sequence => self.at(sequence).await?,
+                _ => None,
+            };
+            match earlier.filter(|earlier| earlier.subject == later.subject) {
+                Some(earlier) => messages.push(earlier),
+                // Something else wrote that one.
+                None => return self.read(subject.to_owned(), 0, false).try_collect().await,
+            }
+        }
+        messages.reverse();
+        Ok(messages)
+    }
+
+    /// The messages after `after` and up to `last`, of a stream from which none is ever deleted.
+    pub(crate) fn scan(
+        &self,
+        after: Sequence,
+        last: Sequence,
+    ) -> impl AsyncStream<Item = Result<StreamMessage, Unavailable>> {
+        let gap = |sequence| Unavailable(format!("it did not send message {sequence}"));
+        async_stream::try_stream! {
+            if last.saturating_sub(after) <= FEW_MESSAGES {
+                for sequence in after + 1..=last {
+                    yield self.at(sequence).await?.ok_or_else(|| gap(sequence))?;
+                }
+                return;
+            }
+            let config = pull::Config {
+                deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
+                ack_policy: AckPolicy::None,
+                memory_storage: true,
+                inactive_threshold: SCAN_SILENCE_LIMIT * 3,
+                ..pull::Config::default()
+            };
+            let consumer = self.handle.create_consumer(config).await.map_err(Unavailable::new)?;
+            let messages = consumer.stream().max_messages_per_batch(SCAN_BATCH).messages().await;
+            let mut messages = messages.map_err(Unavailable::new)?;
+            for sequence in after + 1..=last {
+                let next = tokio::time::timeout(SCAN_SILENCE_LIMIT, messages.next()).await;
+                let message = next.ok().flatten().ok_or_else(|| gap(sequence))?.map_err(Unavailable::new)?;
+                let info = message.info().ok().filter(|info| info.stream_sequence == sequence);
+                let time = info.ok_or_else(|| gap(sequence))?.published;
+                let async_nats::Message { subject, headers, payload, .. } = message.message;
+                yield StreamMessage { subject, sequence, headers: headers.unwrap_or_default(), payload, time };
+            }
+            self.handle.delete_consumer(&consumer.cached_info().name).await.ok();
+        }
+    }
+
+    /// Sends without waiting for the answer, so that many can be under way. They keep their order.
+    pub(crate) async fn send(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        payload: Vec<u8>,
+    ) -> Result<PublishAckFuture, Unavailable> {
+        self.context
+            .publish_with_headers(subject, headers, payload.into())
+            .await
+            .map_err(Unavailable::new)
+    }
+
+    /// Also overwrites the message's bytes on the server's disk.
+    pub(crate) async fn erase(&self, sequence: Sequence) -> Result<(), Unavailable> {
+        match self.handle.delete_message(sequence).await {
+            Err(error) if self.at(sequence).await?.is_some() => Err(Unavailable::new(error)),
+            _ => Ok(()),
         }
     }
 
@@ -85,27 +205,29 @@ impl Stream {
         ack.await.map(drop).map_err(Unavailable::new)
     }
 
-    /// Appends only if `last` is still the subject's latest sequence; `None` if it is not.
+    /// Returns `None`, and stores nothing, if what was expected no longer holds.
     /// After an error the message may or may not be stored.
-    pub(crate) async fn append_after(
+    pub(crate) async fn append_if(
         &self,
         subject: String,
-        last: Sequence,
+        expected: Expected,
         payload: Vec<u8>,
     ) -> Result<Option<Sequence>, Unavailable> {
-        let message =
-            PublishMessage::build().payload(payload.into()).expected_last_subject_sequence(last);
+        let mut message = PublishMessage::build()
+            .payload(payload.into())
+            .expected_last_subject_sequence(expected.on_subject);
+        if let Some(last) = expected.in_stream {
+            message = message.expected_last_sequence(last);
+        }
+        if let Some(TraceParent(parent)) = TraceParent::current() {
+            message = message.header(TraceParent::HEADER, parent);
+        }
         let ack = self.context.send_publish(subject, message).await.map_err(Unavailable::new)?;
         match ack.await {
             Ok(ack) => Ok(Some(ack.sequence)),
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
             Err(error) => Err(Unavailable::new(error)),
         }
-    }
-
-    pub(crate) async fn subjects(&self, filter: &str) -> Result<Vec<String>, Unavailable> {
-        let subjects = self.handle.info_with_subjects(filter).await.map_err(Unavailable::new)?;
-        subjects.map_ok(|(subject, _)| subject).try_collect().await.map_err(Unavailable::new)
     }
 
     pub(crate) async fn last_sequence(&self) -> Result<Sequence, Unavailable> {
@@ -142,6 +264,20 @@ impl Stream {
             }
         }
     }
+}
+
+fn found(
+    result: Result<StreamMessage, RawMessageError>,
+) -> Result<Option<StreamMessage>, Unavailable> {
+    match result {
+        Ok(message) => Ok(Some(message)),
+        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+        Err(error) => Err(Unavailable::new(error)),
+    }
+}
+
+pub(crate) fn trace_of(headers: &HeaderMap) -> Option<TraceParent> {
+    headers.get(TraceParent::HEADER).map(|parent| TraceParent(parent.to_string()))
 }
 
 pub(crate) struct Notifications(Subscriber);

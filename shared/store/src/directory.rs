@@ -1,14 +1,15 @@
 //! The store as a folder on this machine.
 
 use std::{
+    collections::BTreeMap,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
-use tiltyard_domain::artifact::Location;
+use tiltyard_domain::{artifact::Location, budget::size};
 use tokio::fs;
 
-use crate::StoreError;
+use crate::{Holding, StoreError};
 
 /// Starts the name of a file that is still being written.
 const UNFINISHED: &str = ".upload-";
@@ -64,7 +65,7 @@ impl Directory {
     }
 
     pub(crate) async fn list(&self, location: &Location) -> Result<Vec<String>, StoreError> {
-        let mut names = self.entries(location).await?;
+        let mut names = entries(&self.folder(location)).await?;
         names.retain(|name| !name.starts_with(UNFINISHED));
         Ok(names)
     }
@@ -81,7 +82,7 @@ impl Directory {
     }
 
     pub(crate) async fn abort_uploads(&self, location: &Location) -> Result<usize, StoreError> {
-        let mut unfinished = self.entries(location).await?;
+        let mut unfinished = entries(&self.folder(location)).await?;
         unfinished.retain(|name| name.starts_with(UNFINISHED));
         for name in &unfinished {
             self.delete(location, name).await?;
@@ -90,23 +91,52 @@ impl Directory {
         Ok(unfinished.len())
     }
 
+    pub(crate) async fn holdings(
+        &self,
+        bucket: &str,
+    ) -> Result<BTreeMap<String, Holding>, StoreError> {
+        let (bucket, mut holdings) = (self.root.join(bucket), BTreeMap::new());
+        for prefix in entries(&bucket).await? {
+            let (unfinished, names): (Vec<_>, _) = entries(&bucket.join(&prefix))
+                .await?
+                .into_iter()
+                .partition(|name| name.starts_with(UNFINISHED));
+            holdings.insert(prefix, Holding { names, unfinished_uploads: unfinished.len() });
+        }
+        Ok(holdings)
+    }
+
     /// As in S3, a prefix exists only while something is under it.
     async fn forget_if_empty(&self, location: &Location) {
         fs::remove_dir(self.folder(location)).await.ok();
     }
+}
 
-    async fn entries(&self, location: &Location) -> Result<Vec<String>, StoreError> {
-        let folder = self.folder(location);
-        let read = async {
-            let (mut entries, mut names) = (fs::read_dir(&folder).await?, Vec::new());
-            while let Some(entry) = entries.next_entry().await? {
-                names.push(entry.file_name().to_string_lossy().into_owned());
-            }
-            io::Result::Ok(names)
-        };
-        match read.await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            result => result.map_err(StoreError::disk(&folder)),
+/// Fails, as a write would, unless the disk that has `path` or will have it has `bytes` free.
+pub fn check_free_space(path: &Path, bytes: u64) -> Result<(), StoreError> {
+    let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
+    match disk.map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize)) {
+        Some(free) if free < bytes => {
+            let cause = format!("{} is needed, and its disk has {} free", size(bytes), size(free));
+            Err(StoreError::disk(path)(io::Error::new(ErrorKind::StorageFull, cause)))
         }
+        _ => Ok(()),
+    }
+}
+
+/// What is no folder has none.
+async fn entries(folder: &Path) -> Result<Vec<String>, StoreError> {
+    let read = async {
+        let (mut entries, mut names) = (fs::read_dir(folder).await?, Vec::new());
+        while let Some(entry) = entries.next_entry().await? {
+            names.push(entry.file_name().to_string_lossy().into_owned());
+        }
+        io::Result::Ok(names)
+    };
+    match read.await {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(Vec::new())
+        }
+        result => result.map_err(StoreError::disk(folder)),
     }
 }

@@ -35,8 +35,7 @@ impl StoreError {
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        const MAKE_ROOM: &str =
-            "The operator should tear down old submissions or raise the quota; then resubmit";
+        const MAKE_ROOM: &str = "The operator should tear down old submissions or raise the quota";
         const REBUILD: &str = "Resubmit the model, or quantize it again, to rebuild the artifact";
         let (fault, code, remedy) = match &error {
             StoreError::Cancelled => return Self::cancelled(),

@@ -8,20 +8,34 @@ mod manifest;
 mod s3;
 mod settings;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use tiltyard_domain::{artifact::Location, event::StoredModel};
 use tokio_util::sync::CancellationToken;
 
 use self::{directory::Directory, s3::S3};
 pub use self::{
+    directory::check_free_space,
     error::StoreError,
     manifest::{describe_file, read_manifest, verify},
     settings::{Buckets, StoreSettings},
 };
 
+/// The object with which [`Store::check_room`] tries a prefix. A crash can leave it there.
+pub const PROBE_FILE: &str = ".probe";
+
 #[derive(Clone)]
 pub struct Store(Backend);
+
+/// What is under one prefix.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Holding {
+    pub names: Vec<String>,
+    pub unfinished_uploads: usize,
+}
 
 #[derive(Clone)]
 enum Backend {
@@ -73,6 +87,26 @@ impl Store {
         match &self.0 {
             Backend::Directory(directory) => directory.ensure_bucket(bucket).await,
             Backend::S3(s3) => s3.ensure_bucket(bucket).await,
+        }
+    }
+
+    /// Fails if it is already plain that `bytes` cannot be stored here. S3 does not say how much
+    /// room it has, so there a small object is tried.
+    pub async fn check_room(&self, location: &Location, bytes: u64) -> Result<(), StoreError> {
+        match &self.0 {
+            Backend::Directory(directory) => check_free_space(&directory.root, bytes),
+            Backend::S3(s3) => {
+                s3.put_small(location, PROBE_FILE, vec![0]).await?;
+                s3.delete(location, PROBE_FILE).await
+            }
+        }
+    }
+
+    /// Every prefix of a bucket, without its slash.
+    pub async fn holdings(&self, bucket: &str) -> Result<BTreeMap<String, Holding>, StoreError> {
+        match &self.0 {
+            Backend::Directory(directory) => directory.holdings(bucket).await,
+            Backend::S3(s3) => s3.holdings(bucket).await,
         }
     }
 

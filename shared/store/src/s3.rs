@@ -1,6 +1,6 @@
 //! The store in S3, or in anything that speaks its protocol.
 
-use std::{error::Error, path::Path, time::Duration};
+use std::{collections::BTreeMap, error::Error, path::Path, time::Duration};
 
 use aws_sdk_s3::{
     Client,
@@ -11,7 +11,7 @@ use aws_sdk_s3::{
     error::{ProvideErrorMetadata, SdkError},
     types::{CompletedMultipartUpload, CompletedPart, CreateBucketConfiguration},
 };
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore, rustls_provider::CryptoMode};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use md5::{Digest, Md5};
 use tiltyard_domain::{artifact::Location, failure::with_sources};
@@ -21,7 +21,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{StoreError, StoreSettings};
+use crate::{Holding, StoreError, StoreSettings};
 
 /// A larger file goes up in parts. One part is in memory at a time.
 const PART_BYTES: u64 = 16 << 20;
@@ -47,8 +47,15 @@ impl S3 {
             let needs = "S3 needs TILTYARD_S3_ENDPOINT, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; set all three";
             return Err(StoreError::Misconfigured(needs.to_owned()));
         };
-        let http =
-            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
+        let mut trust = TrustStore::default();
+        if let Some(path) = &settings.s3_ca {
+            trust =
+                trust.with_pem_certificate(std::fs::read(path).map_err(StoreError::disk(path))?);
+        }
+        let tls = TlsContext::builder().with_trust_store(trust).build();
+        let http = aws_smithy_http_client::Builder::new()
+            .tls_provider(Provider::Rustls(CryptoMode::Ring))
+            .tls_context(tls.map_err(|error| StoreError::Misconfigured(with_sources(&error)))?);
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(CONNECT_LIMIT)
             .operation_attempt_timeout(REQUEST_LIMIT);
@@ -108,13 +115,7 @@ impl S3 {
         let bytes = tokio::fs::metadata(path).await.map_err(StoreError::disk(path))?.len();
         if bytes <= PART_BYTES {
             let body = tokio::fs::read(path).await.map_err(StoreError::disk(path))?;
-            let request = self.client.put_object().bucket(bucket).key(key).content_md5(md5(&body));
-            return request
-                .body(body.into())
-                .send()
-                .await
-                .map(drop)
-                .map_err(|e| classify("upload", key, &e));
+            return self.put_small(location, name, body).await;
         }
 
         let created = self.client.create_multipart_upload().bucket(bucket).key(key).send().await;
@@ -128,6 +129,18 @@ impl S3 {
             upload.abort().await.ok();
         }
         result
+    }
+
+    pub(crate) async fn put_small(
+        &self,
+        location: &Location,
+        name: &str,
+        body: Vec<u8>,
+    ) -> Result<(), StoreError> {
+        let key = &location.key(name);
+        let request =
+            self.client.put_object().bucket(location.bucket()).key(key).content_md5(md5(&body));
+        request.body(body.into()).send().await.map(drop).map_err(|e| classify("upload", key, &e))
     }
 
     pub(crate) async fn get(
@@ -151,16 +164,37 @@ impl S3 {
     }
 
     pub(crate) async fn list(&self, location: &Location) -> Result<Vec<String>, StoreError> {
-        let prefix = location.prefix();
-        let request = self.client.list_objects_v2().bucket(location.bucket()).prefix(&prefix);
+        self.names_under(location.bucket(), &location.prefix()).await
+    }
+
+    pub(crate) async fn holdings(
+        &self,
+        bucket: &str,
+    ) -> Result<BTreeMap<String, Holding>, StoreError> {
+        let mut holdings = BTreeMap::<_, Holding>::new();
+        for key in self.names_under(bucket, "").await? {
+            let (prefix, name) = key.split_once('/').unwrap_or((&key, ""));
+            holdings.entry(prefix.to_owned()).or_default().names.push(name.to_owned());
+        }
+        for (key, _) in self.uploads(bucket).await? {
+            let prefix = key.split('/').next().unwrap_or_default();
+            holdings.entry(prefix.to_owned()).or_default().unfinished_uploads += 1;
+        }
+        Ok(holdings)
+    }
+
+    async fn names_under(&self, bucket: &str, prefix: &str) -> Result<Vec<String>, StoreError> {
+        let request = self.client.list_objects_v2().bucket(bucket).prefix(prefix);
         let (mut pages, mut names) = (request.into_paginator().send(), Vec::new());
         while let Some(page) = pages.next().await {
             let page = match page {
                 Err(error) if error.code() == Some("NoSuchBucket") => break,
-                page => page.map_err(|error| classify("list", &prefix, &error))?,
+                page => {
+                    page.map_err(|error| classify("list", &format!("{bucket}/{prefix}"), &error))?
+                }
             };
             let keys =
-                page.contents().iter().filter_map(|object| object.key()?.strip_prefix(&prefix));
+                page.contents().iter().filter_map(|object| object.key()?.strip_prefix(prefix));
             names.extend(keys.map(str::to_owned));
         }
         Ok(names)
@@ -177,25 +211,33 @@ impl S3 {
         }
     }
 
-    /// Lists the whole bucket's uploads, because MinIO finds none under a prefix that is no key.
     pub(crate) async fn abort_uploads(&self, location: &Location) -> Result<usize, StoreError> {
         let (bucket, prefix) = (location.bucket(), location.prefix());
-        let (mut request, mut aborted) = (self.client.list_multipart_uploads().bucket(bucket), 0);
+        let mut uploads = self.uploads(bucket).await?;
+        uploads.retain(|(key, _)| key.starts_with(&prefix));
+        for (key, id) in &uploads {
+            Upload { client: &self.client, bucket, key, id }.abort().await?;
+        }
+        Ok(uploads.len())
+    }
+
+    /// The keys and ids of a whole bucket's, because MinIO finds none under a prefix that is no key.
+    async fn uploads(&self, bucket: &str) -> Result<Vec<(String, String)>, StoreError> {
+        let (mut request, mut uploads) =
+            (self.client.list_multipart_uploads().bucket(bucket), Vec::new());
         loop {
             let page = match request.clone().send().await {
-                Err(error) if error.code() == Some("NoSuchBucket") => return Ok(0),
+                Err(error) if error.code() == Some("NoSuchBucket") => return Ok(uploads),
                 page => page.map_err(|error| classify("list the uploads of", bucket, &error))?,
             };
-            for (key, id) in
-                page.uploads().iter().filter_map(|upload| upload.key().zip(upload.upload_id()))
-            {
-                if key.starts_with(&prefix) {
-                    Upload { client: &self.client, bucket, key, id }.abort().await?;
-                    aborted += 1;
-                }
-            }
+            uploads.extend(
+                page.uploads
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|upload| upload.key.zip(upload.upload_id)),
+            );
             if page.is_truncated != Some(true) {
-                return Ok(aborted);
+                return Ok(uploads);
             }
             request = request
                 .set_key_marker(page.next_key_marker)

@@ -1,6 +1,6 @@
 //! Chooses the store.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use tiltyard_domain::{
     artifact::{Location, Role},
@@ -22,6 +22,9 @@ pub struct StoreSettings {
     pub s3_secret_access_key: Option<String>,
     #[arg(long, env = "AWS_SESSION_TOKEN", hide_env_values = true)]
     pub s3_session_token: Option<String>,
+    /// An authority to believe besides the system's, in PEM
+    #[arg(long, env = "TILTYARD_S3_CA", value_name = "FILE")]
+    pub s3_ca: Option<PathBuf>,
 }
 
 impl StoreSettings {
@@ -38,6 +41,7 @@ impl StoreSettings {
             s3_access_key_id,
             s3_secret_access_key,
             s3_session_token,
+            s3_ca,
         } = self.clone();
         let variables = [
             ("TILTYARD_S3_ENDPOINT", s3_endpoint),
@@ -45,6 +49,7 @@ impl StoreSettings {
             ("AWS_ACCESS_KEY_ID", s3_access_key_id),
             ("AWS_SECRET_ACCESS_KEY", s3_secret_access_key),
             ("AWS_SESSION_TOKEN", s3_session_token),
+            ("TILTYARD_S3_CA", s3_ca.map(|path| path.display().to_string())),
         ];
         variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
@@ -62,11 +67,29 @@ pub struct Buckets {
     reward_bucket: String,
 }
 
+const REWARD_SUFFIX: &str = "_reward";
+
 impl Buckets {
+    pub fn names(&self) -> BTreeSet<&str> {
+        [&*self.model_bucket, &*self.reward_bucket].into()
+    }
+
+    /// The service whose [`location`](Self::location) this is, if any could have it.
+    pub fn owner(&self, bucket: &str, prefix: &str) -> Option<(ServiceName, Location)> {
+        let (name, role) = prefix
+            .strip_suffix(REWARD_SUFFIX)
+            .map_or((prefix, Role::Generator), |name| (name, Role::Reward));
+        let service = ServiceName::parse(name)?;
+        let location = self.location(&service, role);
+        (location.bucket() == bucket).then_some((service, location))
+    }
+
     pub fn location(&self, service: &ServiceName, role: Role) -> Location {
         match role {
             Role::Generator => Location::new(&self.model_bucket, service.as_str()),
-            Role::Reward => Location::new(&self.reward_bucket, &format!("{service}_reward")),
+            Role::Reward => {
+                Location::new(&self.reward_bucket, &format!("{service}{REWARD_SUFFIX}"))
+            }
         }
         .expect("bucket and service names are checked when they are parsed")
     }

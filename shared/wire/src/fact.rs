@@ -1,5 +1,7 @@
 //! Facts as the log stores them.
 
+use std::time::Duration;
+
 use prost::Message;
 use tiltyard_domain::{
     artifact::Location,
@@ -86,6 +88,7 @@ fn write_event(event: Event) -> Kind {
             Kind::Claimed(events::Claimed { stage: events::Stage::from(stage).into(), attempt })
         }
         Event::ServiceLost { reason } => Kind::ServiceLost(events::ServiceLost { reason }),
+        Event::Retriggered => Kind::Retriggered(events::Retriggered {}),
         Event::Reported { outcome, .. } => write_outcome(outcome),
     }
 }
@@ -95,12 +98,12 @@ fn write_outcome(outcome: Outcome) -> Kind {
         Outcome::Pinned(Commits { model, reward }) => {
             Kind::Pinned(events::Pinned { model_commit: model, reward_commit: reward })
         }
-        Outcome::Failed { failure, retry_after } => Kind::Failed(events::Failed {
-            fault: events::Fault::from(failure.fault).into(),
-            code: failure.code,
-            cause: failure.cause,
-            remedy: failure.remedy,
-            retry_after: retry_after.map(|delay| delay.try_into().unwrap_or_default()),
+        Outcome::Reserved { bytes } => Kind::Reserved(events::Reserved { bytes }),
+        Outcome::Failed { failure, retry_after } => {
+            Kind::Failed(events::Failed::new(failure, retry_after))
+        }
+        Outcome::Waiting { failure, retry_after } => Kind::Waiting(events::Waiting {
+            reason: Some(events::Failed::new(failure, Some(retry_after))),
         }),
         Outcome::Yielded => Kind::Yielded(events::Yielded {}),
         Outcome::Succeeded(Success::Quantized(artifacts)) => Kind::Quantized(events::Quantized {
@@ -151,15 +154,16 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
             model: pinned.model_commit,
             reward: pinned.reward_commit,
         })),
-        Kind::Failed(failed) => reported(Outcome::Failed {
-            retry_after: failed.retry_after.map(TryInto::try_into).transpose().ok()?,
-            failure: Failure {
-                fault: read_fault(failed.fault())?,
-                code: failed.code,
-                cause: failed.cause,
-                remedy: failed.remedy,
-            },
-        }),
+        Kind::Retriggered(_) => Some(Event::Retriggered),
+        Kind::Reserved(events::Reserved { bytes }) => reported(Outcome::Reserved { bytes }),
+        Kind::Failed(failed) => {
+            let (failure, retry_after) = failed.read()?;
+            reported(Outcome::Failed { failure, retry_after })
+        }
+        Kind::Waiting(waiting) => {
+            let (failure, retry_after) = waiting.reason?.read()?;
+            reported(Outcome::Waiting { failure, retry_after: retry_after? })
+        }
         Kind::Yielded(_) => reported(Outcome::Yielded),
         Kind::Quantized(quantized) => succeeded(Success::Quantized(Box::new(Artifacts {
             model: read_model(quantized.model?)?,
@@ -181,6 +185,28 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
         })),
         Kind::ServiceStopped(_) => succeeded(Success::ServiceStopped),
         Kind::Deleted(_) => succeeded(Success::Deleted),
+    }
+}
+
+impl events::Failed {
+    pub fn new(failure: Failure, retry_after: Option<Duration>) -> Self {
+        Self {
+            fault: events::Fault::from(failure.fault).into(),
+            code: failure.code,
+            cause: failure.cause,
+            remedy: failure.remedy,
+            retry_after: retry_after.map(|delay| delay.try_into().unwrap_or_default()),
+        }
+    }
+
+    /// The failure and its delay; `None` if either makes no sense.
+    pub fn read(self) -> Option<(Failure, Option<Duration>)> {
+        let retry_after = self.retry_after.map(TryInto::try_into).transpose().ok()?;
+        let fault = read_fault(self.fault())?;
+        Some((
+            Failure { fault, code: self.code, cause: self.cause, remedy: self.remedy },
+            retry_after,
+        ))
     }
 }
 

@@ -13,7 +13,9 @@ mod time;
 
 pub use self::{
     fact::{DecodeError, decode_fact, encode_fact},
-    generated::{admin::v1 as admin, events::v1 as events, status::v1 as status},
+    generated::{
+        admin::v1 as admin, events::v1 as events, internal::v1 as internal, status::v1 as status,
+    },
     time::{from_proto_time, to_proto_time},
 };
 
@@ -30,6 +32,11 @@ mod generated {
     pub mod status {
         pub mod v1 {
             tonic::include_proto!("tiltyard.status.v1");
+        }
+    }
+    pub mod internal {
+        pub mod v1 {
+            tonic::include_proto!("tiltyard.internal.v1");
         }
     }
     pub mod admin {

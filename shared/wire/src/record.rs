@@ -26,6 +26,10 @@ impl From<&Submission> for status::Record {
             status_reason: submission.status_reason.clone(),
             stage: submission.stage().map(|stage| events::Stage::from(stage).into()),
             failure: submission.failure.as_ref().map(|(stage, cause)| failure(*stage, cause)),
+            waiting: submission
+                .stage()
+                .zip(submission.wait())
+                .map(|(stage, wait)| failure(stage, &wait.failure)),
             timestamp: Some(prost_types::Timestamp {
                 nanos: 0,
                 ..to_proto_time(submission.submitted_at)

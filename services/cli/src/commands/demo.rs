@@ -61,9 +61,12 @@ pub(super) async fn run(
 
     heading(&format!("Starting NATS and the services, in {}", scratch.path().display()));
     let tell = async |connection: Connection| {
-        let story =
-            live(&mut client::connect(&connection.grpc, &connection.token).await?, draft, output)
-                .await?;
+        let story = live(
+            &mut client::connect(&connection.grpc, &connection.token, &connection.trust()).await?,
+            draft,
+            output,
+        )
+        .await?;
         let left = files_under(&data_dir.store()) + files_under(&data_dir.services());
         ensure!(left == 0, "teardown left {left} files behind");
         Ok(story)

@@ -1,8 +1,11 @@
 //! One function for each command.
 
+mod backup;
 mod chat;
 mod demo;
+mod doctor;
 mod follow;
+mod keys;
 mod order;
 mod quantize;
 mod report;
@@ -25,7 +28,7 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
     let Arguments { command, json, data_dir, remote } = arguments;
     let output = Output { json };
     match command {
-        Command::Up { port } => {
+        Command::Up { port, tls } => {
             let data_dir = data_dir.resolve()?;
             let announce = async |connection: Connection| {
                 note(&format!("Tiltyard is up, with its state in {}", data_dir.root().display()));
@@ -38,12 +41,17 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
                 );
                 std::future::pending().await
             };
-            Platform::run(&data_dir, Kind::Lasting { http_port: port }, &shutdown, announce)
-                .await
-                .map(|_: Option<()>| ())
+            let kind = Kind::Lasting { http_port: port, tls, trust: remote.trust };
+            Platform::run(&data_dir, kind, &shutdown, announce).await.map(|_: Option<()>| ())
         }
         Command::Demo(demo) => demo::run(demo, output, &shutdown).await,
         Command::Quantize(quantize) => quantize::run(quantize, output, &shutdown).await,
+        Command::Backup(target) => {
+            backup::save(target, &data_dir.resolve()?, &remote.trust, output, &shutdown).await
+        }
+        Command::Restore(source) => {
+            backup::restore(source, &data_dir.resolve()?, &remote.trust, output, &shutdown).await
+        }
         Command::Tether { parent, program, arguments } => {
             platform::tether(parent, &program, &arguments)
         }
@@ -77,7 +85,11 @@ async fn run_client(
             submit::resubmit(client, id, options, output).await
         }
         ClientCommand::Status { id } => report::status(client, id, output).await,
-        ClientCommand::List => report::list(client, output).await,
+        ClientCommand::List { limit, before } => {
+            report::list(client, limit.get(), before, output).await
+        }
+        ClientCommand::Keys(command) => keys::run(client, command, output).await,
+        ClientCommand::Doctor { repair, deep } => doctor::run(client, repair, deep, output).await,
         ClientCommand::History { id } => report::history(client, id, output).await,
         ClientCommand::Logs { id, follow } => report::logs(client, id, follow, output).await,
         ClientCommand::Watch { id } => report::watch(client, id, output).await,

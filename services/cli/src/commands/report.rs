@@ -9,7 +9,7 @@ use tiltyard_wire::{
 use super::follow::Follower;
 use crate::{
     client::{Client, answer, explain},
-    console::{Narrator, Output, log_line},
+    console::{Narrator, Output, log_line, note},
     show,
 };
 
@@ -22,10 +22,23 @@ pub(super) async fn status(
     output.document(&record, show::record)
 }
 
-pub(super) async fn list(client: &mut Client, output: Output) -> anyhow::Result<()> {
-    output.document(&answer(client.list(ListRequest {}).await)?.records, |records| {
-        show::list(records)
-    })
+pub(super) async fn list(
+    client: &mut Client,
+    limit: u32,
+    before: Option<String>,
+    output: Output,
+) -> anyhow::Result<()> {
+    let (mut records, mut next) = (Vec::new(), Some(before.unwrap_or_default()));
+    while let Some(before) = next.take_if(|_| records.len() < limit as usize) {
+        let page_size = limit - records.len() as u32;
+        let page = answer(client.list(ListRequest { page_size, before }).await)?;
+        records.splice(..0, page.records);
+        next = page.next_before;
+    }
+    if let Some(next) = next {
+        note(&format!("There are older ones: add --before {next}, or raise --limit."));
+    }
+    output.document(&records, |records| show::list(records))
 }
 
 pub(super) async fn history(

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use serde::Serialize;
 use tiltyard_wire::{
-    admin::{Change, ResubmitRequest, SubmitRequest},
+    admin::{Change, Inspection, ResubmitRequest, SubmitRequest},
     status::{Record, Status},
 };
 
@@ -18,19 +19,37 @@ use crate::{
     show,
 };
 
+/// The record that a submission would get, and what its models' small files show.
+#[derive(Serialize)]
+struct DryRun {
+    #[serde(flatten)]
+    record: Record,
+    dry_run: Inspection,
+}
+
 pub(super) async fn submit(
     client: &mut Client,
     submit: Submit,
     output: Output,
 ) -> anyhow::Result<()> {
     let Submit { target, dry_run, developer, options } = submit;
-    let (draft, _token) = target::read(&target, &with_absolute_folders(options.changes))?;
+    let (draft, token) = target::read(&target, &with_absolute_folders(options.changes))?;
     let request_id = options.request_id.unwrap_or_default();
-    let request =
-        SubmitRequest { spec: Some(draft.into()), request_id, developer_uid: developer, dry_run };
+    let token = token.map(|token| token.expose().to_owned()).or(options.hf_auth_token);
+    let request = SubmitRequest {
+        spec: Some(draft.into()),
+        request_id,
+        developer_uid: developer.unwrap_or_default(),
+        dry_run,
+        hf_auth_token: token.unwrap_or_default(),
+    };
     let accepted = answer(client.submit(request).await)?;
-    if dry_run {
-        note("This is a dry run: the spec is valid, and nothing was submitted.");
+    if let Some(mut inspection) = accepted.inspection {
+        inspection.warnings.splice(..0, accepted.warnings);
+        warn(&inspection.warnings);
+        note("This is a dry run: nothing was submitted.");
+        let report = DryRun { record: accepted.record.unwrap_or_default(), dry_run: inspection };
+        return output.document(&report, |it| show::inspection(&it.record, &it.dry_run));
     }
     conclude(client, accepted.record.unwrap_or_default(), &accepted.warnings, options.wait, output)
         .await
@@ -42,10 +61,13 @@ pub(super) async fn resubmit(
     options: SubmitOptions,
     output: Output,
 ) -> anyhow::Result<()> {
-    let (changes, request_id) =
-        (with_absolute_folders(options.changes), options.request_id.unwrap_or_default());
-    let accepted =
-        answer(client.resubmit(ResubmitRequest { submission_id: id, changes, request_id }).await)?;
+    let request = ResubmitRequest {
+        submission_id: id,
+        changes: with_absolute_folders(options.changes),
+        request_id: options.request_id.unwrap_or_default(),
+        hf_auth_token: options.hf_auth_token.unwrap_or_default(),
+    };
+    let accepted = answer(client.resubmit(request).await)?;
     conclude(client, accepted.record.unwrap_or_default(), &accepted.warnings, options.wait, output)
         .await
 }
@@ -57,7 +79,7 @@ async fn conclude(
     wait: bool,
     output: Output,
 ) -> anyhow::Result<()> {
-    warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+    warn(warnings);
     if !wait {
         return output.document(&record, show::record);
     }
@@ -66,6 +88,10 @@ async fn conclude(
         Follower::new(client, &record.submission_id).narrate_until(is_deployed_or_at_rest).await?;
     output.document(&record, show::record)?;
     expect(&record, Status::Deployed)
+}
+
+pub(super) fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
 }
 
 fn with_absolute_folders(mut changes: Vec<Change>) -> Vec<Change> {

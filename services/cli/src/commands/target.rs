@@ -10,8 +10,7 @@ use anyhow::Context;
 use tiltyard_domain::spec::{Draft, Format, SPEC_MAX_BYTES, Secret, Written};
 use tiltyard_wire::admin::Change;
 
-use super::submit::locate;
-use crate::console::note;
+use super::submit::{locate, warn};
 
 const STANDARD_INPUT: &str = "-";
 
@@ -21,7 +20,7 @@ pub(super) fn read(target: &str, changes: &[Change]) -> anyhow::Result<(Draft, O
     let name = if target == STANDARD_INPUT { "standard input" } else { target };
     let mut written = read_as_written(target).with_context(|| format!("cannot use {name}"))?;
     changes.iter().for_each(|change| written.set(&change.key, &change.value));
-    written.warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+    warn(&written.warnings);
     if !written.problems.is_empty() {
         written
             .resolve()

@@ -1,13 +1,15 @@
 //! A supervised process, which does not outlive this one.
 
 use std::{
+    convert::Infallible,
     ffi::OsString,
     fs::{self, File},
     io::{Read, Seek, SeekFrom},
     os::unix::process::{CommandExt, parent_id},
     path::{Path, PathBuf},
     process::Stdio,
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, anyhow, ensure};
@@ -16,7 +18,8 @@ use tiltyard_runtime::{process, settings::DataDir};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{ChildStdin, Command},
-    time::timeout,
+    sync::Notify,
+    time::{sleep, timeout},
 };
 
 use crate::console::note;
@@ -24,12 +27,19 @@ use crate::console::note;
 const STOP_LIMIT: Duration = Duration::from_secs(15);
 const SILENT_WAIT: Duration = Duration::from_secs(5);
 const LAST_LINES: usize = 5;
+const RESTART_DELAY_MIN: Duration = Duration::from_millis(100);
+const RESTART_DELAY_MAX: Duration = Duration::from_secs(10);
+const STEADY_LIFE: Duration = Duration::from_secs(2);
 
 pub(super) struct Child {
-    name: &'static str,
+    pub(super) name: &'static str,
+    /// For the next start.
+    pub(super) command: Command,
+    /// Has it sent the signal to read its settings again.
+    pub(super) reload: Arc<Notify>,
     process: tokio::process::Child,
     /// Tiltyard's services stop when this closes.
-    _tether: Option<ChildStdin>,
+    tether: Option<ChildStdin>,
     log: PathBuf,
     /// Where this run's part of the log begins.
     log_start: u64,
@@ -49,13 +59,36 @@ impl Child {
         let log_start = file.metadata()?.len();
         // In a group of its own it does not hear Ctrl-C, and is stopped in its turn.
         command.env(process::TETHERED, "1").stdin(Stdio::piped()).stderr(file).process_group(0);
-        let mut process =
-            command.spawn().with_context(|| cannot_run(command.as_std().get_program().as_ref()))?;
-        Ok(Self { name, _tether: process.stdin.take(), process, log, log_start })
+        let mut process = start(&mut command)?;
+        let (tether, reload) = (process.stdin.take(), Arc::default());
+        Ok(Self { name, command, reload, process, tether, log, log_start })
     }
 
-    /// Waits for the line that says it works, and returns the address in that line.
-    pub(super) async fn ready(&mut self) -> anyhow::Result<String> {
+    /// Starts it again whenever it stops; more slowly each time, while it stops soon after starting.
+    pub(super) async fn keep_alive(&mut self) -> Infallible {
+        let (mut delay, reload) = (RESTART_DELAY_MIN, Arc::clone(&self.reload));
+        loop {
+            let started = Instant::now();
+            let death = loop {
+                tokio::select! {
+                    death = self.death() => break death,
+                    () = reload.notified() => pid(&self.process).map(|pid| kill_process(pid, Signal::HUP)),
+                };
+            };
+            let was_steady = started.elapsed() > STEADY_LIFE;
+            delay = if was_steady { RESTART_DELAY_MIN } else { RESTART_DELAY_MAX.min(delay * 2) };
+            note(&format!("warning: {death}\nStarting it again in {:.1}s", delay.as_secs_f64()));
+            sleep(delay).await;
+            self.log_start = fs::metadata(&self.log).map_or(0, |log| log.len());
+            match start(&mut self.command) {
+                Ok(mut process) => (self.tether, self.process) = (process.stdin.take(), process),
+                Err(error) => note(&format!("warning: {error:#}")),
+            }
+        }
+    }
+
+    /// Waits for the line that says it works, and returns the addresses in that line.
+    pub(super) async fn ready(&mut self) -> anyhow::Result<Vec<String>> {
         let mut lines =
             BufReader::new(self.process.stdout.take().context("its output is not piped")?).lines();
         let line = match timeout(SILENT_WAIT, lines.next_line()).await {
@@ -66,7 +99,7 @@ impl Child {
             }
         };
         match line?.as_deref().and_then(|line| line.strip_prefix(process::READY)) {
-            Some(address) => Ok(address.trim().to_owned()),
+            Some(addresses) => Ok(addresses.split_whitespace().map(str::to_owned).collect()),
             None => Err(self.death().await),
         }
     }
@@ -110,6 +143,10 @@ pub(crate) fn tether(parent: u32, program: &Path, arguments: &[OsString]) -> any
     ensure!(parent_id() == parent, "the platform has already stopped");
     let error = std::process::Command::new(program).args(arguments).exec();
     Err(error).with_context(|| format!("cannot run {}", program.display()))
+}
+
+fn start(command: &mut Command) -> anyhow::Result<tokio::process::Child> {
+    command.spawn().with_context(|| cannot_run(command.as_std().get_program().as_ref()))
 }
 
 pub(crate) fn cannot_run(program: &Path) -> String {

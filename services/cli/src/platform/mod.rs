@@ -1,25 +1,49 @@
 //! A whole platform on this machine: NATS and every service, as children of this process.
 
+mod accounts;
 mod child;
 mod install;
 mod nats;
 mod state;
 
+use std::{collections::BTreeMap, process::Stdio, sync::Arc};
+
 use anyhow::Context;
 use futures_util::future::{join_all, select_all};
-use tiltyard_runtime::{process, settings::DataDir};
+use tiltyard_runtime::{
+    Bus,
+    net::{TlsSettings, Trust},
+    process,
+    settings::{DataDir, NatsSettings},
+};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::child::{cannot_run, tether};
 pub use self::install::find_nats_server;
-use self::{child::Child, state::State};
+use self::{
+    child::Child,
+    state::{Secrets, State},
+};
+pub(crate) use self::{
+    child::{cannot_run, tether},
+    nats::has_log,
+};
 use crate::connection::{Connection, write_private};
 
-#[derive(Clone, Copy)]
+const MANAGER: &str = "deployment-manager";
+const GATEWAY: &str = "gateway";
+/// Those of one tier do not depend on each other. The manager creates the streams. The deployer
+/// comes before those who call the services that it restores, and stops after them.
+const TIERS: [&[&str]; 3] =
+    [&[MANAGER], &["deployer"], &[GATEWAY, "mkmlizer", "stress-checker", "scorer", "deleter"]];
+const ANY_PORT: &str = "127.0.0.1:0";
+const MONITOR_VARIABLE: &str = "TILTYARD_MONITOR_LISTEN";
+
 pub(crate) enum Kind {
     Lasting {
         http_port: u16,
+        tls: TlsSettings,
+        trust: Trust,
     },
     /// Keeps to its data directory. Its ids start afresh, so in S3 it would write over, and then
     /// delete, the artifacts of the lasting platform.
@@ -28,30 +52,37 @@ pub(crate) enum Kind {
 
 pub(crate) struct Platform<'a> {
     data_dir: &'a DataDir,
-    kind: Kind,
+    /// `None` for a scratch platform.
+    http_port: Option<u16>,
+    tls: TlsSettings,
+    trust: Trust,
     state: State,
-    /// In the order in which they started. Those of one tier do not depend on each other.
+    /// In the order in which they started, from NATS on.
     tiers: Vec<Vec<Child>>,
 }
 
 impl<'a> Platform<'a> {
-    /// Starts everything, runs `work`, and stops everything again, however that ends. Returns `None`
-    /// on `shutdown`, and an error if one of the processes stops by itself.
+    /// Starts everything, keeps it running during `work`, and stops everything again, however that
+    /// ends. Returns `None` on `shutdown`.
     pub(crate) async fn run<T>(
         data_dir: &'a DataDir,
         kind: Kind,
         shutdown: &CancellationToken,
         work: impl AsyncFnOnce(Connection) -> anyhow::Result<T>,
     ) -> anyhow::Result<Option<T>> {
-        let mut platform =
-            Self { data_dir, kind, state: State::open(data_dir).await?, tiers: Vec::new() };
+        let mut platform = Self::open(data_dir, kind).await?;
         let life = async {
-            let connection = platform.start().await?;
+            let (nats, bus) = platform.start_nats().await?;
+            let connection = platform.start_services(nats).await?;
+            let (keys, keys_file) = (bus.keys().await?, nats::keys_file(data_dir));
+            let reload = Arc::clone(&platform.tiers[0][0].reload);
             write_private(&Connection::path(data_dir), &connection)?;
-            let deaths = platform.tiers.iter_mut().flatten().map(|child| Box::pin(child.death()));
+            let lives =
+                platform.tiers.iter_mut().flatten().map(|child| Box::pin(child.keep_alive()));
             tokio::select! {
                 result = work(connection) => result,
-                (death, ..) = select_all(deaths) => Err(death),
+                (never, ..) = select_all(lives) => match never {},
+                never = accounts::keep_current(&keys, &keys_file, &reload) => match never {},
             }
         };
         let result = shutdown.run_until_cancelled(life).await.transpose();
@@ -59,76 +90,102 @@ impl<'a> Platform<'a> {
         result
     }
 
-    async fn start(&mut self) -> anyhow::Result<Connection> {
-        let server = nats::spawn(self.data_dir, &self.state).await?;
-        let data_dir = self.data_dir;
-        let nats = nats::url(data_dir, &mut self.add_tier(vec![server])[0]).await?;
+    /// As [`run`](Self::run), with the log open and nothing acting on it.
+    pub(crate) async fn run_nats_alone<T>(
+        data_dir: &'a DataDir,
+        shutdown: &CancellationToken,
+        work: impl AsyncFnOnce(&Bus) -> anyhow::Result<T>,
+    ) -> anyhow::Result<Option<T>> {
+        let mut platform = Self::open(data_dir, Kind::Scratch).await?;
+        let life = async { work(&platform.start_nats().await?.1).await };
+        let result = shutdown.run_until_cancelled(life).await.transpose();
+        platform.stop().await;
+        result
+    }
 
-        // The manager creates the streams.
-        let mut manager = self.service("deployment-manager", &nats)?;
-        manager
-            .env("TILTYARD_ADMIN_TOKEN", &self.state.secrets.admin_token)
-            .args(["--listen", "127.0.0.1:0"]);
-        let [grpc] = self.start_tier([("deployment-manager", manager)]).await?;
-        // The deployer comes before those who call the services that it restores, and stops after.
-        self.start_tier([("deployer", self.service("deployer", &nats)?)]).await?;
-
-        let http_port = match self.kind {
-            Kind::Lasting { http_port } => http_port,
-            Kind::Scratch => 0,
+    async fn open(data_dir: &'a DataDir, kind: Kind) -> anyhow::Result<Self> {
+        let (http_port, tls, trust) = match kind {
+            Kind::Lasting { http_port, tls, trust } => (Some(http_port), tls, trust),
+            Kind::Scratch => Default::default(),
         };
-        let mut gateway = self.service("gateway", &nats)?;
-        gateway.args(["--listen", &format!("127.0.0.1:{http_port}"), "--server", &grpc]);
-        let mut mkmlizer = self.service("mkmlizer", &nats)?;
-        mkmlizer.arg("work");
-        let [checker, scorer, deleter] = ["stress-checker", "scorer", "deleter"]
-            .map(|name| self.service(name, &nats).map(|command| (name, command)));
-        let [http, ..] = self
-            .start_tier([("gateway", gateway), ("mkmlizer", mkmlizer), checker?, scorer?, deleter?])
-            .await?;
+        // Their errors are plainer here than from whichever child reads them first.
+        tls.server()?;
+        trust.authority()?;
+        Ok(Self {
+            data_dir,
+            http_port,
+            tls,
+            trust,
+            state: State::open(data_dir).await?,
+            tiers: Vec::new(),
+        })
+    }
 
-        let secrets = self.state.secrets.clone();
-        let nats_user = nats::OPERATOR_USER.to_owned();
+    async fn start_nats(&mut self) -> anyhow::Result<(String, Bus)> {
+        let server = nats::spawn(self.data_dir, &self.state, &self.tls).await?;
+        let url = nats::url(self.data_dir, &mut self.tiers.push_mut(vec![server])[0]).await?;
+        let bus = connect(&url, &self.state.secrets, &self.trust, self.data_dir).await;
+        let hint = "; the certificate must be for 127.0.0.1, and signed by --tls-ca or by an authority that the system knows";
+        let hint = if self.tls.tls_cert.is_some() { hint } else { "" };
+        Ok((url, bus.map_err(|error| anyhow::anyhow!("{error}{hint}"))?))
+    }
+
+    async fn start_services(&mut self, nats: String) -> anyhow::Result<Connection> {
+        let (mut apis, mut monitors) = (BTreeMap::<_, String>::new(), BTreeMap::new());
+        for tier in TIERS {
+            let grpc = apis.get(MANAGER).map_or("", String::as_str);
+            let children = tier
+                .iter()
+                .map(|name| Child::spawn(name, self.command(name, &nats, grpc)?, self.data_dir));
+            let children = children.collect::<anyhow::Result<_>>()?;
+            for child in self.tiers.push_mut(children) {
+                let mut urls = child.ready().await.context("the platform could not start")?;
+                // After a restart it must be found where it was.
+                let monitor = urls.pop().unwrap_or_default();
+                child.command.env(MONITOR_VARIABLE, address(&monitor));
+                monitors.insert(child.name.to_owned(), monitor);
+                if let Some(api) = urls.pop() {
+                    child.command.env(listen_variable(child.name), address(&api));
+                    apis.insert(child.name, api);
+                }
+            }
+        }
+        let Secrets { admin_token, operator_password, .. } = self.state.secrets.clone();
         Ok(Connection {
-            http,
-            grpc,
+            http: apis.remove(GATEWAY).unwrap_or_default(),
+            grpc: apis.remove(MANAGER).unwrap_or_default(),
             nats,
-            token: secrets.admin_token,
-            nats_user,
-            nats_password: secrets.operator_password,
+            token: admin_token,
+            nats_user: nats::OPERATOR_USER.to_owned(),
+            nats_password: operator_password,
+            monitors,
+            ca: self.trust.tls_ca.as_ref().map(std::path::absolute).transpose()?,
         })
     }
 
     /// Other settings reach the service through the environment that it inherits.
-    fn service(&self, name: &str, nats_url: &str) -> anyhow::Result<Command> {
+    fn command(&self, name: &str, nats_url: &str, grpc_url: &str) -> anyhow::Result<Command> {
         let mut command = Command::new(process::sibling(&format!("tiltyard-{name}"))?);
+        if self.http_port.is_none() {
+            for variable in ["TILTYARD_S3_ENDPOINT", "TILTYARD_TLS_CERT", "TILTYARD_TLS_KEY"] {
+                command.env_remove(variable);
+            }
+        }
+        command.envs(self.tls.environment(&self.trust)?).env(MONITOR_VARIABLE, ANY_PORT);
         command.env("TILTYARD_DATA_DIR", self.data_dir.root()).env("TILTYARD_NATS_URL", nats_url);
         command.env("TILTYARD_NATS_USER", nats::SERVICES_USER);
         command.env("TILTYARD_NATS_PASSWORD", &self.state.secrets.services_password);
-        if matches!(self.kind, Kind::Scratch) {
-            command.env_remove("TILTYARD_S3_ENDPOINT");
-        }
-        command.stdout(std::process::Stdio::piped());
+        command.stdout(Stdio::piped());
+        let http = format!("127.0.0.1:{}", self.http_port.unwrap_or(0));
+        match name {
+            MANAGER => command
+                .env(listen_variable(name), ANY_PORT)
+                .env("TILTYARD_ADMIN_TOKEN", &self.state.secrets.admin_token),
+            GATEWAY => command.env(listen_variable(name), http).env("TILTYARD_SERVER", grpc_url),
+            "mkmlizer" => command.arg("work"),
+            _ => &mut command,
+        };
         Ok(command)
-    }
-
-    /// Returns the address that each announced.
-    async fn start_tier<const N: usize>(
-        &mut self,
-        services: [(&'static str, Command); N],
-    ) -> anyhow::Result<[String; N]> {
-        let children =
-            services.into_iter().map(|(name, command)| Child::spawn(name, command, self.data_dir));
-        let children = children.collect::<anyhow::Result<_>>()?;
-        let mut addresses = [const { String::new() }; N];
-        for (child, address) in self.add_tier(children).iter_mut().zip(&mut addresses) {
-            *address = child.ready().await.context("the platform could not start")?;
-        }
-        Ok(addresses)
-    }
-
-    fn add_tier(&mut self, children: Vec<Child>) -> &mut [Child] {
-        self.tiers.push_mut(children)
     }
 
     async fn stop(mut self) {
@@ -137,4 +194,33 @@ impl<'a> Platform<'a> {
             join_all(tier.into_iter().map(Child::stop)).await;
         }
     }
+}
+
+/// The log of the platform that is up in the data directory, if one is.
+pub(crate) async fn running_bus(data_dir: &DataDir) -> Option<Bus> {
+    let (connection, secrets) =
+        (Connection::read(data_dir).ok()?, Secrets::read_or_make(data_dir).ok()?);
+    connect(&connection.nats, &secrets, &connection.trust(), data_dir).await.ok()
+}
+
+async fn connect(
+    url: &str,
+    secrets: &Secrets,
+    trust: &Trust,
+    data_dir: &DataDir,
+) -> anyhow::Result<Bus> {
+    let nats = NatsSettings {
+        nats_url: url.to_owned(),
+        nats_user: nats::SERVICES_USER.to_owned(),
+        nats_password: secrets.services_password.clone(),
+    };
+    Ok(Bus::connect(&nats, trust, data_dir, "supervisor").await?)
+}
+
+fn listen_variable(service: &str) -> &'static str {
+    if service == GATEWAY { "TILTYARD_HTTP_LISTEN" } else { "TILTYARD_GRPC_LISTEN" }
+}
+
+fn address(url: &str) -> &str {
+    url.rsplit('/').next().unwrap_or(url)
 }

@@ -1,24 +1,34 @@
 //! The platform's own NATS server.
 
-use std::{env, fs, path::PathBuf, time::Duration};
+use std::{
+    env, fs,
+    path::{PathBuf, absolute},
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
-use tiltyard_runtime::settings::DataDir;
+use serde_json::json;
+use tiltyard_runtime::{net::TlsSettings, settings::DataDir};
 use tokio::{process::Command, time::sleep};
 
-use super::{child::Child, install::find_nats_server, state::State};
+use super::{accounts, child::Child, install::find_nats_server, state::State};
 
 pub(super) const SERVICES_USER: &str = "services";
 pub(super) const OPERATOR_USER: &str = "operator";
 
 const CONFIG: &str = include_str!("../../../../deploy/local/nats.conf");
+const PORT_VARIABLE: &str = "NATS_PORT";
 const OLDEST: [u32; 3] = [2, 9, 10];
 const FIRST_WITH_SYNC: [u32; 3] = [2, 10, 0];
 const START_LIMIT: Duration = Duration::from_mins(2);
 const START_POLL: Duration = Duration::from_millis(10);
 
-pub(super) async fn spawn(data_dir: &DataDir, state: &State) -> anyhow::Result<Child> {
+pub(super) async fn spawn(
+    data_dir: &DataDir,
+    state: &State,
+    tls: &TlsSettings,
+) -> anyhow::Result<Child> {
     let program = find_nats_server(&data_dir.root().join("bin")).await?;
     let said = Command::new(&program).arg("--version").output().await;
     let said = said.with_context(|| format!("cannot run {}", program.display()))?.stdout;
@@ -32,12 +42,19 @@ pub(super) async fn spawn(data_dir: &DataDir, state: &State) -> anyhow::Result<C
     let folder = data_dir.root().join("nats");
     fs::remove_dir_all(ports_folder(data_dir)).ok();
     fs::create_dir_all(ports_folder(data_dir))?;
-    let config = if version[..] < FIRST_WITH_SYNC[..] {
+    let mut config = if version[..] < FIRST_WITH_SYNC[..] {
         CONFIG.replace("sync_interval: always", "")
     } else {
         CONFIG.to_owned()
     };
+    if let Some((cert, key)) = tls.tls_cert.as_ref().zip(tls.tls_key.as_ref()) {
+        let files =
+            json!({"cert_file": absolute(cert)?, "key_file": absolute(key)?, "timeout": 10});
+        config += &format!("tls: {files}\n");
+    }
     fs::write(folder.join("nats.conf"), config)?;
+    // Keys work once the log has been read, which may have changed while nothing followed it.
+    accounts::write(&keys_file(data_dir), &[])?;
 
     let mut command = Command::new(env::current_exe()?);
     command
@@ -47,12 +64,13 @@ pub(super) async fn spawn(data_dir: &DataDir, state: &State) -> anyhow::Result<C
         .current_dir(folder);
     command.env("SERVICES_PASSWORD", &state.secrets.services_password);
     command.env("OPERATOR_PASSWORD", &state.secrets.operator_password);
+    command.env(PORT_VARIABLE, "-1");
     // It shares the directory's lock, so that no second server opens the store before it has gone.
     command.stdout(state.lock.try_clone()?);
     Child::spawn("nats-server", command, data_dir)
 }
 
-/// Waits for the server to pick its port and say which.
+/// Waits for the server to pick its port and say which. It then keeps that port when restarted.
 pub(super) async fn url(data_dir: &DataDir, server: &mut Child) -> anyhow::Result<String> {
     #[derive(Deserialize)]
     struct Ports {
@@ -70,11 +88,21 @@ pub(super) async fn url(data_dir: &DataDir, server: &mut Child) -> anyhow::Resul
             }
         }
     };
-    tokio::select! {
+    let url = tokio::select! {
         url = wait => Ok(url),
         death = server.death() => Err(death),
         () = sleep(START_LIMIT) => Err(anyhow!("nats-server did not start; see logs/nats-server.log in the data directory")),
-    }
+    }?;
+    server.command.env(PORT_VARIABLE, url.rsplit(':').next().unwrap_or_default());
+    Ok(url)
+}
+
+pub(super) fn keys_file(data_dir: &DataDir) -> PathBuf {
+    data_dir.root().join("nats/keys.conf")
+}
+
+pub(crate) fn has_log(data_dir: &DataDir) -> bool {
+    data_dir.root().join("nats/store").is_dir()
 }
 
 fn ports_folder(data_dir: &DataDir) -> PathBuf {

@@ -68,7 +68,7 @@ impl State {
 }
 
 impl Secrets {
-    fn read_or_make(data_dir: &DataDir) -> anyhow::Result<Self> {
+    pub(super) fn read_or_make(data_dir: &DataDir) -> anyhow::Result<Self> {
         let path = data_dir.root().join("secrets.json");
         match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -10,13 +10,16 @@ use std::sync::Arc;
 use axum::{
     Json, Router,
     body::Bytes,
-    extract::{DefaultBodyLimit, State, rejection::BytesRejection},
+    extract::{DefaultBodyLimit, Request, State, rejection::BytesRejection},
     http::{StatusCode, header},
+    middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use subtle::ConstantTimeEq;
+use tiltyard_runtime::telemetry::Metrics;
 
 use crate::{error::PredictError, predictor::Predictor};
 
@@ -25,16 +28,34 @@ const BODY_MAX_BYTES: usize = 1 << 20;
 type Shared = State<Arc<Predictor>>;
 type Body = Result<Bytes, BytesRejection>;
 
-pub(crate) fn routes(predictor: Arc<Predictor>) -> Router {
-    Router::new()
-        .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+/// With a key, only health and metrics are open to all.
+pub(crate) fn routes(predictor: Arc<Predictor>, key: Option<String>) -> Router {
+    let metrics = Metrics::default();
+    let mut model = Router::new()
         .route("/v1/models", get(models))
         .route("/v1/models/{name}", get(kserve::readiness).post(kserve::predict))
         .route("/v1/completions", post(completions::complete))
         .route("/v1/chat/completions", post(chat_completions::complete))
-        .fallback(async || PredictError::UnknownRoute)
         .layer(DefaultBodyLimit::max(BODY_MAX_BYTES))
-        .with_state(predictor)
+        .with_state(predictor);
+    if let Some(key) = key {
+        model =
+            model.route_layer(middleware::from_fn_with_state(format!("Bearer {key}"), require_key));
+    }
+    metrics
+        .observe(model)
+        .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+        .route("/metrics", metrics.route())
+        .fallback(async || PredictError::UnknownRoute)
+}
+
+async fn require_key(State(expected): State<String>, request: Request, next: Next) -> Response {
+    match request.headers().get(header::AUTHORIZATION) {
+        Some(given) if given.as_bytes().ct_eq(expected.as_bytes()).into() => {
+            next.run(request).await
+        }
+        _ => PredictError::NoKey.into_response(),
+    }
 }
 
 /// KServe and OpenAI share this path, so the answer has the fields of both.
@@ -66,6 +87,7 @@ impl PredictError {
     fn status(&self) -> StatusCode {
         match self {
             Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::NoKey => StatusCode::UNAUTHORIZED,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::UnknownModel { .. } | Self::UnknownRoute => StatusCode::NOT_FOUND,
             Self::Overloaded => StatusCode::TOO_MANY_REQUESTS,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 pub use self::transition::Refusal;
 use crate::{
+    budget::Share,
     event::{Accepted, Artifacts, Commits, Event, Fact, FactId, Sequence, Stage, StressReport},
     failure::Failure,
     replies::ReplyMetrics,
@@ -45,6 +46,15 @@ pub struct Work {
     pub claim: Option<FactId>,
     /// A cancelled claim whose holder may still be writing.
     pub void_claim: Option<FactId>,
+    /// Set from the first time that the stage had to wait.
+    pub wait: Option<Wait>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Wait {
+    pub since: Timestamp,
+    /// What it last waited for.
+    pub failure: Failure,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -52,6 +62,8 @@ pub struct Work {
 pub struct Submission {
     pub accepted: Accepted,
     pub submitted_at: Timestamp,
+    /// The time of its latest fact.
+    pub updated_at: Timestamp,
     pub status: Status,
     /// Who caused the status, and why.
     pub status_reason: String,
@@ -64,6 +76,10 @@ pub struct Submission {
     pub metrics: Option<ReplyMetrics>,
     pub evaluation: Option<Evaluation>,
     pub service_was_ready: bool,
+    /// When its service was lost, since it was submitted or last redeployed.
+    pub losses: Vec<Timestamp>,
+    pub storage: Option<Share>,
+    pub memory: Option<Share>,
     teardown_requested: bool,
 }
 
@@ -75,6 +91,7 @@ impl Submission {
             status_reason: format!("submission by {}", accepted.developer),
             accepted,
             submitted_at: time,
+            updated_at: time,
             work: None,
             failure: None,
             commits: None,
@@ -83,6 +100,9 @@ impl Submission {
             metrics: None,
             evaluation: None,
             service_was_ready: false,
+            losses: Vec::new(),
+            storage: None,
+            memory: None,
             teardown_requested: false,
         };
         submission.make_due(Stage::Quantize, sequence, time);
@@ -111,6 +131,21 @@ impl Submission {
 
     pub fn is_held_by(&self, claim: &FactId) -> bool {
         self.work.as_ref().is_some_and(|work| work.claim.as_ref() == Some(claim))
+    }
+
+    /// What it is waiting for, unless a worker is trying again just now.
+    pub fn wait(&self) -> Option<&Wait> {
+        self.work.as_ref().filter(|work| work.claim.is_none())?.wait.as_ref()
+    }
+
+    /// What a status update is sent for: its status, its stage, and whether that has had to wait.
+    pub fn standing(&self) -> (Status, Option<Stage>, bool) {
+        (self.status, self.stage(), self.work.as_ref().is_some_and(|work| work.wait.is_some()))
+    }
+
+    /// Whether it counts towards its developer's quota.
+    pub fn is_active(&self) -> bool {
+        matches!(self.status, Status::Pending | Status::Deployed)
     }
 
     /// Whether the log says that the inference service is up.

@@ -30,6 +30,9 @@ impl Submission {
                     None => Report::error(format!("{}: {failure}", failure.code)),
                 })
             }
+            Event::Reported { outcome: Outcome::Waiting { failure, .. }, .. } => {
+                Some(Report::warning(format!("waiting ({}): {failure}", failure.code)))
+            }
             _ => None,
         });
         if after.status != self.status {

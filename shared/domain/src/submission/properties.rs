@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::{prelude::*, sample::select};
 
 use super::{
-    story::{Story, failure, success},
+    story::{Story, failure, success, waiting},
     *,
 };
 use crate::event::{Action, Outcome};
@@ -35,12 +35,15 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         select(&STAGES[..]).prop_map(success),
         select(vec![None, Some(Duration::ZERO), Some(Duration::MAX)]).prop_map(failure),
         Just(Outcome::Yielded),
+        Just(Outcome::Reserved { bytes: 5 }),
+        Just(waiting()),
         Just(Outcome::Pinned(Commits::default())),
     ];
     let event = prop_oneof![
         3 => select(&ACTIONS[..]).prop_map(|action| Event::Requested { action, reason: String::new() }),
         2 => (select(&STAGES[..]), 0..3u32).prop_map(|(stage, attempt)| Event::Claimed { stage, attempt }),
         1 => Just(Event::ServiceLost { reason: "a crash".to_owned() }),
+        1 => Just(Event::Retriggered),
     ];
     let step = prop_oneof![
         4 => Just(Step::Advance),
@@ -92,7 +95,7 @@ proptest! {
                 Event::Requested { .. } | Event::ServiceLost { .. } if taken => latest = None,
                 Event::Reported { claim, outcome } if taken && *outcome != Outcome::Yielded => {
                     assert_eq!(latest.as_ref(), Some(claim));
-                    latest.take_if(|_| !matches!(outcome, Outcome::Pinned(_)));
+                    latest.take_if(|_| !matches!(outcome, Outcome::Pinned(_) | Outcome::Reserved { .. }));
                 }
                 _ => {}
             }
@@ -127,5 +130,6 @@ proptest! {
             story.finish_stage();
         }
         prop_assert_eq!(story.position(), (Status::TornDown, None));
+        prop_assert_eq!((story.state.storage, story.state.memory), (None, None));
     }
 }

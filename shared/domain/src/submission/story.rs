@@ -113,3 +113,8 @@ pub(super) fn failure(retry_after: Option<Duration>) -> Outcome {
         retry_after,
     }
 }
+
+pub(super) fn waiting() -> Outcome {
+    let failure = Failure::new(Fault::Operator, "store_full", "it is full", "Empty it");
+    Outcome::Waiting { failure, retry_after: Duration::from_secs(10) }
+}

@@ -1,10 +1,11 @@
 use std::time::Duration;
 
 use super::{
-    story::{Story, failure, success},
+    story::{Story, failure, success, waiting},
     *,
 };
 use crate::{
+    budget::{Budget, Resource},
     event::{Action, Outcome},
     progress::Report,
 };
@@ -111,4 +112,33 @@ fn a_retry_is_announced_with_its_reason_and_delay() {
     story.end_stage(failure(Some(Duration::from_secs(5))));
     let lines = before.narrate(story.log.last().unwrap(), &story.state);
     assert_eq!(lines, [Report::warning("it rained, retrying in 5 seconds...")]);
+}
+
+#[test]
+fn a_wait_costs_no_attempt_and_remembers_when_it_began() {
+    let mut story = Story::submitted();
+    (0..5).for_each(|_| story.end_stage(waiting()));
+    assert_eq!((story.work().attempts, story.state.wait().unwrap().since.as_second()), (0, 2));
+
+    story.finish_stage();
+    assert_eq!(story.state.wait(), None);
+}
+
+#[test]
+fn a_small_model_does_not_overtake_a_large_one_in_the_line_for_room() {
+    let [stored, large, small] = [(0, 60), (1, 50), (2, 10)].map(|(waits, bytes)| {
+        let mut story = Story::submitted();
+        (0..waits).for_each(|_| story.end_stage(waiting()));
+        story.end_stage(Outcome::Reserved { bytes });
+        story.state
+    });
+    let budget = Budget { resource: Resource::Storage, bytes: 100 };
+    let admitted = |live: &[&Submission]| -> Vec<_> {
+        let admit = |one: &&Submission| budget.admit(one.storage.unwrap(), live.iter().copied());
+        live.iter().map(|one| admit(one).map_err(|failure| failure.is_waited_out())).collect()
+    };
+
+    assert_eq!(admitted(&[&stored, &large, &small]), [Ok(()), Err(true), Err(true)]);
+    assert_eq!(admitted(&[&large, &small]), [Ok(()), Ok(())]);
+    assert!(!budget.could_hold(101).unwrap_err().is_waited_out());
 }

@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::{Evaluation, Status, Submission, Work};
+use super::{Evaluation, Status, Submission, Wait, Work};
 use crate::{
+    budget::Share,
     event::{Action, Event, Fact, FactId, Outcome, Sequence, Stage, Success},
     failure::{Failure, Fault},
 };
@@ -26,6 +27,12 @@ pub enum Refusal {
 impl Submission {
     /// A refused fact changes nothing.
     pub fn apply(&mut self, sequence: Sequence, fact: &Fact) -> Result<(), Refusal> {
+        self.on_fact(sequence, fact)?;
+        self.updated_at = fact.time;
+        Ok(())
+    }
+
+    fn on_fact(&mut self, sequence: Sequence, fact: &Fact) -> Result<(), Refusal> {
         match &fact.event {
             Event::Accepted(_) => Err(Refusal::OutOfTurn),
             Event::Requested { action, reason } => self.on_request(*action, reason, sequence, fact),
@@ -34,11 +41,15 @@ impl Submission {
                 self.on_report(claim, outcome, sequence, fact.time)
             }
             Event::ServiceLost { reason } if self.is_serving() => {
-                self.set_status(Status::Pending, reason);
+                self.losses.push(fact.time);
+                (self.status, self.status_reason) = (Status::Pending, reason.clone());
                 self.make_due(Stage::Deploy, sequence, fact.time);
                 Ok(())
             }
             Event::ServiceLost { .. } => Err(Refusal::OutOfTurn),
+            Event::Retriggered => {
+                self.work.as_mut().map(|work| work.trigger = sequence).ok_or(Refusal::OutOfTurn)
+            }
         }
     }
 
@@ -72,7 +83,8 @@ impl Submission {
         };
         match action {
             Teardown => self.teardown_requested = true,
-            Redeploy | Evaluate => self.failure = None,
+            Redeploy => (self.failure, self.losses) = (None, Vec::new()),
+            Evaluate => self.failure = None,
             Deactivate => {}
         }
         let why = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
@@ -114,11 +126,22 @@ impl Submission {
             }
             Outcome::Succeeded(success) if success.stage() == stage => {
                 self.work = None;
-                if let Some(next) = self.on_success(success) {
+                if let Some(next) = self.on_success(success, sequence) {
                     self.make_due(next, sequence, time);
                 }
             }
             Outcome::Pinned(_) | Outcome::Succeeded(_) => return Err(Refusal::OutOfTurn),
+            Outcome::Reserved { bytes } => match stage {
+                Stage::Quantize => resize(&mut self.storage, *bytes, sequence),
+                Stage::Deploy => resize(&mut self.memory, *bytes, sequence),
+                _ => return Err(Refusal::OutOfTurn),
+            },
+            Outcome::Waiting { failure, retry_after } => {
+                let since = work.wait.take().map_or(time, |wait| wait.since);
+                work.wait = Some(Wait { since, failure: failure.clone() });
+                work.attempts -= 1;
+                work.reopen(sequence, time.checked_add(*retry_after).unwrap_or(time));
+            }
             Outcome::Failed { retry_after: Some(delay), .. } => {
                 work.reopen(sequence, time.checked_add(*delay).unwrap_or(time));
             }
@@ -137,11 +160,12 @@ impl Submission {
     }
 
     /// Returns the stage that follows.
-    fn on_success(&mut self, success: &Success) -> Option<Stage> {
+    fn on_success(&mut self, success: &Success, sequence: Sequence) -> Option<Stage> {
         self.failure.take_if(|(stage, _)| *stage == success.stage());
         match success {
             Success::Quantized(artifacts) => {
                 self.artifacts = Some((**artifacts).clone());
+                resize(&mut self.storage, artifacts.bytes(), sequence);
                 Some(Stage::Deploy)
             }
             Success::ServiceReady => {
@@ -159,8 +183,13 @@ impl Submission {
                 self.evaluation = Some(Evaluation::Success);
                 None
             }
-            Success::ServiceStopped => None,
+            Success::ServiceStopped => {
+                self.memory = None;
+                self.storage.take_if(|_| self.artifacts.is_none());
+                None
+            }
             Success::Deleted => {
+                (self.memory, self.storage) = (None, None);
                 self.set_status(Status::TornDown, PIPELINE);
                 None
             }
@@ -180,8 +209,11 @@ impl Submission {
         self.set_status(Status::Failed, PIPELINE);
         match stage {
             // A faulty model is found out before anything is uploaded.
-            Stage::Quantize => (failure.fault != Fault::Submitter).then_some(Stage::Release),
-            Stage::Deploy | Stage::StressCheck => Some(Stage::Release),
+            Stage::Quantize if failure.fault == Fault::Submitter => {
+                self.storage = None;
+                None
+            }
+            Stage::Quantize | Stage::Deploy | Stage::StressCheck => Some(Stage::Release),
             Stage::Score | Stage::Release | Stage::Delete => None,
         }
     }
@@ -203,8 +235,21 @@ impl Submission {
                 Some(if scored { Evaluation::Success } else { Evaluation::Cancelled });
         }
         let void_claim = self.work.take().and_then(|work| work.claim.or(work.void_claim));
-        self.work = Some(Work { stage, trigger, not_before, attempts: 0, claim: None, void_claim });
+        self.work = Some(Work {
+            stage,
+            trigger,
+            not_before,
+            attempts: 0,
+            claim: None,
+            void_claim,
+            wait: None,
+        });
     }
+}
+
+/// A share keeps its place in the line.
+fn resize(share: &mut Option<Share>, bytes: u64, sequence: Sequence) {
+    share.get_or_insert(Share { place: sequence, bytes }).bytes = bytes;
 }
 
 impl Work {

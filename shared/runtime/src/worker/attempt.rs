@@ -1,6 +1,9 @@
 //! One attempt at a stage, from its claim to its outcome.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use tiltyard_domain::{
     event::{Event, FactId, Outcome},
@@ -10,12 +13,14 @@ use tiltyard_domain::{
 };
 use tokio::time::{sleep, timeout};
 
-use super::{Job, OUTAGE_DELAY, Runner, Worker};
+use super::{Job, OUTAGE_DELAY, Runner, Worker, since};
 use crate::{Delivery, LogError};
 
 /// How long a cancelled job may take to clean up after itself.
 const CANCEL_GRACE: Duration = Duration::from_secs(5);
 const RETRY_DELAY_MAX: Duration = Duration::from_mins(15);
+/// Each look costs two facts, so a long wait looks seldom.
+const WAIT_DELAY_MAX: Duration = Duration::from_mins(5);
 const RENEWALS_PER_LEASE: u32 = 3;
 
 impl<W: Worker> Runner<W> {
@@ -49,9 +54,12 @@ impl<W: Worker> Runner<W> {
             claim,
             is_last_attempt: attempt >= self.settings.attempts.get(),
             cancel: self.shutdown.child_token(),
+            budget: self.worker.budget(),
             bus: self.bus.clone(),
         };
+        let started = Instant::now();
         let outcome = self.perform(&job, attempt, delivery).await;
+        self.metrics.observe_attempt(work.stage.to_string(), label(&outcome), started.elapsed());
         match self.report(id, &job.claim, outcome).await {
             // The claim was cancelled just as the work ended, and the next stage awaits our word.
             Err(LogError::Refused(_)) => self.report(id, &job.claim, Outcome::Yielded).await,
@@ -121,9 +129,29 @@ impl<W: Worker> Runner<W> {
     }
 
     fn failed(&self, job: &Job, attempt: u32, failure: Failure) -> Outcome {
+        if failure.is_waited_out() {
+            return self.waiting(job, failure);
+        }
         let delay = self.settings.retry_delay.saturating_mul(2_u32.saturating_pow(attempt - 1));
         let retry_after = job.is_retried_after(&failure).then_some(delay.min(RETRY_DELAY_MAX));
         Outcome::Failed { failure, retry_after }
+    }
+
+    fn waiting(&self, job: &Job, failure: Failure) -> Outcome {
+        let wait = job.submission.work.as_ref().and_then(|work| work.wait.as_ref());
+        let (waited, limit) =
+            (wait.map_or(Duration::ZERO, |wait| since(wait.since)), self.settings.wait_limit);
+        if waited < limit {
+            let retry_after = (waited / 2).min(WAIT_DELAY_MAX).max(self.settings.retry_delay);
+            return Outcome::Waiting { failure, retry_after: retry_after.min(limit - waited) };
+        }
+        let cause = format!(
+            "{}, even after a wait of {}",
+            failure.cause,
+            humantime::format_duration(limit)
+        );
+        let remedy = format!("{}; then try again", failure.remedy);
+        Outcome::Failed { failure: Failure { cause, remedy, ..failure }, retry_after: None }
     }
 
     fn overdue(&self, job: &Job) -> Failure {
@@ -131,6 +159,16 @@ impl<W: Worker> Runner<W> {
         let cause = format!("{} did not finish within {deadline}", job.stage.log_name());
         let remedy = "Use a smaller model, or have the operator raise TILTYARD_STAGE_DEADLINE";
         Failure::new(Fault::Passing, "deadline_exceeded", cause, remedy)
+    }
+}
+
+fn label(outcome: &Outcome) -> &'static str {
+    match outcome {
+        Outcome::Succeeded(_) => "succeeded",
+        Outcome::Failed { retry_after: Some(_), .. } => "retried",
+        Outcome::Failed { retry_after: None, .. } => "failed",
+        Outcome::Waiting { .. } => "waiting",
+        Outcome::Yielded | Outcome::Pinned(_) | Outcome::Reserved { .. } => "yielded",
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use tiltyard_domain::{
+    budget::Budget,
     event::{Commits, Event, FactId, Outcome, Stage},
     failure::{Failure, Fault},
     id::ServiceName,
@@ -24,6 +25,7 @@ pub struct Job {
     pub cancel: CancellationToken,
     pub(super) claim: FactId,
     pub(super) is_last_attempt: bool,
+    pub(super) budget: Option<Budget>,
     pub(super) bus: Bus,
 }
 
@@ -71,22 +73,28 @@ impl Job {
 
     /// Fixes in the log the commits that this attempt and all later ones read.
     pub async fn pin(&self, commits: Commits) -> Result<(), Failure> {
-        let event =
-            Event::Reported { claim: self.claim.clone(), outcome: Outcome::Pinned(commits) };
-        let appended =
-            self.bus.events.append(&self.submission.accepted.id, |_| Ok(event.clone())).await;
-        appended.map(drop).map_err(|error| {
-            Failure::new(
-                Fault::Passing,
-                "log_unavailable",
-                error,
-                "The operator should check on NATS",
-            )
-        })
+        self.note(Outcome::Pinned(commits)).await.map(drop)
+    }
+
+    /// Takes a place in the line for the worker's budget, and fails until that place's turn comes.
+    pub async fn reserve(&self, bytes: u64) -> Result<(), Failure> {
+        let Some(budget) = self.budget else { return Ok(()) };
+        budget.could_hold(bytes)?;
+        let mut share = budget.share_of(&self.submission).filter(|share| share.bytes == bytes);
+        if share.is_none() {
+            share = budget.share_of(&self.note(Outcome::Reserved { bytes }).await?);
+        }
+        let Some(share) = share else { return Ok(()) };
+        self.bus.catalog.read(|roster| budget.admit(share, roster.live.values())).await?
+    }
+
+    async fn note(&self, outcome: Outcome) -> Result<Submission, Failure> {
+        let event = Event::Reported { claim: self.claim.clone(), outcome };
+        Ok(self.bus.events.append(&self.submission.accepted.id, |_| Ok(event.clone())).await?.1)
     }
 
     pub fn is_retried_after(&self, failure: &Failure) -> bool {
-        failure.fault == Fault::Passing && !self.is_last_attempt
+        failure.is_waited_out() || (failure.fault == Fault::Passing && !self.is_last_attempt)
     }
 }
 

@@ -14,6 +14,7 @@ use std::{
 
 use jiff::Timestamp;
 use tiltyard_domain::{
+    budget::Budget,
     event::{Sequence, Stage, Success},
     failure::Failure,
     id::ServiceName,
@@ -24,7 +25,12 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 pub use self::job::{Job, Reporter, unless_cancelled};
-use crate::{Bus, Delivery, LogError, process, queue::OUTAGE_DELAY, settings::WorkerSettings};
+use crate::{
+    Bus, Delivery, LogError, Service,
+    queue::OUTAGE_DELAY,
+    settings::WorkerSettings,
+    telemetry::{Metrics, TraceParent},
+};
 
 /// How often to see whether this service has been upgraded enough to read a parked submission.
 const PARKED_DELAY: Duration = Duration::from_secs(60);
@@ -35,6 +41,11 @@ pub trait Worker: Send + Sync + 'static {
     /// How many jobs run at once.
     fn slots(&self) -> usize;
 
+    /// What its jobs [reserve](Job::reserve) from, if anything.
+    fn budget(&self) -> Option<Budget> {
+        None
+    }
+
     /// May run twice for one submission, with the same effect as running once. It should return
     /// soon after the job is cancelled; if it does not, it is dropped.
     fn perform(&self, job: &Job) -> impl Future<Output = Result<Success, Failure>> + Send;
@@ -42,28 +53,26 @@ pub trait Worker: Send + Sync + 'static {
 
 /// Announces that the service is ready, then works until `shutdown`.
 pub async fn run<W: Worker>(
-    worker: W,
-    bus: Bus,
-    settings: WorkerSettings,
+    worker: Arc<W>,
+    service: &Service,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let queue = bus.events.queue(bus.events.service(), settings.lease).await?;
+    let (bus, settings) = (service.bus.clone(), service.settings.worker.clone());
+    let queue = bus.facts(bus.events.service(), W::STAGES, settings.lease).await?;
     let slots = Arc::new(Semaphore::new(worker.slots()));
     let tasks = TaskTracker::new();
-    let runner = Arc::new(Runner { worker, bus, settings, shutdown, in_hand: Mutex::default() });
-    process::announce_ready(None);
+    let metrics = service.metrics.clone();
+    let runner =
+        Arc::new(Runner { worker, bus, settings, metrics, shutdown, in_hand: Mutex::default() });
+    service.announce_ready(None);
 
     let next = || async { (Arc::clone(&slots).acquire_owned().await, queue.next().await) };
     while let Some((slot, delivery)) = runner.shutdown.run_until_cancelled(next()).await {
-        let span = tracing::info_span!("delivery", service = delivery.topic(), delivery.sequence);
         let runner = Arc::clone(&runner);
-        tasks.spawn(
-            async move {
-                runner.handle(delivery).await;
-                drop(slot);
-            }
-            .instrument(span),
-        );
+        tasks.spawn(async move {
+            runner.handle(delivery).await;
+            drop(slot);
+        });
     }
     tasks.close();
     tasks.wait().await;
@@ -71,7 +80,8 @@ pub async fn run<W: Worker>(
 }
 
 struct Runner<W> {
-    worker: W,
+    worker: Arc<W>,
+    metrics: Metrics,
     bus: Bus,
     settings: WorkerSettings,
     shutdown: CancellationToken,
@@ -104,7 +114,7 @@ impl<W: Worker> Runner<W> {
     }
 
     async fn work_on(&self, delivery: &Delivery) -> Result<Verdict, LogError> {
-        let Some((submission, work)) = self.owed(delivery).await? else {
+        let Some((submission, work, trace)) = self.owed(delivery).await? else {
             return Ok(Verdict::Settled);
         };
 
@@ -112,28 +122,59 @@ impl<W: Worker> Runner<W> {
         let grace = if work.void_claim.is_some() { self.settings.lease } else { Duration::ZERO };
         let start = work.not_before.checked_add(grace).unwrap_or(work.not_before);
         // A first attempt is due at once, whatever the clock of the machine that logged it said.
-        let may_wait = work.attempts > 0 || work.void_claim.is_some();
+        let may_wait = work.attempts > 0 || work.void_claim.is_some() || work.wait.is_some();
         if may_wait && let Ok(wait) = Duration::try_from(start.duration_since(Timestamp::now())) {
             return Ok(Verdict::Later(wait));
         }
 
-        match self.attempt(&submission.accepted.id, &work, delivery).await {
+        if self.is_still_in_line(&submission).await? {
+            return Ok(Verdict::Later(self.settings.retry_delay));
+        }
+        let id = &submission.accepted.id;
+        let span =
+            tracing::info_span!("attempt", otel.name = work.stage.log_name(), submission = %id);
+        match self
+            .attempt(id, &work, delivery)
+            .instrument(TraceParent::adopt(trace.as_ref(), span))
+            .await
+        {
             Ok(()) | Err(LogError::Refused(_)) => {}
             Err(error) => return Err(error),
         }
         Ok(if self.owed(delivery).await?.is_some() { Verdict::Theirs } else { Verdict::Settled })
     }
 
-    /// The work that this very fact made due, if it is ours and still unfinished.
-    async fn owed(&self, delivery: &Delivery) -> Result<Option<(Submission, Work)>, LogError> {
-        let Some(service) = ServiceName::parse(delivery.topic()) else { return Ok(None) };
-        let Some(submission) = self.bus.events.history(&service).await?.submission() else {
-            return Ok(None);
+    /// Looking again costs no fact, so a wait for the budget can be long and still end promptly.
+    async fn is_still_in_line(&self, submission: &Submission) -> Result<bool, LogError> {
+        let (Some(budget), Some(wait)) = (self.worker.budget(), submission.wait()) else {
+            return Ok(false);
         };
+        let Some(share) =
+            budget.share_of(submission).filter(|_| since(wait.since) < self.settings.wait_limit)
+        else {
+            return Ok(false);
+        };
+        let admission =
+            self.bus.catalog.read(|roster| budget.admit(share, roster.live.values())).await?;
+        Ok(admission.is_err_and(|failure| failure.is_waited_out()))
+    }
+
+    /// The work that this very fact made due, if it is ours and still unfinished.
+    async fn owed(
+        &self,
+        delivery: &Delivery,
+    ) -> Result<Option<(Submission, Work, Option<TraceParent>)>, LogError> {
+        let Some(service) = ServiceName::parse(delivery.topic()) else { return Ok(None) };
+        let history = self.bus.events.history(&service).await?;
+        let Some(submission) = history.submission() else { return Ok(None) };
         let work = (submission.work.clone())
             .filter(|work| work.trigger == delivery.sequence && W::STAGES.contains(&work.stage));
-        Ok(work.map(|work| (submission, work)))
+        Ok(work.map(|work| (submission, work, history.trace)))
     }
+}
+
+fn since(time: Timestamp) -> Duration {
+    Duration::try_from(Timestamp::now().duration_since(time)).unwrap_or_default()
 }
 
 /// Leaves the set when dropped, so that a panic does not strand a delivery.

@@ -1,0 +1,27 @@
+//! `doctor`.
+
+use anyhow::ensure;
+use tiltyard_wire::admin::DoctorRequest;
+
+use crate::{
+    client::{Client, answer},
+    console::Output,
+    show,
+};
+
+/// Fails while anything is left to put right.
+pub(super) async fn run(
+    client: &mut Client,
+    repair: bool,
+    deep: bool,
+    output: Output,
+) -> anyhow::Result<()> {
+    let report = answer(client.doctor(DoctorRequest { repair, deep }).await)?;
+    output.document(&report, |report| show::findings(&report.findings))?;
+    let left = report.findings.iter().filter(|finding| !finding.repaired).count();
+    ensure!(
+        left == 0,
+        "the log, the store and the services differ; findings that are left: {left}"
+    );
+    Ok(())
+}

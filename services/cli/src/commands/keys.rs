@@ -1,0 +1,33 @@
+//! `keys`.
+
+use tiltyard_wire::admin::{CreateKeyRequest, ListKeysRequest, RevokeKeyRequest};
+
+use crate::{
+    arguments::KeysCommand,
+    client::{Client, answer},
+    console::{Output, note},
+    show,
+};
+
+pub(super) async fn run(
+    client: &mut Client,
+    command: KeysCommand,
+    output: Output,
+) -> anyhow::Result<()> {
+    let keys = match command {
+        KeysCommand::Create { name, admin } => {
+            let created =
+                answer(client.create_key(CreateKeyRequest { developer_uid: name, admin }).await)?;
+            let id = created.details.as_ref().map_or("", |key| &key.id);
+            note(&format!(
+                "Keep this key: it cannot be shown again. Its id, and its user name on NATS, is {id}."
+            ));
+            return output.document(&created, |created| created.key.clone());
+        }
+        KeysCommand::List => answer(client.list_keys(ListKeysRequest {}).await)?.keys,
+        KeysCommand::Revoke { name } => {
+            answer(client.revoke_key(RevokeKeyRequest { name }).await)?.keys
+        }
+    };
+    output.document(&keys, |keys| show::keys(keys))
+}

@@ -1,0 +1,128 @@
+//! The stages themselves.
+
+use std::io::ErrorKind;
+
+use tiltyard_cluster::Cluster;
+use tiltyard_domain::{
+    artifact::{Location, MANIFEST_FILE, Role},
+    event::{Stage, Success},
+    failure::Failure,
+    id::ServiceName,
+};
+use tiltyard_runtime::{
+    Bus,
+    settings::DataDir,
+    worker::{Job, Worker},
+};
+use tiltyard_store::{Buckets, Store, StoreError};
+
+pub(crate) struct Deleter {
+    pub(crate) bus: Bus,
+    pub(crate) cluster: Cluster,
+    pub(crate) store: Store,
+    pub(crate) buckets: Buckets,
+    pub(crate) data_dir: DataDir,
+}
+
+impl Worker for Deleter {
+    const STAGES: &[Stage] = &[Stage::Release, Stage::Delete];
+
+    fn slots(&self) -> usize {
+        4
+    }
+
+    /// The service goes first, so that it never reads an artifact that is half gone.
+    async fn perform(&self, job: &Job) -> Result<Success, Failure> {
+        job.step(Stage::Release.log_name(), self.stop_service(job)).await?;
+        // A model that was never stored whole cannot be redeployed, so its pieces go at once.
+        if job.stage == Stage::Delete || job.submission.artifacts.is_none() {
+            job.step(Stage::Delete.log_name(), self.delete_artifacts(job)).await?;
+        }
+        Ok(if job.stage == Stage::Delete { Success::Deleted } else { Success::ServiceStopped })
+    }
+}
+
+impl Deleter {
+    /// Looks at what is really there: a cancelled deployment can leave what the log never heard of.
+    async fn stop_service(&self, job: &Job) -> Result<(), Failure> {
+        let service = job.service();
+        let is_running = self.cluster.is_running(&service)?;
+        if !is_running && !job.submission.service_was_ready {
+            job.log("Skipping teardown as no inference service was successfully deployed");
+            return Ok(self.cluster.stop(&service).await?);
+        }
+        job.log(format!("Checking if service {service} is running"));
+        if !is_running {
+            job.log(format!("Service {service} is already stopped"));
+            return Ok(self.cluster.stop(&service).await?);
+        }
+        job.log(format!("Tearing down inference service {service}"));
+        self.cluster.stop(&service).await?;
+        job.log(format!("Toredown service {service}"));
+        Ok(())
+    }
+
+    /// Returns whether there was one.
+    pub(crate) async fn delete_cache(&self, service: &ServiceName) -> Result<bool, Failure> {
+        let cache = self.data_dir.model_cache(service);
+        match tokio::fs::remove_dir_all(&cache).await {
+            Ok(()) => Ok(true),
+            // The second means that a worker is still writing there; the sweep will see to it.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty) =>
+            {
+                Ok(false)
+            }
+            Err(error) => Err(Failure::of_disk(
+                error.kind(),
+                format!("cannot delete {}: {error}", cache.display()),
+            )),
+        }
+    }
+
+    async fn delete_artifacts(&self, job: &Job) -> Result<(), Failure> {
+        if self.delete_cache(&job.service()).await? {
+            job.log("Cleaning model data from model cache");
+        }
+        let mut keys = Vec::new();
+        for location in self.locations(job)? {
+            let aborted = self.store.abort_uploads(&location).await?;
+            if aborted > 0 {
+                job.log(format!(
+                    "Aborted {aborted} unfinished uploads to bucket {}",
+                    location.bucket()
+                ));
+            }
+            let mut names = self.store.list(&location).await?;
+            // The manifest vouches for the rest, so it goes first.
+            names.sort_by_key(|name| name != MANIFEST_FILE);
+            keys.extend(names.into_iter().map(|name| (location.clone(), name)));
+        }
+        if keys.is_empty() && job.submission.artifacts.is_none() {
+            job.log("Skipping deletion as no model was successfully uploaded");
+            return Ok(());
+        }
+        job.log(format!("Cleaning model data from the {} store", self.store.kind()));
+        for (location, name) in keys {
+            job.log(format!(
+                "Deleting key {} from bucket {}",
+                location.key(&name),
+                location.bucket()
+            ));
+            self.store.delete(&location, &name).await?;
+        }
+        Ok(())
+    }
+
+    /// Where the log says that the artifacts are; failing that, where an upload would have begun.
+    fn locations(&self, job: &Job) -> Result<Vec<Location>, StoreError> {
+        match &job.submission.artifacts {
+            Some(stored) => {
+                stored.models().map(|model| self.store.locate(model).cloned()).collect()
+            }
+            None => Ok([Role::Generator, Role::Reward]
+                .map(|role| self.buckets.location(&job.service(), role))
+                .into()),
+        }
+    }
+}

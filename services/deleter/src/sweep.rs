@@ -1,0 +1,175 @@
+//! Finds what a worker left behind after its submission had moved on.
+//!
+//! It lists first and folds afterwards, and removes only what it listed and the log shows dead for
+//! good. What the log does not know stays: an empty or wrong log must not wipe a bucket.
+
+use std::{convert::Infallible, fs, time::Duration};
+
+use tiltyard_cluster::Instance;
+use tiltyard_domain::{
+    artifact::Location,
+    event::Stage,
+    failure::Failure,
+    id::ServiceName,
+    submission::{Status, Submission},
+};
+use tiltyard_runtime::LogError;
+use tiltyard_store::PROBE_FILE;
+use tiltyard_wire::admin::Finding;
+
+use crate::deleter::Deleter;
+
+/// Something that exists, whether or not it should.
+enum Thing {
+    Predictor(Instance),
+    Uploads(Location),
+    Objects(Location, Vec<String>),
+    Probe(Location),
+    Cache,
+}
+
+impl Thing {
+    fn is_left_behind_by(&self, owner: &Submission) -> bool {
+        // A submission is quantized only once, and one that has no artifacts by then never will.
+        let is_past_quantizing = owner.stage() != Some(Stage::Quantize);
+        let is_at_rest = owner.work.is_none();
+        match self {
+            Self::Predictor(_) => is_at_rest && !owner.is_active(),
+            Self::Uploads(_) | Self::Probe(_) | Self::Cache => is_past_quantizing,
+            Self::Objects(..) => {
+                owner.status == Status::TornDown || (is_at_rest && owner.artifacts.is_none())
+            }
+        }
+    }
+
+    fn code_and_name(&self) -> (&'static str, String) {
+        let place = |location: &Location| format!("{}/{}", location.bucket(), location.prefix());
+        match self {
+            Self::Predictor(_) => ("orphan_service", "an inference service".to_owned()),
+            Self::Uploads(location) => {
+                ("orphan_upload", format!("unfinished uploads to {}", place(location)))
+            }
+            Self::Objects(location, names) => {
+                ("orphan_objects", format!("{} objects under {}", names.len(), place(location)))
+            }
+            Self::Probe(location) => ("orphan_objects", format!("{}{PROBE_FILE}", place(location))),
+            Self::Cache => ("orphan_scratch", "a folder in the model cache".to_owned()),
+        }
+    }
+}
+
+impl Deleter {
+    pub(crate) async fn sweep_every(&self, interval: Duration) -> Infallible {
+        loop {
+            tokio::time::sleep(interval).await;
+            match self.sweep(true).await {
+                Ok(findings) => {
+                    for Finding { subject, message, .. } in
+                        findings.iter().filter(|one| one.repaired)
+                    {
+                        tracing::info!(subject, "swept away: {message}");
+                    }
+                }
+                Err(failure) => tracing::warn!("cannot sweep: {failure}"),
+            }
+        }
+    }
+
+    pub(crate) async fn sweep(&self, repair: bool) -> Result<Vec<Finding>, Failure> {
+        let mut findings = Vec::new();
+        let things = self.inventory(&mut findings).await?;
+        let live = self.bus.catalog.read(|roster| roster.live.clone()).await?;
+        for (service, thing) in things {
+            let owner = match live.get(&service) {
+                Some(owner) => Some(owner.clone()),
+                None => match self.bus.events.history(&service).await {
+                    Err(LogError::Parked { .. }) => continue,
+                    history => history?.submission(),
+                },
+            };
+            let (code, name) = thing.code_and_name();
+            match owner {
+                None => findings.push(unknown(service.as_str(), &name)),
+                Some(owner) if thing.is_left_behind_by(&owner) => {
+                    let removal =
+                        if repair { Some(self.remove(&service, thing).await) } else { None };
+                    findings.push(Finding {
+                        code: code.to_owned(),
+                        subject: service.to_string(),
+                        message: format!(
+                            "{name}, though {} is {}",
+                            owner.accepted.id, owner.status
+                        ),
+                        repaired: matches!(removal, Some(Ok(()))),
+                        remedy: match removal {
+                            None => {
+                                "Run `tiltyard doctor --repair`, or wait for the sweep".to_owned()
+                            }
+                            Some(Ok(())) => String::new(),
+                            Some(Err(failure)) => failure.to_string(),
+                        },
+                    });
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(findings)
+    }
+
+    /// In the order of removal. A prefix that no submission could have goes to `findings`.
+    async fn inventory(
+        &self,
+        findings: &mut Vec<Finding>,
+    ) -> Result<Vec<(ServiceName, Thing)>, Failure> {
+        let predictors = self.cluster.instances()?.into_iter();
+        let mut things =
+            Vec::from_iter(predictors.map(|one| (one.service.clone(), Thing::Predictor(one))));
+        let caches = fs::read_dir(self.data_dir.model_caches()).into_iter().flatten().flatten();
+        things.extend(caches.filter_map(|entry| {
+            Some((ServiceName::parse(entry.file_name().to_str()?)?, Thing::Cache))
+        }));
+
+        for bucket in self.buckets.names() {
+            for (prefix, mut holding) in self.store.holdings(bucket).await? {
+                let Some((service, location)) = self.buckets.owner(bucket, &prefix) else {
+                    findings.push(unknown(&prefix, &format!("{bucket}/{prefix}")));
+                    continue;
+                };
+                let has_probe = holding.names.extract_if(.., |name| name == PROBE_FILE).count() > 0;
+                let found = [
+                    (holding.unfinished_uploads > 0).then(|| Thing::Uploads(location.clone())),
+                    has_probe.then(|| Thing::Probe(location.clone())),
+                    (!holding.names.is_empty()).then_some(Thing::Objects(location, holding.names)),
+                ];
+                things.extend(found.into_iter().flatten().map(|thing| (service.clone(), thing)));
+            }
+        }
+        Ok(things)
+    }
+
+    async fn remove(&self, service: &ServiceName, thing: Thing) -> Result<(), Failure> {
+        match thing {
+            Thing::Predictor(instance) => instance.stop().await?,
+            Thing::Uploads(location) => drop(self.store.abort_uploads(&location).await?),
+            Thing::Probe(location) => self.store.delete(&location, PROBE_FILE).await?,
+            Thing::Objects(location, names) => {
+                for name in names {
+                    self.store.delete(&location, &name).await?;
+                }
+            }
+            Thing::Cache => drop(self.delete_cache(service).await?),
+        }
+        Ok(())
+    }
+}
+
+fn unknown(subject: &str, name: &str) -> Finding {
+    Finding {
+        code: "unknown_owner".to_owned(),
+        subject: subject.to_owned(),
+        message: format!("{name}, of which the log knows nothing"),
+        remedy: "Tiltyard leaves it alone; restore the log that knows it, or remove it yourself"
+            .to_owned(),
+        repaired: false,
+    }
+}

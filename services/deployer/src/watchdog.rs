@@ -1,0 +1,115 @@
+//! Keeps the services that the log says are up running.
+
+use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+
+use futures_util::future::join_all;
+use tiltyard_domain::{
+    event::Event,
+    id::ServiceName,
+    submission::{Refusal, Submission},
+};
+use tiltyard_runtime::{Bus, LogError};
+
+use crate::deployer::Deployer;
+
+/// A predictor that misses this many pings in a row is taken to hang.
+const MISSES_MAX: u32 = 3;
+/// How many intervals one ping may take.
+const PING_PATIENCE: u32 = 5;
+
+pub(crate) struct Watchdog<'a> {
+    pub(crate) deployer: &'a Deployer,
+    pub(crate) bus: &'a Bus,
+    pub(crate) interval: Duration,
+}
+
+impl Watchdog<'_> {
+    /// Brings back the services that ended with an earlier deployer. That adds no fact, unless one
+    /// cannot be started: it then goes through the stage again, with its retries and its failure.
+    pub(crate) async fn restore(&self) -> anyhow::Result<()> {
+        let Self { deployer, bus, .. } = self;
+        for Submission { accepted, .. } in self.serving().await? {
+            let (service, submission) =
+                (accepted.id.service(), bus.events.submission(&accepted.id).await?);
+            let answers = async { deployer.cluster.client(&service)?.ping(self.interval).await };
+            // Another deployer may have it.
+            if !submission.is_serving() || answers.await.is_ok() {
+                continue;
+            }
+            tracing::info!(%service, "restoring the inference service");
+            let start = async { deployer.start(&service, &deployer.render(&submission)?).await };
+            if let Err(failure) = start.await {
+                self.report_loss(&submission, &failure.cause).await?;
+            }
+            // It may have been deactivated while it was loading.
+            if !bus.events.submission(&accepted.id).await?.is_active() {
+                deployer.cluster.stop(&service).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn watch(&self) -> Infallible {
+        let mut misses = BTreeMap::new();
+        loop {
+            tokio::time::sleep(self.interval).await;
+            match self.round(&misses).await {
+                Ok(now) => misses = now,
+                Err(error) => tracing::warn!(%error, "cannot check the inference services"),
+            }
+        }
+    }
+
+    /// Takes and returns how many pings in a row each service has missed.
+    async fn round(
+        &self,
+        before: &BTreeMap<ServiceName, u32>,
+    ) -> anyhow::Result<BTreeMap<ServiceName, u32>> {
+        let (cluster, serving) = (&self.deployer.cluster, self.serving().await?);
+        let pings = serving.iter().map(async |submission| {
+            // One that another deployer is still loading has no address, and misses nothing.
+            let Ok(client) = cluster.client(&submission.accepted.id.service()) else { return true };
+            client.ping(self.interval * PING_PATIENCE).await.is_ok()
+        });
+        let mut misses = BTreeMap::new();
+        for (submission, is_in_time) in serving.iter().zip(join_all(pings).await) {
+            let service = submission.accepted.id.service();
+            if !cluster.is_running(&service)? {
+                let words = cluster.instances_of(&service)?.last().and_then(|one| one.last_words());
+                let words =
+                    words.map(|words| format!(", after logging: {words}")).unwrap_or_default();
+                self.report_loss(submission, &format!("the predictor ended{words}")).await?;
+            } else if !is_in_time {
+                let missed = before.get(&service).map_or(1, |missed| missed + 1);
+                if missed >= MISSES_MAX {
+                    self.report_loss(submission, "the predictor stopped answering").await?;
+                }
+                misses.insert(service, missed);
+            }
+        }
+        Ok(misses)
+    }
+
+    /// Says nothing if the submission has moved on since it was `seen`.
+    async fn report_loss(&self, seen: &Submission, cause: &str) -> Result<(), LogError> {
+        let reason = format!("the loss of its service: {cause}");
+        let decide = |now: &Submission| {
+            let is_same_service = (now.memory, &now.losses) == (seen.memory, &seen.losses);
+            is_same_service
+                .then(|| Event::ServiceLost { reason: reason.clone() })
+                .ok_or(Refusal::OutOfTurn)
+        };
+        match self.bus.events.append(&seen.accepted.id, decide).await {
+            Ok(_) | Err(LogError::Refused(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn serving(&self) -> Result<Vec<Submission>, LogError> {
+        let serving = self
+            .bus
+            .catalog
+            .read(|roster| roster.live.values().filter(|one| one.is_serving()).cloned().collect());
+        Ok(serving.await?)
+    }
+}

@@ -1,0 +1,276 @@
+//! The admin API.
+
+mod listing;
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use tiltyard_cluster::{CallError, Cluster};
+use tiltyard_domain::{
+    event::{Action, Event},
+    id::SubmissionId,
+    spec::{Draft, Written},
+    submission::{self, Refusal, Submission},
+};
+use tiltyard_runtime::{Bus, LogError, Topic};
+use tiltyard_wire::{
+    admin::{admin_service_server::AdminService, *},
+    status::Record,
+};
+use tonic::{Request, Response, Status};
+
+use crate::{
+    access::{Access, Caller},
+    error::{RequestError, to_status},
+    intake::{self, Intake, RACES_MAX},
+    status,
+};
+
+const CHAT_LIMIT: Duration = Duration::from_mins(5);
+/// A deep examination reads the whole store.
+const DOCTOR_LIMIT: Duration = Duration::from_hours(2);
+const REASON_MAX_BYTES: usize = 500;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+pub(crate) struct Admin {
+    pub(crate) access: Access,
+    pub(crate) bus: Bus,
+    pub(crate) intake: Intake,
+    pub(crate) cluster: Cluster,
+}
+
+#[tonic::async_trait]
+impl AdminService for Admin {
+    type LogsStream = BoxStream<'static, Result<LogsResponse, Status>>;
+    type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;
+
+    async fn submit(&self, request: Request<SubmitRequest>) -> Answer<SubmitResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        let SubmitRequest { spec, request_id, developer_uid, dry_run, hf_auth_token } = request;
+        let request = intake::Request {
+            developer: if developer_uid.is_empty() {
+                caller.name.to_string()
+            } else {
+                developer_uid
+            },
+            caller,
+            request_id: or_random(request_id),
+            written: Draft::from(spec.unwrap_or_default()).into(),
+            token: hf_auth_token,
+        };
+        let (submission, inspection) = if dry_run {
+            self.intake
+                .preview(request)
+                .await
+                .map(|(submission, found)| (submission, Some(found)))?
+        } else {
+            (self.intake.submit(request).await?, None)
+        };
+        let warnings = submission.accepted.spec.warnings();
+        Ok(Response::new(SubmitResponse {
+            record: Some((&submission).into()),
+            warnings,
+            inspection,
+        }))
+    }
+
+    async fn resubmit(&self, request: Request<ResubmitRequest>) -> Answer<ResubmitResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        let ResubmitRequest { submission_id, changes, request_id, hf_auth_token: token } = request;
+        let earlier = self.find(&caller, &submission_id).await?.accepted;
+        let mut written = Written::from(Draft::from(&earlier.spec));
+        changes.iter().for_each(|change| written.set(&change.key, &change.value));
+        let (developer, mut warnings) = (earlier.developer.to_string(), written.warnings.clone());
+        let request = intake::Request {
+            caller,
+            developer,
+            request_id: or_random(request_id),
+            written,
+            token,
+        };
+        let submission = self.intake.submit(request).await?;
+        warnings.extend(submission.accepted.spec.warnings());
+        Ok(Response::new(ResubmitResponse { record: Some((&submission).into()), warnings }))
+    }
+
+    async fn get(&self, request: Request<GetRequest>) -> Answer<GetResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        let submission = self.find(&caller, &request.submission_id).await?;
+        Ok(Response::new(GetResponse { record: Some((&submission).into()) }))
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Answer<ListResponse> {
+        let (caller, ListRequest { page_size, before }) = self.access.open(request).await?;
+        let before = (!before.is_empty()).then(|| parse_id(&before)).transpose()?;
+        listing::page(&self.bus, &caller, page_size, before)
+            .await
+            .map(Response::new)
+            .map_err(to_status)
+    }
+
+    async fn history(&self, request: Request<HistoryRequest>) -> Answer<HistoryResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        let service = self.find(&caller, &request.submission_id).await?.accepted.id.service();
+        let history = self.bus.events.history(&service).await.map_err(to_status)?;
+        let facts = history
+            .facts
+            .iter()
+            .map(|(sequence, fact)| LoggedFact { sequence: *sequence, fact: Some(fact.into()) });
+        Ok(Response::new(HistoryResponse { facts: facts.collect() }))
+    }
+
+    async fn logs(&self, request: Request<LogsRequest>) -> Answer<Self::LogsStream> {
+        let (caller, LogsRequest { submission_id, after, follow }) =
+            self.access.open(request).await?;
+        let service = self.find(&caller, &submission_id).await?.accepted.id.service();
+        let lines = self.bus.journal.read(&service, after, follow).await.map_err(to_status)?;
+        Ok(Response::new(lines.map_err(to_status).boxed()))
+    }
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Answer<Self::WatchStream> {
+        let (caller, request) = self.access.open(request).await?;
+        let id = match request.submission_id {
+            Some(id) => Some(self.find(&caller, &id).await?.accepted.id),
+            None => None,
+        };
+        let updates = status::watch(self.bus.clone(), caller, id)
+            .map_ok(|update| WatchResponse { update: Some(update) });
+        Ok(Response::new(updates.map_err(to_status).boxed()))
+    }
+
+    async fn chat(&self, request: Request<ChatRequest>) -> Answer<ChatResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        let Submission { accepted, status, .. } =
+            self.find(&caller, &request.submission_id).await?;
+        let remedy = match status {
+            submission::Status::Deployed => None,
+            submission::Status::Pending => Some("wait until it is deployed"),
+            submission::Status::Inactive => Some("redeploy it first"),
+            submission::Status::Failed | submission::Status::TornDown => Some("resubmit it"),
+        };
+        if let Some(remedy) = remedy {
+            return Err(Status::failed_precondition(format!(
+                "{} is {status}; {remedy}",
+                accepted.id
+            )));
+        }
+        let call = async {
+            self.cluster.client(&accepted.id.service())?.chat(&request.into(), CHAT_LIMIT).await
+        };
+        call.await.map(|reply| Response::new(reply.into())).map_err(|error| match error {
+            CallError::Refused(_) => Status::invalid_argument(error.to_string()),
+            CallError::Overloaded => {
+                Status::resource_exhausted(format!("{error}; try again shortly"))
+            }
+            _ => Status::unavailable(format!(
+                "{error}; the platform restarts a predictor that has died, so try again shortly"
+            )),
+        })
+    }
+
+    async fn deactivate(&self, request: Request<DeactivateRequest>) -> Answer<DeactivateResponse> {
+        let (caller, DeactivateRequest { submission_id, reason }) =
+            self.access.open(request).await?;
+        let record = self.request(&caller, &submission_id, Action::Deactivate, reason).await?;
+        Ok(Response::new(DeactivateResponse { record: Some(record) }))
+    }
+
+    async fn redeploy(&self, request: Request<RedeployRequest>) -> Answer<RedeployResponse> {
+        let (caller, RedeployRequest { submission_id, reason }) = self.access.open(request).await?;
+        let record = self.request(&caller, &submission_id, Action::Redeploy, reason).await?;
+        Ok(Response::new(RedeployResponse { record: Some(record) }))
+    }
+
+    async fn evaluate(&self, request: Request<EvaluateRequest>) -> Answer<EvaluateResponse> {
+        let (caller, EvaluateRequest { submission_id, reason }) = self.access.open(request).await?;
+        let record = self.request(&caller, &submission_id, Action::Evaluate, reason).await?;
+        Ok(Response::new(EvaluateResponse { record: Some(record) }))
+    }
+
+    async fn teardown(&self, request: Request<TeardownRequest>) -> Answer<TeardownResponse> {
+        let (caller, TeardownRequest { submission_id, reason }) = self.access.open(request).await?;
+        let record = self.request(&caller, &submission_id, Action::Teardown, reason).await?;
+        Ok(Response::new(TeardownResponse { record: Some(record) }))
+    }
+
+    async fn create_key(&self, request: Request<CreateKeyRequest>) -> Answer<CreateKeyResponse> {
+        let CreateKeyRequest { developer_uid, admin } = self.access.open_as_admin(request).await?;
+        self.access.create(&developer_uid, admin).await.map(Response::new)
+    }
+
+    async fn list_keys(&self, request: Request<ListKeysRequest>) -> Answer<ListKeysResponse> {
+        self.access.open_as_admin(request).await?;
+        Ok(Response::new(ListKeysResponse { keys: self.access.list().await? }))
+    }
+
+    async fn revoke_key(&self, request: Request<RevokeKeyRequest>) -> Answer<RevokeKeyResponse> {
+        let RevokeKeyRequest { name } = self.access.open_as_admin(request).await?;
+        Ok(Response::new(RevokeKeyResponse { keys: self.access.revoke(&name).await? }))
+    }
+
+    async fn doctor(&self, request: Request<DoctorRequest>) -> Answer<DoctorResponse> {
+        let request = self.access.open_as_admin(request).await?;
+        self.bus
+            .ask(Topic::Deleter, &request, DOCTOR_LIMIT)
+            .await
+            .map(Response::new)
+            .map_err(to_status)
+    }
+}
+
+impl Admin {
+    async fn find(&self, caller: &Caller, id: &str) -> Result<Submission, Status> {
+        let submission = self.bus.events.submission(&parse_id(id)?).await.map_err(to_status)?;
+        if !caller.may_act_for(&submission.accepted.developer) {
+            return Err(RequestError::NotYours.into());
+        }
+        Ok(submission)
+    }
+
+    /// A request that is already met succeeds, and adds nothing to the log.
+    async fn request(
+        &self,
+        caller: &Caller,
+        id: &str,
+        action: Action,
+        reason: String,
+    ) -> Result<Record, Status> {
+        if reason.len() > REASON_MAX_BYTES {
+            return Err(Status::invalid_argument(format!(
+                "the reason is too long; use at most {REASON_MAX_BYTES} bytes"
+            )));
+        }
+        let (event, actor, mut races) =
+            (Event::Requested { action, reason }, caller.name.to_string(), 0);
+        loop {
+            let seen = self.find(caller, id).await?;
+            let position = match action {
+                Action::Redeploy if seen.is_active() => return Ok((&seen).into()),
+                Action::Redeploy => self.intake.allowance.admit(caller, &self.bus.catalog).await?,
+                Action::Deactivate | Action::Evaluate | Action::Teardown => None,
+            };
+            match self
+                .bus
+                .events
+                .append_as(&actor, &seen.accepted.id, position, |_| Ok(event.clone()))
+                .await
+            {
+                Ok((_, submission)) => return Ok((&submission).into()),
+                Err(LogError::Refused(Refusal::Redundant)) => {
+                    return Ok((&self.find(caller, id).await?).into());
+                }
+                Err(LogError::Contended(_)) if races < RACES_MAX => races += 1,
+                Err(error) => return Err(to_status(error)),
+            }
+        }
+    }
+}
+
+fn or_random(request_id: String) -> String {
+    if request_id.is_empty() { uuid::Uuid::new_v4().simple().to_string() } else { request_id }
+}
+
+fn parse_id(id: &str) -> Result<SubmissionId, Status> {
+    id.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
+}

@@ -1,0 +1,150 @@
+//! Inference services as child processes of the deployer.
+
+mod error;
+mod instance;
+
+use std::{fs, io::ErrorKind, path::PathBuf, process::Stdio};
+
+use tiltyard_domain::id::ServiceName;
+use tiltyard_runtime::Service;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::instance::{KEY_FILE, PID_FILE, STOP_LIMIT, URL_FILE};
+pub use self::{error::ClusterError, instance::Instance};
+use crate::{CallError, PredictorClient, ServiceSpec, client};
+
+#[derive(Debug, Clone)]
+pub struct Cluster {
+    root: PathBuf,
+    http: reqwest::Client,
+    /// One task for each predictor that this process has started.
+    children: TaskTracker,
+    closing: CancellationToken,
+}
+
+impl Cluster {
+    pub fn local(service: &Service) -> anyhow::Result<Self> {
+        Ok(Self {
+            root: service.data_dir.services(),
+            http: client::http(&service.settings.trust, service.settings.tls.tls_cert.is_some())?,
+            children: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        })
+    }
+
+    /// Starts `predictor` in place of any earlier one, and waits until it has loaded the model.
+    ///
+    /// The predictor ends with this process, and at once if this future is dropped.
+    pub async fn start(
+        &self,
+        service: &ServiceName,
+        spec: &ServiceSpec,
+        mut predictor: Command,
+    ) -> Result<(), ClusterError> {
+        self.stop(service).await?;
+        let (instance, log) = Instance::create(&self.root, service)?;
+        let settings = serde_json::json!({
+            "formatter": spec.formatter,
+            "reward_formatter": spec.reward_formatter,
+            "generation_params": spec.generation_params,
+        });
+        let settings = instance.write("settings.json", &format!("{settings:#}\n"))?;
+        let key = uuid::Uuid::new_v4().simple().to_string();
+        instance.write(KEY_FILE, &key)?;
+
+        predictor.args(["--name", service.as_str(), "--port", "0", "--model", &spec.model]);
+        predictor.args(spec.reward.iter().flat_map(|reward| ["--reward", reward]));
+        predictor.arg("--spec").arg(settings).arg("--scratch").arg(&instance.folder);
+        predictor.env("TILTYARD_PREDICTOR_KEY", key);
+        predictor.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).kill_on_drop(true);
+        let mut child = spawn(predictor)?;
+        // `Child::wait` would close the pipe, which is the predictor's signal to stop.
+        let tether = child.stdin.take();
+        instance.write(PID_FILE, &child.id().unwrap_or_default().to_string())?;
+
+        let Some(url) = announced_url(&mut child).await else {
+            let status = child.wait().await?;
+            return Err(ClusterError::Exited { status, last_words: instance.last_words() });
+        };
+        instance.write(URL_FILE, &url)?;
+        // If two deployers have started one at the same moment, the later one stays.
+        for rival in self.instances_of(service)?.into_iter().filter(|rival| *rival < instance) {
+            rival.stop().await?;
+        }
+
+        let closing = self.closing.clone();
+        self.children.spawn(async move {
+            closing.run_until_cancelled(child.wait()).await;
+            drop(tether);
+            timeout(STOP_LIMIT, child.wait()).await.ok();
+        });
+        Ok(())
+    }
+
+    /// Running or not, of every service.
+    pub fn instances(&self) -> Result<Vec<Instance>, ClusterError> {
+        let entries = match fs::read_dir(&self.root) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        let mut all =
+            Vec::from_iter(entries.flatten().filter_map(|entry| Instance::at(entry.path())));
+        all.sort();
+        Ok(all)
+    }
+
+    /// Oldest first.
+    pub fn instances_of(&self, service: &ServiceName) -> Result<Vec<Instance>, ClusterError> {
+        Ok(self.instances()?.into_iter().filter(|instance| instance.service == *service).collect())
+    }
+
+    /// One that is still loading counts.
+    pub fn is_running(&self, service: &ServiceName) -> Result<bool, ClusterError> {
+        self.instances_of(service)?.iter().try_fold(false, |any, one| Ok(any || one.is_running()?))
+    }
+
+    pub fn client(&self, service: &ServiceName) -> Result<PredictorClient, CallError> {
+        let instances = self.instances_of(service).unwrap_or_default();
+        // A dead predictor's port may since have gone to some other program.
+        let mut running = instances.iter().rev().filter(|one| one.is_running().unwrap_or(false));
+        let (url, key) = running
+            .find_map(|instance| instance.read(URL_FILE).zip(instance.read(KEY_FILE)))
+            .ok_or_else(|| CallError::Down(service.clone()))?;
+        Ok(PredictorClient::new(self.http.clone(), &url, service, &key))
+    }
+
+    /// Returns once nothing of the service is left. Safe to repeat.
+    pub async fn stop(&self, service: &ServiceName) -> Result<(), ClusterError> {
+        for instance in self.instances_of(service)? {
+            instance.stop().await?;
+        }
+        Ok(())
+    }
+
+    /// Stops the services that this process started. They would follow it anyway; this way they
+    /// are gone before it is.
+    pub async fn stop_own(&self) {
+        self.closing.cancel();
+        self.children.close();
+        self.children.wait().await;
+    }
+}
+
+/// Consumes the command, and with it this process's share of the lock on the log.
+fn spawn(mut command: Command) -> Result<Child, ClusterError> {
+    command.spawn().map_err(|cause| ClusterError::CannotStart {
+        program: command.as_std().get_program().into(),
+        cause,
+    })
+}
+
+/// The last word of the one line that a predictor prints when it is ready.
+async fn announced_url(child: &mut Child) -> Option<String> {
+    let line = BufReader::new(child.stdout.take()?).lines().next_line().await.ok()??;
+    line.split_whitespace().last().map(str::to_owned)
+}

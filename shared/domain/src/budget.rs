@@ -1,0 +1,100 @@
+//! Storage and memory, which all submissions share.
+//!
+//! A submission logs what it needs, and the log's order is the line. It may go on once it fits
+//! beside all those before it. Every reader works out the same answer, so no lock is needed.
+
+use bytesize::ByteSize;
+
+use crate::{
+    event::Sequence,
+    failure::{Failure, Fault},
+    submission::Submission,
+};
+
+/// What a submission has of a resource, or is waiting for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Share {
+    pub place: Sequence,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Resource {
+    Storage,
+    Memory,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    pub resource: Resource,
+    pub bytes: u64,
+}
+
+impl Budget {
+    pub fn share_of(&self, submission: &Submission) -> Option<Share> {
+        match self.resource {
+            Resource::Storage => submission.storage,
+            Resource::Memory => submission.memory,
+        }
+    }
+
+    /// A need that no wait could meet is refused outright.
+    pub fn could_hold(&self, bytes: u64) -> Result<(), Failure> {
+        if bytes <= self.bytes {
+            return Ok(());
+        }
+        let (resource, needed, all) = (self.resource, size(bytes), size(self.bytes));
+        Err(Failure::new(
+            Fault::Submitter,
+            &format!("over_{resource}_budget"),
+            format!("the model needs {needed} of {resource}, and the whole budget is {all}"),
+            &format!("Use a smaller model or int4, or have the operator raise {}", self.setting()),
+        ))
+    }
+
+    /// What those before `place` have, or are waiting for.
+    pub fn taken_before<'a>(
+        &self,
+        place: Sequence,
+        live: impl IntoIterator<Item = &'a Submission>,
+    ) -> u64 {
+        let shares = live.into_iter().filter_map(|submission| self.share_of(submission));
+        shares.filter(|share| share.place < place).map(|share| share.bytes).sum()
+    }
+
+    /// Whether it is this share's turn.
+    pub fn admit<'a>(
+        &self,
+        share: Share,
+        live: impl IntoIterator<Item = &'a Submission>,
+    ) -> Result<(), Failure> {
+        self.could_hold(share.bytes)?;
+        let taken = self.taken_before(share.place, live);
+        if taken.saturating_add(share.bytes) <= self.bytes {
+            return Ok(());
+        }
+        let resource = self.resource;
+        let verb = if resource == Resource::Memory { "Deactivate" } else { "Tear down" };
+        Err(Failure::new(
+            Fault::Operator,
+            &format!("{resource}_budget_full"),
+            format!(
+                "the model needs {} of {resource}, and earlier ones take {} of the budget of {}",
+                size(share.bytes),
+                size(taken),
+                size(self.bytes)
+            ),
+            &format!("{verb} another model, or have the operator raise {}", self.setting()),
+        ))
+    }
+
+    fn setting(&self) -> String {
+        format!("TILTYARD_{}_BUDGET", self.resource).to_uppercase()
+    }
+}
+
+/// In powers of ten, as the settings are usually written.
+pub fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}

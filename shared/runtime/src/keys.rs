@@ -1,0 +1,50 @@
+//! The hashes of developers' keys and of admin tokens.
+
+use std::collections::BTreeMap;
+
+use futures_util::{Stream as AsyncStream, TryStreamExt};
+use prost::Message;
+use tiltyard_wire::internal::StoredKey;
+
+use crate::{Unavailable, stream::Stream};
+
+#[derive(Clone)]
+pub struct Keys(pub(crate) Stream);
+
+impl Keys {
+    /// `id` must be one token of a subject.
+    pub async fn get(&self, id: &str) -> Result<Option<StoredKey>, Unavailable> {
+        let latest = self.0.last(&format!("keys.{id}")).await?;
+        Ok(latest.and_then(|message| StoredKey::decode(message.payload).ok()))
+    }
+
+    pub async fn put(&self, id: &str, key: &StoredKey) -> Result<(), Unavailable> {
+        self.0.append(format!("keys.{id}"), key.encode_to_vec()).await
+    }
+
+    /// By id.
+    pub async fn all(&self) -> Result<Vec<StoredKey>, Unavailable> {
+        let messages = self.0.scan(0, self.0.last_sequence().await?);
+        let latest: BTreeMap<_, _> = messages
+            .map_ok(|message| (message.subject.to_string(), message.payload))
+            .try_collect::<Vec<_>>()
+            .await?
+            .into_iter()
+            .collect();
+        Ok(latest.into_values().filter_map(|payload| StoredKey::decode(payload).ok()).collect())
+    }
+
+    /// All the keys, now and after each change.
+    pub fn follow(&self) -> impl AsyncStream<Item = Result<Vec<StoredKey>, Unavailable>> {
+        async_stream::try_stream! {
+            let (mut news, mut seen) = (self.0.notifications("keys.>").await?, None);
+            loop {
+                let last = self.0.last_sequence().await?;
+                if seen.replace(last) != Some(last) {
+                    yield self.all().await?;
+                }
+                news.wait().await;
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Questions that one service asks of another. Nothing of them is stored.
+
+use std::time::Duration;
+
+use async_nats::{Client, Request, RequestErrorKind, Subscriber};
+use futures_util::StreamExt;
+use prost::Message;
+use tiltyard_domain::failure::{Failure, Fault};
+use tiltyard_wire::{
+    events::Failed,
+    internal::{Answer, answer::Result as Answered},
+};
+
+use crate::{Bus, Unavailable};
+
+const ANSWERED_AT_ONCE: usize = 4;
+
+/// A kind of question, named after the service that answers it.
+#[derive(Debug, Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Topic {
+    /// What would a submission of this spec be like?
+    Mkmlizer,
+    /// Where do the store and the services differ from the log?
+    Deleter,
+}
+
+impl Topic {
+    fn subject(self) -> String {
+        format!("questions.{self}")
+    }
+}
+
+pub struct Questions {
+    client: Client,
+    subscriber: Subscriber,
+}
+
+impl Bus {
+    pub async fn ask<A: Message + Default>(
+        &self,
+        topic: Topic,
+        question: &impl Message,
+        limit: Duration,
+    ) -> Result<A, Failure> {
+        let unanswered = |what: &str| {
+            let remedy = "Try again; if that lasts, the operator should read that service's log";
+            Failure::new(Fault::Passing, "no_answer", format!("the {topic} {what}"), remedy)
+        };
+        let request = Request::new().payload(question.encode_to_vec().into()).timeout(Some(limit));
+        let reply =
+            self.client.send_request(topic.subject(), request).await.map_err(
+                |error| match error.kind() {
+                    RequestErrorKind::NoResponders => unanswered("is not running"),
+                    RequestErrorKind::TimedOut => {
+                        unanswered(&format!("did not answer within {}s", limit.as_secs()))
+                    }
+                    _ => Unavailable::new(error).into(),
+                },
+            )?;
+        let answer = match Answer::decode(reply.payload).ok().and_then(|answer| answer.result) {
+            Some(Answered::Reply(bytes)) => A::decode(&*bytes).ok().map(Ok),
+            Some(Answered::Failed(failed)) => failed.read().map(|(failure, _)| Err(failure)),
+            None => None,
+        };
+        answer.unwrap_or_else(|| Err(unanswered("gave an answer that cannot be read")))
+    }
+
+    /// Each question goes to one of the services that have called this.
+    pub async fn questions(&self, topic: Topic) -> Result<Questions, Unavailable> {
+        let subscriber = self.client.queue_subscribe(topic.subject(), topic.to_string()).await;
+        Ok(Questions {
+            client: self.client.clone(),
+            subscriber: subscriber.map_err(Unavailable::new)?,
+        })
+    }
+}
+
+impl Questions {
+    /// Returns only if the connection is closed for good.
+    pub async fn serve<Q: Message + Default, A: Message>(
+        self,
+        answer: impl AsyncFn(Q) -> Result<A, Failure>,
+    ) -> anyhow::Result<()> {
+        let Self { client, subscriber } = self;
+        let respond = async |message: async_nats::Message| {
+            let (Some(asker), Ok(question)) = (message.reply, Q::decode(message.payload)) else {
+                return;
+            };
+            let result = match answer(question).await {
+                Ok(reply) => Answered::Reply(reply.encode_to_vec()),
+                Err(failure) => Answered::Failed(Failed::new(failure, None)),
+            };
+            let payload = Answer { result: Some(result) }.encode_to_vec();
+            if let Err(error) = client.publish(asker, payload.into()).await {
+                tracing::warn!(%error, "cannot send an answer");
+            }
+        };
+        subscriber.for_each_concurrent(ANSWERED_AT_ONCE, respond).await;
+        anyhow::bail!("the connection to NATS was closed")
+    }
+}

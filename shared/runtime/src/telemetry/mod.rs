@@ -1,0 +1,68 @@
+//! Logs, traces and metrics.
+
+mod metrics;
+mod trace;
+
+use std::{
+    env,
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_otlp::{SpanExporter, WithTonicConfig};
+use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use tracing::Level;
+use tracing_subscriber::{EnvFilter, filter::Targets, prelude::*};
+
+pub use self::{metrics::Metrics, trace::TraceParent};
+use crate::net::{CA_VARIABLE, Trust};
+
+const COLLECTOR_VARIABLE: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
+const EXPORT_LIMIT: Duration = Duration::from_secs(2);
+
+/// Sends the last spans when it is dropped.
+pub(crate) struct Telemetry(Option<SdkTracerProvider>);
+
+impl Telemetry {
+    /// Must be called inside the runtime, which carries the exporter's connection.
+    pub(crate) fn start() -> anyhow::Result<Self> {
+        let filter =
+            EnvFilter::try_from_env("TILTYARD_LOG").unwrap_or_else(|_| "warn,tiltyard=info".into());
+        let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+        let lines = match env::var("TILTYARD_LOG_FORMAT").as_deref().unwrap_or("text") {
+            "text" => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+            "json" => lines.json().flatten_event(true).with_span_list(false).boxed(),
+            other => bail!("TILTYARD_LOG_FORMAT is {other:?}; use text or json"),
+        };
+        let collector = env::var(COLLECTOR_VARIABLE).ok().filter(|url| !url.is_empty());
+        let provider = collector.as_deref().map(exporting_to).transpose()?;
+        let spans = provider.as_ref().map(|provider| {
+            tracing_opentelemetry::layer()
+                .with_tracer(provider.tracer("tiltyard"))
+                .with_filter(Targets::new().with_target("tiltyard", Level::INFO))
+        });
+        tracing_subscriber::registry().with(lines.with_filter(filter)).with(spans).init();
+        Ok(Self(provider))
+    }
+}
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        if let Some(provider) = &self.0 {
+            provider.shutdown_with_timeout(EXPORT_LIMIT).ok();
+        }
+    }
+}
+
+fn exporting_to(collector: &str) -> anyhow::Result<SdkTracerProvider> {
+    let trust = Trust { tls_ca: env::var_os(CA_VARIABLE).map(Into::into) };
+    let channel = trust.endpoint(collector).context(COLLECTOR_VARIABLE)?.timeout(EXPORT_LIMIT);
+    let exporter =
+        SpanExporter::builder().with_tonic().with_channel(channel.connect_lazy()).build()?;
+    let program =
+        env::current_exe()?.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let resource = Resource::builder().with_service_name(program).build();
+    Ok(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build())
+}
