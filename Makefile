@@ -1,4 +1,4 @@
-# `demo` and `test` need only Rust, make and a C compiler. `interop`, `lint`, `fixtures` and `bench`
+# `demo` and `test` need only Rust, make and a C compiler. The other targets
 # also need micromamba, with which they install their tools outside the checkout.
 
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tiltyard
@@ -9,7 +9,7 @@ BIN := $(TILTYARD_TOOLS)/bin
 TOOLS := $(TILTYARD_TOOLS)/.installed-$(firstword $(shell cat tools/*.txt | cksum))
 TEST := cargo test --locked --workspace
 
-.PHONY: demo test interop gpu lint bench fixtures
+.PHONY: demo test interop chaos gpu lint bench fixtures
 
 demo:
 	cargo build --locked
@@ -21,6 +21,9 @@ test:
 interop: $(TOOLS)
 	LD_LIBRARY_PATH="$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/nvidia/cuda_nvrtc/lib" \
 		$(TEST) interop -- --ignored --nocapture
+
+chaos: $(TOOLS)
+	$(TEST) the_long_run -- --ignored --nocapture
 
 gpu:
 	cargo test --locked --release -p tiltyard-kernels -- --include-ignored --nocapture --test-threads 1

@@ -1,9 +1,10 @@
 //! Submissions that do not make it: each says why and what to do, and leaves nothing behind.
 
 use serde_json::{Value, json};
+use tokio::{net::TcpListener, process::Command};
 
 use crate::harness::{
-    MockHub, Platform, Scratch, Weights, assert_in_order, edit, fixture, set_in_config,
+    MockHub, Platform, Scratch, Weights, assert_in_order, edit, fixture, set_in_config, succeed,
 };
 
 /// The record that `submit --wait` prints as it fails.
@@ -105,7 +106,7 @@ async fn a_faulty_spec_or_a_dry_run_makes_no_submission() {
         &platform.error(&["submit", "absent.yaml"]).await,
         &["absent.yaml", "No such file"],
     );
-    assert_eq!(platform.submit(&["a/b", "--dry-run"]).await, "a-b_v1");
+    assert_eq!(platform.submit(&[&fixture("tiny-llama"), "--dry-run"]).await, "tiny-llama_v1");
     assert_eq!(platform.json(&["list"]).await, json!([]));
     assert_in_order(
         &platform.error(&["status", "a-b_v1"]).await,
@@ -161,4 +162,39 @@ async fn a_model_that_misses_the_latency_limit_fails_and_its_service_is_released
         &["1 failed requests", "missed the latency limit of 0.001s"],
     );
     assert_eq!(platform.pids("tiltyard-predictor"), Vec::<i32>::new());
+}
+
+#[tokio::test]
+async fn a_predictor_that_answers_nonsense_is_retried_then_fails_and_is_cleaned_away() {
+    const NONSENSE: &str = r#"{"predictions": [{"model_input": "Hi", "model_output": null}]}"#;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let scratch = Scratch::new();
+    let script =
+        format!("#!/bin/sh\necho ready http://{}\nexec cat\n", listener.local_addr().unwrap());
+    // Written by another process, since one that this forks meanwhile would keep it open and busy.
+    let write = r#"printf %s "$1" > "$0" && chmod +x "$0""#;
+    succeed(Command::new("sh").args(["-c", write, &scratch.path("predictor"), &script])).await;
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(NONSENSE)).into_future());
+    let platform = Platform::start(&[("TILTYARD_PREDICTOR", &scratch.path("predictor"))]).await;
+
+    let failure = failed(&platform, &[&fixture("tiny-llama")]).await["failure"].take();
+    assert_eq!(
+        json!([failure["stage"], failure["code"]]),
+        json!(["StressChecker", "malformed_reply"])
+    );
+    assert_in_order(failure["message"].as_str().unwrap(), &["null, expected a string", NONSENSE]);
+    platform.json(&["teardown", "tiny-llama_v1", "--wait"]).await;
+    assert_in_order(
+        &platform.log_up_to("tiny-llama_v1", "status is now torndown").await,
+        &[
+            "null, expected a string",
+            "retrying in 0.05 seconds",
+            "null, expected a string",
+            "retrying in 0.1 seconds",
+            "ERROR malformed_reply",
+            "Toredown service",
+            "Deleting key",
+        ],
+    );
+    assert_eq!((platform.pids("cat"), platform.leftovers()), (vec![], vec![]));
 }

@@ -129,8 +129,7 @@ async fn nothing_that_a_user_sends_lands_among_the_facts() {
         .unwrap();
     next::<Receipt>(&mut receipts).await;
 
-    let services = platform.nats_as("services", &platform.services_password()).await.unwrap();
-    let facts = async_nats::jetstream::new(services).get_stream("FACTS").await.unwrap();
+    let facts = platform.jetstream().await.get_stream("FACTS").await.unwrap();
     assert_eq!(facts.cached_info().state.messages, 0);
 }
 
@@ -140,9 +139,7 @@ async fn junk_in_the_log_is_skipped_and_a_newer_fact_parks_only_its_submission()
     let (junked, parked) =
         (platform.submit(&["/junked"]).await, platform.submit(&["/parked"]).await);
     platform.at_rest(&parked).await;
-    let log = async_nats::jetstream::new(
-        platform.nats_as("services", &platform.services_password()).await.unwrap(),
-    );
+    let log = platform.jetstream().await;
     let newer = Fact {
         id: "x".to_owned(),
         schema_version: 99,

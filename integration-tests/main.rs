@@ -4,8 +4,12 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod access;
 mod accuracy;
+mod cache;
+mod chaos;
 mod checkpoints;
+mod dry_run;
 mod failures;
 mod families;
 mod harness;
@@ -15,7 +19,12 @@ mod life;
 mod predictor;
 mod prompts;
 mod quantize;
+mod room;
 mod specs;
 mod store;
 mod supervision;
+mod telemetry;
+mod tls;
+mod tokens;
+mod upkeep;
 mod workers;

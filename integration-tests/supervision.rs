@@ -5,7 +5,8 @@ use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt};
 use rustix::process::Signal;
 
 use crate::harness::{
-    Platform, Scratch, assert_in_order, descendants, eventually, fixture, http, is_alive, send,
+    Platform, Scratch, assert_in_order, descendants, eventually, fixture, http, is_alive,
+    read_json, send,
 };
 
 #[tokio::test]
@@ -83,4 +84,64 @@ async fn a_start_that_fails_says_why() {
             &[cause],
         );
     }
+}
+
+#[tokio::test]
+async fn whatever_dies_is_started_again_where_it_was() {
+    let platform = Platform::start(&[("TILTYARD_LEASE", "3s")]).await;
+    let id = platform.submit(&[&fixture("tiny-llama")]).await;
+    platform.at_rest(&id).await;
+    let (_, key_id, key) = platform.developer("ada").await;
+    for (pid, name) in descendants(platform.up.pid()) {
+        if name != "tiltyard-predictor" {
+            send(Signal::KILL, pid);
+            eventually(&name, async || platform.pids(&name).into_iter().find(|&new| new != pid))
+                .await;
+        }
+    }
+    let monitors = read_json(platform.data("connection.json"))["monitors"].take();
+    for url in monitors.as_object().unwrap().values() {
+        let ready = format!("{}/readyz", url.as_str().unwrap());
+        eventually(&ready, async || http().get(&ready).send().await.ok()?.error_for_status().ok())
+            .await;
+    }
+    eventually("a chat", async || {
+        platform.output(&["chat", &id, "-m", "Hi"]).await.status.success().then_some(())
+    })
+    .await;
+    platform.submit(&[&fixture("tiny-llama"), "--wait"]).await;
+    eventually("NATS to know the key", async || platform.nats_as(&key_id, &key).await.ok()).await;
+    assert_in_order(
+        &fs::read_to_string(platform.scratch.path("up.log")).unwrap(),
+        &["the nats-server stopped", "Starting it again"],
+    );
+}
+
+#[tokio::test]
+async fn a_predictor_that_dies_or_hangs_is_replaced_until_it_has_done_so_too_often() {
+    let platform = Platform::start(&[("TILTYARD_HEALTH_INTERVAL", "200ms")]).await;
+    let id = platform.submit(&[&fixture("tiny-llama")]).await;
+    for (losses, signal) in (1..).zip([Signal::KILL, Signal::STOP, Signal::KILL]) {
+        assert_eq!(platform.at_rest(&id).await["status"], "deployed");
+        platform.json(&["chat", &id, "--message", "Hello"]).await;
+        let [predictor] = platform.pids("tiltyard-predictor")[..] else {
+            panic!("there is not just one")
+        };
+        send(signal, predictor);
+        eventually("the loss", async || {
+            (platform.story(&id).await.matches("service_lost").count() == losses).then_some(())
+        })
+        .await;
+    }
+    let failure = platform.at_rest(&id).await["failure"].take();
+    assert_eq!(failure["code"], "crash_loop");
+    assert_in_order(
+        failure["message"].as_str().unwrap(),
+        &["lost 3 times", "the predictor ended", "redeploy"],
+    );
+    assert_in_order(
+        &platform.text(&["history", &id]).await,
+        &["predictor ended", "stopped answering"],
+    );
+    platform.json(&["redeploy", &id, "--wait"]).await;
 }

@@ -3,13 +3,17 @@
 use std::{
     collections::HashMap,
     fs,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use axum::{
     Json, Router,
-    extract::{Path, State},
+    extract::{Path, Request, State},
     http::{HeaderMap, StatusCode},
+    middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -35,6 +39,8 @@ struct Repositories {
     asked: Mutex<Vec<String>>,
     /// The main branch moves on each time that someone looks at it.
     main: Mutex<u32>,
+    /// How many requests there have been for files or their parts.
+    reads: AtomicUsize,
 }
 
 type Shared = State<Arc<Repositories>>;
@@ -46,6 +52,9 @@ pub(crate) struct MockHub {
 }
 
 impl MockHub {
+    /// Opens the repositories whose names start with `private`.
+    pub(crate) const TOKEN: &str = "hf_aTokenThatOnlyTheMockHubKnows12345";
+
     /// Serves each folder as `acme/<name>`.
     pub(crate) async fn start(folders: &[(&str, &str)], weights: Weights) -> Self {
         let folders =
@@ -56,11 +65,13 @@ impl MockHub {
             weights,
             asked: Mutex::default(),
             main: Mutex::default(),
+            reads: AtomicUsize::new(0),
         });
         let routes = Router::new()
             .route("/api/models/acme/{name}/revision/{revision}", get(revision))
             .route("/api/models/acme/{name}/tree/{commit}", get(tree))
             .route("/acme/{name}/resolve/{commit}/{file}", get(file))
+            .layer(middleware::from_fn(guard_private))
             .with_state(Arc::clone(&repositories));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -73,6 +84,10 @@ impl MockHub {
         self.repositories.weights.send_replace(weights);
     }
 
+    pub(crate) fn requests_for_files(&self) -> usize {
+        self.repositories.reads.load(Ordering::SeqCst)
+    }
+
     pub(crate) fn requests_for_weights(&self) -> Vec<String> {
         self.repositories.asked.lock().unwrap().clone()
     }
@@ -83,6 +98,17 @@ impl MockHub {
         })
         .await;
     }
+}
+
+async fn guard_private(request: Request, next: Next) -> Response {
+    let has_token = request
+        .headers()
+        .get("authorization")
+        .is_some_and(|given| *given == format!("Bearer {}", MockHub::TOKEN));
+    if request.uri().path().contains("/private") && !has_token {
+        return StatusCode::UNAUTHORIZED.into_response();
+    }
+    next.run(request).await
 }
 
 async fn revision(
@@ -109,6 +135,7 @@ async fn file(
     Path((name, commit, file)): Path<(String, String, String)>,
     headers: HeaderMap,
 ) -> Response {
+    hub.reads.fetch_add(1, Ordering::SeqCst);
     let range = headers
         .get("range")
         .and_then(|range| range.to_str().ok()?.strip_prefix("bytes=")?.split_once('-'));

@@ -1,12 +1,17 @@
 //! What the tests share: programs, fixtures, and ways to wait.
 
+mod authority;
 mod hub;
+mod minio;
 mod platform;
 mod predictor;
 mod process;
+mod relay;
+mod tools;
 
 use std::{
     fs,
+    net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -15,10 +20,14 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) use self::{
+    authority::Authority,
     hub::{MockHub, Weights},
-    platform::Platform,
+    minio::Minio,
+    platform::{Platform, nats_server},
     predictor::{Predictor, http},
-    process::{Cli, Running, descendants, is_alive, program, send},
+    process::{Cli, Running, descendants, is_alive, is_stopped, program, send},
+    relay::{Relay, Trouble},
+    tools::{succeed, tool},
 };
 
 /// Only a test that is going to fail waits this long.
@@ -41,6 +50,24 @@ pub(crate) async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Opt
         }
     };
     patiently(what, wait).await
+}
+
+/// For a server that cannot pick its own port.
+pub(crate) fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+pub(crate) fn borrowed<'a>(variables: &'a [(&'static str, String)]) -> Vec<(&'a str, &'a str)> {
+    variables.iter().map(|(name, value)| (*name, value.as_str())).collect()
+}
+
+/// The files under `folder` that have the text anywhere in them.
+pub(crate) fn files_with(folder: &str, text: &str) -> Vec<String> {
+    let has_it = |file: &String| {
+        String::from_utf8_lossy(&fs::read(format!("{folder}/{file}")).unwrap_or_default())
+            .contains(text)
+    };
+    files_under(folder).into_iter().filter(has_it).collect()
 }
 
 pub(crate) fn repository(path: &str) -> String {

@@ -18,7 +18,7 @@ use super::{
 };
 
 /// Unpacked once for all tests, if the machine has none.
-async fn nats_server() -> &'static str {
+pub(crate) async fn nats_server() -> &'static str {
     static PATH: OnceCell<String> = OnceCell::const_new();
     let find = async || {
         let path =
@@ -110,6 +110,44 @@ impl Platform {
             Some(self.json(&["status", id]).await).filter(|record| record["stage"].is_null())
         })
         .await
+    }
+
+    /// What it waits for, once it does.
+    pub(crate) async fn waiting(&self, id: &str) -> Value {
+        eventually("the submission to wait", async || {
+            let mut record = self.json(&["status", id]).await;
+            assert_eq!(record["status"], "pending", "{record}");
+            Some(record["waiting"].take()).filter(|waiting| !waiting.is_null())
+        })
+        .await
+    }
+
+    pub(crate) async fn until_status(&self, id: &str, status: &str) -> Value {
+        eventually(status, async || {
+            Some(self.json(&["status", id]).await).filter(|record| record["status"] == status)
+        })
+        .await
+    }
+
+    /// The same commands, with a new key of this developer's. Also returns its id and the key.
+    pub(crate) async fn developer(&self, name: &str) -> (Cli, String, String) {
+        let created = self.json(&["keys", "create", name]).await;
+        let [id, key] = ["id", "key"].map(|field| created[field].as_str().unwrap().to_owned());
+        (self.cli.clone().with(&[("TILTYARD_TOKEN", &key)]), id, key)
+    }
+
+    /// With the rights of a service.
+    pub(crate) async fn jetstream(&self) -> async_nats::jetstream::Context {
+        async_nats::jetstream::new(
+            self.nats_as("services", &self.services_password()).await.unwrap(),
+        )
+    }
+
+    /// From the folder of its one predictor.
+    pub(crate) fn predictor_file(&self, name: &str) -> String {
+        let files = files_under(self.data("services"));
+        let file = files.iter().find(|file| file.ends_with(&format!("/{name}"))).unwrap();
+        std::fs::read_to_string(self.data(&format!("services/{file}"))).unwrap()
     }
 
     /// The log, once it has the text. The lines that announce a fact come just after that fact.

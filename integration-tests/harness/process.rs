@@ -131,6 +131,10 @@ pub(crate) fn is_alive(pid: i32) -> bool {
     stat(pid).is_some_and(|fields| fields[0] != "Z")
 }
 
+pub(crate) fn is_stopped(pid: i32) -> bool {
+    stat(pid).is_some_and(|fields| fields[0] == "T")
+}
+
 /// Each with the name of its program.
 pub(crate) fn descendants(ancestor: i32) -> Vec<(i32, String)> {
     let pids = fs::read_dir("/proc")

@@ -3,35 +3,7 @@
 mod chat_templates;
 mod clients;
 mod minio;
+mod quota;
 mod transformers;
 
-use std::env;
-
-use tokio::process::Command;
-
-use crate::harness::patiently;
-
-fn tools() -> String {
-    format!(
-        "{}/bin",
-        env::var("TILTYARD_TOOLS")
-            .expect("run this with `make interop`, which sets TILTYARD_TOOLS")
-    )
-}
-
-fn tool(name: &str) -> Command {
-    let mut command = Command::new(format!("{}/{name}", tools()));
-    command.env("PATH", format!("{}:{}", tools(), env::var("PATH").unwrap())).kill_on_drop(true);
-    command
-}
-
-/// Standard output, of a command that must succeed.
-async fn succeed(command: &mut Command) -> String {
-    let output = patiently("a tool", command.output()).await.unwrap();
-    assert!(
-        output.status.success(),
-        "{command:?} failed:\n{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
-}
+use crate::harness::{succeed, tool};

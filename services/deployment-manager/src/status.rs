@@ -21,7 +21,7 @@ struct Change {
 
 /// Also erases a Hub token as soon as its stage is over.
 pub(crate) async fn publish(fact: &Delivery, bus: &Bus, secrets: &Secrets) -> Result<(), LogError> {
-    let Some(service) = ServiceName::parse(fact.topic()) else { return Ok(()) };
+    let Some(service) = fact.service_concerned() else { return Ok(()) };
     let Some(Change { was_quantizing, after, update }) =
         change_at(&bus.events, &service, fact.sequence).await?
     else {

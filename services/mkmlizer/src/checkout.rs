@@ -65,6 +65,11 @@ impl Checkout {
         self.remote.as_ref().map(|(_, snapshot)| snapshot)
     }
 
+    /// The Hub repository and commit, as the manifest has them.
+    pub(crate) fn origin(&self) -> Option<(String, String)> {
+        self.snapshot().map(|snapshot| (snapshot.repo.clone(), snapshot.commit.clone()))
+    }
+
     /// The files at the top of the repository.
     pub(crate) fn names(&self) -> Result<BTreeSet<String>, ModelError> {
         match self.snapshot() {

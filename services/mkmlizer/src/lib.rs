@@ -1,22 +1,35 @@
 //! The MKMLizer stage: fetches a model and its reward model, quantizes them, and stores them.
 
+mod cache;
 mod checkout;
 mod convert;
 mod device;
+mod dry_run;
 mod hub;
 mod inspection;
 mod mkmlizer;
 mod standalone;
 mod task;
 mod worker;
+mod workshop;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
 use clap::Parser;
-use tiltyard_runtime::{Service, process, settings::ServiceSettings};
+use tiltyard_domain::{
+    budget::{Budget, Resource},
+    event::Stage,
+};
+use tiltyard_runtime::{
+    Service, Topic, process,
+    settings::{ServiceSettings, bytes},
+};
 use tiltyard_store::{Buckets, StoreSettings};
 
+use tokio_util::sync::CancellationToken;
+
 use crate::{
+    cache::ArtifactCache,
     mkmlizer::{Mkmlizer, MkmlizerSettings},
     worker::QuantizeWorker,
 };
@@ -33,6 +46,12 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Work {
+    /// What all stored artifacts together may take; later submissions wait [default: no limit]
+    #[arg(long, env = "TILTYARD_STORAGE_BUDGET", value_name = "SIZE", value_parser = bytes)]
+    storage_budget: Option<u64>,
+    /// How much quantized output is kept for later submissions of the same weights
+    #[arg(long, env = "TILTYARD_CACHE_SIZE", default_value = "20GB", value_name = "SIZE", value_parser = bytes)]
+    cache_size: u64,
     #[command(flatten)]
     mkmlizer: MkmlizerSettings,
     #[command(flatten)]
@@ -46,18 +65,33 @@ struct Work {
 pub fn main() -> ExitCode {
     let command = Command::parse();
     process::run(|shutdown| async move {
-        let settings = match command {
-            Command::Quantize(arguments) => return standalone::run(*arguments, shutdown).await,
-            Command::Work(settings) => settings,
-        };
-        let service = Service::start("mkmlizer", settings.service).await?;
-        let data_dir = service.data_dir.clone();
-        let worker = QuantizeWorker {
-            mkmlizer: Mkmlizer::new(settings.mkmlizer)?,
-            store: settings.store.open(data_dir.store())?,
-            buckets: settings.buckets,
-            data_dir,
-        };
-        tiltyard_runtime::worker::run(worker.into(), &service, shutdown).await
+        match command {
+            Command::Quantize(arguments) => standalone::run(*arguments, shutdown).await,
+            Command::Work(settings) => work(*settings, shutdown).await,
+        }
     })
+}
+
+async fn work(settings: Work, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let service = Service::start(Stage::Quantize.worker(), settings.service).await?;
+    let worker = Arc::new(QuantizeWorker {
+        mkmlizer: Mkmlizer::new(settings.mkmlizer)?,
+        cache: ArtifactCache {
+            root: service.data_dir.artifact_cache(),
+            limit_bytes: settings.cache_size,
+        },
+        store: settings.store.open(service.data_dir.store())?,
+        buckets: settings.buckets,
+        budget: settings.storage_budget.map(|bytes| Budget { resource: Resource::Storage, bytes }),
+        secrets: service.bus.secrets().await?,
+        service: service.clone(),
+    });
+    // The limit may have been lowered, and a crash may have left a dry run's files.
+    worker.cache.trim();
+    std::fs::remove_dir_all(service.data_dir.dry_runs()).ok();
+    let questions = service.bus.questions(Topic::Mkmlizer).await?;
+    tokio::select! {
+        result = tiltyard_runtime::worker::run(Arc::clone(&worker), &service, shutdown) => result,
+        result = questions.serve(async |request| worker.dry_run(request).await) => result,
+    }
 }

@@ -20,7 +20,7 @@ use crate::{
     convert::Conversion,
     device::DeviceChoice,
     hub::{Hub, HubSettings},
-    inspection::Terms,
+    inspection::{Terms, content_key},
     task::{Task, blocking},
 };
 
@@ -56,10 +56,31 @@ impl Mkmlizer {
         })
     }
 
-    /// The same, with a submitter's Hub token in place of the operator's.
-    #[expect(dead_code, reason = "for submissions that bring a token")]
-    pub(crate) fn with_token(&self, token: &str) -> Self {
-        Self { hub: self.hub.with_token(token), ..*self }
+    /// The same, with the submitter's Hub token, if there is one, in place of the operator's.
+    pub(crate) fn with_token(&self, token: Option<&str>) -> Self {
+        Self {
+            hub: token.map_or_else(|| self.hub.clone(), |token| self.hub.with_token(token)),
+            ..*self
+        }
+    }
+
+    pub(crate) async fn open(
+        &self,
+        source: &Source,
+        revision: Option<&str>,
+        downloads: &Path,
+        task: &Task,
+    ) -> Result<Checkout, Failure> {
+        unless_cancelled(&task.cancel, Checkout::open(&self.hub, source, revision, downloads)).await
+    }
+
+    /// As [`Inspected::content_key`], from the Hub's listing alone. A folder has none.
+    pub(crate) fn listing_key(&self, checkout: &Checkout, role: Role) -> Option<String> {
+        let files = checkout.snapshot()?.files.iter();
+        // A commit that changes only the model card changes no model.
+        let files = files.filter(|file| !file.path.ends_with(".md") && !file.path.starts_with('.'));
+        let sums = files.map(|file| (file.path.as_str(), file.checksum().to_owned()));
+        Some(content_key(role, self.shard_bytes, sums.collect()))
     }
 
     /// Downloads only the small files and the headers of the others. Without a `role`, the model's
@@ -67,13 +88,10 @@ impl Mkmlizer {
     pub(crate) async fn inspect(
         &self,
         source: &Source,
-        revision: Option<&str>,
+        checkout: Checkout,
         role: Option<Role>,
-        downloads: &Path,
         task: &Task,
     ) -> Result<Inspected, Failure> {
-        let checkout = Checkout::open(&self.hub, source, revision, downloads);
-        let checkout = unless_cancelled(&task.cancel, checkout).await?;
         let terms = Terms { role, max_size: self.max_model_size, shard_bytes: self.shard_bytes };
         let inspected = Inspected::new(source.to_string(), checkout, terms, task).await;
         inspected.map_err(|failure| about(source.as_str(), failure))
@@ -88,7 +106,7 @@ impl Mkmlizer {
         task: &Task,
     ) -> Result<Manifest, Failure> {
         let started = Instant::now();
-        if let Some((repo, commit)) = model.origin() {
+        if let Some((repo, commit)) = model.checkout.origin() {
             task.log(format!("downloading {repo} at commit {commit}"));
             unless_cancelled(&task.cancel, model.checkout.fetch(&model.weight_files.names, task))
                 .await?;
@@ -108,6 +126,6 @@ impl Mkmlizer {
 }
 
 /// A submission can have two models, so a failure says which one it means.
-fn about(model: &str, failure: Failure) -> Failure {
+pub(crate) fn about(model: &str, failure: Failure) -> Failure {
     Failure { cause: format!("{model}: {}", failure.cause), ..failure }
 }

@@ -51,7 +51,8 @@ pub(crate) async fn run(arguments: Arguments, cancel: CancellationToken) -> anyh
 
     let mkmlizer = Mkmlizer::new(settings)?;
     let build = async {
-        let model = mkmlizer.inspect(&model, revision.as_deref(), None, &downloads, &task).await?;
+        let checkout = mkmlizer.open(&model, revision.as_deref(), &downloads, &task).await?;
+        let model = mkmlizer.inspect(&model, checkout, None, &task).await?;
         let size = ByteSize(model.artifact_bytes(scheme));
         task.log(format!(
             "{} with {} parameters, about {size} as an artifact",

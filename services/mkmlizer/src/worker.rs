@@ -3,28 +3,34 @@
 use std::{path::Path, sync::Arc};
 
 use tiltyard_domain::{
-    artifact::{MANIFEST_FILE, Manifest, Role},
+    artifact::{MANIFEST_FILE, Role},
+    budget::Budget,
     event::{Artifacts, Commits, Stage, StoredModel, Success},
     failure::Failure,
     progress::Report,
 };
 use tiltyard_runtime::{
-    settings::DataDir,
-    worker::{Job, Worker},
+    Secrets, Service,
+    worker::{Job, Worker, unless_cancelled},
 };
-use tiltyard_store::{Buckets, Store, verify};
+use tiltyard_store::{Buckets, Store};
 use tokio::fs;
 
 use crate::{
-    mkmlizer::{Inspected, Mkmlizer},
-    task::{Task, blocking},
+    cache::ArtifactCache,
+    mkmlizer::Mkmlizer,
+    task::Task,
+    workshop::{Built, Prospect, Workshop},
 };
 
 pub(crate) struct QuantizeWorker {
     pub(crate) mkmlizer: Mkmlizer,
+    pub(crate) cache: ArtifactCache,
     pub(crate) store: Store,
     pub(crate) buckets: Buckets,
-    pub(crate) data_dir: DataDir,
+    pub(crate) budget: Option<Budget>,
+    pub(crate) secrets: Secrets,
+    pub(crate) service: Service,
 }
 
 impl Worker for QuantizeWorker {
@@ -35,18 +41,20 @@ impl Worker for QuantizeWorker {
         1
     }
 
+    fn budget(&self) -> Option<Budget> {
+        self.budget
+    }
+
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
-        let cache = self.data_dir.model_cache(&job.service());
+        let cache = self.service.data_dir.model_cache(&job.service());
         let work = async {
             job.log(format!("Starting job with name {}-mkmlizer", job.service()));
             self.process(job, &cache).await
         };
         let result = job.step_to_its_end(Stage::Quantize.log_name(), work).await;
-        // A later attempt resumes from the cache. After a cancellation it may be in other hands.
-        let is_needed = result
-            .as_ref()
-            .is_err_and(|failure| job.is_retried_after(failure) || job.cancel.is_cancelled());
-        if !is_needed {
+        // A later attempt resumes from the folder, and may have begun to, if this one was replaced.
+        let is_retried = result.as_ref().is_err_and(|failure| job.is_retried_after(failure));
+        if !is_retried && job.is_current().await {
             fs::remove_dir_all(cache).await.ok();
         }
         result.map(|artifacts| Success::Quantized(Box::new(artifacts)))
@@ -54,97 +62,67 @@ impl Worker for QuantizeWorker {
 }
 
 impl QuantizeWorker {
-    /// Both models are checked before either is downloaded, and built before either is uploaded, so
-    /// a faulty one costs little and leaves nothing in the store.
-    async fn process(&self, job: &Job, cache: &Path) -> Result<Artifacts, Failure> {
-        let task = &job_task(job);
-        let (model, reward) = self.inspect(job, &cache.join("downloads"), task).await?;
-        let model = self.build(job, model, &cache.join(cache_name(Role::Generator)), task).await?;
-        let reward = match reward {
-            Some(reward) => {
-                Some(self.build(job, reward, &cache.join(cache_name(Role::Reward)), task).await?)
-            }
-            None => None,
+    /// Both models and the room for them are checked before either is downloaded, and both are
+    /// built before either is uploaded, so a faulty one costs little and leaves nothing in the store.
+    async fn process(&self, job: &Job, folder: &Path) -> Result<Artifacts, Failure> {
+        let (accepted, task) = (&job.submission.accepted, &job_task(job));
+        let token = self.secrets.get(&accepted.request_key()).await?;
+        let mkmlizer = self.mkmlizer.with_token(token.as_deref());
+        let workshop = Workshop {
+            mkmlizer,
+            cache: &self.cache,
+            spec: &accepted.spec,
+            folder,
+            task,
+            is_dry_run: false,
         };
-        let model = self.upload(job, model, cache, task).await?;
-        let reward = match reward {
-            Some(reward) => Some(self.upload(job, reward, cache, task).await?),
-            None => None,
-        };
-        Ok(Artifacts { model, reward })
-    }
 
-    async fn inspect(
-        &self,
-        job: &Job,
-        downloads: &Path,
-        task: &Task,
-    ) -> Result<(Inspected, Option<Inspected>), Failure> {
-        let spec = &job.submission.accepted.spec;
-        let pinned = job.submission.commits.clone().unwrap_or_default();
-        let revision = pinned.model.as_deref().or(spec.revision.as_deref());
-        let model = self
-            .mkmlizer
-            .inspect(&spec.model, revision, Some(Role::Generator), downloads, task)
-            .await?;
-        let reward = match &spec.reward {
-            Some(reward) => Some(
-                self.mkmlizer
-                    .inspect(reward, pinned.reward.as_deref(), Some(Role::Reward), downloads, task)
-                    .await?,
-            ),
-            None => None,
-        };
+        let prospects =
+            workshop.survey(&job.submission.commits.clone().unwrap_or_default()).await?;
         if job.submission.commits.is_none() {
-            job.pin(Commits {
-                model: model.commit(),
-                reward: reward.as_ref().and_then(Inspected::commit),
-            })
-            .await?;
+            let commit = |at: usize| prospects.get(at).and_then(|one| one.commit.clone());
+            job.pin(Commits { model: commit(0), reward: commit(1) }).await?;
         }
+        let estimate = prospects.iter().map(|prospect| prospect.bytes).sum();
+        job.reserve(estimate).await?;
+        unless_cancelled(&job.cancel, self.check_store(job, &prospects, estimate, task)).await?;
 
-        let room = model.context.saturating_sub(spec.generation.max_output_tokens as usize);
-        if room < spec.generation.max_input_tokens as usize {
-            let context = model.context;
-            task.warn(format!("the model reads at most {context} tokens, so prompts are cut to {room}, not to max_input_tokens"));
+        let built = workshop.build_all(prospects).await?;
+        job.reserve(built.iter().map(|one| one.manifest.bytes()).sum()).await?;
+        let mut stored = Vec::new();
+        for artifact in built {
+            stored.push(self.upload(job, artifact, task).await?);
         }
-        Ok((model, reward))
+        Ok(Artifacts { model: stored.remove(0), reward: stored.pop() })
     }
 
-    async fn build(
+    async fn check_store(
         &self,
         job: &Job,
-        model: Inspected,
-        output: &Path,
+        prospects: &[Prospect],
+        bytes: u64,
         task: &Task,
-    ) -> Result<Manifest, Failure> {
-        let earlier = output.to_owned();
-        if let Ok(manifest) = blocking(move || verify(&earlier)).await {
-            task.log(format!(
-                "using the {} that an earlier attempt built",
-                cache_name(manifest.role)
-            ));
-            return Ok(manifest);
+    ) -> Result<(), Failure> {
+        for prospect in prospects {
+            let location = self.buckets.location(&job.service(), prospect.role);
+            if self.store.ensure_bucket(location.bucket()).await? {
+                task.log(format!("Bucket {} created", location.bucket()));
+            }
+            self.store.check_room(&location, bytes).await?;
         }
-        fs::remove_dir_all(output).await.ok();
-        self.mkmlizer
-            .build(model, job.submission.accepted.spec.scheme, output.to_owned(), task)
-            .await
+        Ok(())
     }
 
     async fn upload(
         &self,
         job: &Job,
-        manifest: Manifest,
-        cache: &Path,
+        artifact: Built,
         task: &Task,
     ) -> Result<StoredModel, Failure> {
+        let Built { folder, manifest } = artifact;
         let location = self.buckets.location(&job.service(), manifest.role);
-        let (folder, uri) = (cache_name(manifest.role), self.store.uri(&location));
-        if self.store.ensure_bucket(location.bucket()).await? {
-            task.log(format!("Bucket {} created", location.bucket()));
-        }
-        task.log(format!("uploading {folder} to {uri}"));
+        let (shown, uri) = (cache_name(manifest.role), self.store.uri(&location));
+        task.log(format!("uploading {shown} to {uri}"));
         for name in manifest
             .files
             .iter()
@@ -152,8 +130,8 @@ impl QuantizeWorker {
             .chain([MANIFEST_FILE])
             .collect::<Vec<_>>()
         {
-            self.store.put(&location, name, &cache.join(folder).join(name), &task.cancel).await?;
-            task.log(format!("cp {folder}/{name} {uri}{name}"));
+            self.store.put(&location, name, &folder.join(name), &task.cancel).await?;
+            task.log(format!("cp {shown}/{name} {uri}{name}"));
         }
         Ok(StoredModel {
             store: self.store.kind().to_owned(),
@@ -166,6 +144,7 @@ impl QuantizeWorker {
     }
 }
 
+/// As Chaiverse's logs have it.
 fn cache_name(role: Role) -> &'static str {
     match role {
         Role::Generator => "model_cache",

@@ -97,6 +97,17 @@ pub enum Event {
     Retriggered,
 }
 
+impl Event {
+    /// Whether it is only a step within an attempt, which makes nothing due and changes no status.
+    pub fn is_within_attempt(&self) -> bool {
+        matches!(
+            self,
+            Self::Claimed { .. }
+                | Self::Reported { outcome: Outcome::Pinned(_) | Outcome::Reserved { .. }, .. }
+        )
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Accepted {
     pub id: SubmissionId,

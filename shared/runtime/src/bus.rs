@@ -52,14 +52,7 @@ impl Bus {
         data_dir: &DataDir,
         service: &'static str,
     ) -> Result<Self, Unavailable> {
-        let NatsSettings { nats_url, nats_user, nats_password } = settings.clone();
-        let mut options = ConnectOptions::with_user_and_password(nats_user, nats_password)
-            .name(service)
-            .ping_interval(PING_INTERVAL);
-        if let Some(authority) = &trust.tls_ca {
-            options = options.add_root_certificates(authority.clone());
-        }
-        let client = options.connect(nats_url).await.map_err(Unavailable::new)?;
+        let client = sign_in(settings, trust, service).await?;
 
         let lines = Config {
             name: "LOGS".to_owned(),
@@ -74,6 +67,11 @@ impl Bus {
         let events = EventLog::new(facts, journal.clone(), service);
         let catalog = Catalog::new(events.clone(), data_dir.checkpoints().join("catalog"));
         Ok(Self { client, events, catalog, journal })
+    }
+
+    /// Whether the server is up and knows this user.
+    pub async fn admits(settings: &NatsSettings, trust: &Trust) -> bool {
+        sign_in(settings, trust, "probe").await.is_ok()
     }
 
     /// Delivers every fact to one of the readers that share `name`. A new queue starts at the oldest
@@ -128,6 +126,21 @@ impl Bus {
     ) -> Result<(), Unavailable> {
         self.client.publish(subject, message.encode_to_vec().into()).await.map_err(Unavailable::new)
     }
+}
+
+async fn sign_in(
+    settings: &NatsSettings,
+    trust: &Trust,
+    name: &str,
+) -> Result<Client, Unavailable> {
+    let NatsSettings { nats_url, nats_user, nats_password } = settings.clone();
+    let mut options = ConnectOptions::with_user_and_password(nats_user, nats_password)
+        .name(name)
+        .ping_interval(PING_INTERVAL);
+    if let Some(authority) = &trust.tls_ca {
+        options = options.add_root_certificates(authority.clone());
+    }
+    options.connect(nats_url).await.map_err(Unavailable::new)
 }
 
 fn kept_for_ever(name: &str) -> Config {

@@ -7,7 +7,11 @@ use async_nats::jetstream::{
     consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull},
 };
 use futures_util::StreamExt;
-use tiltyard_domain::event::{Sequence, Stage};
+use tiltyard_domain::{
+    event::{Sequence, Stage},
+    id::ServiceName,
+};
+use tiltyard_wire::decode_fact;
 
 use crate::{
     Catalog, LogError, Unavailable,
@@ -149,6 +153,13 @@ impl Delivery {
     /// The subject's last token: a developer's or a service's name.
     pub fn topic(&self) -> &str {
         self.message.subject.rsplit('.').next().unwrap_or_default()
+    }
+
+    /// For a fact: its service, unless it is plain without a fold that nobody need act on it.
+    pub fn service_concerned(&self) -> Option<ServiceName> {
+        let is_routine =
+            decode_fact(self.payload()).is_ok_and(|fact| fact.event.is_within_attempt());
+        ServiceName::parse(self.topic()).filter(|_| !is_routine)
     }
 
     pub fn subject(&self) -> &str {

@@ -51,6 +51,11 @@ impl DataDir {
         self.0.join("artifact-cache")
     }
 
+    /// One folder for each dry run that is under way.
+    pub fn dry_runs(&self) -> PathBuf {
+        self.0.join("dry-runs")
+    }
+
     /// Summaries of the log. Deleting them costs only time.
     pub fn checkpoints(&self) -> PathBuf {
         self.0.join("checkpoints")

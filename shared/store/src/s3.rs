@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Holding, StoreError, StoreSettings};
 
-/// A larger file goes up in parts. One part is in memory at a time.
+/// One part is in memory at a time.
 const PART_BYTES: u64 = 16 << 20;
 const PARTS_MAX: u64 = 10_000;
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
@@ -35,6 +35,7 @@ const DEFAULT_REGION: &str = "us-east-1";
 pub(crate) struct S3 {
     client: Client,
     region: String,
+    multipart_threshold: u64,
 }
 
 impl S3 {
@@ -77,7 +78,11 @@ impl S3 {
             .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
             .retry_config(RetryConfig::standard())
             .timeout_config(timeouts.build());
-        Ok(Self { client: Client::from_conf(config.build()), region: settings.s3_region })
+        Ok(Self {
+            client: Client::from_conf(config.build()),
+            region: settings.s3_region,
+            multipart_threshold: settings.s3_multipart_threshold.as_u64(),
+        })
     }
 
     pub(crate) async fn ensure_bucket(&self, bucket: &str) -> Result<bool, StoreError> {
@@ -113,7 +118,7 @@ impl S3 {
     ) -> Result<(), StoreError> {
         let (bucket, key) = (location.bucket(), &location.key(name));
         let bytes = tokio::fs::metadata(path).await.map_err(StoreError::disk(path))?.len();
-        if bytes <= PART_BYTES {
+        if bytes <= self.multipart_threshold {
             let body = tokio::fs::read(path).await.map_err(StoreError::disk(path))?;
             return self.put_small(location, name, body).await;
         }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
+use bytesize::ByteSize;
 use tiltyard_domain::{
     artifact::{Location, Role},
     id::ServiceName,
@@ -25,6 +26,14 @@ pub struct StoreSettings {
     /// An authority to believe besides the system's, in PEM
     #[arg(long, env = "TILTYARD_S3_CA", value_name = "FILE")]
     pub s3_ca: Option<PathBuf>,
+    /// A larger file is uploaded in parts
+    #[arg(
+        long,
+        env = "TILTYARD_S3_MULTIPART_THRESHOLD",
+        default_value = "16MiB",
+        value_name = "SIZE"
+    )]
+    pub s3_multipart_threshold: ByteSize,
 }
 
 impl StoreSettings {
@@ -42,6 +51,7 @@ impl StoreSettings {
             s3_secret_access_key,
             s3_session_token,
             s3_ca,
+            s3_multipart_threshold,
         } = self.clone();
         let variables = [
             ("TILTYARD_S3_ENDPOINT", s3_endpoint),
@@ -49,6 +59,7 @@ impl StoreSettings {
             ("AWS_ACCESS_KEY_ID", s3_access_key_id),
             ("AWS_SECRET_ACCESS_KEY", s3_secret_access_key),
             ("AWS_SESSION_TOKEN", s3_session_token),
+            ("TILTYARD_S3_MULTIPART_THRESHOLD", Some(s3_multipart_threshold.as_u64().to_string())),
             ("TILTYARD_S3_CA", s3_ca.map(|path| path.display().to_string())),
         ];
         variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()

@@ -4,56 +4,101 @@
 //! keeps their reply subjects away from the facts and from each other.
 
 use std::{
-    collections::BTreeMap, convert::Infallible, fs, io, path::Path, pin::pin, time::Duration,
+    collections::BTreeMap, convert::Infallible, fs, io, path::PathBuf, pin::pin, sync::Arc,
+    time::Duration,
 };
 
 use futures_util::TryStreamExt;
-use serde_json::json;
-use tiltyard_runtime::{Keys, subjects::*};
+use serde_json::{Value, json};
+use tiltyard_runtime::{Bus, Keys, net::Trust, settings::NatsSettings, subjects::*};
 use tiltyard_wire::internal::StoredKey;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::sleep};
 
 use crate::console::note;
 
+const PROBE_DELAY: Duration = Duration::from_millis(50);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// No developer's account can have this name, since theirs start with `KEYS_OF_`.
 const ADMINS: &str = "ADMINS";
 
-/// Rewrites `file`, which the server's settings include, and has it reloaded when the keys change.
-pub(super) async fn keep_current(keys: &Keys, file: &Path, reload: &Notify) -> Infallible {
-    loop {
-        let follow = async {
-            let mut changes = pin!(keys.follow());
-            while let Some(all) = changes.try_next().await? {
-                if write(file, &all)? {
-                    reload.notify_one();
+pub(super) struct Accounts {
+    /// The server's settings include it.
+    pub(super) file: PathBuf,
+    pub(super) reload: Arc<Notify>,
+    pub(super) nats_url: String,
+    pub(super) trust: Trust,
+}
+
+impl Accounts {
+    pub(super) async fn keep_current(&self, keys: &Keys) -> Infallible {
+        let mut loaded = BTreeMap::new();
+        loop {
+            let follow = async {
+                let mut changes = pin!(keys.follow());
+                while let Some(all) = changes.try_next().await? {
+                    let wanted = accounts_of(&all);
+                    if wanted != loaded {
+                        self.introduce(&wanted, &loaded).await?;
+                        self.load(&wanted)?;
+                        loaded = wanted;
+                    }
                 }
+                anyhow::Ok(())
+            };
+            // An outage of NATS is reported by its supervisor, and the file stays as it was.
+            if let Err(error) = follow.await
+                && error.is::<io::Error>()
+            {
+                note(&format!("warning: cannot write {}: {error}", self.file.display()));
             }
-            anyhow::Ok(())
-        };
-        // An outage of NATS is reported by its supervisor, and the file stays as it was.
-        if let Err(error) = follow.await
-            && error.is::<io::Error>()
-        {
-            note(&format!("warning: cannot write {}: {error}", file.display()));
+            sleep(RETRY_DELAY).await;
         }
-        tokio::time::sleep(RETRY_DELAY).await;
+    }
+
+    /// nats-server 2.9 serves a new account's imports only from the reload after the one that made
+    /// it. So new accounts are loaded first with no users, and a probe shows when that has happened.
+    async fn introduce(
+        &self,
+        wanted: &BTreeMap<String, Value>,
+        loaded: &BTreeMap<String, Value>,
+    ) -> io::Result<()> {
+        let mut interim = wanted.clone();
+        for (_, account) in interim.iter_mut().filter(|(name, _)| !loaded.contains_key(*name)) {
+            account["users"] = json!([]);
+        }
+        if interim == *wanted {
+            return Ok(());
+        }
+        let secret = uuid::Uuid::new_v4().simple().to_string();
+        let probe = NatsSettings {
+            nats_url: self.nats_url.clone(),
+            nats_user: "probe".to_owned(),
+            nats_password: secret,
+        };
+        interim.insert(
+            "PROBE".to_owned(),
+            json!({"users": [{"user": probe.nats_user, "password": probe.nats_password}]}),
+        );
+        self.load(&interim)?;
+        loop {
+            sleep(PROBE_DELAY).await;
+            if Bus::admits(&probe, &self.trust).await {
+                return Ok(());
+            }
+        }
+    }
+
+    /// NATS reads JSON as its own format.
+    fn load(&self, accounts: &BTreeMap<String, Value>) -> io::Result<()> {
+        let text: String =
+            accounts.iter().map(|(name, account)| format!("{name}: {account}\n")).collect();
+        let unfinished = self.file.with_extension("new");
+        fs::write(&unfinished, text)?;
+        fs::rename(unfinished, &self.file).map(|()| self.reload.notify_one())
     }
 }
 
-/// Returns whether that changed the file.
-pub(super) fn write(file: &Path, keys: &[StoredKey]) -> io::Result<bool> {
-    let text = render(keys);
-    if fs::read_to_string(file).is_ok_and(|present| present == text) {
-        return Ok(false);
-    }
-    let unfinished = file.with_extension("new");
-    fs::write(&unfinished, text)?;
-    fs::rename(unfinished, file).map(|()| true)
-}
-
-/// NATS reads JSON as its own format.
-fn render(keys: &[StoredKey]) -> String {
+fn accounts_of(keys: &[StoredKey]) -> BTreeMap<String, Value> {
     let mut accounts = BTreeMap::<Option<&str>, Vec<_>>::new();
     for StoredKey { details, bcrypt, .. } in keys {
         let Some(key) = details.as_ref().filter(|key| key.revoked.is_none()) else { continue };
@@ -65,7 +110,7 @@ fn render(keys: &[StoredKey]) -> String {
             .push(json!({"user": key.id, "password": bcrypt, "permissions": permissions}));
     }
     let from = |subject: String| json!({"account": "PLATFORM", "subject": subject});
-    let lines = accounts.into_iter().map(|(developer, users)| {
+    let accounts = accounts.into_iter().map(|(developer, users)| {
         let imports = match developer {
             Some(name) => json!([
                 {"service": from(format!("{SUBMIT_BY_KEY}.{name}")), "to": format!("{SUBMIT}.{name}")},
@@ -79,7 +124,6 @@ fn render(keys: &[StoredKey]) -> String {
             ]),
         };
         let account = developer.map_or(ADMINS.to_owned(), |name| format!("KEYS_OF_{name}"));
-        format!("{account}: {}\n", json!({"users": users, "imports": imports}))
-    });
-    lines.collect()
+        (account, json!({"users": users, "imports": imports})) });
+    accounts.collect()
 }

@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::install::find_nats_server;
 use self::{
+    accounts::Accounts,
     child::Child,
     state::{Secrets, State},
 };
@@ -74,15 +75,20 @@ impl<'a> Platform<'a> {
         let life = async {
             let (nats, bus) = platform.start_nats().await?;
             let connection = platform.start_services(nats).await?;
-            let (keys, keys_file) = (bus.keys().await?, nats::keys_file(data_dir));
-            let reload = Arc::clone(&platform.tiers[0][0].reload);
+            let keys = bus.keys().await?;
+            let accounts = Accounts {
+                file: nats::keys_file(data_dir),
+                reload: Arc::clone(&platform.tiers[0][0].reload),
+                nats_url: connection.nats.clone(),
+                trust: connection.trust(),
+            };
             write_private(&Connection::path(data_dir), &connection)?;
             let lives =
                 platform.tiers.iter_mut().flatten().map(|child| Box::pin(child.keep_alive()));
             tokio::select! {
                 result = work(connection) => result,
                 (never, ..) = select_all(lives) => match never {},
-                never = accounts::keep_current(&keys, &keys_file, &reload) => match never {},
+                never = accounts.keep_current(&keys) => match never {},
             }
         };
         let result = shutdown.run_until_cancelled(life).await.transpose();

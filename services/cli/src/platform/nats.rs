@@ -12,7 +12,7 @@ use serde_json::json;
 use tiltyard_runtime::{net::TlsSettings, settings::DataDir};
 use tokio::{process::Command, time::sleep};
 
-use super::{accounts, child::Child, install::find_nats_server, state::State};
+use super::{child::Child, install::find_nats_server, state::State};
 
 pub(super) const SERVICES_USER: &str = "services";
 pub(super) const OPERATOR_USER: &str = "operator";
@@ -54,7 +54,7 @@ pub(super) async fn spawn(
     }
     fs::write(folder.join("nats.conf"), config)?;
     // Keys work once the log has been read, which may have changed while nothing followed it.
-    accounts::write(&keys_file(data_dir), &[])?;
+    fs::write(keys_file(data_dir), "")?;
 
     let mut command = Command::new(env::current_exe()?);
     command

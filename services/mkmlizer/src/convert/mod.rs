@@ -83,7 +83,7 @@ impl Conversion {
         files.extend(self.write_small_files(&config, &plan)?);
         files.sort_by(|a, b| a.name.cmp(&b.name));
 
-        let (source, commit) = self.model.origin().unzip();
+        let (source, commit) = self.model.checkout.origin().unzip();
         let manifest = Manifest {
             format_version: FORMAT_VERSION,
             role,

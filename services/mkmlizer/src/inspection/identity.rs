@@ -1,9 +1,12 @@
 //! Tells whether two inspections are of the same model.
 
-use std::{io::Read, path::Path};
+use std::{collections::BTreeMap, io::Read, path::Path};
 
 use sha2::{Digest, Sha256};
-use tiltyard_domain::failure::{Failure, Fault};
+use tiltyard_domain::{
+    artifact::Role,
+    failure::{Failure, Fault},
+};
 use tiltyard_engine::{ModelError, checkpoint::open_file};
 use tokio_util::sync::CancellationToken;
 
@@ -15,31 +18,25 @@ use crate::{
 
 const PIECE_BYTES: usize = 1 << 20;
 
+/// A hex digest of all that an artifact depends on but the scheme, and the origin in its manifest.
+pub(crate) fn content_key(role: Role, shard_bytes: usize, sums: BTreeMap<&str, String>) -> String {
+    hex::encode(Sha256::digest(format!("{CONVERTER_VERSION} {role:?} {shard_bytes} {sums:?}")))
+}
+
 impl Inspected {
-    /// A hex digest of all that the artifact depends on but the scheme, and the origin in its manifest.
-    /// The Hub's listing has the sums of its weights; those of a folder are read in full.
-    #[cfg_attr(not(test), expect(dead_code, reason = "for the cache of artifacts"))]
+    /// For a folder, whose weights it reads in full.
     pub(crate) async fn content_key(&self, task: &Task) -> Result<String, Failure> {
-        let mut key = Sha256::new_with_prefix(format!(
-            "{CONVERTER_VERSION} {:?} {}\0",
-            self.role, self.shard_bytes
-        ));
-        for (name, bytes) in self.small_files.iter() {
-            key.update(format!("{name}\0{}\0", hex::encode(Sha256::digest(bytes))));
-        }
+        let small = self.small_files.iter();
+        let mut sums = BTreeMap::from_iter(
+            small.map(|(name, bytes)| (name, hex::encode(Sha256::digest(bytes)))),
+        );
         for name in &self.weight_files.names {
-            let sum = match self.checkout.snapshot().and_then(|snapshot| snapshot.file(name)) {
-                Some(file) => file.checksum().to_owned(),
-                None => {
-                    let (folder, name, cancel) =
-                        (self.folder().to_owned(), name.clone(), task.cancel.clone());
-                    blocking(move || sum_of(&folder, &name, &cancel)).await?
-                }
-            };
-            key.update(format!("{name}\0{sum}\0"));
+            let (folder, file, cancel) =
+                (self.folder().to_owned(), name.clone(), task.cancel.clone());
+            sums.insert(name, blocking(move || sum_of(&folder, &file, &cancel)).await?);
         }
         self.check_is_unchanged()?;
-        Ok(hex::encode(key.finalize()))
+        Ok(content_key(self.role, self.shard_bytes, sums))
     }
 
     /// Weights that changed since the inspection would make an artifact that belies its key.

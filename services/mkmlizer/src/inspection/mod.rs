@@ -18,6 +18,7 @@ use tiltyard_engine::{
 };
 use tiltyard_runtime::worker::unless_cancelled;
 
+pub(crate) use self::identity::content_key;
 use crate::{
     checkout::{Checkout, Stamp},
     convert::estimate_bytes,
@@ -144,17 +145,11 @@ impl Inspected {
     }
 
     /// As the predictor will have it.
-    #[cfg_attr(not(test), expect(dead_code, reason = "for the previews of a dry run"))]
     pub(crate) fn tokenizer(&self) -> &Tokenizer {
         &self.tokenizer
     }
 
-    /// The Hub repository and commit, as the manifest has them.
-    pub(crate) fn origin(&self) -> Option<(String, String)> {
-        self.checkout.snapshot().map(|snapshot| (snapshot.repo.clone(), snapshot.commit.clone()))
-    }
-
-    pub(crate) fn commit(&self) -> Option<String> {
-        self.origin().map(|(_, commit)| commit)
+    pub(crate) fn weight_bytes(&self) -> u64 {
+        self.stamps.iter().map(|stamp| stamp.size).sum()
     }
 }

@@ -35,7 +35,8 @@ impl Folder {
 
     async fn inspect(&self, role: Option<Role>) -> Result<Inspected, Failure> {
         let source = Source::Folder(self.path.path().to_str().unwrap().to_owned());
-        self.mkmlizer.inspect(&source, None, role, self.path.path(), &self.task).await
+        let checkout = self.mkmlizer.open(&source, None, self.path.path(), &self.task).await?;
+        self.mkmlizer.inspect(&source, checkout, role, &self.task).await
     }
 
     async fn build(&self, model: Inspected, scheme: Scheme) -> Result<Manifest, Failure> {

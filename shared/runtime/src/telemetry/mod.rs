@@ -14,7 +14,11 @@ use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 use tracing::Level;
-use tracing_subscriber::{EnvFilter, filter::Targets, prelude::*};
+use tracing_subscriber::{
+    EnvFilter,
+    filter::{FilterExt, Targets},
+    prelude::*,
+};
 
 pub use self::{metrics::Metrics, trace::TraceParent};
 use crate::net::{CA_VARIABLE, Trust};
@@ -43,7 +47,13 @@ impl Telemetry {
                 .with_tracer(provider.tracer("tiltyard"))
                 .with_filter(Targets::new().with_target("tiltyard", Level::INFO))
         });
-        tracing_subscriber::registry().with(lines.with_filter(filter)).with(spans).init();
+        // Below that level, other crates log whole messages, with the tokens in them.
+        let discreet =
+            Targets::new().with_target("tiltyard", Level::TRACE).with_default(Level::INFO);
+        tracing_subscriber::registry()
+            .with(lines.with_filter(filter.and(discreet)))
+            .with(spans)
+            .init();
         Ok(Self(provider))
     }
 }

@@ -93,6 +93,12 @@ impl Job {
         Ok(self.bus.events.append(&self.submission.accepted.id, |_| Ok(event.clone())).await?.1)
     }
 
+    /// Asks the log, which knows of a takeover before [`cancel`](Self::cancel) does.
+    pub async fn is_current(&self) -> bool {
+        let now = self.bus.events.submission(&self.submission.accepted.id).await;
+        !self.cancel.is_cancelled() && now.is_ok_and(|now| now.is_held_by(&self.claim))
+    }
+
     pub fn is_retried_after(&self, failure: &Failure) -> bool {
         failure.is_waited_out() || (failure.fault == Fault::Passing && !self.is_last_attempt)
     }

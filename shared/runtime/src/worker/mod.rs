@@ -17,7 +17,6 @@ use tiltyard_domain::{
     budget::Budget,
     event::{Sequence, Stage, Success},
     failure::Failure,
-    id::ServiceName,
     submission::{Submission, Work},
 };
 use tokio::sync::Semaphore;
@@ -164,7 +163,7 @@ impl<W: Worker> Runner<W> {
         &self,
         delivery: &Delivery,
     ) -> Result<Option<(Submission, Work, Option<TraceParent>)>, LogError> {
-        let Some(service) = ServiceName::parse(delivery.topic()) else { return Ok(None) };
+        let Some(service) = delivery.service_concerned() else { return Ok(None) };
         let history = self.bus.events.history(&service).await?;
         let Some(submission) = history.submission() else { return Ok(None) };
         let work = (submission.work.clone())

@@ -1,0 +1,117 @@
+//! What people do meanwhile. Like any client, they repeat a request that got no answer.
+
+use futures_util::StreamExt;
+use prost::Message;
+use tiltyard_wire::{
+    admin::{DeactivateRequest, GetRequest, RedeployRequest, SubmitRequest, TeardownRequest},
+    events::{GenerationParams, Spec, SubmissionRequest},
+    status::{Receipt, Record, Status},
+};
+use tokio::time::{sleep, timeout};
+
+use super::rig::{LEASE, Rig};
+use crate::harness::{eventually, patiently};
+
+/// The services of the first two submissions, which nobody tears down.
+pub(super) const KEPT: [&str; 2] = ["acme-chat-v1", "acme-chat-v2"];
+
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    pub(super) number: usize,
+    pub(super) over_nats: bool,
+    pub(super) has_reward: bool,
+    pub(super) is_redeployed: bool,
+}
+
+/// Returns the id, once the submission has come to rest.
+pub(super) async fn submit(rig: &Rig, plan: Plan) -> String {
+    let spec = Some(Spec {
+        model_repo: "acme/chat".to_owned(),
+        reward_repo: plan.has_reward.then(|| "acme/judge".to_owned()),
+        generation_params: Some(GenerationParams {
+            best_of: Some(1),
+            max_input_tokens: Some(64),
+            max_output_tokens: Some(2),
+            ..Default::default()
+        }),
+        ..Spec::default()
+    });
+    let request_id = plan.number.to_string();
+    let id = if plan.over_nats {
+        publish(rig, SubmissionRequest { request_id, spec, ..Default::default() }).await
+    } else {
+        let request = SubmitRequest { spec, request_id, ..Default::default() };
+        rig.call(request, async |admin, it| admin.submit(it).await)
+            .await
+            .unwrap()
+            .record
+            .unwrap()
+            .submission_id
+    };
+    at_rest(rig, &id).await;
+    id
+}
+
+/// From submission to teardown. A fault may tear it down sooner, after which the rest is refused.
+pub(super) async fn live(rig: &Rig, plan: Plan) -> String {
+    let id = submit(rig, plan).await;
+    let request = DeactivateRequest { submission_id: id.clone(), ..Default::default() };
+    // It is refused while its predictor is being replaced.
+    while rig.call(request.clone(), async |admin, it| admin.deactivate(it).await).await.is_err()
+        && at_rest(rig, &id).await.status() != Status::Torndown
+    {}
+    at_rest(rig, &id).await;
+    if plan.is_redeployed {
+        let request = RedeployRequest { submission_id: id.clone(), ..Default::default() };
+        rig.call(request, async |admin, it| admin.redeploy(it).await).await.ok();
+        at_rest(rig, &id).await;
+    }
+    tear_down(rig, &id).await;
+    assert_eq!(at_rest(rig, &id).await.status(), Status::Torndown);
+    id
+}
+
+pub(super) async fn tear_down(rig: &Rig, id: &str) {
+    let request = TeardownRequest { submission_id: id.to_owned(), ..Default::default() };
+    rig.call(request, async |admin, it| admin.teardown(it).await).await.unwrap();
+}
+
+pub(super) async fn record(rig: &Rig, id: &str) -> Record {
+    let request = GetRequest { submission_id: id.to_owned() };
+    rig.call(request, async |admin, it| admin.get(it).await).await.unwrap().record.unwrap()
+}
+
+/// No fault is a reason to fail: each passes within the attempts.
+pub(super) async fn at_rest(rig: &Rig, id: &str) -> Record {
+    let look = async {
+        loop {
+            let record = record(rig, id).await;
+            assert_eq!(record.failure, None, "{id}");
+            if record.stage.is_none() {
+                return record;
+            }
+            sleep(LEASE / 10).await;
+        }
+    };
+    patiently(&format!("{id} to come to rest"), look).await
+}
+
+/// With a reply subject that would put the server's answer among the facts, if it could.
+async fn publish(rig: &Rig, request: SubmissionRequest) -> String {
+    let developer = format!("developer-{}", request.request_id);
+    eventually("a receipt", async || {
+        let nats = rig.nats("operator").await;
+        let mut receipts = nats.subscribe(format!("tiltyard.receipt.{developer}")).await.ok()?;
+        nats.publish_with_reply(
+            format!("tiltyard.submit.{developer}"),
+            "facts.forged-v1",
+            request.encode_to_vec().into(),
+        )
+        .await
+        .ok()?;
+        let receipt =
+            Receipt::decode(timeout(LEASE * 2, receipts.next()).await.ok()??.payload).unwrap();
+        Some(receipt.submission_id.unwrap())
+    })
+    .await
+}

@@ -1,0 +1,66 @@
+//! Submitters' tokens for private repositories.
+
+use std::fs;
+
+use prost::Message;
+use rustix::process::Signal;
+use tiltyard_wire::{
+    events::{Spec, SubmissionRequest},
+    status::Receipt,
+};
+
+use crate::{
+    harness::{MockHub, Platform, Weights, eventually, files_with, fixture},
+    intake::next,
+};
+
+#[tokio::test]
+async fn a_token_opens_a_private_repository_and_is_then_nowhere() {
+    let hub = MockHub::start(&[("private", &fixture("tiny-llama"))], Weights::Stalled).await;
+    let mut platform =
+        Platform::start(&[("HF_ENDPOINT", &hub.url), ("TILTYARD_LOG", "trace")]).await;
+    let (spec, data) = (platform.scratch.path("spec.yaml"), platform.data(""));
+    fs::write(&spec, format!("model_repo: acme/private\nhf_auth_token: {}", MockHub::TOKEN))
+        .unwrap();
+    let mut said = platform.text(&["submit", &spec, "--dry-run", "--json"]).await;
+    said += &platform.text(&["submit", &spec, "--json"]).await;
+
+    // It is kept while it is needed, even through a restart, and never in a backup.
+    hub.until_asked_for_weights(1).await;
+    platform.stop(Signal::TERM).await;
+    let holders = files_with(&data, MockHub::TOKEN);
+    assert!(holders.len() == 1 && holders[0].contains("/SECRETS/"), "{holders:?}");
+    platform.json(&["backup", &platform.data("backup")]).await;
+    hub.set(Weights::Served);
+    platform.start_again(&[]).await;
+    assert_eq!(platform.at_rest("acme-private_v1").await["status"], "deployed");
+
+    // The cache has the model now, but not for one who has no token.
+    assert!(
+        platform
+            .error(&["resubmit", "acme-private_v1", "--wait"])
+            .await
+            .contains("does not have acme/private")
+    );
+    said += &platform
+        .text(&["resubmit", "acme-private_v1", "--hf-auth-token", MockHub::TOKEN, "--wait"])
+        .await;
+    let nats = platform.nats().await;
+    let mut receipts = nats.subscribe("tiltyard.receipt.ada").await.unwrap();
+    for model_repo in ["not a name", "acme/private"] {
+        let spec = Some(Spec { model_repo: model_repo.to_owned(), ..Spec::default() });
+        let request = SubmissionRequest {
+            spec,
+            hf_auth_token: MockHub::TOKEN.to_owned(),
+            ..Default::default()
+        };
+        nats.publish("tiltyard.submit.ada", request.encode_to_vec().into()).await.unwrap();
+        said += &format!("{:?}", next::<Receipt>(&mut receipts).await);
+    }
+    assert_eq!(platform.at_rest("acme-private_v4").await["status"], "deployed");
+    assert!(!said.contains(MockHub::TOKEN));
+    eventually("every copy to be erased", async || {
+        files_with(&data, MockHub::TOKEN).is_empty().then_some(())
+    })
+    .await;
+}

@@ -1,0 +1,89 @@
+//! Tells what a submission would be like, from its models' small files and headers alone.
+
+use std::sync::{Arc, mpsc};
+
+use tiltyard_domain::{
+    event::{Commits, Sequence},
+    failure::{Failure, Fault},
+    progress::{Level, Report},
+    spec::Draft,
+};
+use tiltyard_wire::admin::{Dropped, InspectedModel, Inspection, SubmitRequest};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    task::{Task, disk_failure},
+    worker::QuantizeWorker,
+    workshop::{Prospect, Workshop},
+};
+
+impl QuantizeWorker {
+    pub(crate) async fn dry_run(&self, request: SubmitRequest) -> Result<Inspection, Failure> {
+        let spec = Draft::from(request.spec.unwrap_or_default()).restore();
+        let spec = spec.map_err(|problems| {
+            Failure::new(Fault::Operator, "unreadable_spec", problems, "Upgrade the mkmlizer")
+        })?;
+        let (sender, warnings) = mpsc::channel();
+        let report = move |report| {
+            if let Report::Line { level: Level::Warning, text } = report {
+                sender.send(text).ok();
+            }
+        };
+        // Beside the cache, so that its files are linked and not copied.
+        let parent = self.service.data_dir.dry_runs();
+        let folder = std::fs::create_dir_all(&parent).and_then(|()| tempfile::tempdir_in(&parent));
+        let folder = folder.map_err(disk_failure(&parent))?;
+        let workshop = Workshop {
+            mkmlizer: self
+                .mkmlizer
+                .with_token(Some(&*request.hf_auth_token).filter(|it| !it.is_empty())),
+            cache: &self.cache,
+            spec: &spec,
+            folder: folder.path(),
+            task: &Task { report: Arc::new(report), cancel: CancellationToken::new() },
+            is_dry_run: true,
+        };
+        let prospects = workshop.survey(&Commits::default()).await?;
+
+        let artifact_bytes = prospects.iter().map(|prospect| prospect.bytes).sum();
+        let mut budget_left_bytes = None;
+        if let Some(budget) = self.budget {
+            budget.could_hold(artifact_bytes)?;
+            let taken = self
+                .service
+                .bus
+                .catalog
+                .read(|roster| budget.taken_before(Sequence::MAX, roster.live.values()));
+            budget_left_bytes = Some(budget.bytes.saturating_sub(taken.await?));
+        }
+        let mut models = prospects.into_iter().map(describe);
+        Ok(Inspection {
+            model: models.next(),
+            reward: models.next(),
+            artifact_bytes,
+            budget_left_bytes,
+            fits_now: budget_left_bytes.is_none_or(|left| artifact_bytes <= left),
+            warnings: warnings.try_iter().collect(),
+        })
+    }
+}
+
+fn describe(prospect: Prospect) -> InspectedModel {
+    let (cached, dropped) = (prospect.is_built(), prospect.preview.dropped);
+    InspectedModel {
+        architecture: prospect.architecture,
+        commit: prospect.commit,
+        parameters: prospect.parameters,
+        artifact_bytes: prospect.bytes,
+        cached,
+        prompt: prospect.preview.prompt,
+        prompt_tokens: prospect.preview.tokens as u64,
+        window_tokens: prospect.preview.window as u64,
+        dropped: Some(Dropped {
+            memory_chars: dropped.memory_chars as u64,
+            prompt_chars: dropped.prompt_chars as u64,
+            whole_turns: dropped.whole_turns as u64,
+            cut_turn_chars: dropped.cut_turn_chars as u64,
+        }),
+    }
+}

@@ -1,0 +1,240 @@
+//! Gets one submission's artifacts by the cheapest way: from an earlier attempt, from the cache, or
+//! by building them.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use tempfile::TempDir;
+use tiltyard_domain::{
+    artifact::{MANIFEST_FILE, Manifest, Role},
+    event::Commits,
+    failure::Failure,
+    spec::{Source, Spec},
+};
+use tiltyard_engine::{
+    Tokenizer,
+    architecture::Architecture,
+    checkpoint::{CONFIG_FILE, read_json},
+    prompter::{Preview, preview, preview_reward},
+};
+use tiltyard_store::{check_free_space, read_manifest, verify};
+
+use crate::{
+    cache::{ArtifactCache, folder_bytes},
+    mkmlizer::{Inspected, Mkmlizer, about},
+    task::{Task, blocking, disk_failure},
+};
+
+pub(crate) struct Workshop<'a> {
+    pub(crate) mkmlizer: Mkmlizer,
+    pub(crate) cache: &'a ArtifactCache,
+    pub(crate) spec: &'a Spec,
+    /// For downloads and artifacts. Another attempt may be using it too.
+    pub(crate) folder: &'a Path,
+    pub(crate) task: &'a Task,
+    /// Reads no weights, not even to check them.
+    pub(crate) is_dry_run: bool,
+}
+
+/// A model that is known to suit the spec.
+pub(crate) struct Prospect {
+    pub(crate) role: Role,
+    pub(crate) commit: Option<String>,
+    pub(crate) preview: Preview,
+    pub(crate) architecture: String,
+    pub(crate) parameters: u64,
+    /// An estimate, unless it is built.
+    pub(crate) bytes: u64,
+    /// Names the artifact. A dry run does not work it out for a folder.
+    key: String,
+    state: State,
+}
+
+enum State {
+    Built(Built),
+    Unbuilt(Box<Inspected>),
+}
+
+pub(crate) struct Built {
+    pub(crate) folder: PathBuf,
+    pub(crate) manifest: Manifest,
+}
+
+impl Prospect {
+    pub(crate) fn is_built(&self) -> bool {
+        matches!(self.state, State::Built(_))
+    }
+
+    /// What building it would add to the workshop's folder.
+    fn scratch_bytes(&self) -> u64 {
+        let State::Unbuilt(model) = &self.state else { return 0 };
+        let download = self
+            .commit
+            .as_ref()
+            .map_or(0, |_| model.weight_bytes().saturating_sub(folder_bytes(model.folder())));
+        download + self.bytes
+    }
+}
+
+impl Workshop<'_> {
+    /// The model, then the reward model if there is one. No weights are downloaded.
+    pub(crate) async fn survey(&self, pinned: &Commits) -> Result<Vec<Prospect>, Failure> {
+        let revision = pinned.model.as_deref().or(self.spec.revision.as_deref());
+        let mut prospects = vec![self.prospect(&self.spec.model, revision, Role::Generator).await?];
+        if let Some(reward) = &self.spec.reward {
+            prospects.push(self.prospect(reward, pinned.reward.as_deref(), Role::Reward).await?);
+        }
+        Ok(prospects)
+    }
+
+    pub(crate) async fn build_all(&self, prospects: Vec<Prospect>) -> Result<Vec<Built>, Failure> {
+        check_free_space(self.folder, prospects.iter().map(Prospect::scratch_bytes).sum())?;
+        let mut all = Vec::new();
+        for Prospect { key, state, .. } in prospects {
+            all.push(match state {
+                State::Built(built) => built,
+                State::Unbuilt(model) => self.build(*model, key).await?,
+            });
+        }
+        Ok(all)
+    }
+
+    async fn prospect(
+        &self,
+        source: &Source,
+        revision: Option<&str>,
+        role: Role,
+    ) -> Result<Prospect, Failure> {
+        let Self { mkmlizer, spec, task, .. } = self;
+        let checkout =
+            mkmlizer.open(source, revision, &self.folder.join("downloads"), task).await?;
+        let origin = checkout.origin();
+        // The Hub's listing names the content, so there even the small files can wait.
+        let (content, state) = match mkmlizer.listing_key(&checkout, role) {
+            Some(content) => match self.find(&content, source, &origin).await? {
+                Some(built) => (content, State::Built(built)),
+                None => (
+                    content,
+                    State::Unbuilt(
+                        mkmlizer.inspect(source, checkout, Some(role), task).await?.into(),
+                    ),
+                ),
+            },
+            None => {
+                let model = mkmlizer.inspect(source, checkout, Some(role), task).await?;
+                let content =
+                    if self.is_dry_run { String::new() } else { model.content_key(task).await? };
+                let built = self.find(&content, source, &origin).await?;
+                (content, built.map_or(State::Unbuilt(model.into()), State::Built))
+            }
+        };
+        let (architecture, parameters, bytes) = match &state {
+            State::Built(Built { manifest, .. }) => {
+                (manifest.architecture.clone(), manifest.parameters, manifest.bytes())
+            }
+            State::Unbuilt(model) => (
+                model.architecture().to_owned(),
+                model.parameters(),
+                model.artifact_bytes(spec.scheme),
+            ),
+        };
+        let its_spec = Spec::clone(spec);
+        let (preview, state) = blocking(move || (state.preview(role, &its_spec), state)).await;
+        let preview = preview.map_err(|failure| about(source.as_str(), failure))?;
+        preview.warnings.iter().for_each(|warning| task.warn(warning));
+        let (commit, key) = (origin.map(|(_, commit)| commit), self.key(&content));
+        Ok(Prospect { role, commit, preview, architecture, parameters, bytes, key, state })
+    }
+
+    fn key(&self, content: &str) -> String {
+        format!("{content}-{}", self.spec.scheme)
+    }
+
+    async fn find(
+        &self,
+        content: &str,
+        source: &Source,
+        origin: &Option<(String, String)>,
+    ) -> Result<Option<Built>, Failure> {
+        let (key, cache, origin) = (self.key(content), self.cache.clone(), origin.clone());
+        let (folder, unplaced) = (self.folder.join(&key), self.unplaced()?);
+        let check = if self.is_dry_run { read_manifest } else { verify };
+        let found = blocking(move || {
+            if let Ok(manifest) = check(&folder) {
+                return Ok(Some((Built { folder, manifest }, "an earlier attempt")));
+            }
+            if cache.take(&key, unplaced.path()).is_err() {
+                return Ok(None);
+            }
+            let Ok(mut manifest) = check(unplaced.path()) else {
+                cache.discard(&key);
+                return Ok(None);
+            };
+            // The same content may have come from another repository, or another commit.
+            (manifest.source, manifest.commit) = origin.unzip();
+            let file = unplaced.path().join(MANIFEST_FILE);
+            let text = format!("{:#}\n", serde_json::json!(manifest));
+            fs::remove_file(&file)
+                .and_then(|()| fs::write(&file, text))
+                .map_err(disk_failure(&file))?;
+            place(unplaced, &folder)?;
+            Ok::<_, Failure>(Some((Built { folder, manifest }, "an earlier submission")))
+        });
+        let Some((built, builder)) = found.await? else { return Ok(None) };
+        self.task.log(format!("using the artifact of {source} that {builder} built"));
+        Ok(Some(built))
+    }
+
+    async fn build(&self, model: Inspected, key: String) -> Result<Built, Failure> {
+        let (folder, unplaced) = (self.folder.join(&key), self.unplaced()?);
+        let manifest = self
+            .mkmlizer
+            .build(model, self.spec.scheme, unplaced.path().to_owned(), self.task)
+            .await?;
+        let (cache, task) = (self.cache.clone(), self.task.clone());
+        blocking(move || {
+            if let Err(error) = cache.keep(&key, unplaced.path()) {
+                task.warn(format!("the artifact could not be cached: {error}"));
+            }
+            place(unplaced, &folder).map(|()| Built { folder, manifest })
+        })
+        .await
+    }
+
+    /// A folder of this attempt's own, since one that has been replaced may still be writing.
+    fn unplaced(&self) -> Result<TempDir, Failure> {
+        fs::create_dir_all(self.folder)
+            .and_then(|()| tempfile::tempdir_in(self.folder))
+            .map_err(disk_failure(self.folder))
+    }
+}
+
+/// A sound artifact that is there already has the same bytes, and may be in use, so it stays.
+fn place(artifact: TempDir, folder: &Path) -> Result<(), Failure> {
+    if verify(folder).is_ok() {
+        return Ok(());
+    }
+    fs::remove_dir_all(folder).ok();
+    fs::rename(artifact.path(), folder).map_err(disk_failure(folder))
+}
+
+impl State {
+    fn preview(&self, role: Role, spec: &Spec) -> Result<Preview, Failure> {
+        let look = |folder: &Path, tokenizer: &Tokenizer, context| match role {
+            Role::Generator => preview(folder, tokenizer, context, spec),
+            Role::Reward => preview_reward(tokenizer, spec),
+        };
+        match self {
+            Self::Unbuilt(model) => look(model.folder(), model.tokenizer(), model.context),
+            Self::Built(Built { folder, .. }) => {
+                let architecture = Architecture::recognize(&read_json(folder, CONFIG_FILE)?, role)?;
+                let (mut tokenizer, dimensions) =
+                    (Tokenizer::load(folder)?, architecture.dimensions());
+                tokenizer.limit_to(dimensions.vocabulary);
+                look(folder, &tokenizer, dimensions.context)
+            }
+        }
+    }
+}
