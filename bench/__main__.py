@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import accuracy, generation, pipeline, quantizing, ranking
+from . import accuracy, generation, pipeline, quantizing, ranking, scale
 from .workshop import Workshop
 
 SUITES = {
@@ -12,6 +12,7 @@ SUITES = {
     "ranking": ranking.run,
     "quantizing": quantizing.run,
     "pipeline": pipeline.run,
+    "scale": scale.run,
     "accuracy": accuracy.run,
 }
 

@@ -28,6 +28,10 @@ def output_of(*command: object) -> str:
     return output
 
 
+def peak_bytes(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
 @dataclass(frozen=True)
 class Predictor:
     url: str
@@ -40,8 +44,7 @@ class Predictor:
         return answer
 
     def peak_bytes(self) -> int:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+        return peak_bytes(self.pid)
 
     def cpu_seconds(self) -> float:
         user, system = Path(f"/proc/{self.pid}/stat").read_text().split(") ")[1].split()[11:13]

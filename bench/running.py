@@ -1,0 +1,70 @@
+"""A platform that is up, and the messages that it speaks."""
+
+import contextlib
+import functools
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .workshop import ROOT, output_of
+
+START_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Platform:
+    programs: Path
+    data: Path
+
+    def command(self, *arguments: object) -> list[str]:
+        words = [self.programs / "tiltyard", "--data-dir", self.data, *arguments]
+        return [str(word) for word in words]
+
+    def text(self, *arguments: object) -> str:
+        return output_of(*self.command(*arguments))
+
+    def json(self, *arguments: object) -> Any:
+        command = self.command(*arguments, "--json")
+        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    def read(self, file: str) -> dict[str, str]:
+        content: dict[str, str] = json.loads((self.data / file).read_text())
+        return content
+
+    @contextlib.contextmanager
+    def up(self, **settings: str) -> Iterator[dict[str, str]]:
+        """Gives what is in connection.json."""
+        command, environment = self.command("up", "--port", 0), os.environ | settings
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL, env=environment) as up:
+            try:
+                deadline = time.monotonic() + START_SECONDS
+                while not (self.data / "connection.json").exists():
+                    assert up.poll() is None and time.monotonic() < deadline, "up did not start"
+                    time.sleep(0.02)
+                yield self.read("connection.json")
+            finally:
+                up.terminate()
+
+
+@functools.cache
+def _compiled_protos() -> tempfile.TemporaryDirectory[str]:
+    folder, protos = tempfile.TemporaryDirectory(), ROOT / "proto"
+    options = [f"-I{protos}", f"--python_out={folder.name}"]
+    output_of(sys.executable, "-m", "grpc_tools.protoc", *options, *protos.rglob("*.proto"))
+    sys.path.insert(0, folder.name)
+    return folder
+
+
+def messages(file: str) -> ModuleType:
+    """Of a file such as `events.v1.spec`."""
+    _compiled_protos()
+    return importlib.import_module(f"tiltyard.{file}_pb2")
