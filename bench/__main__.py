@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import accuracy, generation, pipeline, quantizing, ranking, scale
+from . import accuracy, generation, pipeline, quantizing, ranking, rating, scale
 from .workshop import Workshop
 
 SUITES = {
@@ -14,7 +14,9 @@ SUITES = {
     "pipeline": pipeline.run,
     "scale": scale.run,
     "accuracy": accuracy.run,
+    "rating": rating.run,
 }
+NEED_LLAMA_CPP = {"generation", "quantizing", "accuracy"}
 
 
 def main() -> int:
@@ -24,7 +26,8 @@ def main() -> int:
     parser.add_argument("--llama-cpp", type=Path, required=True)
     parser.add_argument("suites", nargs="*", choices=list(SUITES))
     arguments = parser.parse_args()
-    if not (arguments.llama_cpp / "build/bin/llama-batched-bench").is_file():
+    has_llama_cpp = (arguments.llama_cpp / "build/bin/llama-batched-bench").is_file()
+    if not has_llama_cpp and NEED_LLAMA_CPP.intersection(arguments.suites or SUITES):
         parser.error("set LLAMA_CPP to a built llama.cpp tree; docs/performance.md says how")
 
     workshop = Workshop(arguments.programs.resolve(), arguments.work, arguments.llama_cpp.resolve())

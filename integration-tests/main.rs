@@ -19,6 +19,7 @@ mod life;
 mod predictor;
 mod prompts;
 mod quantize;
+mod rate;
 mod room;
 mod specs;
 mod store;

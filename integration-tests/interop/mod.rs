@@ -2,6 +2,7 @@
 
 mod chat_templates;
 mod clients;
+mod llmfao;
 mod minio;
 mod quota;
 mod transformers;

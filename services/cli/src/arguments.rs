@@ -57,6 +57,8 @@ pub(crate) enum Command {
     Backup(Backup),
     /// Fills a new data directory, or an empty NATS server, from a backup
     Restore(Backup),
+    /// Rates the models in a file of votes, with no platform running
+    Rate(crate::commands::Rate),
     /// Becomes a program that is stopped when its parent dies
     #[command(hide = true)]
     Tether {

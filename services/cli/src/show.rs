@@ -156,6 +156,12 @@ pub(crate) fn candidates(reply: &ChatResponse) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
+pub(crate) fn unlinked(groups: u32) -> String {
+    format!(
+        "the models form {groups} groups that never met, and ratings compare only within a group"
+    )
+}
+
 /// The text is made from the JSON, so the two cannot disagree.
 fn fields(message: &impl Serialize) -> Map<String, Value> {
     match serde_json::to_value(message) {
@@ -176,7 +182,7 @@ fn to_seconds(time: &str) -> String {
     format!("{}Z", time.split(['.', '+']).next().unwrap_or(time))
 }
 
-fn table<const N: usize>(rows: Vec<[String; N]>) -> String {
+pub(crate) fn table<const N: usize>(rows: Vec<[String; N]>) -> String {
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
     });

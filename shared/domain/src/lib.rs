@@ -2,6 +2,7 @@
 //!
 //! Nothing here reads a file, a clock or a random number: those arrive as arguments.
 
+pub mod arena;
 pub mod artifact;
 pub mod budget;
 pub mod chat;

@@ -8,6 +8,7 @@ mod follow;
 mod keys;
 mod order;
 mod quantize;
+mod rate;
 mod report;
 mod submit;
 mod target;
@@ -16,6 +17,7 @@ use anyhow::anyhow;
 use tiltyard_domain::event::Action;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::rate::Rate;
 use crate::{
     arguments::{Arguments, Chat, ClientCommand, Command},
     client::{self, Client},
@@ -51,6 +53,10 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
         }
         Command::Restore(source) => {
             backup::restore(source, &data_dir.resolve()?, &remote.trust, output, &shutdown).await
+        }
+        Command::Rate(rate) => {
+            let work = tokio::task::spawn_blocking(move || rate::run(rate, output));
+            shutdown.run_until_cancelled(work).await.ok_or_else(|| anyhow!("interrupted"))??
         }
         Command::Tether { parent, program, arguments } => {
             platform::tether(parent, &program, &arguments)

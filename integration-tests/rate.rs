@@ -1,0 +1,36 @@
+//! `tiltyard rate`, with no platform running.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::harness::{Cli, Scratch, assert_in_order, repository};
+
+#[tokio::test]
+async fn the_example_file_is_rated_best_first_around_a_stated_anchor() {
+    let (cli, votes) = (Cli::default(), repository("examples/votes.csv"));
+    let text = cli.text(&["rate", &votes]).await;
+    assert_in_order(&text, &["large", "medium", "small", "24 votes", "mean is 1000"]);
+
+    let rows = cli.json(&["rate", &votes, "--anchor", "small=1114"]).await;
+    assert_eq!(
+        json!([rows[2]["model"], rows[2]["rating"], rows[2]["low"], rows[2]["battles"]]),
+        json!(["small", 1114.0, 1114.0, 16])
+    );
+    let [low, rating, high] = ["low", "rating", "high"].map(|key| rows[0][key].as_f64().unwrap());
+    assert!(low < rating && rating < high && rating > 1114.0, "{rows}");
+    assert!(cli.error(&["rate", &votes, "--anchor", "tiny"]).await.contains("none of the votes"));
+}
+
+#[tokio::test]
+async fn unlinked_models_are_flagged_and_a_bad_row_is_named() {
+    let (cli, scratch) = (Cli::default(), Scratch::new());
+    let file = scratch.path("votes.csv");
+    fs::write(&file, "left,right,winner\nw,x,left\ny,z,tie\n").unwrap();
+    let output = cli.output(&["rate", &file]).await;
+    assert!(String::from_utf8(output.stderr).unwrap().contains("2 groups"));
+    assert!(String::from_utf8(output.stdout).unwrap().contains("GROUP"));
+
+    fs::write(&file, "left,right,winner\nw,x,left\ny,z,both\n").unwrap();
+    assert_in_order(&cli.error(&["rate", &file]).await, &["votes.csv", "line 3", "\"both\""]);
+}

@@ -1,0 +1,154 @@
+//! The fold over the vote log, which also says whether a further vote may be added to that log.
+
+mod recent;
+
+use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use sha2::{Digest, Sha256};
+
+pub use self::recent::{Recent, Trace};
+use super::{Board, Tally, Winner};
+use crate::id::SubmissionId;
+
+/// How far a sender's clock may be ahead.
+const CLOCK_SKEW_MAX: SignedDuration = SignedDuration::from_mins(1);
+
+/// Stands for a voter's name, which is not kept.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Voter(pub u64);
+
+impl Voter {
+    pub fn named(name: &str) -> Self {
+        Self(digest(name))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Origin {
+    /// A person, on a battle that the arena played.
+    Voter(Voter),
+    /// A person, on a battle that another product played.
+    Feed(Voter),
+    /// A model, by name.
+    Judge(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Vote {
+    /// A battle takes one vote.
+    pub battle_id: String,
+    pub played_at: Timestamp,
+    pub models: [SubmissionId; 2],
+    pub winner: Winner,
+    pub origin: Origin,
+}
+
+impl Vote {
+    pub fn board(&self) -> Board {
+        match self.origin {
+            Origin::Voter(_) | Origin::Feed(_) => Board::Human,
+            Origin::Judge(_) => Board::Judged,
+        }
+    }
+
+    fn trace(&self) -> Trace {
+        let voter = match self.origin {
+            Origin::Voter(voter) | Origin::Feed(voter) => Some(voter),
+            Origin::Judge(_) => None,
+        };
+        Trace { micros: self.played_at.as_microsecond(), battle: digest(&self.battle_id), voter }
+    }
+
+    /// A busy feed has a memory of its own, so that it cannot close the arena's battles early.
+    fn memory(&self) -> usize {
+        usize::from(matches!(self.origin, Origin::Feed(_)))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the battle has its vote already")]
+    Repeated,
+    #[error(
+        "the battle is older than the last {} that were voted on, so a repeat could not be told \
+         from a first vote; vote on newer battles",
+        Recent::CAPACITY
+    )]
+    TooLate,
+    #[error("the battle's time is in the future; check the sender's clock")]
+    TooEarly,
+    #[error("the voter has voted on {0} battles of that minute already; slow down")]
+    TooFast(NonZeroU32),
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Ledger {
+    /// Copied on writing, so that whoever holds one can tell by its address whether it is current.
+    pub human: Arc<Tally>,
+    pub judged: Arc<Tally>,
+    /// The number of verdicts of each judge.
+    pub judges: BTreeMap<String, u64>,
+    /// Of the arena's own battles, and of those from feeds.
+    pub recent: [Recent; 2],
+}
+
+impl Ledger {
+    pub fn tally(&self, board: Board) -> &Arc<Tally> {
+        match board {
+            Board::Human => &self.human,
+            Board::Judged => &self.judged,
+        }
+    }
+
+    /// Which of `votes` may follow, each judged as if the good ones before it had been counted.
+    pub fn sift(
+        &self,
+        votes: &[Vote],
+        per_minute: NonZeroU32,
+        now: Timestamp,
+    ) -> Vec<Result<(), Refusal>> {
+        let mut passed: [Recent; 2] = Default::default();
+        let sift = |vote: &Vote| {
+            let (counted, passed) = (&self.recent[vote.memory()], &mut passed[vote.memory()]);
+            let trace = vote.trace();
+            if counted.has(&trace) || passed.has(&trace) {
+                Err(Refusal::Repeated)
+            } else if counted.may_have_forgotten(&trace) {
+                Err(Refusal::TooLate)
+            } else if vote.played_at.duration_since(now) > CLOCK_SKEW_MAX {
+                Err(Refusal::TooEarly)
+            } else if counted.pace(&trace) + passed.pace(&trace) >= per_minute.get() {
+                Err(Refusal::TooFast(per_minute))
+            } else {
+                passed.remember(trace);
+                Ok(())
+            }
+        };
+        votes.iter().map(sift).collect()
+    }
+
+    /// Whatever is in the log counts, so a change to the limits never changes the past.
+    pub fn count(&mut self, vote: &Vote) {
+        let tally = match &vote.origin {
+            Origin::Voter(_) | Origin::Feed(_) => &mut self.human,
+            Origin::Judge(judge) => {
+                *self.judges.entry(judge.clone()).or_default() += 1;
+                &mut self.judged
+            }
+        };
+        Arc::make_mut(tally).add(
+            vote.models[0].as_str(),
+            vote.models[1].as_str(),
+            vote.winner.into(),
+        );
+        self.recent[vote.memory()].remember(vote.trace());
+    }
+}
+
+fn digest(text: &str) -> u64 {
+    Sha256::digest(text)[..8].iter().fold(0, |digest, &byte| digest << 8 | u64::from(byte))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,223 @@
+//! Bradley-Terry ratings with intervals, on the scale where 400 points are odds of ten to one.
+
+mod curvature;
+mod fit;
+mod groups;
+
+use std::{
+    f64::consts::LN_10,
+    fmt,
+    str::FromStr,
+    sync::{Arc, OnceLock},
+};
+
+use self::curvature::{Curvature, dot};
+use super::{Score, Tally};
+
+/// Points for one unit of log-odds.
+const POINTS_PER_UNIT: f64 = 400.0 / LN_10;
+const FIELD_RATING: f64 = 1000.0;
+/// The half-width of a 95% interval, in standard deviations.
+const Z_95: f64 = 1.959_963_984_540_054;
+/// The error of a variance is about the square of this.
+const VARIANCE_TOLERANCE: f64 = 1e-4;
+
+/// Votes fix only the differences between ratings. This fixes the level, and each interval is that
+/// of a model's difference from it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Anchor {
+    /// The mean rating is 1000, with each model weighted by its wins times its losses over its
+    /// battles. A model that is new, unbeaten or winless thus moves nobody else.
+    #[default]
+    Field,
+    Model {
+        name: String,
+        rating: f64,
+    },
+}
+
+impl FromStr for Anchor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "write it as MODEL or MODEL=RATING, such as acme-chat-7b_v1=1114";
+        let (name, rating) = match text.rsplit_once('=') {
+            Some((name, rating)) => (name, rating.trim().parse().map_err(|_| FORM)?),
+            None => (text, FIELD_RATING),
+        };
+        let is_valid = !name.trim().is_empty() && rating.is_finite();
+        is_valid.then(|| Self::Model { name: name.trim().to_owned(), rating }).ok_or(FORM)
+    }
+}
+
+impl fmt::Display for Anchor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Field => write!(f, "the field's weighted mean is {FIELD_RATING}"),
+            Self::Model { name, rating } => write!(f, "{name} is {rating}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Rating {
+    pub rating: f64,
+    /// The ends of a 95% interval.
+    pub low: f64,
+    pub high: f64,
+    pub score: Score,
+    /// Ratings compare only within a group, whose models are linked by a chain of battles. The
+    /// group with the most battles is 1.
+    pub group: u32,
+}
+
+/// How a model stands against the mean of some others.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Gap {
+    /// Negative when it is behind.
+    pub(super) points: f64,
+    /// Twice the log of the likelihood ratio against no gap: the square of a z-score, and unlike
+    /// one from a standard error, still large when the model has lost every battle.
+    pub(super) deviance: f64,
+}
+
+pub struct Ratings {
+    tally: Arc<Tally>,
+    anchor: Anchor,
+    strengths: Vec<f64>,
+    curvature: Curvature,
+    dispersion: f64,
+    groups: Vec<usize>,
+    /// Each model's part in its group's anchor. Those of a group add up to 1.
+    shares: Vec<f64>,
+    /// For each group, the rating of a strength of 0.
+    levels: Vec<f64>,
+    /// Each costs a linear solve, so it is worked out when it is first asked for.
+    deviations: Vec<OnceLock<f64>>,
+}
+
+impl Ratings {
+    /// A group that lacks the anchor's model is anchored on its own field.
+    pub fn fit(tally: impl Into<Arc<Tally>>, anchor: &Anchor) -> Self {
+        let tally: Arc<Tally> = tally.into();
+        let models = tally.names.len();
+        let (strengths, curvature) = fit::maximize(&tally.pairs, vec![0.0; models], None);
+        let groups = groups::of(&tally);
+        let mut shares = field_shares(&tally, &groups);
+        let mut levels = vec![FIELD_RATING; models];
+        let mut stated = Anchor::Field;
+        if let Anchor::Model { name, rating } = anchor
+            && let Some(anchored) = tally.number(name)
+        {
+            for model in (0..models).filter(|&model| groups[model] == groups[anchored]) {
+                shares[model] = f64::from(model == anchored);
+            }
+            levels[groups[anchored]] = *rating;
+            stated = anchor.clone();
+        }
+        for model in 0..models {
+            levels[groups[model]] -= POINTS_PER_UNIT * shares[model] * strengths[model];
+        }
+        let dispersion = fit::dispersion(&tally.pairs, &strengths);
+        let deviations = vec![OnceLock::new(); models];
+        let anchor = stated;
+        Self { tally, anchor, strengths, curvature, dispersion, groups, shares, levels, deviations }
+    }
+
+    pub fn tally(&self) -> &Arc<Tally> {
+        &self.tally
+    }
+
+    /// The one in use: the field, while the model that was asked for has no battles.
+    pub fn anchor(&self) -> &Anchor {
+        &self.anchor
+    }
+
+    /// The models of the first group, best first, then those of the next.
+    pub fn ranking(&self) -> Vec<&str> {
+        let mut order: Vec<usize> = (0..self.strengths.len()).collect();
+        order.sort_by(|&a, &b| {
+            (self.groups[a].cmp(&self.groups[b]))
+                .then(self.strengths[b].total_cmp(&self.strengths[a]))
+                .then_with(|| self.tally.names[a].cmp(&self.tally.names[b]))
+        });
+        order.into_iter().map(|model| self.tally.names[model].as_str()).collect()
+    }
+
+    /// `None` for a model without a battle.
+    pub fn of(&self, model: &str) -> Option<Rating> {
+        let model = self.tally.number(model)?;
+        let rating = self.points(model);
+        let margin = Z_95 * self.deviations[model].get_or_init(|| self.deviation(model));
+        Some(Rating {
+            rating,
+            low: rating - margin,
+            high: rating + margin,
+            score: self.tally.totals[model],
+            group: self.groups[model] as u32 + 1,
+        })
+    }
+
+    /// The chance that `a` beats `b`, with a tie as half. `None` if no battles link them.
+    pub fn win_chance(&self, a: &str, b: &str) -> Option<f64> {
+        self.linked(a, b).map(|(a, b)| fit::chance(self.strengths[a] - self.strengths[b]))
+    }
+
+    /// Roughly how many standard errors lie between two models, for the price of two look-ups.
+    pub(super) fn separation(&self, a: &str, b: &str) -> Option<f64> {
+        let (a, b) = self.linked(a, b)?;
+        let variance = 1.0 / self.curvature.diagonal[a] + 1.0 / self.curvature.diagonal[b];
+        Some((self.strengths[a] - self.strengths[b]).abs() / (self.dispersion * variance).sqrt())
+    }
+
+    /// Of `model` to the mean of `field`, which must be others of its group. `None` unless the model
+    /// is behind.
+    pub(super) fn shortfall(&self, model: &str, field: &[&str]) -> Option<Gap> {
+        let model = self.tally.number(model).filter(|_| !field.is_empty())?;
+        let mut contrast = vec![0.0; self.strengths.len()];
+        contrast[model] = 1.0;
+        for other in field {
+            contrast[self.tally.number(other)?] -= 1.0 / field.len() as f64;
+        }
+        let gap = Some(dot(&contrast, &self.strengths)).filter(|gap| *gap < 0.0)?;
+
+        let (pairs, mut level) = (&self.tally.pairs, self.strengths.clone());
+        level[model] -= gap;
+        let (level, _) = fit::maximize(pairs, level, Some(&contrast));
+        let loss = fit::log_density(pairs, &self.strengths) - fit::log_density(pairs, &level);
+        Some(Gap { points: POINTS_PER_UNIT * gap, deviance: 2.0 * loss.max(0.0) / self.dispersion })
+    }
+
+    fn linked(&self, a: &str, b: &str) -> Option<(usize, usize)> {
+        let (a, b) = (self.tally.number(a)?, self.tally.number(b)?);
+        (self.groups[a] == self.groups[b]).then_some((a, b))
+    }
+
+    fn points(&self, model: usize) -> f64 {
+        self.levels[self.groups[model]] + POINTS_PER_UNIT * self.strengths[model]
+    }
+
+    /// The standard deviation of the model's difference from the anchor, in points.
+    fn deviation(&self, model: usize) -> f64 {
+        let in_group = |(share, group): (&f64, &usize)| {
+            if *group == self.groups[model] { -share } else { 0.0 }
+        };
+        let mut contrast: Vec<f64> = self.shares.iter().zip(&self.groups).map(in_group).collect();
+        contrast[model] += 1.0;
+        let variance = dot(&contrast, &self.curvature.solve(&contrast, VARIANCE_TOLERANCE));
+        POINTS_PER_UNIT * (self.dispersion * variance).sqrt()
+    }
+}
+
+fn field_shares(tally: &Tally, groups: &[usize]) -> Vec<f64> {
+    /// Makes the mean a plain one in a group where every model is unbeaten or winless.
+    const LEAST: f64 = 1e-9;
+    let weight =
+        |score: &Score| score.points() * score.reversed().points() / score.battles() as f64 + LEAST;
+    let mut sums = vec![0.0; groups.len()];
+    tally.totals.iter().zip(groups).for_each(|(score, &group)| sums[group] += weight(score));
+    tally.totals.iter().zip(groups).map(|(score, &group)| weight(score) / sums[group]).collect()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,181 @@
+//! When a model is surely worse than the field, by a test that may be run after every vote.
+//!
+//! An ordinary 5% test, repeated as votes come in, in the end rejects every model. This is Robbins's
+//! mixture test instead. The evidence is the likelihood of the votes averaged over possible gaps to
+//! the field, over their likelihood with no gap. If there is none, that ratio is a martingale, and by
+//! Ville's inequality the chance that it ever reaches 20 is at most 1 in 20. The likelihood is taken
+//! in its normal approximation; retiring only on the losing side leaves half of the 5% to cover that.
+
+use std::fmt;
+
+use super::{Board, Ratings, rating::Gap};
+
+pub const EVIDENCE_NEEDED: f64 = 20.0;
+/// With fewer, a model is not tested.
+pub const BATTLES_NEEDED: u64 = 100;
+/// The standard deviation of the gaps that are averaged over. The test is quickest for gaps near it.
+const TYPICAL_GAP_POINTS: f64 = 50.0;
+/// Keeps the number finite, for JSON.
+const EVIDENCE_MAX: f64 = 1e12;
+
+/// A model that is in battles now.
+#[derive(Debug, Clone, Copy)]
+pub struct Contender<'a> {
+    pub name: &'a str,
+    pub is_pinned: bool,
+    /// Its battles when it was last retired, or 0. One that was brought back gets a new hearing.
+    pub battles_heard: u64,
+}
+
+/// The numbers on which a model was retired.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Retirement {
+    pub board: Board,
+    pub battles: u64,
+    pub rating: f64,
+    /// The mean rating of the other contenders.
+    pub field_rating: f64,
+    pub field_size: u32,
+    pub evidence: f64,
+    pub evidence_needed: f64,
+    /// In words, as it stood at the time.
+    pub rule: String,
+}
+
+impl fmt::Display for Retirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { board, battles, rating, field_rating, evidence, evidence_needed, .. } = self;
+        write!(
+            f,
+            "rated {rating:.0} against the field's {field_rating:.0} after {battles} {board} votes, \
+             with evidence of {evidence:.0} to 1 where {evidence_needed} is needed"
+        )
+    }
+}
+
+/// The worst contender that is surely worse than the rest, if the field can spare one. Retiring it
+/// changes the field, so the next needs another call.
+pub fn next<'a>(
+    contenders: &[Contender<'a>],
+    ratings: &Ratings,
+    board: Board,
+    live_min: usize,
+) -> Option<(&'a str, Retirement)> {
+    if contenders.len() <= live_min {
+        return None;
+    }
+    let worst_first = ratings.ranking().into_iter().rev();
+    worst_first
+        .filter_map(|name| contenders.iter().find(|contender| contender.name == name))
+        .filter(|contender| !contender.is_pinned)
+        .find_map(|contender| Some((contender.name, test(contender, contenders, ratings, board)?)))
+}
+
+pub(super) fn test(
+    contender: &Contender,
+    all: &[Contender],
+    ratings: &Ratings,
+    board: Board,
+) -> Option<Retirement> {
+    let battles = ratings.tally().score(contender.name).battles();
+    if battles < contender.battles_heard + BATTLES_NEEDED {
+        return None;
+    }
+    // Barely tried models are in it too. Their doubt delays a verdict, where leaving them out would
+    // bias it: matchmaking tries the outliers least.
+    let field: Vec<&str> = (all.iter().map(|other| other.name))
+        .filter(|&other| {
+            other != contender.name && ratings.win_chance(contender.name, other).is_some()
+        })
+        .collect();
+    let gap = ratings.shortfall(contender.name, &field)?;
+    let evidence = Some(evidence(gap)).filter(|evidence| *evidence >= EVIDENCE_NEEDED)?;
+    let rating = ratings.of(contender.name)?.rating;
+    Some(Retirement {
+        board,
+        battles,
+        rating,
+        field_rating: rating - gap.points,
+        field_size: field.len() as u32,
+        evidence: evidence.min(EVIDENCE_MAX),
+        evidence_needed: EVIDENCE_NEEDED,
+        rule: format!(
+            "A model with {BATTLES_NEEDED} battles is retired when it is rated below the mean of the \
+             other live models, and a mixture likelihood ratio (normal, {TYPICAL_GAP_POINTS} points \
+             wide) against there being no gap reaches {EVIDENCE_NEEDED}"
+        ),
+    })
+}
+
+fn evidence(Gap { points, deviance }: Gap) -> f64 {
+    // The square of a typical gap, in standard errors.
+    let resolution = deviance * (TYPICAL_GAP_POINTS / points).powi(2);
+    (deviance / 2.0 * resolution / (1.0 + resolution)).exp() / (1.0 + resolution).sqrt()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arena::{Anchor, Tally};
+
+    const ONE_WEAK: [(&str, &str, u64, u64); 3] =
+        [("a", "b", 500, 500), ("a", "weak", 600, 400), ("b", "weak", 600, 400)];
+
+    fn live(name: &str) -> Contender<'_> {
+        Contender { name, is_pinned: false, battles_heard: 0 }
+    }
+
+    fn retired<'a>(
+        results: &[(&str, &str, u64, u64)],
+        contenders: &[Contender<'a>],
+        live_min: usize,
+    ) -> Option<(&'a str, Retirement)> {
+        next(contenders, &Ratings::fit(Tally::of(results), &Anchor::Field), Board::Human, live_min)
+    }
+
+    #[test]
+    fn a_retirement_carries_its_numbers() {
+        let (name, why) = retired(&ONE_WEAK, &["a", "b", "weak"].map(live), 2).unwrap();
+        assert_eq!((name, why.battles, why.field_size), ("weak", 2000, 2));
+        assert!((why.field_rating - why.rating - 400.0 * 1.5_f64.log10()).abs() < 0.1, "{why}");
+    }
+
+    #[test]
+    fn a_pinned_model_and_the_last_few_are_spared() {
+        let pinned = Contender { is_pinned: true, ..live("weak") };
+        assert_eq!(retired(&ONE_WEAK, &[live("a"), live("b"), pinned], 2), None);
+        assert_eq!(retired(&ONE_WEAK, &["a", "b", "weak"].map(live), 3), None);
+    }
+
+    #[test]
+    fn a_model_that_was_brought_back_gets_a_new_hearing() {
+        let after = |battles_heard| {
+            let weak = Contender { battles_heard, ..live("weak") };
+            retired(&ONE_WEAK, &[live("a"), live("b"), weak], 2).is_some()
+        };
+        assert_eq!([1901, 1900].map(after), [false, true]);
+    }
+
+    #[test]
+    fn the_model_that_chaiverse_removed_while_it_was_winning_stays() {
+        let verdict = retired(&[("it", "rest", 17_374, 16_316)], &["it", "rest"].map(live), 1);
+        assert_eq!(verdict.map(|(name, _)| name), Some("rest"));
+    }
+
+    #[test]
+    fn a_winless_model_goes_at_its_first_hearing_even_beside_another() {
+        let contenders = ["a", "b", "x", "y"].map(live);
+        let after = |losses| {
+            let results =
+                [("a", "b", 90, 90), ("x", "y", 29, 31), ("x", "a", 0, losses), ("y", "b", 0, 40)];
+            retired(&results, &contenders, 2).map(|(name, _)| name)
+        };
+        assert_eq!([after(39), after(40)], [Some("y"), Some("x")]);
+    }
+
+    #[test]
+    fn losses_to_models_that_have_left_or_in_another_group_retire_nobody() {
+        let results = [("a", "gone", 100, 900), ("b", "gone", 100, 900), ("c", "d", 500, 500)];
+        assert_eq!(retired(&results, &["a", "b", "c", "d"].map(live), 1), None);
+    }
+}

@@ -1,0 +1,120 @@
+//! The statistical promises, checked on seeded arenas whose true ratings are known. The real
+//! matchmaker picks the battles. `--nocapture` prints the figures.
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::{
+    Anchor, Board, Ratings, Tally, Winner, matchmaking,
+    retirement::{self, Contender},
+};
+
+const NAMES: [&str; 6] = ["subject", "b", "c", "d", "e", "f"];
+const EVEN: [f64; 3] = [0.0; 3];
+const SPREAD: [f64; 3] = [-90.0, 30.0, 60.0];
+
+struct Arena {
+    truth: Vec<f64>,
+    /// The share of ties between equals.
+    ties: f64,
+    random: ChaCha8Rng,
+    ratings: Ratings,
+}
+
+impl Arena {
+    fn new(truth: &[f64], ties: f64, seed: u64) -> Self {
+        let ratings = Ratings::fit(Tally::default(), &Anchor::Field);
+        Self { truth: truth.to_vec(), ties, random: ChaCha8Rng::seed_from_u64(seed), ratings }
+    }
+
+    /// Plays `count` battles, spread over a few picks of the matchmaker, and fits again.
+    fn play(&mut self, count: u64) {
+        const PICKS: u64 = 8;
+        let (names, mut tally) = (&NAMES[..self.truth.len()], Tally::clone(self.ratings.tally()));
+        for _ in 0..PICKS {
+            let [a, b] = matchmaking::pick(names, &self.ratings, self.random.random()).unwrap();
+            let mean = 1.0 / (1.0 + 10_f64.powf((self.truth[b] - self.truth[a]) / 400.0));
+            let tie = self.ties * 4.0 * mean * (1.0 - mean);
+            for _ in 0..count.div_ceil(PICKS) {
+                let winner = match self.random.random::<f64>() {
+                    draw if draw < tie => Winner::Tie,
+                    draw if draw < mean + tie / 2.0 => Winner::A,
+                    _ => Winner::B,
+                };
+                tally.add(names[a], names[b], winner.into());
+            }
+        }
+        self.ratings = Ratings::fit(tally, &Anchor::Field);
+    }
+
+    /// The subject's battles when it is retired. It is tested whenever the votes have grown by 4%.
+    fn retires_subject_within(mut self, battles_max: u64) -> Option<u64> {
+        let live = |&name| Contender { name, is_pinned: false, battles_heard: 0 };
+        let all: Vec<_> = NAMES[..self.truth.len()].iter().map(live).collect();
+        while self.ratings.tally().score(NAMES[0]).battles() < battles_max {
+            self.play(self.ratings.tally().votes().max(400) / 25);
+            if let Some(why) = retirement::test(&all[0], &all, &self.ratings, Board::Human) {
+                return Some(why.battles);
+            }
+        }
+        None
+    }
+}
+
+fn retirements(subject: f64, field: &[f64], ties: f64, runs: u64) -> Vec<Option<u64>> {
+    let truth = [&[subject], field].concat();
+    (0..runs).map(|seed| Arena::new(&truth, ties, seed).retires_subject_within(5000)).collect()
+}
+
+fn assert_seldom_retired(field: &[f64], ties: f64) {
+    const RUNS: u64 = 300;
+    let retired = retirements(0.0, field, ties, RUNS).iter().flatten().count() as u64;
+    println!("as good as {field:?}, ties {ties}: retired in {retired} of {RUNS} runs");
+    assert!(retired * 20 <= RUNS, "{retired} of {RUNS}");
+}
+
+#[test]
+fn a_model_as_good_as_an_even_field_is_retired_in_at_most_one_run_in_twenty() {
+    assert_seldom_retired(&EVEN, 0.0);
+}
+
+#[test]
+fn a_model_at_the_mean_of_a_spread_field_with_ties_is_retired_as_seldom() {
+    assert_seldom_retired(&SPREAD, 0.3);
+}
+
+#[test]
+fn a_model_fifty_points_worse_is_retired_in_a_median_of_at_most_a_thousand_battles() {
+    for (field, ties) in [(EVEN, 0.0), (SPREAD, 0.0), (SPREAD, 0.3)] {
+        let runs = retirements(-50.0, &field, ties, 101);
+        let mut battles: Vec<u64> = runs.iter().map(|run| run.unwrap_or(u64::MAX)).collect();
+        battles.sort_unstable();
+        println!("50 below {field:?}, ties {ties}: retired after a median of {}", battles[50]);
+        assert!(battles[50] <= 1000 && battles[100] < u64::MAX, "{battles:?}");
+    }
+}
+
+#[test]
+fn the_intervals_cover_the_truth_93_to_97_times_in_a_hundred() {
+    const TRUTH: [f64; 6] = [-150.0, -60.0, -10.0, 0.0, 70.0, 150.0];
+    const RUNS: u64 = 400;
+    for (votes, ties) in [(320, 0.0), (320, 0.4), (3200, 0.0), (3200, 0.4)] {
+        let mut covered = 0;
+        for seed in 0..RUNS {
+            let mut arena = Arena::new(&TRUTH, ties, seed);
+            (0..10).for_each(|_| arena.play(votes / 10));
+            let rated = NAMES.map(|name| arena.ratings.of(name).unwrap());
+            let weights = rated.map(|one| {
+                one.score.points() * one.score.reversed().points() / one.score.battles() as f64
+            });
+            let weighted: f64 = weights.iter().zip(TRUTH).map(|(w, truth)| w * truth).sum();
+            let level = 1000.0 - weighted / weights.iter().sum::<f64>();
+            covered += (rated.iter().zip(TRUTH))
+                .filter(|(one, truth)| (one.low..=one.high).contains(&(level + truth)))
+                .count();
+        }
+        let share = covered as f64 / (RUNS as f64 * TRUTH.len() as f64);
+        println!("{votes} votes, ties {ties}: {:.1}% covered", 100.0 * share);
+        assert!((0.93..=0.97).contains(&share), "{share}");
+    }
+}
