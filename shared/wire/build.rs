@@ -10,6 +10,10 @@ const PROTO_ROOT: &str = "../../proto";
 const JSON_FORMS: &[(&str, &str)] = &[
     (".tiltyard.admin.v1.Key.created", "time"),
     (".tiltyard.admin.v1.Key.revoked", "time"),
+    (".tiltyard.arena.v1.Battle.played_at", "time"),
+    (".tiltyard.arena.v1.Battle.board", "board"),
+    (".tiltyard.arena.v1.CountedVote.played_at", "time"),
+    (".tiltyard.arena.v1.FeedVote.played_at", "time"),
     (".tiltyard.events.v1.Fact.time", "time"),
     (".tiltyard.events.v1.Claimed.stage", "stage"),
     (".tiltyard.events.v1.Failed.fault", "fault"),
@@ -27,7 +31,10 @@ const JSON_FORMS: &[(&str, &str)] = &[
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={PROTO_ROOT}");
-    let descriptors = protox::compile(["tiltyard/internal/v1/internal.proto"], [PROTO_ROOT])?;
+    let descriptors = protox::compile(
+        ["tiltyard/internal/v1/internal.proto", "tiltyard/arena/v1/votes.proto"],
+        [PROTO_ROOT],
+    )?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
 

@@ -2,6 +2,7 @@
 //!
 //! This is the only crate that speaks to NATS.
 
+pub mod arena;
 pub mod backup;
 mod bus;
 mod catalog;

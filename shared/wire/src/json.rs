@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::{events, from_proto_time, status};
+use crate::{arena, events, from_proto_time, status};
 
 /// `STATUS_DEPLOYED` is `deployed`: the name less its enum's prefix, in lower case.
 pub fn word(proto_name: &str) -> String {
@@ -16,7 +16,7 @@ macro_rules! enum_as_word {
         }
     )*};
 }
-enum_as_word!(stage: events::Stage, fault: events::Fault, status: status::Status);
+enum_as_word!(stage: events::Stage, fault: events::Fault, status: status::Status, board: arena::Board);
 
 pub(crate) fn optional_stage<S: Serializer>(
     number: &Option<i32>,

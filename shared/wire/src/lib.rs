@@ -14,7 +14,8 @@ mod time;
 pub use self::{
     fact::{DecodeError, decode_fact, encode_fact},
     generated::{
-        admin::v1 as admin, events::v1 as events, internal::v1 as internal, status::v1 as status,
+        admin::v1 as admin, arena::v1 as arena, events::v1 as events, internal::v1 as internal,
+        status::v1 as status,
     },
     time::{from_proto_time, to_proto_time},
 };
@@ -37,6 +38,11 @@ mod generated {
     pub mod internal {
         pub mod v1 {
             tonic::include_proto!("tiltyard.internal.v1");
+        }
+    }
+    pub mod arena {
+        pub mod v1 {
+            tonic::include_proto!("tiltyard.arena.v1");
         }
     }
     pub mod admin {

@@ -148,6 +148,11 @@ impl Submission {
         matches!(self.status, Status::Pending | Status::Deployed)
     }
 
+    /// Whether the arena may put it into battles.
+    pub fn takes_traffic(&self) -> bool {
+        self.status == Status::Deployed
+    }
+
     /// Whether the log says that the inference service is up.
     pub fn is_serving(&self) -> bool {
         self.status == Status::Deployed || self.stage() == Some(Stage::StressCheck)

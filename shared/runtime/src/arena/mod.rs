@@ -1,0 +1,5 @@
+//! The arena's streams.
+
+mod battles;
+
+pub use self::battles::Battles;
