@@ -12,8 +12,8 @@ use crate::harness::{Platform, Running, Scratch, assert_in_order, edit, files_un
 const MEASURED: &str = "submission_id developer_uid best_of display_name formatter generation_params \
     is_internal_developer language_model max_input_tokens max_output_tokens model_architecture model_eval_status \
     model_group model_name model_num_parameters model_repo model_size ranking_group reward_formatter reward_repo \
-    status submission_type timestamp us_pacific_date";
-const UNMEASURED: &str = "alignment_samples celo_rating ineligible_reason num_battles num_wins propriety_score \
+    status submission_type timestamp us_pacific_date num_battles num_wins";
+const UNMEASURED: &str = "alignment_samples celo_rating ineligible_reason propriety_score \
     propriety_total_count win_ratio stay_in_character safety_score";
 
 const LOG: &[&str] = &[
@@ -276,6 +276,10 @@ async fn the_demo_tells_a_whole_life_and_leaves_nothing() {
         (&json!("torndown"), &json!("success"))
     );
     assert_eq!(story["chat"]["candidates"].as_array().unwrap().len(), 4);
+    assert_eq!(
+        json!([story["leaderboard"]["votes"], story["leaderboard"]["total"]]),
+        json!([6, 2])
+    );
     assert_in_order(
         &cli.error(&["demo", "--model", "/no/such/model"]).await,
         &["error: ", "there is no folder"],

@@ -6,6 +6,7 @@
 
 mod access;
 mod accuracy;
+mod arena;
 mod cache;
 mod chaos;
 mod checkpoints;

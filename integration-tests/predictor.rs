@@ -418,3 +418,35 @@ async fn an_artifact_that_differs_from_its_manifest_is_not_served() {
         assert_in_order(&String::from_utf8_lossy(&output.stderr), &[cause, "quantize"]);
     }
 }
+
+#[tokio::test]
+async fn given_replies_are_ranked_by_the_reward_model_or_else_by_their_likelihood() {
+    const REPLY: &str = " the sea is calm";
+    let chat = json!({"chat_history": [{"sender": "user", "message": "Hi"}], "seed": 1});
+    let request = json!({"chat": chat, "replies": [REPLY.trim(), ""]});
+    let (plain, model, scratch) = serve("tiny-llama", &[]).await;
+    let prompt = plain.post("/v1/models/m:predict", &chat).await["model_input"].clone();
+    let logprobs = async |reply: &str| {
+        let text = format!("{}{reply}", prompt.as_str().unwrap());
+        let echo = json!({"prompt": text, "max_tokens": 0, "echo": true, "logprobs": 0});
+        let answer = plain.complete(&echo).await;
+        let all = answer["choices"][0]["logprobs"]["token_logprobs"].as_array().unwrap();
+        Vec::from_iter(all.iter().filter_map(Value::as_f64))
+    };
+    let own = logprobs(REPLY).await.split_off(logprobs("").await.len());
+    let scores = plain.post("/v1/models/m:rank", &request).await["scores"].clone();
+    let mean = own.iter().sum::<f64>() / own.len() as f64;
+    assert!((scores[0].as_f64().unwrap() - mean).abs() < 1e-4, "{scores} {mean}");
+    assert!(scores[1].as_f64().unwrap() < -1e30);
+
+    let reward = scratch.quantize(&fixture("tiny-reward"), &[]).await;
+    let ranking = Predictor::start(&model, &["--reward", &reward]).await;
+    let expected = score(
+        &RewardModel::load(Path::new(&reward), Cpu::best()).unwrap(),
+        prompt.as_str().unwrap(),
+        &[REPLY, ""],
+    );
+    assert_eq!(ranking.post("/v1/models/m:rank", &request).await["scores"], json!(expected));
+    let none = ranking.send("/v1/models/m:rank", &json!({"chat": chat, "replies": []})).await;
+    assert_eq!(none.status(), 400);
+}

@@ -171,6 +171,7 @@ async fn the_demo_takes_smollm2_from_the_hub_to_torndown() {
         json!(["torndown", "success", 134_515_008])
     );
     assert_eq!(record["model_commit"].as_str().unwrap().len(), 40);
+    assert_eq!(story["leaderboard"]["champion"], record["submission_id"], "{story}");
     assert!(record["empty_reply_ratio"].as_f64().unwrap() < 0.2, "{story}");
     assert_eq!(std::fs::read_dir(scratch.path("")).unwrap().count(), 0);
 }

@@ -14,6 +14,8 @@ const JSON_FORMS: &[(&str, &str)] = &[
     (".tiltyard.arena.v1.Battle.board", "board"),
     (".tiltyard.arena.v1.CountedVote.played_at", "time"),
     (".tiltyard.arena.v1.FeedVote.played_at", "time"),
+    (".tiltyard.arena.v1.LeaderboardResponse.board", "board"),
+    (".tiltyard.arena.v1.RatingPoint.time", "time"),
     (".tiltyard.events.v1.Fact.time", "time"),
     (".tiltyard.events.v1.Claimed.stage", "stage"),
     (".tiltyard.events.v1.Failed.fault", "fault"),
@@ -32,7 +34,7 @@ const JSON_FORMS: &[(&str, &str)] = &[
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={PROTO_ROOT}");
     let descriptors = protox::compile(
-        ["tiltyard/internal/v1/internal.proto", "tiltyard/arena/v1/votes.proto"],
+        ["tiltyard/internal/v1/internal.proto", "tiltyard/arena/v1/arena.proto"],
         [PROTO_ROOT],
     )?;
     let out = PathBuf::from(env::var("OUT_DIR")?);

@@ -10,6 +10,8 @@ use tiltyard_runtime::{
 };
 use tiltyard_wire::admin::Change;
 
+use crate::commands::{ArenaCommand, Leaderboard, Rate};
+
 /// Quantizes, serves, stress-checks and scores chat models. Start with `tiltyard demo`.
 #[derive(Parser)]
 #[command(name = "tiltyard", version)]
@@ -53,12 +55,12 @@ pub(crate) enum Command {
     Client(ClientCommand),
     /// Quantizes a model into a folder, with no platform running
     Quantize(Quantize),
-    /// Copies the event log and the keys into a new file, whether or not the platform is up
+    /// Copies the event log, the votes and the keys into a new file, whether or not the platform is up
     Backup(Backup),
     /// Fills a new data directory, or an empty NATS server, from a backup
     Restore(Backup),
     /// Rates the models in a file of votes, with no platform running
-    Rate(crate::commands::Rate),
+    Rate(Rate),
     /// Becomes a program that is stopped when its parent dies
     #[command(hide = true)]
     Tether {
@@ -114,6 +116,11 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         options: SubmitOptions,
     },
+    /// Shows the ratings, best first
+    Leaderboard(Leaderboard),
+    /// Plays battles, takes votes, and exports them
+    #[command(subcommand)]
+    Arena(ArenaCommand),
     /// Makes, lists and revokes developers' keys and admin tokens
     #[command(subcommand)]
     Keys(KeysCommand),
@@ -207,17 +214,23 @@ pub(crate) struct Chat {
     /// Says this, prints the reply, and exits [default: one turn for each line of input]
     #[arg(short, long)]
     pub(crate) message: Option<String>,
-    #[arg(long, default_value = "Bot")]
-    pub(crate) bot_name: String,
-    /// Who the bot is
-    #[arg(long, default_value = "A friendly companion who likes a good conversation.")]
-    pub(crate) memory: String,
+    #[command(flatten)]
+    pub(crate) persona: Persona,
     /// Fixes the replies
     #[arg(long)]
     pub(crate) seed: Option<u64>,
     /// Also prints every candidate with its score
     #[arg(long)]
     pub(crate) candidates: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Persona {
+    #[arg(long, default_value = "Bot")]
+    pub(crate) bot_name: String,
+    /// Who the bot is
+    #[arg(long, default_value = "A friendly companion who likes a good conversation.")]
+    pub(crate) memory: String,
 }
 
 #[derive(Args)]

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use tiltyard_runtime::{net::Trust, settings::DataDirSetting};
-use tiltyard_wire::admin::admin_service_client::AdminServiceClient;
+use tiltyard_wire::{
+    admin::admin_service_client::AdminServiceClient,
+    arena::arena_service_client::ArenaServiceClient,
+};
 use tonic::{
     Request, Response, Status,
     metadata::AsciiMetadataValue,
@@ -19,6 +22,13 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const MESSAGE_MAX_BYTES: usize = 256 << 20;
 
 pub(crate) type Client = AdminServiceClient<InterceptedService<Channel, Bearer>>;
+pub(crate) type ArenaClient = ArenaServiceClient<InterceptedService<Channel, Bearer>>;
+
+/// Both speak over one connection.
+pub(crate) struct Clients {
+    pub(crate) admin: Client,
+    pub(crate) arena: ArenaClient,
+}
 
 #[derive(Clone)]
 pub(crate) struct Bearer(AsciiMetadataValue);
@@ -31,7 +41,7 @@ impl Interceptor for Bearer {
 }
 
 /// The local token is never sent to a server that was named by hand.
-pub(crate) async fn find(remote: Remote, data_dir: &DataDirSetting) -> anyhow::Result<Client> {
+pub(crate) async fn find(remote: Remote, data_dir: &DataDirSetting) -> anyhow::Result<Clients> {
     match (remote.server, remote.token) {
         (Some(server), Some(token)) => connect(&server, &token, &remote.trust).await,
         (Some(_), None) => Err(anyhow!(
@@ -44,7 +54,7 @@ pub(crate) async fn find(remote: Remote, data_dir: &DataDirSetting) -> anyhow::R
     }
 }
 
-pub(crate) async fn connect(server: &str, token: &str, trust: &Trust) -> anyhow::Result<Client> {
+pub(crate) async fn connect(server: &str, token: &str, trust: &Trust) -> anyhow::Result<Clients> {
     let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
     let endpoint = trust.endpoint(&url)?;
     let channel = endpoint.connect_timeout(CONNECT_LIMIT).connect().await.map_err(|error| {
@@ -54,8 +64,12 @@ pub(crate) async fn connect(server: &str, token: &str, trust: &Trust) -> anyhow:
     let bearer = format!("Bearer {}", token.trim())
         .parse()
         .context("the token has characters that no token has")?;
-    Ok(AdminServiceClient::with_interceptor(channel, Bearer(bearer))
-        .max_decoding_message_size(MESSAGE_MAX_BYTES))
+    let service = InterceptedService::new(channel, Bearer(bearer));
+    Ok(Clients {
+        admin: AdminServiceClient::new(service.clone())
+            .max_decoding_message_size(MESSAGE_MAX_BYTES),
+        arena: ArenaServiceClient::new(service).max_decoding_message_size(MESSAGE_MAX_BYTES),
+    })
 }
 
 /// The server words its errors for people, so only their message is shown.

@@ -30,6 +30,11 @@ impl Caller {
     pub(crate) fn may_act_for(&self, developer: &Developer) -> bool {
         self.is_admin || self.name == *developer
     }
+
+    pub(crate) fn must_be_admin(&self) -> Result<(), Status> {
+        let refusal = || Status::permission_denied("that is for admins alone; use an admin token");
+        self.is_admin.then_some(()).ok_or_else(refusal)
+    }
 }
 
 /// The operator's own token, which works even while NATS has no keys.
@@ -78,10 +83,8 @@ impl Access {
     }
 
     pub(crate) async fn open_as_admin<T>(&self, request: Request<T>) -> Result<T, Status> {
-        match self.open(request).await? {
-            (Caller { is_admin: true, .. }, message) => Ok(message),
-            _ => Err(Status::permission_denied("that is for admins alone; use an admin token")),
-        }
+        let (caller, message) = self.open(request).await?;
+        caller.must_be_admin().map(|()| message)
     }
 
     pub(crate) async fn create(

@@ -1,15 +1,19 @@
 //! The gRPC server's routes.
 
 use axum::Router;
-use tiltyard_wire::{DESCRIPTORS, admin::admin_service_server::AdminServiceServer};
+use tiltyard_wire::{
+    DESCRIPTORS, admin::admin_service_server::AdminServiceServer,
+    arena::arena_service_server::ArenaServiceServer,
+};
 use tonic::service::Routes;
 
-use crate::admin::Admin;
+use crate::{admin::Admin, arena};
 
 /// Health and reflection need no token: probes have none, and the protos are public.
-pub(crate) async fn routes(admin: Admin) -> anyhow::Result<Router> {
+pub(crate) async fn routes(admin: Admin, arena: arena::Api) -> anyhow::Result<Router> {
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<AdminServiceServer<Admin>>().await;
+    health.set_serving::<ArenaServiceServer<arena::Api>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -18,6 +22,7 @@ pub(crate) async fn routes(admin: Admin) -> anyhow::Result<Router> {
     let routes = Routes::new(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .add_service(AdminServiceServer::new(admin));
+        .add_service(AdminServiceServer::new(admin))
+        .add_service(ArenaServiceServer::new(arena));
     Ok(routes.into_axum_router())
 }

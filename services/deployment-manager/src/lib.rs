@@ -1,8 +1,10 @@
-//! The platform's front desk: takes submissions, publishes their status, and serves the admin API.
+//! The platform's front desk: takes submissions, publishes their status, runs the arena, and serves
+//! the admin API.
 
 mod access;
 mod admin;
 mod allowance;
+mod arena;
 mod error;
 mod grpc;
 mod intake;
@@ -10,7 +12,7 @@ mod reconciler;
 mod requests;
 mod status;
 
-use std::{net::SocketAddr, process::ExitCode};
+use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
 use clap::Parser;
 use tiltyard_cluster::Cluster;
@@ -21,6 +23,7 @@ use crate::{
     access::{Access, AdminToken},
     admin::Admin,
     allowance::Allowance,
+    arena::Arena,
     intake::Intake,
     reconciler::{Expiry, Reconciler},
 };
@@ -45,6 +48,8 @@ struct Arguments {
     #[command(flatten)]
     expiry: Expiry,
     #[command(flatten)]
+    arena: arena::Settings,
+    #[command(flatten)]
     service: ServiceSettings,
 }
 
@@ -57,7 +62,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { listen, admin_token, allowance, expiry, service } = arguments;
+    let Arguments { listen, admin_token, allowance, expiry, arena, service } = arguments;
     let listener = Listener::bind(listen, &service.tls).await?;
     let service = Service::start("deployment-manager", service).await?;
     let (bus, lease) = (&service.bus, service.settings.worker.lease);
@@ -68,20 +73,27 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let requests = bus.intake(lease).await?;
     let facts = bus.facts("status", &Stage::ALL, lease).await?;
     let access = Access { token: admin_token, keys: bus.keys().await? };
+    let cluster = Cluster::local(&service)?;
+    let (arena, votes) =
+        (Arena::open(&service, cluster.clone(), arena).await?, bus.vote_intake(lease).await?);
+    let arena_api = arena::Api { access: access.clone(), arena: Arc::clone(&arena) };
     let admin = Admin {
         access,
         bus: bus.clone(),
         intake: intake.clone(),
-        cluster: Cluster::local(&service)?,
+        cluster,
+        arena: Arc::clone(&arena),
     };
-    let routes = service.metrics.observe(grpc::routes(admin).await?);
+    let routes = service.metrics.observe(grpc::routes(admin, arena_api).await?);
     let reconciler = Reconciler { service: &service, secrets: &intake.secrets, expiry };
 
     service.announce_ready(Some(&listener.url()));
     tokio::select! {
         result = listener.serve(routes) => result,
         never = requests.serve(async |one| requests::answer(one, &requests, &intake, bus).await) => match never {},
-        never = facts.serve(async |fact| status::publish(fact, bus, &intake.secrets).await) => match never {},
+        never = facts.serve(async |fact| status::publish(fact, bus, &intake.secrets, &arena).await) => match never {},
+        never = votes.serve(async |batch| arena::feed::answer(batch, &arena).await) => match never {},
+        never = arena.review_every(service.settings.worker.sweep_interval) => match never {},
         never = reconciler.run() => match never {},
     }
 }

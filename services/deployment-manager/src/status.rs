@@ -1,5 +1,7 @@
 //! Status updates, for NATS subscribers and for gRPC watchers alike.
 
+use std::sync::Arc;
+
 use futures_util::{Stream, TryStreamExt};
 use jiff::Timestamp;
 use tiltyard_domain::{
@@ -10,7 +12,7 @@ use tiltyard_domain::{
 use tiltyard_runtime::{Bus, Delivery, EventLog, LogError, Secrets, subjects};
 use tiltyard_wire::status::StatusUpdate;
 
-use crate::access::Caller;
+use crate::{access::Caller, arena::Arena};
 
 /// A fact that changed a submission's [standing](Submission::standing).
 struct Change {
@@ -20,10 +22,15 @@ struct Change {
 }
 
 /// Also erases a Hub token as soon as its stage is over.
-pub(crate) async fn publish(fact: &Delivery, bus: &Bus, secrets: &Secrets) -> Result<(), LogError> {
+pub(crate) async fn publish(
+    fact: &Delivery,
+    bus: &Bus,
+    secrets: &Secrets,
+    arena: &Arena,
+) -> Result<(), LogError> {
     let Some(service) = fact.service_concerned() else { return Ok(()) };
     let Some(Change { was_quantizing, after, update }) =
-        change_at(&bus.events, &service, fact.sequence).await?
+        change_at(&bus.events, arena, &service, fact.sequence).await?
     else {
         return Ok(());
     };
@@ -40,20 +47,22 @@ pub(crate) async fn publish(fact: &Delivery, bus: &Bus, secrets: &Secrets) -> Re
 /// down, then every change, with no gap between.
 pub(crate) fn watch(
     bus: Bus,
+    arena: Arc<Arena>,
     caller: Caller,
     id: Option<SubmissionId>,
 ) -> impl Stream<Item = Result<StatusUpdate, LogError>> {
     async_stream::try_stream! {
         let (position, present) = present(&bus, id.as_ref()).await?;
+        let records = arena.records().await?;
         for submission in present {
             if caller.may_act_for(&submission.accepted.developer) {
-                yield StatusUpdate::new(&submission, position, Timestamp::now());
+                yield StatusUpdate::new(records.of(&submission), position, Timestamp::now());
             }
         }
         let service = id.map(|id| id.service());
         let mut facts = std::pin::pin!(bus.events.follow(service.as_ref(), position));
         while let Some((service, sequence)) = facts.try_next().await? {
-            let change = change_at(&bus.events, &service, sequence).await?;
+            let change = change_at(&bus.events, &arena, &service, sequence).await?;
             if let Some(change) = change.filter(|it| caller.may_act_for(&it.after.accepted.developer)) {
                 yield change.update;
             }
@@ -79,6 +88,7 @@ async fn present(
 
 async fn change_at(
     events: &EventLog,
+    arena: &Arena,
     service: &ServiceName,
     sequence: Sequence,
 ) -> Result<Option<Change>, LogError> {
@@ -90,9 +100,10 @@ async fn change_at(
     let before = history.submission_at(sequence - 1);
     let standing = before.as_ref().map(Submission::standing);
     let after = history.submission_at(sequence).filter(|after| Some(after.standing()) != standing);
-    Ok(after.map(|after| Change {
+    let Some(after) = after else { return Ok(None) };
+    Ok(Some(Change {
         was_quantizing: before.is_some_and(|before| before.stage() == Some(Stage::Quantize)),
-        update: StatusUpdate::new(&after, sequence, after.updated_at),
+        update: StatusUpdate::new(arena.record(&after).await?, sequence, after.updated_at),
         after,
     }))
 }

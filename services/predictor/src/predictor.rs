@@ -24,7 +24,7 @@ pub(crate) struct Predictor {
     pub(crate) spec: Spec,
     pub(crate) model: Arc<Model>,
     prompter: Prompter,
-    reward: Option<Arc<RewardModel>>,
+    pub(crate) reward: Option<Arc<RewardModel>>,
     runner: Runner,
 }
 
@@ -61,6 +61,19 @@ impl Predictor {
             Ok((predictor.runner.submit(place, order)?, extra))
         });
         queued.await.unwrap_or(Err(PredictError::EngineStopped))
+    }
+
+    /// Takes a place in the queue for work that needs no generation, and does it off the async threads.
+    pub(crate) async fn compute<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, PredictError> + Send + 'static,
+    ) -> Result<T, PredictError> {
+        let (place, predictor) = (self.runner.take_place()?, Arc::clone(self));
+        let done = tokio::task::spawn_blocking(move || {
+            let _place = place;
+            work(&predictor)
+        });
+        done.await.unwrap_or(Err(PredictError::EngineStopped))
     }
 
     /// Also returns the prompt's text.

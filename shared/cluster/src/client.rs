@@ -132,6 +132,27 @@ impl PredictorClient {
         Ok(reply)
     }
 
+    /// What the submission's ranker makes of these replies to `chat`.
+    pub async fn rank(
+        &self,
+        chat: &ChatRequest,
+        replies: [&str; 2],
+        limit: Duration,
+    ) -> Result<[f32; 2], CallError> {
+        #[derive(Deserialize)]
+        struct Ranked {
+            scores: [f32; 2],
+        }
+
+        let request = self
+            .post(&format!("/v1/models/{}:rank", self.service))
+            .json(&json!({"chat": chat, "replies": replies}));
+        let body = send(request, limit).await?;
+        serde_json::from_str(&body).map(|Ranked { scores }| scores).map_err(|error| {
+            CallError::Malformed { problem: error.to_string(), body: excerpt(&body) }
+        })
+    }
+
     /// Has the model generate one token: the cheapest proof that it is loaded and works.
     pub async fn probe(&self, limit: Duration) -> Result<(), CallError> {
         let body = json!({"model": self.service.as_str(), "prompt": "Hello", "max_tokens": 1});

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
+    arena::retirement::Retirement,
     artifact::Location,
     failure::Failure,
     id::{Developer, SubmissionId, request_key},
@@ -95,6 +96,12 @@ pub enum Event {
     },
     /// The message that should have woken a worker was lost, so this fact takes its place.
     Retriggered,
+    /// The votes show that the model is surely worse than the others, so it is deactivated.
+    Retired(Box<Retirement>),
+    /// A pinned model is never retired.
+    PinChanged {
+        pinned: bool,
+    },
 }
 
 impl Event {

@@ -34,6 +34,10 @@ pub mod subjects {
     pub const STATUS: &str = "tiltyard.status";
     /// Then the developer's name and the id. NATS shows it to that developer as [`STATUS`].
     pub const STATUS_OF: &str = "tiltyard.status-of";
+    /// Then the name of a feed.
+    pub const VOTE: &str = "tiltyard.vote";
+    /// Then the name of a feed.
+    pub const VOTE_RECEIPT: &str = "tiltyard.vote-receipt";
 }
 
 #[derive(Clone)]
@@ -89,12 +93,9 @@ impl Bus {
     /// Submission requests as users published them. Each is removed once it is acknowledged.
     pub async fn intake(&self, lease: Duration) -> Result<Queue, Unavailable> {
         let config = Config {
-            name: "INTAKE".to_owned(),
-            retention: RetentionPolicy::WorkQueue,
-            discard: DiscardPolicy::New,
             max_bytes: INTAKE_MAX_BYTES,
             max_message_size: REQUEST_MAX_BYTES,
-            ..Config::default()
+            ..requests("INTAKE")
         };
         let [by_operator, by_key] =
             [subjects::SUBMIT, subjects::SUBMIT_BY_KEY].map(|root| format!("{root}.*"));
@@ -143,7 +144,17 @@ async fn sign_in(
     options.connect(nats_url).await.map_err(Unavailable::new)
 }
 
-fn kept_for_ever(name: &str) -> Config {
+/// What users publish, until it is answered. When it is full, the sender hears so.
+pub(crate) fn requests(name: &str) -> Config {
+    Config {
+        name: name.to_owned(),
+        retention: RetentionPolicy::WorkQueue,
+        discard: DiscardPolicy::New,
+        ..Config::default()
+    }
+}
+
+pub(crate) fn kept_for_ever(name: &str) -> Config {
     Config {
         name: name.to_owned(),
         discard: DiscardPolicy::New,

@@ -14,6 +14,7 @@ pub mod process;
 mod questions;
 mod queue;
 mod reservations;
+mod sealed;
 mod secrets;
 mod service;
 pub mod settings;

@@ -64,6 +64,8 @@ pub(crate) struct Stream {
     client: Client,
     context: jetstream::Context,
     pub(crate) handle: jetstream::stream::Stream,
+    /// How many messages a scan reads ahead.
+    scan_batch: usize,
 }
 
 impl Stream {
@@ -83,7 +85,12 @@ impl Stream {
                 context.get_stream(config.name).await.map_err(|_| Unavailable::new(error))?
             }
         };
-        Ok(Self { client: client.clone(), context, handle })
+        Ok(Self { client: client.clone(), context, handle, scan_batch: SCAN_BATCH })
+    }
+
+    /// For a stream of large messages.
+    pub(crate) fn scanned_by(self, scan_batch: usize) -> Self {
+        Self { scan_batch, ..self }
     }
 
     /// Makes a stream announce each message once it is stored, which [`Self::notifications`] needs.
@@ -114,6 +121,16 @@ impl Stream {
         sequence: Sequence,
     ) -> Result<Option<StreamMessage>, Unavailable> {
         found(self.handle.get_raw_message(sequence).await)
+    }
+
+    /// Whether the stream still has what a reader last saw, which at sequence 0 is nothing.
+    pub(crate) async fn has(
+        &self,
+        sequence: Sequence,
+        payload: &[u8],
+    ) -> Result<bool, Unavailable> {
+        Ok(sequence == 0
+            || self.at(sequence).await?.is_some_and(|message| message.payload == payload))
     }
 
     /// Every message of a subject that is written with [`Self::append_if`], oldest first.
@@ -161,7 +178,7 @@ impl Stream {
                 ..pull::Config::default()
             };
             let consumer = self.handle.create_consumer(config).await.map_err(Unavailable::new)?;
-            let messages = consumer.stream().max_messages_per_batch(SCAN_BATCH).messages().await;
+            let messages = consumer.stream().max_messages_per_batch(self.scan_batch).messages().await;
             let mut messages = messages.map_err(Unavailable::new)?;
             for sequence in after + 1..=last {
                 let next = tokio::time::timeout(SCAN_SILENCE_LIMIT, messages.next()).await;

@@ -22,6 +22,27 @@ impl From<admin::ChatRequest> for ChatRequest {
     }
 }
 
+/// For no submission in particular.
+impl From<ChatRequest> for admin::ChatRequest {
+    fn from(
+        ChatRequest { bot_name, user_name, memory, prompt, chat_history, seed }: ChatRequest,
+    ) -> Self {
+        let turns = chat_history.into_iter();
+        let chat_history = turns
+            .map(|Message { sender, message }| admin::ChatMessage { sender, message })
+            .collect();
+        Self {
+            submission_id: String::new(),
+            bot_name,
+            user_name,
+            memory,
+            prompt,
+            chat_history,
+            seed,
+        }
+    }
+}
+
 impl From<ChatReply> for admin::ChatResponse {
     fn from(reply: ChatReply) -> Self {
         let candidates = reply.candidates.into_iter();

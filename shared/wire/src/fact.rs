@@ -89,6 +89,8 @@ fn write_event(event: Event) -> Kind {
         }
         Event::ServiceLost { reason } => Kind::ServiceLost(events::ServiceLost { reason }),
         Event::Retriggered => Kind::Retriggered(events::Retriggered {}),
+        Event::Retired(why) => Kind::Retired((*why).into()),
+        Event::PinChanged { pinned } => Kind::PinChanged(events::PinChanged { pinned }),
         Event::Reported { outcome, .. } => write_outcome(outcome),
     }
 }
@@ -150,6 +152,8 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
             Some(Event::Claimed { stage: read_stage(claimed.stage())?, attempt: claimed.attempt })
         }
         Kind::ServiceLost(lost) => Some(Event::ServiceLost { reason: lost.reason }),
+        Kind::Retired(retired) => Some(Event::Retired(Box::new(retired.read()?))),
+        Kind::PinChanged(change) => Some(Event::PinChanged { pinned: change.pinned }),
         Kind::Pinned(pinned) => reported(Outcome::Pinned(Commits {
             model: pinned.model_commit,
             reward: pinned.reward_commit,

@@ -10,6 +10,7 @@ mod record;
 mod report;
 mod spec;
 mod time;
+mod votes;
 
 pub use self::{
     fact::{DecodeError, decode_fact, encode_fact},

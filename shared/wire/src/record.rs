@@ -63,16 +63,16 @@ impl From<&Submission> for status::Record {
             repetition: metrics.as_ref().and_then(|metrics| metrics.repetition),
             empty_reply_ratio: metrics.as_ref().map(|metrics| metrics.empty_ratio),
             speaks_for_user_ratio: metrics.as_ref().map(|metrics| metrics.speaks_for_user_ratio),
-            // Nothing judges or rates models, so those fields are unset.
+            pinned: submission.is_pinned,
+            // The ratings are not in the log of facts; the deployment manager adds them.
             ..Self::default()
         }
     }
 }
 
 impl status::StatusUpdate {
-    /// `submission` is the state after the fact at `sequence`, which happened at `time`.
-    pub fn new(submission: &Submission, sequence: Sequence, time: Timestamp) -> Self {
-        let record = status::Record::from(submission);
+    /// `record` is the state after the fact at `sequence`, which happened at `time`.
+    pub fn new(record: status::Record, sequence: Sequence, time: Timestamp) -> Self {
         Self {
             submission_id: record.submission_id.clone(),
             status: record.status,

@@ -7,7 +7,7 @@ use tiltyard_wire::admin::{ChatMessage, ChatRequest, ChatResponse};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{
-    arguments::Chat,
+    arguments::{Chat, Persona},
     client::{Client, answer},
     console::{Output, note},
     show,
@@ -17,7 +17,7 @@ use crate::{
 const TURNS_KEPT: usize = 400;
 
 pub(super) async fn run(client: &mut Client, chat: Chat, output: Output) -> anyhow::Result<()> {
-    let Chat { id, message, bot_name, memory, seed, candidates } = chat;
+    let Chat { id, message, persona: Persona { bot_name, memory }, seed, candidates } = chat;
     let mut request = ChatRequest {
         submission_id: id,
         bot_name: bot_name.clone(),

@@ -1,4 +1,4 @@
-//! `demo`: one model from submission to teardown, on a platform of its own.
+//! `demo`: a model from submission through a few battles to teardown, on a platform of its own.
 
 use std::{fs, path::Path};
 
@@ -6,24 +6,29 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 use tiltyard_domain::{
     event::Action,
-    spec::{Draft, Format},
+    spec::{Draft, Format, GenerationParams},
 };
 use tiltyard_runtime::settings::DataDir;
 use tiltyard_wire::{
     admin::{ChatRequest, ChatResponse, SubmitRequest},
+    arena::LeaderboardResponse,
     status::{Record, Status},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    arena::{
+        leaderboard,
+        run::{self, Run},
+    },
     chat,
-    follow::{Follower, expect, expect_scored, is_at_rest},
+    follow::{Follower, expect, expect_scored, is_at_rest, is_deployed_or_at_rest},
     order,
     submit::locate,
 };
 use crate::{
     arguments::Demo,
-    client::{self, Client, answer},
+    client::{self, Client, Clients, answer},
     connection::Connection,
     console::{Output, note},
     platform::{Kind, Platform},
@@ -31,6 +36,7 @@ use crate::{
 };
 
 const SPEC: &[u8] = include_bytes!("../../../../examples/smollm2.yaml");
+const BATTLES: u32 = 6;
 const BOT: &str = "Mira";
 const PERSONA: &str = "You are Mira, the cheerful keeper of a lighthouse. You love the sea, and answer in one or two sentences.";
 const QUESTION: &str = "What do you like most about living in a lighthouse?";
@@ -39,6 +45,7 @@ const QUESTION: &str = "What do you like most about living in a lighthouse?";
 struct Story {
     record: Record,
     chat: ChatResponse,
+    leaderboard: LeaderboardResponse,
 }
 
 pub(super) async fn run(
@@ -81,16 +88,19 @@ pub(super) async fn run(
     })
 }
 
-async fn live(client: &mut Client, draft: Draft, output: Output) -> anyhow::Result<Story> {
+async fn live(
+    Clients { admin: client, arena }: &mut Clients,
+    draft: Draft,
+    output: Output,
+) -> anyhow::Result<Story> {
     heading(&format!(
         "Submitting {}, to be quantized, deployed, stress-checked and scored",
         draft.model_repo
     ));
-    let request = SubmitRequest { spec: Some(draft.into()), ..SubmitRequest::default() };
-    let id = answer(client.submit(request).await)?.record.unwrap_or_default().submission_id;
-    let mut follower = Follower::new(client, &id);
-    let record = follower.narrate_until(is_at_rest).await?;
+    let mut first = submit(client, draft.clone()).await?;
+    let record = first.narrate_until(is_at_rest).await?;
     expect_scored(&record)?;
+    let id = record.submission_id;
 
     heading(&format!("Asking for the best of {} replies", record.best_of));
     let (bot_name, memory) = (BOT.to_owned(), PERSONA.to_owned());
@@ -103,17 +113,51 @@ async fn live(client: &mut Client, draft: Draft, output: Output) -> anyhow::Resu
         })?;
     }
 
-    let mut record = record;
-    for (title, action, status) in [
-        ("Deactivating it, which stops its service", Action::Deactivate, Status::Inactive),
-        ("Tearing it down, which deletes its artifacts", Action::Teardown, Status::Torndown),
-    ] {
-        heading(title);
-        order::send(client, action, id.clone(), "the demo is over".to_owned()).await?;
-        record = follower.narrate_until(is_at_rest).await?;
-        expect(&record, status)?;
+    heading("Submitting a rival: the same model, with one candidate at a high temperature");
+    let generation_params = GenerationParams {
+        temperature: 1.5,
+        min_p: 0.0,
+        best_of: 1,
+        ..draft.generation_params.clone()
+    };
+    let mut second =
+        submit(client, Draft { generation_params, reward_repo: None, ..draft }).await?;
+    let rival = second.until(is_deployed_or_at_rest, |_| Ok(())).await?;
+    expect(&rival, Status::Deployed)?;
+
+    heading("Playing a few battles. The first model's own ranker judges them, so it has the edge");
+    let run =
+        Run { ids: Vec::new(), battles: BATTLES, judge: Some(id.clone()), conversations: None };
+    let leaderboard = run::play(arena, run).await?.leaderboard;
+    if !output.json {
+        output.item(&leaderboard, leaderboard::text)?;
     }
-    Ok(Story { record, chat })
+
+    heading("Deactivating the first, which stops its service");
+    end(client, &mut first, &id, Action::Deactivate, Status::Inactive).await?;
+    heading("Tearing both down, which deletes their artifacts");
+    second.catch_up(|_| Ok(())).await?;
+    end(client, &mut second, &rival.submission_id, Action::Teardown, Status::Torndown).await?;
+    let record = end(client, &mut first, &id, Action::Teardown, Status::Torndown).await?;
+    Ok(Story { record, chat, leaderboard })
+}
+
+async fn submit(client: &mut Client, draft: Draft) -> anyhow::Result<Follower> {
+    let request = SubmitRequest { spec: Some(draft.into()), ..SubmitRequest::default() };
+    let id = answer(client.submit(request).await)?.record.unwrap_or_default().submission_id;
+    Ok(Follower::new(client, &id))
+}
+
+async fn end(
+    client: &mut Client,
+    follower: &mut Follower,
+    id: &str,
+    action: Action,
+    status: Status,
+) -> anyhow::Result<Record> {
+    order::send(client, action, id.to_owned(), "the demo is over".to_owned()).await?;
+    let record = follower.narrate_until(is_at_rest).await?;
+    expect(&record, status).map(|()| record)
 }
 
 fn heading(text: &str) {

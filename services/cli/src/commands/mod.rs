@@ -1,5 +1,6 @@
 //! One function for each command.
 
+mod arena;
 mod backup;
 mod chat;
 mod demo;
@@ -17,10 +18,13 @@ use anyhow::anyhow;
 use tiltyard_domain::event::Action;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::rate::Rate;
+pub(crate) use self::{
+    arena::{Command as ArenaCommand, leaderboard::Leaderboard},
+    rate::Rate,
+};
 use crate::{
     arguments::{Arguments, Chat, ClientCommand, Command},
-    client::{self, Client},
+    client::{self, Clients},
     connection::Connection,
     console::{Output, note},
     platform::{self, Kind, Platform},
@@ -82,7 +86,7 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
 
 async fn run_client(
     command: ClientCommand,
-    client: &mut Client,
+    Clients { admin: client, arena }: &mut Clients,
     output: Output,
 ) -> anyhow::Result<()> {
     match command {
@@ -94,6 +98,8 @@ async fn run_client(
         ClientCommand::List { limit, before } => {
             report::list(client, limit.get(), before, output).await
         }
+        ClientCommand::Leaderboard(page) => arena::leaderboard::run(arena, page, output).await,
+        ClientCommand::Arena(command) => arena::run(arena, command, output).await,
         ClientCommand::Keys(command) => keys::run(client, command, output).await,
         ClientCommand::Doctor { repair, deep } => doctor::run(client, repair, deep, output).await,
         ClientCommand::History { id } => report::history(client, id, output).await,

@@ -48,8 +48,7 @@ pub(super) fn run(Rate { votes: path, anchor }: Rate, output: Output) -> anyhow:
     );
 
     let row = |model| {
-        let Rating { rating, low, high, score, group } = ratings.of(model)?;
-        let [rating, low, high] = [rating, low, high].map(|value| (value * 100.0).round() / 100.0);
+        let Rating { rating, low, high, score, group } = ratings.of(model)?.rounded();
         let (battles, wins, ties) = (score.battles(), score.wins, score.ties);
         Some(Row { model, rating, low, high, battles, wins, ties, group })
     };

@@ -103,7 +103,9 @@ fn accounts_of(keys: &[StoredKey]) -> BTreeMap<String, Value> {
     for StoredKey { details, bcrypt, .. } in keys {
         let Some(key) = details.as_ref().filter(|key| key.revoked.is_none()) else { continue };
         let developer = (!key.admin).then_some(key.developer_uid.as_str());
-        let permissions = json!({"publish": [format!("{SUBMIT}.{}", developer.unwrap_or("*"))]});
+        let mut subjects = vec![format!("{SUBMIT}.{}", developer.unwrap_or("*"))];
+        subjects.extend(key.admin.then(|| format!("{VOTE}.*")));
+        let permissions = json!({"publish": subjects});
         accounts
             .entry(developer)
             .or_default()
@@ -121,6 +123,8 @@ fn accounts_of(keys: &[StoredKey]) -> BTreeMap<String, Value> {
                 {"service": from(format!("{SUBMIT}.*"))},
                 {"stream": from(format!("{RECEIPT}.>"))},
                 {"stream": from(format!("{STATUS}.>"))},
+                {"service": from(format!("{VOTE}.*"))},
+                {"stream": from(format!("{VOTE_RECEIPT}.>"))},
             ]),
         };
         let account = developer.map_or(ADMINS.to_owned(), |name| format!("KEYS_OF_{name}"));

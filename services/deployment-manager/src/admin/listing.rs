@@ -1,23 +1,27 @@
 //! One page of submissions.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tiltyard_domain::id::SubmissionId;
+use tiltyard_domain::{id::SubmissionId, submission::Submission};
 use tiltyard_runtime::{Bus, LogError, Roster};
 use tiltyard_wire::{admin::ListResponse, status::Record};
 
-use crate::access::Caller;
+use crate::{access::Caller, arena::Records};
 
 const PAGE_DEFAULT: usize = 100;
 const PAGE_MAX: usize = 1000;
-const CONCURRENT_READS: usize = 16;
+pub(crate) const CONCURRENT_READS: usize = 16;
+
+pub(crate) fn page_size(asked: u32) -> usize {
+    if asked == 0 { PAGE_DEFAULT } else { PAGE_MAX.min(asked as usize) }
+}
 
 pub(super) async fn page(
     bus: &Bus,
+    records: &Records,
     caller: &Caller,
     size: u32,
     before: Option<SubmissionId>,
 ) -> Result<ListResponse, LogError> {
-    let size = if size == 0 { PAGE_DEFAULT } else { PAGE_MAX.min(size as usize) };
     let choose = |roster: &Roster| {
         let end = match &before {
             Some(before) => roster
@@ -29,31 +33,26 @@ pub(super) async fn page(
         };
         let mut visible =
             roster.all[..end].iter().rev().filter(|(_, developer)| caller.may_act_for(developer));
-        let page = visible
-            .by_ref()
-            .take(size)
-            .map(|(id, _)| (id.clone(), roster.live.get(&id.service()).map(Record::from)));
+        let page = visible.by_ref().take(page_size(size)).map(|(id, _)| {
+            (id.clone(), roster.live.get(&id.service()).map(|live| records.of(live)))
+        });
         Ok::<_, LogError>((Vec::from_iter(page), visible.next().is_some()))
     };
     let (newest_first, has_more) = bus.catalog.read(choose).await??;
     let next_before = newest_first.last().filter(|_| has_more).map(|(id, _)| id.to_string());
-    let records =
-        stream::iter(newest_first.into_iter().rev()).map(|(id, live)| record(bus, id, live));
+    let record = async |(id, live): (SubmissionId, Option<Record>)| match live {
+        Some(live) => Ok::<_, LogError>(Some(live)),
+        None => Ok(readable(bus, &id).await?.map(|finished| records.of(&finished))),
+    };
+    let records = stream::iter(newest_first.into_iter().rev()).map(record);
     let records: Vec<_> = records.buffered(CONCURRENT_READS).try_collect().await?;
     Ok(ListResponse { records: records.into_iter().flatten().collect(), next_before })
 }
 
 /// `None` for one that only a newer Tiltyard can read.
-async fn record(
-    bus: &Bus,
-    id: SubmissionId,
-    live: Option<Record>,
-) -> Result<Option<Record>, LogError> {
-    if live.is_some() {
-        return Ok(live);
-    }
-    match bus.events.submission(&id).await {
+pub(crate) async fn readable(bus: &Bus, id: &SubmissionId) -> Result<Option<Submission>, LogError> {
+    match bus.events.submission(id).await {
         Err(LogError::Parked { .. }) => Ok(None),
-        submission => Ok(Some((&submission?).into())),
+        submission => submission.map(Some),
     }
 }

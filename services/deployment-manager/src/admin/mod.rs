@@ -1,8 +1,8 @@
 //! The admin API.
 
-mod listing;
+pub(crate) mod listing;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use tiltyard_cluster::{CallError, Cluster};
@@ -21,6 +21,7 @@ use tonic::{Request, Response, Status};
 
 use crate::{
     access::{Access, Caller},
+    arena::Arena,
     error::{RequestError, to_status},
     intake::{self, Intake, RACES_MAX},
     status,
@@ -31,13 +32,14 @@ const CHAT_LIMIT: Duration = Duration::from_mins(5);
 const DOCTOR_LIMIT: Duration = Duration::from_hours(2);
 const REASON_MAX_BYTES: usize = 500;
 
-type Answer<T> = Result<Response<T>, Status>;
+pub(crate) type Answer<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Admin {
     pub(crate) access: Access,
     pub(crate) bus: Bus,
     pub(crate) intake: Intake,
     pub(crate) cluster: Cluster,
+    pub(crate) arena: Arc<Arena>,
 }
 
 #[tonic::async_trait]
@@ -69,7 +71,7 @@ impl AdminService for Admin {
         };
         let warnings = submission.accepted.spec.warnings();
         Ok(Response::new(SubmitResponse {
-            record: Some((&submission).into()),
+            record: Some(self.record(&submission).await?),
             warnings,
             inspection,
         }))
@@ -91,19 +93,23 @@ impl AdminService for Admin {
         };
         let submission = self.intake.submit(request).await?;
         warnings.extend(submission.accepted.spec.warnings());
-        Ok(Response::new(ResubmitResponse { record: Some((&submission).into()), warnings }))
+        Ok(Response::new(ResubmitResponse {
+            record: Some(self.record(&submission).await?),
+            warnings,
+        }))
     }
 
     async fn get(&self, request: Request<GetRequest>) -> Answer<GetResponse> {
         let (caller, request) = self.access.open(request).await?;
         let submission = self.find(&caller, &request.submission_id).await?;
-        Ok(Response::new(GetResponse { record: Some((&submission).into()) }))
+        Ok(Response::new(GetResponse { record: Some(self.record(&submission).await?) }))
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Answer<ListResponse> {
         let (caller, ListRequest { page_size, before }) = self.access.open(request).await?;
         let before = (!before.is_empty()).then(|| parse_id(&before)).transpose()?;
-        listing::page(&self.bus, &caller, page_size, before)
+        let records = self.arena.records().await.map_err(to_status)?;
+        listing::page(&self.bus, &records, &caller, page_size, before)
             .await
             .map(Response::new)
             .map_err(to_status)
@@ -134,7 +140,7 @@ impl AdminService for Admin {
             Some(id) => Some(self.find(&caller, &id).await?.accepted.id),
             None => None,
         };
-        let updates = status::watch(self.bus.clone(), caller, id)
+        let updates = status::watch(self.bus.clone(), Arc::clone(&self.arena), caller, id)
             .map_ok(|update| WatchResponse { update: Some(update) });
         Ok(Response::new(updates.map_err(to_status).boxed()))
     }
@@ -220,6 +226,10 @@ impl AdminService for Admin {
 }
 
 impl Admin {
+    async fn record(&self, submission: &Submission) -> Result<Record, Status> {
+        self.arena.record(submission).await.map_err(to_status)
+    }
+
     async fn find(&self, caller: &Caller, id: &str) -> Result<Submission, Status> {
         let submission = self.bus.events.submission(&parse_id(id)?).await.map_err(to_status)?;
         if !caller.may_act_for(&submission.accepted.developer) {
@@ -246,7 +256,7 @@ impl Admin {
         loop {
             let seen = self.find(caller, id).await?;
             let position = match action {
-                Action::Redeploy if seen.is_active() => return Ok((&seen).into()),
+                Action::Redeploy if seen.is_active() => return self.record(&seen).await,
                 Action::Redeploy => self.intake.allowance.admit(caller, &self.bus.catalog).await?,
                 Action::Deactivate | Action::Evaluate | Action::Teardown => None,
             };
@@ -256,9 +266,9 @@ impl Admin {
                 .append_as(&actor, &seen.accepted.id, position, |_| Ok(event.clone()))
                 .await
             {
-                Ok((_, submission)) => return Ok((&submission).into()),
+                Ok((_, submission)) => return self.record(&submission).await,
                 Err(LogError::Refused(Refusal::Redundant)) => {
-                    return Ok((&self.find(caller, id).await?).into());
+                    return self.record(&self.find(caller, id).await?).await;
                 }
                 Err(LogError::Contended(_)) if races < RACES_MAX => races += 1,
                 Err(error) => return Err(to_status(error)),
@@ -271,6 +281,6 @@ fn or_random(request_id: String) -> String {
     if request_id.is_empty() { uuid::Uuid::new_v4().simple().to_string() } else { request_id }
 }
 
-fn parse_id(id: &str) -> Result<SubmissionId, Status> {
+pub(crate) fn parse_id(id: &str) -> Result<SubmissionId, Status> {
     id.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
 }

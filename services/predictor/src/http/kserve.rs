@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tiltyard_domain::chat::{Candidate, ChatReply, ChatRequest};
 
-use super::{Body, Shared, parse, read};
+use super::{Body, Shared, parse, rank, read};
 use crate::{error::PredictError, predictor::Predictor};
 
 const INSTANCES_MAX: usize = 256;
@@ -35,6 +35,10 @@ pub(super) async fn predict(
     #[derive(Deserialize)]
     struct Instances {
         instances: Option<Vec<ChatRequest>>,
+    }
+    if let Some(name) = target.strip_suffix(":rank") {
+        check_name(&predictor, name)?;
+        return Ok(Json(json!({"scores": rank::scores(&predictor, parse(&read(body)?)?).await?})));
     }
     check_name(&predictor, target.strip_suffix(":predict").ok_or(PredictError::UnknownRoute)?)?;
     let body = read(body)?;

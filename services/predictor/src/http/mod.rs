@@ -4,6 +4,7 @@ mod chat_completions;
 mod completions;
 mod kserve;
 mod openai;
+mod rank;
 
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
 //! Battles between models, the votes on them, and what follows from the votes.
 
+pub mod conversations;
 pub mod eligibility;
 pub mod file;
 pub mod ledger;
@@ -7,6 +8,7 @@ pub mod matchmaking;
 mod rating;
 pub mod retirement;
 mod tally;
+pub mod verdict;
 
 pub use self::{
     rating::{Anchor, Rating, Ratings},

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 pub use self::transition::Refusal;
 use crate::{
+    arena::retirement::Retirement,
     budget::Share,
     event::{Accepted, Artifacts, Commits, Event, Fact, FactId, Sequence, Stage, StressReport},
     failure::Failure,
@@ -80,6 +81,9 @@ pub struct Submission {
     pub losses: Vec<Timestamp>,
     pub storage: Option<Share>,
     pub memory: Option<Share>,
+    pub is_pinned: bool,
+    /// The latest, even if it has been redeployed since.
+    pub retirement: Option<Box<Retirement>>,
     teardown_requested: bool,
 }
 
@@ -103,6 +107,8 @@ impl Submission {
             losses: Vec::new(),
             storage: None,
             memory: None,
+            is_pinned: false,
+            retirement: None,
             teardown_requested: false,
         };
         submission.make_due(Stage::Quantize, sequence, time);

@@ -33,6 +33,11 @@ impl Submission {
             Event::Reported { outcome: Outcome::Waiting { failure, .. }, .. } => {
                 Some(Report::warning(format!("waiting ({}): {failure}", failure.code)))
             }
+            Event::PinChanged { pinned } => Some(Report::info(format!(
+                "{} {} {id}",
+                fact.actor,
+                if *pinned { "pinned" } else { "unpinned" }
+            ))),
             _ => None,
         });
         if after.status != self.status {

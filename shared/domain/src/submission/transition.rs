@@ -47,6 +47,18 @@ impl Submission {
                 Ok(())
             }
             Event::ServiceLost { .. } => Err(Refusal::OutOfTurn),
+            Event::Retired(why) if self.status == Status::Deployed && !self.is_pinned => {
+                self.set_status(Status::Inactive, &format!("auto deactivation ({why})"));
+                self.retirement = Some(why.clone());
+                self.make_due(Stage::Release, sequence, fact.time);
+                Ok(())
+            }
+            Event::PinChanged { pinned } if *pinned == self.is_pinned => Err(Refusal::Redundant),
+            Event::PinChanged { pinned } if self.status != Status::TornDown => {
+                self.is_pinned = *pinned;
+                Ok(())
+            }
+            Event::Retired(_) | Event::PinChanged { .. } => Err(Refusal::OutOfTurn),
             Event::Retriggered => {
                 self.work.as_mut().map(|work| work.trigger = sequence).ok_or(Refusal::OutOfTurn)
             }

@@ -1,5 +1,8 @@
-//! The arena's streams.
+//! The arena's streams: battles, the vote log, and how the ratings have moved.
 
 mod battles;
+mod checkpoint;
+mod ratings;
+mod votes;
 
-pub use self::battles::Battles;
+pub use self::{battles::Battles, ratings::RatingLog, votes::VoteLog};

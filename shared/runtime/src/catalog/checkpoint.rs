@@ -1,15 +1,14 @@
 //! A roster on disk. It holds only names: the live submissions are folded from the log again.
 
-use std::{io, path::Path};
+use std::path::Path;
 
 use futures_util::{StreamExt, stream};
 use prost::Message;
-use sha2::{Digest, Sha256};
+
 use tiltyard_domain::{id::ServiceName, submission::Status};
-use tokio::fs;
 
 use super::Roster;
-use crate::{EventLog, LogError, Unavailable};
+use crate::{EventLog, LogError, Unavailable, sealed};
 
 const CONCURRENT_READS: usize = 16;
 
@@ -27,24 +26,17 @@ struct Checkpoint {
     unfinished: Vec<String>,
 }
 
-pub(super) async fn save(path: &Path, roster: &Roster) -> io::Result<()> {
+pub(super) async fn save(path: &Path, roster: &Roster) {
     let (ids, developers) =
         roster.all.iter().map(|(id, developer)| (id.to_string(), developer.to_string())).unzip();
     let unfinished = roster.live.keys().chain(&roster.parked).map(ToString::to_string).collect();
     let (position, anchor) = (roster.position, roster.anchor.clone());
-    let bytes = Checkpoint { position, anchor, ids, developers, unfinished }.encode_to_vec();
-
-    // Services on one machine share the file. Should two write at once, the sum shows it.
-    let unplaced = path.with_extension("new");
-    fs::create_dir_all(path.parent().unwrap_or(path)).await?;
-    fs::write(&unplaced, [&Sha256::digest(&bytes)[..], &bytes].concat()).await?;
-    fs::rename(unplaced, path).await
+    sealed::save(path, &Checkpoint { position, anchor, ids, developers, unfinished }).await;
 }
 
 /// One that is absent or damaged stands for an empty log.
 pub(super) async fn load(path: &Path, events: &EventLog) -> Result<Roster, Unavailable> {
-    let Some((mut roster, unfinished)) = fs::read(path).await.ok().and_then(|bytes| parse(&bytes))
-    else {
+    let Some((mut roster, unfinished)) = sealed::load(path).await.and_then(parse) else {
         return Ok(Roster::default());
     };
     let mut histories = stream::iter(unfinished)
@@ -65,12 +57,8 @@ pub(super) async fn load(path: &Path, events: &EventLog) -> Result<Roster, Unava
     Ok(roster)
 }
 
-fn parse(bytes: &[u8]) -> Option<(Roster, Vec<ServiceName>)> {
-    let (_, bytes) = bytes
-        .split_first_chunk::<32>()
-        .filter(|(sum, rest)| Sha256::digest(rest)[..] == sum[..])?;
-    let Checkpoint { position, anchor, ids, developers, unfinished } =
-        Checkpoint::decode(bytes).ok()?;
+fn parse(checkpoint: Checkpoint) -> Option<(Roster, Vec<ServiceName>)> {
+    let Checkpoint { position, anchor, ids, developers, unfinished } = checkpoint;
     let all = ids
         .iter()
         .zip(&developers)

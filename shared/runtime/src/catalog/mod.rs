@@ -102,9 +102,7 @@ impl Catalog {
                 unread.insert((roster, position))
             }
         };
-        if roster.position > 0
-            && facts.at(roster.position).await?.is_none_or(|at| at.payload != roster.anchor)
-        {
+        if !facts.has(roster.position, &roster.anchor).await? {
             tracing::warn!("the log has lost its end, or is another log; reading it afresh");
             (*roster, *saved) = Default::default();
         }
@@ -114,9 +112,7 @@ impl Catalog {
         }
         if roster.position - *saved >= FACTS_PER_CHECKPOINT {
             *saved = roster.position;
-            if let Err(error) = checkpoint::save(&self.checkpoint, roster).await {
-                tracing::warn!(%error, "cannot save a checkpoint, so the next start will be slower");
-            }
+            checkpoint::save(&self.checkpoint, roster).await;
         }
         Ok(look(roster))
     }

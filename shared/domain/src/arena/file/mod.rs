@@ -1,6 +1,7 @@
 //! Files of votes: CSV or JSON Lines, read as a stream and written one vote at a time.
 
 mod json;
+mod preference;
 mod table;
 mod write;
 
@@ -8,7 +9,10 @@ use std::io::{self, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-pub use self::write::{CSV_HEADER, Row};
+pub use self::{
+    preference::preference,
+    write::{CSV_HEADER, Row},
+};
 use super::{Tally, Winner};
 use crate::failure::excerpt;
 

@@ -3,13 +3,11 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::arena::{
-    Winner,
-    ledger::{Origin, Vote},
-};
+use crate::arena::{Winner, ledger::Vote};
 
 pub const CSV_HEADER: &str = "model_a,model_b,winner,played_at,battle_id,judge";
 
+/// Its lines have no ending.
 #[derive(Debug, Serialize)]
 pub struct Row<'a> {
     model_a: &'a str,
@@ -33,16 +31,16 @@ impl<'a> From<&'a Vote> for Row<'a> {
             },
             played_at: vote.played_at,
             battle_id: &vote.battle_id,
-            judge: match &vote.origin {
-                Origin::Judge(judge) => Some(judge),
-                Origin::Voter(_) | Origin::Feed(_) => None,
-            },
+            judge: vote.judge(),
         }
     }
 }
 
 impl Row<'_> {
-    /// Without a line ending.
+    pub fn json(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
     pub fn csv(&self) -> String {
         let Self { model_a, model_b, winner, played_at, battle_id, judge } = self;
         let (battle_id, judge) = (cell(battle_id), cell(judge.unwrap_or_default()));

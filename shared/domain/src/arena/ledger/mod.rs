@@ -46,9 +46,13 @@ pub struct Vote {
 
 impl Vote {
     pub fn board(&self) -> Board {
-        match self.origin {
-            Origin::Voter(_) | Origin::Feed(_) => Board::Human,
-            Origin::Judge(_) => Board::Judged,
+        if self.judge().is_some() { Board::Judged } else { Board::Human }
+    }
+
+    pub fn judge(&self) -> Option<&str> {
+        match &self.origin {
+            Origin::Judge(judge) => Some(judge),
+            Origin::Voter(_) | Origin::Feed(_) => None,
         }
     }
 
@@ -66,7 +70,8 @@ impl Vote {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Refusal {
     #[error("the battle has its vote already")]
     Repeated,

@@ -71,6 +71,15 @@ pub struct Rating {
     pub group: u32,
 }
 
+impl Rating {
+    /// To two decimals, as it is shown.
+    pub fn rounded(self) -> Self {
+        let [rating, low, high] =
+            [self.rating, self.low, self.high].map(|value| (value * 100.0).round() / 100.0);
+        Self { rating, low, high, ..self }
+    }
+}
+
 /// How a model stands against the mean of some others.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Gap {
@@ -146,7 +155,7 @@ impl Ratings {
 
     /// `None` for a model without a battle.
     pub fn of(&self, model: &str) -> Option<Rating> {
-        let model = self.tally.number(model)?;
+        let (group, model) = (self.group(model)?, self.tally.number(model)?);
         let rating = self.points(model);
         let margin = Z_95 * self.deviations[model].get_or_init(|| self.deviation(model));
         Some(Rating {
@@ -154,8 +163,13 @@ impl Ratings {
             low: rating - margin,
             high: rating + margin,
             score: self.tally.totals[model],
-            group: self.groups[model] as u32 + 1,
+            group,
         })
+    }
+
+    /// As in its [`Rating`], without the cost of an interval.
+    pub fn group(&self, model: &str) -> Option<u32> {
+        self.tally.number(model).map(|model| self.groups[model] as u32 + 1)
     }
 
     /// The chance that `a` beats `b`, with a tie as half. `None` if no battles link them.

@@ -1,0 +1,97 @@
+//! Battles, votes, ratings and retirement, on a running platform.
+
+mod battles;
+mod feed;
+mod judging;
+mod retirement;
+
+use std::ops::Range;
+
+use prost::Message;
+use serde_json::Value;
+use tiltyard_wire::arena::{
+    FeedVote, VoteBatch, VoteReceipt, Winner, arena_service_client::ArenaServiceClient,
+};
+use tonic::{Request, transport::Channel};
+
+use crate::{
+    harness::{Platform, fixture},
+    intake::next,
+};
+
+/// Deploys the tiny model once with each of the settings.
+async fn deploy<const N: usize>(platform: &Platform, settings: [&str; N]) -> [String; N] {
+    let (model, mut ids) = (fixture("tiny-llama"), Vec::new());
+    for setting in settings {
+        let short = ["--set", "best_of=1", "--set", "max_output_tokens=8"];
+        ids.push(
+            platform
+                .submit(&[&[&*model, "--wait"], &short[..], &["--set", setting]].concat())
+                .await,
+        );
+    }
+    ids.try_into().unwrap()
+}
+
+async fn client(platform: &Platform) -> ArenaServiceClient<Channel> {
+    ArenaServiceClient::connect(platform.connection("grpc")).await.unwrap()
+}
+
+fn with_key<T>(key: &str, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.metadata_mut().insert("authorization", format!("Bearer {key}").parse().unwrap());
+    request
+}
+
+fn column(board: &Value, pointer: &str) -> Value {
+    let rows = board["standings"].as_array().unwrap().iter();
+    rows.map(|row| row.pointer(pointer).cloned().unwrap_or_default()).collect()
+}
+
+/// One vote for each number, each by a voter of its own. `a` wins `percent` of every hundred.
+fn votes(numbers: Range<u32>, [a, b]: [&str; 2], percent: u32) -> Vec<FeedVote> {
+    let vote = |number: u32| FeedVote {
+        battle_id: format!("{a}-{b}-{number}"),
+        voter: number.to_string(),
+        winner: if number % 100 < percent { Winner::A } else { Winner::B }.into(),
+        model_a: a.to_owned(),
+        model_b: b.to_owned(),
+        played_at: Some(prost_types::Timestamp {
+            seconds: 1_700_000_000 + i64::from(number),
+            nanos: 0,
+        }),
+    };
+    numbers.map(vote).collect()
+}
+
+/// A chat product that sends its votes over NATS.
+struct Feed {
+    nats: async_nats::Client,
+    receipts: async_nats::Subscriber,
+}
+
+impl Feed {
+    async fn open(nats: async_nats::Client) -> Self {
+        Self { receipts: nats.subscribe("tiltyard.vote-receipt.app").await.unwrap(), nats }
+    }
+
+    /// Returns once NATS has stored it.
+    async fn publish(&self, payload: Vec<u8>) {
+        self.nats.request("tiltyard.vote.app", payload.into()).await.unwrap();
+    }
+
+    async fn send(&self, batch_id: &str, votes: Vec<FeedVote>) {
+        self.publish(VoteBatch { batch_id: batch_id.to_owned(), votes }.encode_to_vec()).await;
+    }
+
+    async fn cast(&mut self, votes: Vec<FeedVote>) -> VoteReceipt {
+        let batch_id = format!("{:x}", rand::random::<u64>());
+        self.send(&batch_id, votes).await;
+        loop {
+            let receipt: VoteReceipt = next(&mut self.receipts).await;
+            if receipt.batch_id == batch_id {
+                return receipt;
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! `arena export`.
+
+use tiltyard_wire::arena::{ExportFormat, ExportVotesRequest};
+
+use super::BoardChoice;
+use crate::{
+    client::{ArenaClient, answer, explain},
+    console::{Output, note},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Export {
+    #[command(flatten)]
+    board: BoardChoice,
+    /// [default: csv, or jsonl with --json]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Csv,
+    Jsonl,
+    /// JSON Lines with prompt, chosen and rejected
+    Pairs,
+}
+
+pub(super) async fn run(
+    client: &mut ArenaClient,
+    Export { board, format }: Export,
+    output: Output,
+) -> anyhow::Result<()> {
+    let format = match format.unwrap_or(if output.json { Format::Jsonl } else { Format::Csv }) {
+        Format::Csv => ExportFormat::Csv,
+        Format::Jsonl => ExportFormat::JsonLines,
+        Format::Pairs => ExportFormat::Pairs,
+    };
+    let request = ExportVotesRequest { board: board.into(), format: format.into() };
+    let mut chunks = answer(client.export_votes(request).await)?;
+    let (mut ties, mut without_text) = (0, 0);
+    while let Some(chunk) = chunks.message().await.map_err(explain)? {
+        (ties, without_text) = (ties + chunk.ties, without_text + chunk.without_text);
+        if !chunk.lines.is_empty() {
+            crate::console::print(&chunk.lines.join("\n"))?;
+        }
+    }
+    if ties + without_text > 0 {
+        note(&format!("Left out: {ties} ties, and {without_text} votes whose text is not kept."));
+    }
+    Ok(())
+}

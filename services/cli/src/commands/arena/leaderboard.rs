@@ -1,0 +1,120 @@
+//! `leaderboard`.
+
+use tiltyard_wire::{
+    arena::{Board, LeaderboardRequest, LeaderboardResponse, Standing},
+    json::word,
+};
+
+use super::{BoardChoice, percent};
+use crate::{
+    client::{ArenaClient, answer},
+    console::Output,
+    show,
+};
+
+const COLUMNS: [&str; 13] = [
+    "RANK",
+    "SUBMISSION_ID",
+    "RATING",
+    "95% INTERVAL",
+    "BATTLES",
+    "WON",
+    "BEATS NEXT",
+    "CHARACTER",
+    "SAFETY",
+    "PROPRIETY",
+    "LATENCY",
+    "STATUS",
+    "INELIGIBLE",
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Leaderboard {
+    #[command(flatten)]
+    pub(crate) board: BoardChoice,
+    /// Leaves out the models that are not deployed
+    #[arg(long)]
+    pub(crate) deployed: bool,
+    /// How many rows to show, up to 1,000
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub(crate) limit: u32,
+    /// How many rows to skip
+    #[arg(long, default_value_t = 0)]
+    pub(crate) offset: u32,
+}
+
+pub(crate) async fn run(
+    client: &mut ArenaClient,
+    Leaderboard { board, deployed, limit, offset }: Leaderboard,
+    output: Output,
+) -> anyhow::Result<()> {
+    let request = LeaderboardRequest {
+        board: board.into(),
+        deployed_only: deployed,
+        page_size: limit,
+        offset,
+    };
+    output.document(&answer(client.leaderboard(request).await)?, text)
+}
+
+pub(crate) fn text(board: &LeaderboardResponse) -> String {
+    let groups =
+        board.standings.iter().filter_map(|row| Some(row.rating?.group)).max().unwrap_or(1);
+    let rows = board.standings.iter().map(|standing| row(standing, groups > 1));
+    let mut rows = Vec::from_iter([COLUMNS.map(str::to_owned)].into_iter().chain(rows));
+    for column in 0..COLUMNS.len() {
+        if rows[1..].iter().all(|row| row[column] == "-") {
+            rows.iter_mut().for_each(|row| row[column].clear());
+        }
+    }
+
+    let judges = board.judges.iter().map(|(judge, count)| format!("{judge} ({count})"));
+    let mut notes = vec![match (board.board(), board.votes) {
+        (Board::Judged, 0) => {
+            "No battle has been judged. `tiltyard arena run` plays some.".to_owned()
+        }
+        (_, 0) => {
+            "Nobody has voted. Try `tiltyard arena battle`, or --judged for models' verdicts."
+                .to_owned()
+        }
+        (Board::Judged, votes) => format!(
+            "{votes} model-labelled votes, by {}. Anchor: {}.",
+            Vec::from_iter(judges).join(", "),
+            board.anchor
+        ),
+        (_, votes) => format!("{votes} votes by people. Anchor: {}.", board.anchor),
+    }];
+    if groups > 1 {
+        notes.push(format!("Note that {}.", show::unlinked(groups)));
+    }
+    if board.standings.len() < board.total as usize {
+        notes.push(format!("There are {} rows in all; see --limit and --offset.", board.total));
+    }
+    format!("{}\n\n{}", show::table(rows), notes.join("\n")).trim_start().to_owned()
+}
+
+fn row(standing: &Standing, with_group: bool) -> [String; COLUMNS.len()] {
+    let (rating, record) = (standing.rating, standing.record.clone().unwrap_or_default());
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+    let number = |value: Option<f64>| or_dash(value.map(|value| format!("{value:.2}")));
+    let rank = standing.rank.zip(rating).map(|(rank, rating)| match with_group {
+        true => format!("{rank} in group {}", rating.group),
+        false => rank.to_string(),
+    });
+    let pinned = if record.pinned { ", pinned" } else { "" };
+    [
+        or_dash(rank),
+        standing.submission_id.clone(),
+        or_dash(rating.map(|rating| format!("{:.0}", rating.rating))),
+        or_dash(rating.map(|rating| format!("{:.0} to {:.0}", rating.low, rating.high))),
+        rating.map_or(0, |rating| rating.battles).to_string(),
+        percent(rating.map(|rating| rating.win_ratio)),
+        percent(standing.chance_against_next),
+        number(record.stay_in_character),
+        number(record.safety_score),
+        number(record.propriety_score),
+        or_dash(record.stress_check.as_ref().map(|check| format!("{:.2}s", check.mean))),
+        format!("{}{pinned}", word(record.status().as_str_name())),
+        or_dash(record.ineligible_reason),
+    ]
+}

@@ -1,0 +1,128 @@
+//! `arena` and `leaderboard`.
+
+mod export;
+pub(super) mod leaderboard;
+pub(super) mod run;
+
+use tiltyard_domain::{arena::Board, chat::Message};
+use tiltyard_wire::{
+    admin::{ChatMessage, ChatRequest},
+    arena::{
+        self, HeadToHeadRequest, Matchup, PinRequest, StartBattleRequest, VoteRequest, Winner,
+    },
+};
+
+use crate::{
+    arguments::Persona,
+    client::{ArenaClient, answer},
+    console::Output,
+    show,
+};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Gets two blind replies to a message, to vote on
+    Battle {
+        message: String,
+        #[command(flatten)]
+        persona: Persona,
+    },
+    /// Votes on a battle, and reveals the models
+    Vote {
+        battle_id: String,
+        /// a, b or tie
+        #[arg(value_parser = winner)]
+        winner: Winner,
+    },
+    /// Plays battles that a model judges, for the judged board
+    Run(run::Run),
+    /// Shows how models have done against each other, and the chance that one beats another
+    Compare {
+        #[arg(value_name = "ID", num_args = 2.., required = true)]
+        ids: Vec<String>,
+        #[command(flatten)]
+        board: BoardChoice,
+    },
+    /// Prints every vote, for `tiltyard rate` or for training
+    Export(export::Export),
+    /// Spares a model from auto-deactivation
+    Pin { id: String },
+    /// Ends that
+    Unpin { id: String },
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub(crate) struct BoardChoice {
+    /// Uses models' verdicts instead of people's votes
+    #[arg(long)]
+    pub(super) judged: bool,
+}
+
+impl From<BoardChoice> for i32 {
+    fn from(choice: BoardChoice) -> Self {
+        arena::Board::from(if choice.judged { Board::Judged } else { Board::Human }).into()
+    }
+}
+
+pub(super) async fn run(
+    client: &mut ArenaClient,
+    command: Command,
+    output: Output,
+) -> anyhow::Result<()> {
+    match command {
+        Command::Battle { message, persona: Persona { bot_name, memory } } => {
+            let chat_history = vec![ChatMessage { sender: Message::USER.to_owned(), message }];
+            let conversation =
+                Some(ChatRequest { bot_name, memory, chat_history, ..Default::default() });
+            let battle = answer(client.start_battle(StartBattleRequest { conversation }).await)?;
+            output.document(&battle, |battle| {
+                let (a, b, id) = (&battle.reply_a, &battle.reply_b, &battle.battle_id);
+                format!("A: {a}\nB: {b}\n\nVote with `tiltyard arena vote {id} a|b|tie`.")
+            })
+        }
+        Command::Vote { battle_id, winner } => {
+            let request = VoteRequest { battle_id, winner: winner.into(), voter: String::new() };
+            output.document(&answer(client.vote(request).await)?, |vote| {
+                let what = if vote.counted { "Counted" } else { "The battle had its vote already" };
+                format!("{what}. A was {}, and B was {}.", vote.model_a, vote.model_b)
+            })
+        }
+        Command::Run(arguments) => run::command(client, arguments, output).await,
+        Command::Compare { ids, board } => {
+            let request = HeadToHeadRequest { board: board.into(), submission_ids: ids };
+            let matchups = answer(client.head_to_head(request).await)?.matchups;
+            output.document(&matchups, |matchups| comparison(matchups))
+        }
+        Command::Export(arguments) => export::run(client, arguments, output).await,
+        Command::Pin { id } => pin(client, id, true, output).await,
+        Command::Unpin { id } => pin(client, id, false, output).await,
+    }
+}
+
+async fn pin(
+    client: &mut ArenaClient,
+    submission_id: String,
+    pinned: bool,
+    output: Output,
+) -> anyhow::Result<()> {
+    let record = answer(client.pin(PinRequest { submission_id, pinned }).await)?.record;
+    output.document(&record.unwrap_or_default(), show::record)
+}
+
+fn comparison(matchups: &[Matchup]) -> String {
+    let header = ["A", "B", "A WON", "B WON", "TIED", "CHANCE THAT A WINS"].map(str::to_owned);
+    let rows = matchups.iter().map(|one| {
+        let [won, lost, tied] = [one.wins_a, one.wins_b, one.ties].map(|count| count.to_string());
+        [one.model_a.clone(), one.model_b.clone(), won, lost, tied, percent(one.chance_a)]
+    });
+    show::table([header].into_iter().chain(rows).collect())
+}
+
+fn percent(share: Option<f64>) -> String {
+    share.map_or_else(|| "-".to_owned(), |share| format!("{:.1}%", 100.0 * share))
+}
+
+fn winner(text: &str) -> Result<Winner, &'static str> {
+    let named = Winner::from_str_name(&format!("WINNER_{}", text.to_uppercase()));
+    named.filter(|winner| winner.read().is_some()).ok_or("use a, b or tie")
+}

@@ -1,0 +1,138 @@
+//! The arena's gRPC API.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use tiltyard_domain::{
+    arena::{Board, ledger::Voter},
+    event::Event,
+    id::SubmissionId,
+    submission::Refusal,
+};
+use tiltyard_runtime::LogError;
+use tiltyard_wire::arena::{arena_service_server::ArenaService, *};
+use tonic::{Request, Response, Status};
+
+use super::{
+    Arena,
+    voting::{self, UNKNOWN_BATTLE},
+};
+use crate::{
+    access::Access,
+    admin::{Answer, parse_id},
+    error::to_status,
+};
+
+const COMPARED_MAX: usize = 100;
+
+pub(crate) struct Api {
+    pub(crate) access: Access,
+    pub(crate) arena: Arc<Arena>,
+}
+
+#[tonic::async_trait]
+impl ArenaService for Api {
+    type ExportVotesStream = BoxStream<'static, Result<ExportVotesResponse, Status>>;
+
+    async fn start_battle(
+        &self,
+        request: Request<StartBattleRequest>,
+    ) -> Answer<StartBattleResponse> {
+        let (_, request) = self.access.open(request).await?;
+        let (battle_id, battle) = self.arena.play(Board::Human, request.conversation, &[]).await?;
+        let [reply_a, reply_b] = [0, 1].map(|side| battle.replies[side].text.clone());
+        Ok(Response::new(StartBattleResponse { battle_id, reply_a, reply_b }))
+    }
+
+    async fn vote(&self, request: Request<VoteRequest>) -> Answer<VoteResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        let voter = Voter::named(&match request.voter.as_str() {
+            "" => format!("developer {}", caller.name),
+            name if caller.is_admin => format!("guest {name}"),
+            _ => {
+                return Err(Status::permission_denied(
+                    "only admins vote for others; leave voter out",
+                ));
+            }
+        });
+        let ballot =
+            self.arena.ballot(&request.battle_id, voting::winner(request.winner())?, voter);
+        let vote =
+            ballot.await.map_err(to_status)?.ok_or_else(|| Status::not_found(UNKNOWN_BATTLE))?;
+        let counted = self.arena.count(&vote).await?;
+        let [model_a, model_b] = vote.models.map(|id| id.to_string());
+        Ok(Response::new(VoteResponse { counted, model_a, model_b }))
+    }
+
+    async fn leaderboard(
+        &self,
+        request: Request<LeaderboardRequest>,
+    ) -> Answer<LeaderboardResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        self.arena.leaderboard(&caller, request).await.map(Response::new).map_err(to_status)
+    }
+
+    async fn head_to_head(
+        &self,
+        request: Request<HeadToHeadRequest>,
+    ) -> Answer<HeadToHeadResponse> {
+        let (_, request) = self.access.open(request).await?;
+        if !(2..=COMPARED_MAX).contains(&request.submission_ids.len()) {
+            return Err(Status::invalid_argument(format!("name 2 to {COMPARED_MAX} submissions")));
+        }
+        let ids = parse_ids(&request.submission_ids)?;
+        let matchups = self.arena.head_to_head(request.board().into(), &ids).await;
+        Ok(Response::new(HeadToHeadResponse { matchups: matchups.map_err(to_status)? }))
+    }
+
+    async fn rating_history(
+        &self,
+        request: Request<RatingHistoryRequest>,
+    ) -> Answer<RatingHistoryResponse> {
+        let (_, request) = self.access.open(request).await?;
+        let id = parse_id(&request.submission_id)?;
+        let points = self.arena.rating_history(request.board().into(), &id).await;
+        Ok(Response::new(RatingHistoryResponse { points: points.map_err(to_status)? }))
+    }
+
+    async fn judge_battle(
+        &self,
+        request: Request<JudgeBattleRequest>,
+    ) -> Answer<JudgeBattleResponse> {
+        let JudgeBattleRequest { conversation, judge_submission_id: judge, submission_ids } =
+            self.access.open_as_admin(request).await?;
+        let ranker = (!judge.is_empty()).then(|| parse_id(&judge)).transpose()?;
+        let among = parse_ids(&submission_ids)?;
+        self.arena.judge_battle(conversation, ranker, &among).await.map(Response::new)
+    }
+
+    async fn export_votes(
+        &self,
+        request: Request<ExportVotesRequest>,
+    ) -> Answer<Self::ExportVotesStream> {
+        let request = self.access.open_as_admin(request).await?;
+        let chunks = Arc::clone(&self.arena).export(request.board().into(), request.format());
+        Ok(Response::new(chunks.map_err(to_status).boxed()))
+    }
+
+    async fn pin(&self, request: Request<PinRequest>) -> Answer<PinResponse> {
+        let (caller, PinRequest { submission_id, pinned }) = self.access.open(request).await?;
+        caller.must_be_admin()?;
+        let (id, events) = (parse_id(&submission_id)?, &self.arena.bus.events);
+        let actor = caller.name.to_string();
+        let pin = events.append_as(&actor, &id, None, |_| Ok(Event::PinChanged { pinned }));
+        let submission = match pin.await {
+            Err(LogError::Refused(Refusal::Redundant)) => events.submission(&id).await,
+            Err(LogError::Refused(_)) => {
+                return Err(Status::failed_precondition(format!("{id} is torndown; resubmit it")));
+            }
+            result => result.map(|(_, submission)| submission),
+        };
+        let record = self.arena.record(&submission.map_err(to_status)?).await.map_err(to_status)?;
+        Ok(Response::new(PinResponse { record: Some(record) }))
+    }
+}
+
+fn parse_ids(ids: &[String]) -> Result<Vec<SubmissionId>, Status> {
+    ids.iter().map(|id| parse_id(id)).collect()
+}

@@ -1,0 +1,116 @@
+//! Plays one battle.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use prost::Message;
+use tiltyard_cluster::CallError;
+use tiltyard_domain::{
+    arena::{Board, matchmaking},
+    chat::ChatRequest,
+    id::SubmissionId,
+    progress::Report,
+};
+use tiltyard_runtime::Roster;
+use tiltyard_wire::{
+    admin,
+    arena::{self, Battle, Reply},
+    to_proto_time,
+};
+use tonic::Status;
+
+use super::Arena;
+use crate::error::to_status;
+
+pub(super) const REPLY_LIMIT: Duration = Duration::from_mins(5);
+/// Far more than any model reads, and well within one message of NATS.
+const CONVERSATION_MAX_BYTES: usize = 256 << 10;
+const PAIRS_TRIED_MAX: usize = 3;
+
+pub(super) fn contenders(roster: &Roster) -> Vec<SubmissionId> {
+    let live = roster.live.values().filter(|submission| submission.takes_traffic());
+    live.map(|submission| submission.accepted.id.clone()).collect()
+}
+
+impl Arena {
+    /// Between two of `among`, or of all contenders if that is empty. Also returns the battle's id.
+    pub(super) async fn play(
+        &self,
+        board: Board,
+        conversation: Option<admin::ChatRequest>,
+        among: &[SubmissionId],
+    ) -> Result<(String, Battle), Status> {
+        let conversation = check(conversation.unwrap_or_default())?;
+        let mut field = self.bus.catalog.read(contenders).await.map_err(to_status)?;
+        if let Some(absent) = among.iter().find(|id| !field.contains(id)) {
+            return Err(Status::failed_precondition(format!(
+                "{absent} takes no traffic; `tiltyard status {absent}` says why"
+            )));
+        }
+        field.retain(|id| among.is_empty() || among.contains(id));
+        let ratings = self.standings(board).await.map_err(to_status)?.ratings;
+
+        let (chat, mut failure) = (ChatRequest::from(conversation.clone()), None);
+        for _ in 0..PAIRS_TRIED_MAX {
+            let names = Vec::from_iter(field.iter().map(SubmissionId::as_str));
+            let Some(pair) = matchmaking::pick(&names, &ratings, rand::random()) else { break };
+            let pair = pair.map(|contender| field[contender].clone());
+            let results = join_all(pair.iter().map(|id| self.reply(id, &chat))).await;
+            let mut replies = Vec::new();
+            for (id, result) in pair.iter().zip(results) {
+                match result {
+                    Ok(text) => replies.push(Reply { submission_id: id.to_string(), text }),
+                    Err(error) => {
+                        let line = Report::warning(format!("A battle is void, because {error}"));
+                        self.bus.journal.write(&id.service(), line);
+                        field.retain(|other| other != id);
+                        failure = Some(error);
+                    }
+                }
+            }
+            if replies.len() == pair.len() {
+                let mut battle = Battle {
+                    played_at: Some(to_proto_time(Timestamp::now())),
+                    board: arena::Board::from(board).into(),
+                    conversation: Some(conversation),
+                    replies,
+                    ..Battle::default()
+                };
+                return Ok((self.battles.add(&mut battle).await.map_err(to_status)?, battle));
+            }
+        }
+        Err(unplayed(failure))
+    }
+
+    async fn reply(&self, id: &SubmissionId, chat: &ChatRequest) -> Result<String, CallError> {
+        Ok(self.cluster.client(&id.service())?.chat(chat, REPLY_LIMIT).await?.model_output)
+    }
+}
+
+fn check(conversation: admin::ChatRequest) -> Result<admin::ChatRequest, Status> {
+    Err(Status::invalid_argument(if !conversation.submission_id.is_empty() {
+        "the arena picks the models of a battle; leave submission_id out".to_owned()
+    } else if conversation.chat_history.is_empty() {
+        "the conversation has no message; put one in chat_history".to_owned()
+    } else if conversation.encoded_len() > CONVERSATION_MAX_BYTES {
+        format!(
+            "the conversation is too long; send at most its last {CONVERSATION_MAX_BYTES} bytes"
+        )
+    } else {
+        return Ok(conversation);
+    }))
+}
+
+/// Which model failed is in that model's log. Here it would give away who is in the next battle.
+fn unplayed(last_failure: Option<CallError>) -> Status {
+    match last_failure {
+        None => Status::failed_precondition(
+            "a battle needs two models that take traffic; submit or redeploy another",
+        ),
+        Some(error @ CallError::Refused(_)) => Status::invalid_argument(error.to_string()),
+        Some(_) => {
+            Status::unavailable("a model gave no reply, so the battle is void; try again shortly")
+        }
+    }
+}

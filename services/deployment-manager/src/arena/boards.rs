@@ -1,0 +1,105 @@
+//! The ratings as they stand, and what they add to a record.
+
+use std::{collections::HashMap, panic, sync::Arc};
+
+use jiff::Timestamp;
+use tiltyard_domain::{
+    arena::{
+        Board, Rating, Ratings,
+        eligibility::{Entry, Minimums, ineligible_reason},
+    },
+    event::Sequence,
+    submission::Submission,
+};
+use tiltyard_runtime::Unavailable;
+use tiltyard_wire::{arena::RatingPoint, status::Record, to_proto_time};
+use tokio::sync::Mutex;
+
+use super::Arena;
+
+/// The latest fit of each board.
+pub(super) type Fits = Mutex<HashMap<Board, Arc<Ratings>>>;
+
+pub(super) struct Standings {
+    pub(super) ratings: Arc<Ratings>,
+    /// Where the vote log ended.
+    position: Sequence,
+}
+
+impl Standings {
+    pub(super) fn point(&self, model: &str) -> Option<RatingPoint> {
+        Some(RatingPoint {
+            time: Some(to_proto_time(Timestamp::now())),
+            rating: Some(self.ratings.of(model)?.into()),
+            vote_sequence: self.position,
+        })
+    }
+}
+
+/// Makes records that have their ratings, which are those of the human board.
+pub(crate) struct Records {
+    ratings: Arc<Ratings>,
+    minimums: Minimums,
+}
+
+impl Arena {
+    /// They cover every vote that was counted before this call.
+    pub(super) async fn standings(&self, board: Board) -> Result<Standings, Unavailable> {
+        let mut fits = self.fits.lock().await;
+        let (tally, position) =
+            self.votes.read(|ledger, position| (Arc::clone(ledger.tally(board)), position)).await?;
+        if fits.get(&board).is_none_or(|fit| !Arc::ptr_eq(fit.tally(), &tally)) {
+            let anchor = self.settings.anchor.clone().unwrap_or_default();
+            fits.insert(board, Arc::new(compute(move || Ratings::fit(tally, &anchor)).await));
+        }
+        Ok(Standings { ratings: Arc::clone(&fits[&board]), position })
+    }
+
+    pub(crate) async fn records(&self) -> Result<Records, Unavailable> {
+        let minimums = Minimums {
+            battles: self.settings.eligible_battles,
+            propriety_verdicts: self.settings.eligible_verdicts,
+        };
+        Ok(Records { ratings: self.standings(Board::Human).await?.ratings, minimums })
+    }
+
+    pub(crate) async fn record(&self, submission: &Submission) -> Result<Record, Unavailable> {
+        Ok(self.records().await?.of(submission))
+    }
+}
+
+impl Records {
+    pub(crate) fn of(&self, submission: &Submission) -> Record {
+        let record = Record::from(submission);
+        let rating = self.ratings.of(&record.submission_id).map(Rating::rounded);
+        let score = self.ratings.tally().score(&record.submission_id);
+        let entry = Entry {
+            developer: &record.developer_uid,
+            status: submission.status,
+            max_output_tokens: record.max_output_tokens,
+            propriety_verdicts: record.propriety_total_count.unwrap_or(0),
+            battles: score.battles(),
+        };
+        Record {
+            ineligible_reason: ineligible_reason(entry, self.minimums),
+            celo_rating: rating.map(|rating| rating.rating),
+            celo_low: rating.map(|rating| rating.low),
+            celo_high: rating.map(|rating| rating.high),
+            num_battles: Some(score.battles()),
+            num_wins: Some(score.wins),
+            num_ties: Some(score.ties),
+            win_ratio: score.win_ratio(),
+            ..record
+        }
+    }
+}
+
+/// Keeps arithmetic off the threads that serve requests.
+pub(super) async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(cause)) => panic::resume_unwind(cause),
+        // The runtime is shutting down, and is about to drop this task.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

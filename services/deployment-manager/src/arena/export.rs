@@ -1,0 +1,62 @@
+//! The vote log as the lines of a file.
+
+use std::{pin::pin, sync::Arc};
+
+use futures_util::{Stream, TryStreamExt};
+use tiltyard_domain::arena::{
+    Board, Winner,
+    file::{CSV_HEADER, Row, preference},
+    ledger::Vote,
+};
+use tiltyard_runtime::Unavailable;
+use tiltyard_wire::arena::{ExportFormat, ExportVotesResponse};
+
+use super::Arena;
+
+/// gRPC clients take 4 MB by default, and one pair can have a quarter of a megabyte.
+const CHUNK_BYTES: usize = 1 << 20;
+
+impl Arena {
+    pub(super) fn export(
+        self: Arc<Self>,
+        board: Board,
+        format: ExportFormat,
+    ) -> impl Stream<Item = Result<ExportVotesResponse, Unavailable>> {
+        async_stream::try_stream! {
+            let (mut chunk, mut bytes) = (ExportVotesResponse::default(), 0);
+            if matches!(format, ExportFormat::Unspecified | ExportFormat::Csv) {
+                chunk.lines.push(CSV_HEADER.to_owned());
+            }
+            let mut batches = pin!(self.votes.scan());
+            while let Some(batch) = batches.try_next().await? {
+                for vote in batch.into_iter().filter(move |vote| vote.board() == board) {
+                    match self.line(&vote, format).await? {
+                        Some(line) => {
+                            bytes += line.len();
+                            chunk.lines.push(line);
+                        }
+                        None if vote.winner == Winner::Tie => chunk.ties += 1,
+                        None => chunk.without_text += 1,
+                    }
+                    if bytes >= CHUNK_BYTES {
+                        bytes = 0;
+                        yield std::mem::take(&mut chunk);
+                    }
+                }
+            }
+            yield chunk;
+        }
+    }
+
+    async fn line(&self, vote: &Vote, format: ExportFormat) -> Result<Option<String>, Unavailable> {
+        Ok(match format {
+            ExportFormat::Unspecified | ExportFormat::Csv => Some(Row::from(vote).csv()),
+            ExportFormat::JsonLines => Some(Row::from(vote).json()),
+            ExportFormat::Pairs => self.battles.get(&vote.battle_id).await?.and_then(|battle| {
+                let [a, b] = &battle.replies[..] else { return None };
+                let chat = battle.conversation?.into();
+                preference(vote, &chat, [&a.text, &b.text])
+            }),
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! What the boards show.
+
+use std::collections::{BTreeMap, HashSet};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tiltyard_domain::{
+    arena::{Board, Ratings},
+    id::SubmissionId,
+    submission::{Status, Submission},
+};
+use tiltyard_runtime::{LogError, Roster};
+use tiltyard_wire::{
+    arena::{self, LeaderboardRequest, LeaderboardResponse, Matchup, RatingPoint, Standing},
+    status::Record,
+};
+
+use super::{Arena, battle::contenders, boards::compute};
+use crate::{
+    access::Caller,
+    admin::listing::{CONCURRENT_READS, page_size, readable},
+};
+
+impl Arena {
+    pub(super) async fn leaderboard(
+        &self,
+        caller: &Caller,
+        request: LeaderboardRequest,
+    ) -> Result<LeaderboardResponse, LogError> {
+        let board = request.board().into();
+        let ratings = self.standings(board).await?.ratings;
+        let (deployed, contenders) =
+            self.bus.catalog.read(|roster| (deployed(roster), contenders(roster))).await?;
+        let is_contender = |name: &&str| contenders.iter().any(|id| id.as_str() == *name);
+        let mut response = LeaderboardResponse {
+            board: arena::Board::from(board).into(),
+            anchor: ratings.anchor().to_string(),
+            votes: ratings.tally().votes(),
+            champion: ratings.ranking().into_iter().find(is_contender).map(str::to_owned),
+            ..LeaderboardResponse::default()
+        };
+        if board == Board::Judged {
+            response.judges = self.votes.read(|ledger, _| ledger.judges.clone()).await?;
+        }
+
+        let (total, standings) = compute(move || page(&ratings, &deployed, &request)).await;
+        let records = self.records().await?;
+        let with_record = async |standing: Standing| {
+            let submission = match standing.submission_id.parse() {
+                Ok(id) => readable(&self.bus, &id).await,
+                Err(_) => Ok(None),
+            };
+            // A backup of a running platform can have votes on a model that came after its facts.
+            let submission = match submission {
+                Err(LogError::NotFound(_)) => None,
+                other => other?,
+            };
+            let record = submission.map(|one| shown_to(caller, &one, records.of(&one)));
+            Ok::<_, LogError>(Standing { record, ..standing })
+        };
+        let standings = stream::iter(standings).map(with_record).buffered(CONCURRENT_READS);
+        Ok(LeaderboardResponse { total, standings: standings.try_collect().await?, ..response })
+    }
+
+    pub(super) async fn head_to_head(
+        &self,
+        board: Board,
+        ids: &[SubmissionId],
+    ) -> Result<Vec<Matchup>, LogError> {
+        let ratings = self.standings(board).await?.ratings;
+        for untried in ids.iter().filter(|id| ratings.tally().score(id.as_str()).battles() == 0) {
+            self.bus.events.submission(untried).await?;
+        }
+        let matchup = |a: &str, b: &str| {
+            let score = ratings.tally().head_to_head(a, b);
+            Matchup {
+                model_a: a.to_owned(),
+                model_b: b.to_owned(),
+                wins_a: score.wins,
+                wins_b: score.losses,
+                ties: score.ties,
+                chance_a: ratings.win_chance(a, b),
+            }
+        };
+        let pairs = (1..).zip(ids).flat_map(|(next, a)| ids[next..].iter().map(move |b| (a, b)));
+        Ok(pairs.map(|(a, b)| matchup(a.as_str(), b.as_str())).collect())
+    }
+
+    pub(super) async fn rating_history(
+        &self,
+        board: Board,
+        id: &SubmissionId,
+    ) -> Result<Vec<RatingPoint>, LogError> {
+        self.bus.events.submission(id).await?;
+        let mut points = self.rating_log.points(board, id).await?;
+        points.extend(self.standings(board).await?.point(id.as_str()));
+        Ok(points)
+    }
+}
+
+fn deployed(roster: &Roster) -> Vec<String> {
+    let deployed = roster.live.values().filter(|one| one.status == Status::Deployed);
+    deployed.map(|one| one.accepted.id.to_string()).collect()
+}
+
+/// The number of rows on all pages, and those of this one, which have no records yet.
+fn page(
+    ratings: &Ratings,
+    deployed: &[String],
+    request: &LeaderboardRequest,
+) -> (u32, Vec<Standing>) {
+    let mut ranked = BTreeMap::new();
+    let rated = ratings.ranking().into_iter().map(|name| {
+        (name, Some(*ranked.entry(ratings.group(name)).and_modify(|rank| *rank += 1).or_insert(1)))
+    });
+    let unrated = deployed.iter().filter(|name| ratings.group(name).is_none());
+    let is_deployed: HashSet<&str> = deployed.iter().map(String::as_str).collect();
+    let rows: Vec<(&str, Option<u32>)> = (rated.chain(unrated.map(|name| (name.as_str(), None))))
+        .filter(|(name, _)| !request.deployed_only || is_deployed.contains(name))
+        .collect();
+
+    let standing = |(row, &(name, rank)): (usize, _)| Standing {
+        submission_id: str::to_owned(name),
+        rank,
+        rating: ratings.of(name).map(Into::into),
+        chance_against_next: rows.get(row + 1).and_then(|(next, _)| ratings.win_chance(name, next)),
+        record: None,
+    };
+    let wanted = rows.iter().enumerate().skip(request.offset as usize);
+    (rows.len() as u32, wanted.take(page_size(request.page_size)).map(standing).collect())
+}
+
+/// Everyone may see how a model does. How it is prompted is its developer's own.
+fn shown_to(caller: &Caller, submission: &Submission, record: Record) -> Record {
+    if caller.may_act_for(&submission.accepted.developer) {
+        return record;
+    }
+    Record {
+        formatter: None,
+        reward_formatter: None,
+        generation_params: None,
+        failure: None,
+        waiting: None,
+        ..record
+    }
+}

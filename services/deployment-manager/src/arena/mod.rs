@@ -1,0 +1,58 @@
+//! The arena: plays battles, counts votes, rates the models and retires those that are surely worse.
+
+mod api;
+mod battle;
+mod boards;
+mod export;
+pub(crate) mod feed;
+mod judging;
+mod leaderboard;
+mod review;
+mod settings;
+mod voting;
+
+use std::sync::Arc;
+
+use tiltyard_cluster::Cluster;
+use tiltyard_judge::Judge;
+use tiltyard_runtime::{
+    Bus, Service,
+    arena::{Battles, RatingLog, VoteLog},
+};
+
+use self::boards::Fits;
+pub(crate) use self::{api::Api, boards::Records, settings::Settings};
+
+pub(crate) struct Arena {
+    settings: Settings,
+    bus: Bus,
+    cluster: Cluster,
+    judge: Option<Judge>,
+    battles: Battles,
+    votes: VoteLog,
+    rating_log: RatingLog,
+    fits: Fits,
+}
+
+impl Arena {
+    /// Reads the vote log, so that no request waits for that.
+    pub(crate) async fn open(
+        service: &Service,
+        cluster: Cluster,
+        settings: Settings,
+    ) -> anyhow::Result<Arc<Self>> {
+        let bus = service.bus.clone();
+        let arena = Self {
+            judge: settings.judge.judge()?,
+            battles: bus.battles().await?,
+            votes: bus.vote_log(service.data_dir.checkpoints().join("votes")).await?,
+            rating_log: bus.rating_log().await?,
+            fits: Fits::default(),
+            settings,
+            bus,
+            cluster,
+        };
+        arena.records().await?;
+        Ok(Arc::new(arena))
+    }
+}

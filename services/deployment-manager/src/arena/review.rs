@@ -1,0 +1,90 @@
+//! What is owed as votes come in: points of each rating's history, and retirements.
+
+use std::{convert::Infallible, time::Duration};
+
+use tiltyard_domain::{
+    arena::{
+        Board,
+        retirement::{self, Contender},
+    },
+    event::Event,
+    submission::Submission,
+};
+use tiltyard_runtime::{LogError, Roster};
+use tiltyard_wire::arena::RatingPoint;
+
+use super::{Arena, boards::compute};
+
+impl Arena {
+    pub(crate) async fn review_every(&self, interval: Duration) -> Infallible {
+        loop {
+            if let Err(error) = self.review().await {
+                tracing::warn!(%error, "cannot review the ratings");
+            }
+            tokio::time::sleep(interval).await;
+        }
+    }
+
+    async fn review(&self) -> Result<(), LogError> {
+        for board in Board::ALL {
+            self.extend_histories(board).await?;
+        }
+        if let Some(board) = self.settings.retire_by.board() {
+            while self.retire_one(board).await? {}
+        }
+        Ok(())
+    }
+
+    async fn extend_histories(&self, board: Board) -> Result<(), LogError> {
+        let standings = self.standings(board).await?;
+        let ids = |roster: &Roster| {
+            Vec::from_iter(roster.live.values().map(|submission| submission.accepted.id.clone()))
+        };
+        for id in self.bus.catalog.read(ids).await? {
+            let battles = standings.ratings.tally().score(id.as_str()).battles();
+            let after_a_tenth_more = |last: Option<RatingPoint>| {
+                let before = last.and_then(|last| last.rating).map_or(0, |last| last.battles);
+                (battles > before + before / 10).then(|| standings.point(id.as_str()))?
+            };
+            if battles > 0 {
+                self.rating_log.extend(board, &id, after_a_tenth_more).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether to look again at once.
+    async fn retire_one(&self, board: Board) -> Result<bool, LogError> {
+        let ratings = self.standings(board).await?.ratings;
+        let (position, live) = (self.bus.catalog)
+            .read(|roster| {
+                let live = roster.live.values().filter(|submission| submission.takes_traffic());
+                (roster.position, Vec::from_iter(live.cloned()))
+            })
+            .await?;
+        let live_min = self.settings.live_models_min;
+        let decide = move || {
+            let contenders = Vec::from_iter(live.iter().map(|one| contender(one, board)));
+            let (name, why) = retirement::next(&contenders, &ratings, board, live_min)?;
+            Some((name.parse().ok()?, Event::Retired(Box::new(why))))
+        };
+        let Some((id, event)) = compute(decide).await else { return Ok(false) };
+
+        // Only if the whole log is as it was, so that two managers cannot each take the last spare model.
+        let retire = |_: &Submission| Ok(event.clone());
+        match self.bus.events.append_as("arena", &id, Some(position), retire).await {
+            Ok(_) | Err(LogError::Contended(_)) => Ok(true),
+            Err(LogError::Refused(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn contender(submission: &Submission, board: Board) -> Contender<'_> {
+    let earlier = submission.retirement.as_ref().filter(|earlier| earlier.board == board);
+    Contender {
+        name: submission.accepted.id.as_str(),
+        is_pinned: submission.is_pinned,
+        battles_heard: earlier.map_or(0, |earlier| earlier.battles),
+    }
+}

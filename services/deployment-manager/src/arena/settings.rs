@@ -1,0 +1,48 @@
+//! The operator's say in the arena.
+
+use std::num::NonZeroU32;
+
+use tiltyard_domain::arena::{Anchor, Board};
+use tiltyard_judge::JudgeSettings;
+
+#[derive(Clone, clap::Args)]
+#[group(id = "arena")]
+pub(crate) struct Settings {
+    /// Holds a submission at a rating [default: the field's mean is 1000]
+    #[arg(long, env = "TILTYARD_ANCHOR", value_name = "ID[=RATING]")]
+    pub(super) anchor: Option<Anchor>,
+    /// The votes that one voter may cast on the battles of one minute
+    #[arg(long, env = "TILTYARD_VOTES_PER_MINUTE", default_value = "30")]
+    pub(super) votes_per_minute: NonZeroU32,
+    /// Whose votes may deactivate a model
+    #[arg(long, env = "TILTYARD_RETIRE_BY", value_enum, default_value = "human")]
+    pub(super) retire_by: RetireBy,
+    /// No model is deactivated automatically while this many or fewer take traffic
+    #[arg(long, env = "TILTYARD_LIVE_MODELS_MIN", default_value_t = 2)]
+    pub(super) live_models_min: usize,
+    /// A model that leaves the arena with fewer battles has an ineligible_reason
+    #[arg(long, env = "TILTYARD_ELIGIBLE_BATTLES", default_value_t = 5000)]
+    pub(super) eligible_battles: u64,
+    /// And so has one with fewer verdicts on its propriety
+    #[arg(long, env = "TILTYARD_ELIGIBLE_VERDICTS", default_value_t = 800)]
+    pub(super) eligible_verdicts: u64,
+    #[command(flatten)]
+    pub(super) judge: JudgeSettings,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum RetireBy {
+    Human,
+    Judged,
+    Nobody,
+}
+
+impl RetireBy {
+    pub(super) fn board(self) -> Option<Board> {
+        match self {
+            Self::Human => Some(Board::Human),
+            Self::Judged => Some(Board::Judged),
+            Self::Nobody => None,
+        }
+    }
+}

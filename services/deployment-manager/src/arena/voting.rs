@@ -1,0 +1,48 @@
+//! Votes on the battles that the arena played.
+
+use tiltyard_domain::arena::{
+    Winner,
+    ledger::{Origin, Refusal, Vote, Voter},
+};
+use tiltyard_runtime::Unavailable;
+use tiltyard_wire::arena::{self, Board};
+use tonic::Status;
+
+use super::Arena;
+use crate::error::to_status;
+
+pub(super) const UNKNOWN_BATTLE: &str =
+    "no battle that is open to votes has that id; give it as StartBattle returned it";
+pub(super) const NO_WINNER: &str = "the vote names no winner; give a, b or tie";
+
+pub(super) fn winner(winner: arena::Winner) -> Result<Winner, Status> {
+    winner.read().ok_or_else(|| Status::invalid_argument(NO_WINNER))
+}
+
+impl Arena {
+    /// `None` if there is no such battle, or it was played for a judge and so is not blind.
+    pub(super) async fn ballot(
+        &self,
+        battle_id: &str,
+        winner: Winner,
+        voter: Voter,
+    ) -> Result<Option<Vote>, Unavailable> {
+        let battle = self.battles.get(battle_id).await?.filter(|one| one.board() == Board::Human);
+        Ok(battle.and_then(|battle| battle.vote(battle_id, winner, Origin::Voter(voter))))
+    }
+
+    /// Whether it was the battle's first vote.
+    pub(super) async fn count(&self, vote: &Vote) -> Result<bool, Status> {
+        let verdicts = self.votes.add(std::slice::from_ref(vote), self.settings.votes_per_minute);
+        match verdicts.await.map_err(to_status)?.into_iter().find_map(Result::err) {
+            None => Ok(true),
+            Some(Refusal::Repeated) => Ok(false),
+            Some(refusal @ Refusal::TooFast(_)) => {
+                Err(Status::resource_exhausted(refusal.to_string()))
+            }
+            Some(refusal @ (Refusal::TooLate | Refusal::TooEarly)) => {
+                Err(Status::failed_precondition(refusal.to_string()))
+            }
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Each model's rating on each board, as it stood from time to time.
+
+use prost::Message;
+use tiltyard_domain::{arena::Board, id::SubmissionId};
+use tiltyard_wire::arena::RatingPoint;
+
+use crate::{
+    Bus, Unavailable,
+    bus::kept_for_ever,
+    stream::{Expected, Stream},
+};
+
+#[derive(Clone)]
+pub struct RatingLog(pub(crate) Stream);
+
+impl Bus {
+    pub async fn rating_log(&self) -> Result<RatingLog, Unavailable> {
+        Stream::open(&self.client, &["ratings.>"], kept_for_ever("RATINGS")).await.map(RatingLog)
+    }
+}
+
+impl RatingLog {
+    /// Oldest first.
+    pub async fn points(
+        &self,
+        board: Board,
+        id: &SubmissionId,
+    ) -> Result<Vec<RatingPoint>, Unavailable> {
+        let messages = self.0.chain(&subject(board, id)).await?;
+        Ok(messages.into_iter().filter_map(|one| RatingPoint::decode(one.payload).ok()).collect())
+    }
+
+    /// Appends what `decide` makes of the latest point, unless another writer gets in first.
+    pub async fn extend(
+        &self,
+        board: Board,
+        id: &SubmissionId,
+        decide: impl FnOnce(Option<RatingPoint>) -> Option<RatingPoint>,
+    ) -> Result<(), Unavailable> {
+        let subject = subject(board, id);
+        let last = self.0.last(&subject).await?;
+        let expected = Expected::after(last.as_ref().map_or(0, |last| last.sequence));
+        if let Some(point) = decide(last.and_then(|last| RatingPoint::decode(last.payload).ok())) {
+            self.0.append_if(subject, expected, point.encode_to_vec()).await?;
+        }
+        Ok(())
+    }
+}
+
+fn subject(board: Board, id: &SubmissionId) -> String {
+    format!("ratings.{board}.{id}")
+}

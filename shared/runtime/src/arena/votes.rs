@@ -1,0 +1,171 @@
+//! The vote log, and the ledger that is folded from it.
+//!
+//! Repeats are sifted out before a batch is appended, on the condition that the log has not moved
+//! since. So with any number of writers, each vote in the log counts and no battle has two.
+
+use std::{num::NonZeroU32, path::PathBuf, pin::pin, sync::Arc, time::Duration};
+
+use async_nats::jetstream::stream::Config;
+use futures_util::{Stream as AsyncStream, TryStreamExt};
+use jiff::Timestamp;
+use prost::Message;
+use tiltyard_domain::{
+    arena::ledger::{Ledger, Refusal, Vote},
+    event::Sequence,
+};
+use tiltyard_wire::arena::{CountedVote, CountedVotes};
+use tokio::sync::Mutex;
+
+use super::checkpoint;
+use crate::{
+    Bus, Queue, Unavailable,
+    bus::{kept_for_ever, requests},
+    stream::{Expected, Stream},
+    subjects,
+};
+
+const SUBJECT: &str = "votes.counted";
+/// A restart reads at most about this many votes again.
+const VOTES_PER_CHECKPOINT: usize = 50_000;
+/// Each conflict means that another writer made progress.
+const CONFLICTS_MAX: usize = 200;
+/// A message can hold a thousand votes, so few are read ahead.
+const SCAN_BATCH: usize = 128;
+const INTAKE_MAX_BYTES: i64 = 256 << 20;
+
+#[derive(Clone)]
+pub struct VoteLog {
+    stream: Stream,
+    checkpoint: PathBuf,
+    /// `None` until the first read.
+    state: Arc<Mutex<Option<Reading>>>,
+}
+
+/// The log up to some position.
+#[derive(Default)]
+pub(super) struct Reading {
+    pub(super) ledger: Ledger,
+    pub(super) position: Sequence,
+    /// The message at `position`. If the log has another there, it is not the log that was read.
+    pub(super) anchor: Vec<u8>,
+    /// Votes since the checkpoint.
+    pub(super) unsaved: usize,
+}
+
+impl Reading {
+    fn take<'a>(
+        &mut self,
+        position: Sequence,
+        payload: Vec<u8>,
+        votes: impl IntoIterator<Item = &'a Vote>,
+    ) {
+        (self.position, self.anchor) = (position, payload);
+        for vote in votes {
+            self.ledger.count(vote);
+            self.unsaved += 1;
+        }
+    }
+}
+
+impl Bus {
+    pub async fn vote_log(&self, checkpoint: PathBuf) -> Result<VoteLog, Unavailable> {
+        Ok(VoteLog { stream: self.votes().await?, checkpoint, state: Arc::default() })
+    }
+
+    pub(crate) async fn votes(&self) -> Result<Stream, Unavailable> {
+        let stream = Stream::open(&self.client, &[SUBJECT], kept_for_ever("VOTES")).await?;
+        Ok(stream.scanned_by(SCAN_BATCH))
+    }
+
+    /// Batches of votes as feeds published them. Each is removed once it is acknowledged.
+    pub async fn vote_intake(&self, lease: Duration) -> Result<Queue, Unavailable> {
+        let config = Config { max_bytes: INTAKE_MAX_BYTES, ..requests("VOTE_INTAKE") };
+        let stream =
+            Stream::open(&self.client, &[&format!("{}.*", subjects::VOTE)], config).await?;
+        Queue::open(stream, "votes", lease, None).await
+    }
+}
+
+impl VoteLog {
+    /// `look` sees every vote that was counted before this call, and where the log then ended.
+    pub async fn read<T>(
+        &self,
+        look: impl FnOnce(&Ledger, Sequence) -> T,
+    ) -> Result<T, Unavailable> {
+        let mut state = self.state.lock().await;
+        let reading = self.catch_up(&mut state).await?;
+        Ok(look(&reading.ledger, reading.position))
+    }
+
+    /// Counts those of `votes` that the ledger takes, and says of each whether it did. They must fit
+    /// one message. After an error they may or may not have been counted, and can be offered again.
+    pub async fn add(
+        &self,
+        votes: &[Vote],
+        per_minute: NonZeroU32,
+    ) -> Result<Vec<Result<(), Refusal>>, Unavailable> {
+        let mut state = self.state.lock().await;
+        for _ in 0..CONFLICTS_MAX {
+            let reading = self.catch_up(&mut state).await?;
+            let verdicts = reading.ledger.sift(votes, per_minute, Timestamp::now());
+            let taken = || {
+                votes
+                    .iter()
+                    .zip(&verdicts)
+                    .filter_map(|(vote, verdict)| verdict.ok().map(|()| vote))
+            };
+            if taken().next().is_none() {
+                return Ok(verdicts);
+            }
+            let payload = CountedVotes { votes: taken().map(Into::into).collect() }.encode_to_vec();
+            let expected = Expected::after(reading.position);
+            let stored = self.stream.append_if(SUBJECT.to_owned(), expected, payload.clone());
+            if let Some(position) = stored.await? {
+                reading.take(position, payload, taken());
+                return Ok(verdicts);
+            }
+        }
+        Err(Unavailable::new("other writers keep getting to the vote log first; try again"))
+    }
+
+    /// Every vote so far, oldest first, in the batches in which they were counted.
+    pub fn scan(&self) -> impl AsyncStream<Item = Result<Vec<Vote>, Unavailable>> + use<> {
+        let stream = self.stream.clone();
+        async_stream::try_stream! {
+            let last = stream.last_sequence().await?;
+            let mut messages = pin!(stream.scan(0, last));
+            while let Some(message) = messages.try_next().await? {
+                yield decode(&message.payload);
+            }
+        }
+    }
+
+    async fn catch_up<'a>(
+        &self,
+        state: &'a mut Option<Reading>,
+    ) -> Result<&'a mut Reading, Unavailable> {
+        let reading = match state {
+            Some(reading) => reading,
+            unread => unread.insert(checkpoint::load(&self.checkpoint).await.unwrap_or_default()),
+        };
+        if !self.stream.has(reading.position, &reading.anchor).await? {
+            tracing::warn!("the vote log has lost its end, or is another log; reading it afresh");
+            *reading = Reading::default();
+        }
+        let mut news = pin!(self.stream.scan(reading.position, self.stream.last_sequence().await?));
+        while let Some(message) = news.try_next().await? {
+            reading.take(message.sequence, message.payload.to_vec(), &decode(&message.payload));
+        }
+        if reading.unsaved >= VOTES_PER_CHECKPOINT {
+            reading.unsaved = 0;
+            checkpoint::save(&self.checkpoint, reading).await;
+        }
+        Ok(reading)
+    }
+}
+
+/// Junk is skipped, so that it cannot block a replay.
+fn decode(payload: &[u8]) -> Vec<Vote> {
+    let batch = CountedVotes::decode(payload).unwrap_or_default();
+    batch.votes.into_iter().filter_map(CountedVote::read).collect()
+}

@@ -1,0 +1,137 @@
+//! Votes and ratings on the wire.
+
+use tiltyard_domain::arena::{
+    Board, Rating, Winner,
+    ledger::{Origin, Vote, Voter},
+    retirement::Retirement,
+};
+
+use crate::{
+    arena::{self, counted_vote},
+    events, from_proto_time, to_proto_time,
+};
+
+impl From<arena::Board> for Board {
+    fn from(board: arena::Board) -> Self {
+        match board {
+            arena::Board::Unspecified | arena::Board::Human => Self::Human,
+            arena::Board::Judged => Self::Judged,
+        }
+    }
+}
+
+impl From<Board> for arena::Board {
+    fn from(board: Board) -> Self {
+        match board {
+            Board::Human => Self::Human,
+            Board::Judged => Self::Judged,
+        }
+    }
+}
+
+impl From<Winner> for arena::Winner {
+    fn from(winner: Winner) -> Self {
+        match winner {
+            Winner::A => Self::A,
+            Winner::B => Self::B,
+            Winner::Tie => Self::Tie,
+        }
+    }
+}
+
+impl arena::Winner {
+    pub fn read(self) -> Option<Winner> {
+        match self {
+            Self::Unspecified => None,
+            Self::A => Some(Winner::A),
+            Self::B => Some(Winner::B),
+            Self::Tie => Some(Winner::Tie),
+        }
+    }
+}
+
+impl From<Rating> for arena::Rating {
+    fn from(rating: Rating) -> Self {
+        let Rating { rating, low, high, score, group } = rating.rounded();
+        let (battles, win_ratio) = (score.battles(), score.win_ratio().unwrap_or_default());
+        Self { rating, low, high, battles, wins: score.wins, ties: score.ties, win_ratio, group }
+    }
+}
+
+impl From<&Vote> for arena::CountedVote {
+    fn from(vote: &Vote) -> Self {
+        Self {
+            battle_id: vote.battle_id.clone(),
+            played_at: Some(to_proto_time(vote.played_at)),
+            model_a: vote.models[0].to_string(),
+            model_b: vote.models[1].to_string(),
+            winner: arena::Winner::from(vote.winner).into(),
+            origin: Some(match &vote.origin {
+                Origin::Voter(voter) => counted_vote::Origin::Voter(voter.0),
+                Origin::Feed(voter) => counted_vote::Origin::FeedVoter(voter.0),
+                Origin::Judge(judge) => counted_vote::Origin::Judge(judge.clone()),
+            }),
+        }
+    }
+}
+
+impl arena::CountedVote {
+    /// `None` for junk.
+    pub fn read(self) -> Option<Vote> {
+        Some(Vote {
+            played_at: from_proto_time(self.played_at)?,
+            models: [self.model_a.parse().ok()?, self.model_b.parse().ok()?],
+            winner: self.winner().read()?,
+            origin: match self.origin? {
+                counted_vote::Origin::Voter(voter) => Origin::Voter(Voter(voter)),
+                counted_vote::Origin::FeedVoter(voter) => Origin::Feed(Voter(voter)),
+                counted_vote::Origin::Judge(judge) => Origin::Judge(judge),
+            },
+            battle_id: self.battle_id,
+        })
+    }
+}
+
+impl arena::Battle {
+    /// The vote that gives this battle its result. `None` for junk.
+    pub fn vote(&self, battle_id: &str, winner: Winner, origin: Origin) -> Option<Vote> {
+        let [a, b] = &self.replies[..] else { return None };
+        Some(Vote {
+            battle_id: battle_id.to_owned(),
+            played_at: from_proto_time(self.played_at)?,
+            models: [a.submission_id.parse().ok()?, b.submission_id.parse().ok()?],
+            winner,
+            origin,
+        })
+    }
+}
+
+impl From<Retirement> for events::Retired {
+    fn from(why: Retirement) -> Self {
+        Self {
+            board: why.board.to_string(),
+            battles: why.battles,
+            rating: why.rating,
+            field_rating: why.field_rating,
+            field_size: why.field_size,
+            evidence: why.evidence,
+            evidence_needed: why.evidence_needed,
+            rule: why.rule,
+        }
+    }
+}
+
+impl events::Retired {
+    pub(crate) fn read(self) -> Option<Retirement> {
+        Some(Retirement {
+            board: self.board.parse().ok()?,
+            battles: self.battles,
+            rating: self.rating,
+            field_rating: self.field_rating,
+            field_size: self.field_size,
+            evidence: self.evidence,
+            evidence_needed: self.evidence_needed,
+            rule: self.rule,
+        })
+    }
+}
