@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use prost::Message;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tiltyard_wire::arena::{FeedVote, VoteReceipt};
+use tiltyard_wire::arena::{FeedVote, VoteBatch, VoteReceipt};
 
 use super::{Feed, column, votes};
 use crate::{
@@ -70,17 +71,17 @@ async fn each_faulty_vote_is_refused_with_its_reason_and_the_rest_count() {
 async fn an_admins_key_can_feed_votes_and_a_developers_cannot() {
     let (platform, _) = start(&[]).await;
     let mut connections = Vec::new();
-    for arguments in [&["keys", "create", "ada"][..], &["keys", "create", "app", "--admin"]] {
-        let made = platform.json(arguments).await;
+    // nats-server 2.9 connects a new account to the platform only at the reload after its own.
+for name in [&["ada"][..], &["app", "--admin"], &["spare"]] { let made = platform.json(&[&["keys", "create"], name].concat()).await;
         let [id, key] = ["id", "key"].map(|field| made[field].as_str().unwrap());
         connections
             .push(eventually("the account", async || platform.nats_as(id, key).await.ok()).await);
     }
-    let [developer, admin] = connections.try_into().unwrap();
+    let [developer, admin, _] = connections.try_into().unwrap();
     let forged =
-        tiltyard_wire::arena::VoteBatch { votes: votes(0..5, MODELS, 100), ..Default::default() };
+        VoteBatch { votes: votes(0..5, MODELS, 100), ..Default::default() };
     developer
-        .publish("tiltyard.vote.app", prost::Message::encode_to_vec(&forged).into())
+        .publish("tiltyard.vote.app", forged.encode_to_vec().into())
         .await
         .unwrap();
     developer.flush().await.unwrap();

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::{column, deploy};
-use crate::harness::{Platform, Predictor, Scratch, assert_in_order, fixture};
+use crate::harness::{Platform, Predictor, Scratch, assert_in_order, fixture, repository};
 
 /// A stand-in for a judge endpoint, which goes by the character's name. Returns its address.
 async fn endpoint(calls: Arc<AtomicUsize>) -> String {
@@ -113,10 +113,10 @@ async fn a_submissions_reward_model_can_judge_any_pair() {
     let reward = scratch.quantize(&fixture("tiny-reward"), &[]).await;
     let (model, spec) =
         (scratch.quantize(&fixture("tiny-llama"), &[]).await, scratch.path("spec.json"));
-    fs::write(&spec, json!({"model_repo": "a/b", "max_output_tokens": 8}).to_string()).unwrap();
+    fs::write(&spec, json!({"model_repo": "a/b", "generation_params": {"max_output_tokens": 8}}).to_string()).unwrap();
     let predictor = Predictor::start(&model, &["--reward", &reward, "--spec", &spec]).await;
     let chats =
-        fs::read_to_string(crate::harness::repository("examples/conversations.jsonl")).unwrap();
+        fs::read_to_string(repository("examples/conversations.jsonl")).unwrap();
     let pairs = platform.text(&["arena", "export", "--judged", "--format", "pairs"]).await;
     assert_eq!(pairs.lines().count(), 5);
     for (chat, pair) in chats.lines().zip(pairs.lines()) {

@@ -56,8 +56,8 @@ pub(super) async fn restore(
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let work = async |bus: &Bus| {
         let count = backup::restore(bus, BufReader::new(file)).await?;
-        // Leaves a checkpoint, so that the first start is as quick as any other.
-        bus.catalog.read(|_| ()).await?;
+        // Leaves checkpoints, so that the first start is as quick as any other.
+        bus.catalog.read(|_| ()).await?; bus.vote_log(data_dir).await?.read(|_, _| ()).await?;
         Ok(count)
     };
     let running = match own_server(&source) {

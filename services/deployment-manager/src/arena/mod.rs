@@ -45,7 +45,7 @@ impl Arena {
         let arena = Self {
             judge: settings.judge.judge()?,
             battles: bus.battles().await?,
-            votes: bus.vote_log(service.data_dir.checkpoints().join("votes")).await?,
+            votes: bus.vote_log(&service.data_dir).await?,
             rating_log: bus.rating_log().await?,
             fits: Fits::default(),
             settings,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::{prelude::*, sample::select};
 
 use super::{
-    story::{Story, failure, success, waiting},
+    story::{Story, failure, retirement, success, waiting},
     *,
 };
 use crate::event::{Action, Outcome};
@@ -42,6 +42,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let event = prop_oneof![
         3 => select(&ACTIONS[..]).prop_map(|action| Event::Requested { action, reason: String::new() }),
         2 => (select(&STAGES[..]), 0..3u32).prop_map(|(stage, attempt)| Event::Claimed { stage, attempt }),
+        1 => Just(retirement()),
+        1 => any::<bool>().prop_map(|pinned| Event::PinChanged { pinned }),
         1 => Just(Event::ServiceLost { reason: "a crash".to_owned() }),
         1 => Just(Event::Retriggered),
     ];
@@ -92,7 +94,7 @@ proptest! {
             sequence += 1;
             match event {
                 Event::Claimed { .. } if taken => latest = Some(FactId(sequence.to_string())),
-                Event::Requested { .. } | Event::ServiceLost { .. } if taken => latest = None,
+                Event::Requested { .. } | Event::ServiceLost { .. } | Event::Retired(_) if taken => latest = None,
                 Event::Reported { claim, outcome } if taken && *outcome != Outcome::Yielded => {
                     assert_eq!(latest.as_ref(), Some(claim));
                     latest.take_if(|_| !matches!(outcome, Outcome::Pinned(_) | Outcome::Reserved { .. }));

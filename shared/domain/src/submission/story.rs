@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    artifact::Location,
+    arena::Board, artifact::Location,
     event::{Action, Outcome, StoredModel, Success},
     failure::Fault,
     id::{Developer, SubmissionId},
@@ -117,4 +117,8 @@ pub(super) fn failure(retry_after: Option<Duration>) -> Outcome {
 pub(super) fn waiting() -> Outcome {
     let failure = Failure::new(Fault::Operator, "store_full", "it is full", "Empty it");
     Outcome::Waiting { failure, retry_after: Duration::from_secs(10) }
+}
+
+pub(super) fn retirement() -> Event {
+ Event::Retired(Box::new(Retirement { board: Board::Human, battles: 400, rating: 950.0, field_rating: 1010.0, field_size: 3, evidence: 31.0, evidence_needed: 20.0, rule: "a rule".to_owned() }))
 }
