@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import accuracy, generation, pipeline, quantizing, ranking, rating, scale
+from . import accuracy, generation, pipeline, quantizing, ranking, rating, scale, voting
 from .workshop import Workshop
 
 SUITES = {
@@ -15,6 +15,7 @@ SUITES = {
     "scale": scale.run,
     "accuracy": accuracy.run,
     "rating": rating.run,
+    "voting": voting.run,
 }
 NEED_LLAMA_CPP = {"generation", "quantizing", "accuracy"}
 

@@ -38,12 +38,12 @@ def peer_python(workshop: Workshop) -> Path:
     return folder / "bin/python"
 
 
-def write_votes(path: Path) -> None:
+def write_votes(path: Path, count: int) -> None:
     draw = random.Random(0)
     truth = [draw.gauss(0, 100) for _ in range(MODELS)]
     with path.open("w") as file:
         file.write("model_a,model_b,winner\n")
-        for _ in range(VOTES):
+        for _ in range(count):
             a, b = draw.sample(range(MODELS), 2)
             mean = 1 / (1 + 10 ** ((truth[b] - truth[a]) / 400))
             tie, luck = TIES * 4 * mean * (1 - mean), draw.random()
@@ -51,10 +51,10 @@ def write_votes(path: Path) -> None:
             file.write(f"acme-chat-7b_v{a},acme-chat-7b_v{b},{winner}\n")
 
 
-def run(workshop: Workshop) -> Iterator[Figure]:
+def run(workshop: Workshop, count: int = VOTES) -> Iterator[Figure]:
     python, answers = peer_python(workshop), []
     with workshop.scratch() as scratch:
-        write_votes(votes := scratch / "votes.csv")
+        write_votes(votes := scratch / "votes.csv", count)
         rate = partial(output_of, workshop.programs / "tiltyard", "rate", votes, "--json")
 
         def peer() -> float:
@@ -63,7 +63,7 @@ def run(workshop: Workshop) -> Iterator[Figure]:
 
         ours, theirs = side_by_side(5, partial(timed, rate), peer)
         rows, expected = json.loads(rate()), answers[-1]["models"]
-    yield speedup("2 million votes on 200 models", ours, "arena-rank", theirs, 10)
+    yield speedup(f"{count:,} votes on {MODELS} models", ours, "arena-rank", theirs, 10)
 
     assert len(rows) == len(expected) == MODELS
     offsets = [row["rating"] - expected[row["model"]][0] for row in rows]

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .workshop import ROOT, output_of
+from .workshop import ROOT, output_of, peak_bytes
 
 START_SECONDS = 600
 
@@ -39,6 +39,24 @@ class Platform:
     def read(self, file: str) -> dict[str, str]:
         content: dict[str, str] = json.loads((self.data / file).read_text())
         return content
+
+    def start_manager(self) -> tuple[float, int]:
+        """Seconds until one more manager is ready, and its peak memory in bytes."""
+        settings = {
+            "TILTYARD_DATA_DIR": str(self.data),
+            "TILTYARD_NATS_URL": self.read("connection.json")["nats"],
+            "TILTYARD_NATS_USER": "services",
+            "TILTYARD_NATS_PASSWORD": self.read("secrets.json")["services_password"],
+            "TILTYARD_ADMIN_TOKEN": self.read("secrets.json")["admin_token"],
+        }
+        program, started = self.programs / "tiltyard-deployment-manager", time.perf_counter()
+        with subprocess.Popen(
+            [program], stdout=subprocess.PIPE, env=os.environ | settings
+        ) as manager:
+            assert manager.stdout is not None and manager.stdout.readline().startswith(b"ready")
+            measured = time.perf_counter() - started, peak_bytes(manager.pid)
+            manager.terminate()
+        return measured
 
     @contextlib.contextmanager
     def up(self, **settings: str) -> Iterator[dict[str, str]]:

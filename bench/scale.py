@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import itertools
-import os
 import random
-import subprocess
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -17,7 +15,7 @@ import nats
 
 from .figures import Figure, at_most, side_by_side, timed
 from .running import Platform, messages
-from .workshop import ROOT, Workshop, peak_bytes
+from .workshop import ROOT, Workshop
 
 SIZES = (100, 10_000, 100_000)
 BURST = 1_000
@@ -74,22 +72,9 @@ def write_backup(path: Path, entries: Iterable[bytes]) -> None:
 
 
 def start_manager(platform: Platform, *, has_checkpoint: bool) -> tuple[float, int]:
-    """Seconds until one more manager is ready, and its peak memory in bytes."""
-    settings = {
-        "TILTYARD_DATA_DIR": str(platform.data),
-        "TILTYARD_NATS_URL": platform.read("connection.json")["nats"],
-        "TILTYARD_NATS_USER": "services",
-        "TILTYARD_NATS_PASSWORD": platform.read("secrets.json")["services_password"],
-        "TILTYARD_ADMIN_TOKEN": platform.read("secrets.json")["admin_token"],
-    }
     if not has_checkpoint:
         (platform.data / "checkpoints/catalog").unlink(missing_ok=True)
-    program, started = platform.programs / "tiltyard-deployment-manager", time.perf_counter()
-    with subprocess.Popen([program], stdout=subprocess.PIPE, env=os.environ | settings) as manager:
-        assert manager.stdout is not None and manager.stdout.readline().startswith(b"ready")
-        measured = time.perf_counter() - started, peak_bytes(manager.pid)
-        manager.terminate()
-    return measured
+    return platform.start_manager()
 
 
 def starts(platforms: dict[int, Platform], *, has_checkpoint: bool) -> Iterator[Figure]:

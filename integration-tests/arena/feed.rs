@@ -71,19 +71,16 @@ async fn each_faulty_vote_is_refused_with_its_reason_and_the_rest_count() {
 async fn an_admins_key_can_feed_votes_and_a_developers_cannot() {
     let (platform, _) = start(&[]).await;
     let mut connections = Vec::new();
-    // nats-server 2.9 connects a new account to the platform only at the reload after its own.
-for name in [&["ada"][..], &["app", "--admin"], &["spare"]] { let made = platform.json(&[&["keys", "create"], name].concat()).await;
+
+    for name in [&["ada"][..], &["app", "--admin"]] {
+        let made = platform.json(&[&["keys", "create"], name].concat()).await;
         let [id, key] = ["id", "key"].map(|field| made[field].as_str().unwrap());
         connections
             .push(eventually("the account", async || platform.nats_as(id, key).await.ok()).await);
     }
-    let [developer, admin, _] = connections.try_into().unwrap();
-    let forged =
-        VoteBatch { votes: votes(0..5, MODELS, 100), ..Default::default() };
-    developer
-        .publish("tiltyard.vote.app", forged.encode_to_vec().into())
-        .await
-        .unwrap();
+    let [developer, admin] = connections.try_into().unwrap();
+    let forged = VoteBatch { votes: votes(0..5, MODELS, 100), ..Default::default() };
+    developer.publish("tiltyard.vote.app", forged.encode_to_vec().into()).await.unwrap();
     developer.flush().await.unwrap();
     assert_eq!(Feed::open(admin).await.cast(votes(5..8, MODELS, 0)).await.counted, 3);
     assert_eq!(platform.json(&["leaderboard"]).await["votes"], 3);

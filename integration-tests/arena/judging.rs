@@ -113,10 +113,13 @@ async fn a_submissions_reward_model_can_judge_any_pair() {
     let reward = scratch.quantize(&fixture("tiny-reward"), &[]).await;
     let (model, spec) =
         (scratch.quantize(&fixture("tiny-llama"), &[]).await, scratch.path("spec.json"));
-    fs::write(&spec, json!({"model_repo": "a/b", "generation_params": {"max_output_tokens": 8}}).to_string()).unwrap();
+    fs::write(
+        &spec,
+        json!({"model_repo": "a/b", "generation_params": {"max_output_tokens": 8}}).to_string(),
+    )
+    .unwrap();
     let predictor = Predictor::start(&model, &["--reward", &reward, "--spec", &spec]).await;
-    let chats =
-        fs::read_to_string(repository("examples/conversations.jsonl")).unwrap();
+    let chats = fs::read_to_string(repository("examples/conversations.jsonl")).unwrap();
     let pairs = platform.text(&["arena", "export", "--judged", "--format", "pairs"]).await;
     assert_eq!(pairs.lines().count(), 5);
     for (chat, pair) in chats.lines().zip(pairs.lines()) {

@@ -57,7 +57,8 @@ pub(super) async fn restore(
     let work = async |bus: &Bus| {
         let count = backup::restore(bus, BufReader::new(file)).await?;
         // Leaves checkpoints, so that the first start is as quick as any other.
-        bus.catalog.read(|_| ()).await?; bus.vote_log(data_dir).await?.read(|_, _| ()).await?;
+        bus.catalog.read(|_| ()).await?;
+        bus.vote_log(data_dir).await?.read(|_, _| ()).await?;
         Ok(count)
     };
     let running = match own_server(&source) {

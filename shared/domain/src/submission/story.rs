@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    arena::Board, artifact::Location,
+    arena::Board,
+    artifact::Location,
     event::{Action, Outcome, StoredModel, Success},
     failure::Fault,
     id::{Developer, SubmissionId},
@@ -120,5 +121,14 @@ pub(super) fn waiting() -> Outcome {
 }
 
 pub(super) fn retirement() -> Event {
- Event::Retired(Box::new(Retirement { board: Board::Human, battles: 400, rating: 950.0, field_rating: 1010.0, field_size: 3, evidence: 31.0, evidence_needed: 20.0, rule: "a rule".to_owned() }))
+    Event::Retired(Box::new(Retirement {
+        board: Board::Human,
+        battles: 400,
+        rating: 950.0,
+        field_rating: 1010.0,
+        field_size: 3,
+        evidence: 31.0,
+        evidence_needed: 20.0,
+        rule: "a rule".to_owned(),
+    }))
 }

@@ -145,12 +145,12 @@ fn a_small_model_does_not_overtake_a_large_one_in_the_line_for_room() {
 
 #[test]
 fn only_a_deployed_model_that_is_not_pinned_can_be_retired() {
- assert_eq!(Story::submitted().record(retirement()), Err(Refusal::OutOfTurn));
- let mut story = Story::deployed();
- story.record(Event::PinChanged { pinned: true }).unwrap();
- assert_eq!(story.record(retirement()), Err(Refusal::OutOfTurn));
- story.record(Event::PinChanged { pinned: false }).unwrap();
- story.record(retirement()).unwrap();
- assert_eq!(story.position(), (Status::Inactive, Some(Stage::Release)));
- assert!(story.state.status_reason.contains("rated 950 against the field's 1010 after 400"));
+    assert_eq!(Story::submitted().record(retirement()), Err(Refusal::OutOfTurn));
+    let mut story = Story::deployed();
+    story.record(Event::PinChanged { pinned: true }).unwrap();
+    assert_eq!(story.record(retirement()), Err(Refusal::OutOfTurn));
+    story.record(Event::PinChanged { pinned: false }).unwrap();
+    story.record(retirement()).unwrap();
+    assert_eq!(story.position(), (Status::Inactive, Some(Stage::Release)));
+    assert!(story.state.status_reason.contains("rated 950 against the field's 1010 after 400"));
 }

@@ -20,7 +20,8 @@ use super::checkpoint;
 use crate::{
     Bus, Queue, Unavailable,
     bus::{kept_for_ever, requests},
-    settings::DataDir, stream::{Expected, Stream},
+    settings::DataDir,
+    stream::{Expected, Stream},
     subjects,
 };
 
@@ -68,7 +69,8 @@ impl Reading {
 }
 
 impl Bus {
-    pub async fn vote_log(&self, data_dir: &DataDir) -> Result<VoteLog, Unavailable> { let checkpoint = data_dir.checkpoints().join("votes");
+    pub async fn vote_log(&self, data_dir: &DataDir) -> Result<VoteLog, Unavailable> {
+        let checkpoint = data_dir.checkpoints().join("votes");
         Ok(VoteLog { stream: self.votes().await?, checkpoint, state: Arc::default() })
     }
 
