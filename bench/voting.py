@@ -5,12 +5,13 @@ import random
 import statistics
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import nats
 
 from .figures import Figure, at_most
 from .running import Platform, messages
-from .workshop import Workshop
+from .workshop import Workshop, peak_bytes
 
 # The first is enough to fill the memory of recent battles, which has a fixed size.
 SIZES = (500_000, 2_000_000)
@@ -52,6 +53,20 @@ async def feed(connection: dict[str, str], batches: list[bytes]) -> float:
     return seconds
 
 
+def descendants(process: Path) -> Iterator[Path]:
+    for children in process.glob("task/*/children"):
+        for child in children.read_text().split():
+            yield Path("/proc", child)
+            yield from descendants(Path("/proc", child))
+
+
+def working_peak() -> int:
+    """Of the manager that has taken in the votes."""
+    family = descendants(Path("/proc/self"))
+    [manager] = (one for one in family if (one / "exe").resolve().name.endswith("-manager"))
+    return peak_bytes(int(manager.name))
+
+
 def run(workshop: Workshop, sizes: tuple[int, int] = SIZES) -> Iterator[Figure]:
     with workshop.scratch() as folder:
         platform, done, seconds, starts = Platform(workshop.programs, folder), 0, 0.0, []
@@ -63,8 +78,8 @@ def run(workshop: Workshop, sizes: tuple[int, int] = SIZES) -> Iterator[Figure]:
                 seconds, done = seconds + asyncio.run(feed(connection, batches)), size
                 rounds = [platform.start_manager() for _ in range(ROUNDS)]
                 start, peak = (statistics.median(column) for column in zip(*rounds, strict=True))
-                starts.append((start, peak))
-                text = f"{start:.2f} s, {peak / 1e6:.0f} MB"
+                starts.append((start, peak, working_peak()))
+                text = f"{start:.2f} s, {peak / 1e6:.0f} MB; at work, {starts[-1][2] / 1e6:.0f} MB"
                 yield Figure(f"a manager's start after {size:,} votes", text)
             counted = platform.json("leaderboard", "--limit", 1)["votes"]
 
@@ -74,3 +89,4 @@ def run(workshop: Workshop, sizes: tuple[int, int] = SIZES) -> Iterator[Figure]:
     # Half as much again allows for noise, and is far from the growth of the log.
     yield at_most("growth of the start's time", starts[1][0] / starts[0][0], 1.5, "times")
     yield at_most("growth of its memory", starts[1][1] / starts[0][1], 1.5, "times")
+    yield at_most("growth of the memory at work", starts[1][2] / starts[0][2], 1.5, "times")

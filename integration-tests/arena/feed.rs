@@ -92,14 +92,15 @@ async fn votes_count_once_through_repeats_two_managers_a_crash_and_a_restore() {
     let (mut platform, mut feed) = start(&[("TILTYARD_LEASE", "2s")]).await;
     let (second, _) = platform.second("tiltyard-deployment-manager", &[]).await;
     let batch = |number: u32| votes(number * 1000..(number + 1) * 1000, MODELS, 64);
+    let managers = [platform.pids("tiltyard-deployment-manager")[0], second.pid()];
+    managers.into_iter().for_each(|pid| send(Signal::STOP, pid));
     for number in (0..BATCHES).flat_map(|number| [number, number]) {
         feed.send("", batch(number)).await;
     }
     // Both managers are at work on copies of the same votes when one of them dies.
+    managers.into_iter().for_each(|pid| send(Signal::CONT, pid));
     next::<VoteReceipt>(&mut feed.receipts).await;
-    let before: u64 = platform.json(&["leaderboard"]).await["votes"].as_u64().unwrap();
-    send(Signal::KILL, platform.pids("tiltyard-deployment-manager")[0]);
-    assert!(before < u64::from(BATCHES) * 1000, "the votes were in before the crash");
+    send(Signal::KILL, managers[0]);
     let last = feed.cast(batch(BATCHES - 1)).await;
     assert_eq!(last.counted + last.repeated, 1000);
     drop(second);
