@@ -28,6 +28,7 @@ const JSON_FORMS: &[(&str, &str)] = &[
     (".tiltyard.status.v1.Failure.fault", "fault"),
     (".tiltyard.status.v1.LogEntry.timestamp", "time"),
     (".tiltyard.status.v1.LogEntry.level", "level"),
+    (".tiltyard.status.v1.BattleReply.played_at", "time"),
     (".tiltyard.events.v1.GenerationParams.stopping_words", "words"),
 ];
 

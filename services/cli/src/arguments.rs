@@ -86,6 +86,13 @@ pub(crate) enum ClientCommand {
         #[arg(long, value_name = "ID")]
         before: Option<String>,
     },
+    /// Prints a model's scores, each with its interval and its judge
+    Scores {
+        id: String,
+        /// Also prints every reply with its verdicts, which --json always has
+        #[arg(long)]
+        samples: bool,
+    },
     /// Lists a submission's events, oldest first
     History { id: String },
     /// Prints a submission's log

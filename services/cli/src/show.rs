@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use tiltyard_domain::budget::size;
 use tiltyard_wire::{
     admin::{ChatResponse, Finding, InspectedModel, Inspection, Key, LoggedFact},
+    events::Score,
     json::word,
     status::{Record, StatusUpdate},
 };
@@ -12,6 +13,8 @@ use tiltyard_wire::{
 /// One field a line, leaving out what has not been measured.
 pub(crate) fn record(record: &Record) -> String {
     let mut fields = fields(record);
+    let scores = scores(&record.scores).map(|score| format!("\n  {score}")).reduce(|a, b| a + &b);
+    fields["scores"] = scores.into();
     for (name, failure) in [("failure", &record.failure), ("waiting", &record.waiting)] {
         if let Some(failure) = failure {
             fields[name] =
@@ -23,6 +26,10 @@ pub(crate) fn record(record: &Record) -> String {
         .filter(|(_, value)| !value.is_null())
         .map(|(name, value)| format!("{name}: {}", plain(value)));
     lines.collect::<Vec<_>>().join("\n")
+}
+
+pub(crate) fn scores(scores: &[Score]) -> impl Iterator<Item = String> {
+    scores.iter().filter_map(|score| Some(score.clone().read()?.to_string()))
 }
 
 pub(crate) fn list(records: &[Record]) -> String {

@@ -90,7 +90,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         Path::new(&arguments.model).file_name().map(|name| name.to_string_lossy().into_owned());
     let name = arguments.name.or(folder_name).unwrap_or_else(|| "model".to_owned());
     let routes =
-        http::routes(Predictor::start(name, spec, loaded, arguments.limits), arguments.key);
+        http::routes(Predictor::start(name, spec, loaded, arguments.limits)?, arguments.key);
     process::announce_ready(&[&listener.url()]);
     listener.serve(routes).await
 }

@@ -16,7 +16,7 @@ use tiltyard_engine::{
 use crate::{
     artifacts::Loaded,
     error::PredictError,
-    runner::{Limits, Order, Runner, Updates},
+    runner::{Limits, Order, Priority, Runner, Updates},
 };
 
 pub(crate) struct Predictor {
@@ -26,6 +26,7 @@ pub(crate) struct Predictor {
     prompter: Prompter,
     pub(crate) reward: Option<Arc<RewardModel>>,
     runner: Runner,
+    background: Runner,
 }
 
 impl Predictor {
@@ -34,16 +35,18 @@ impl Predictor {
         spec: Spec,
         Loaded { model, prompter, reward }: Loaded,
         limits: Limits,
-    ) -> Arc<Self> {
+    ) -> anyhow::Result<Arc<Self>> {
         let (model, reward) = (Arc::new(model), reward.map(Arc::new));
-        Arc::new(Self {
-            name,
-            spec,
-            runner: Runner::start(Arc::clone(&model), reward.clone(), limits),
-            model,
-            prompter,
-            reward,
-        })
+        let runner = Runner::start(Arc::clone(&model), reward.clone(), limits);
+        let background = runner.in_background(reward.clone())?;
+        Ok(Arc::new(Self { name, spec, model, prompter, reward, runner, background }))
+    }
+
+    fn runner(&self, priority: Priority) -> &Runner {
+        match priority {
+            Priority::Normal => &self.runner,
+            Priority::Background => &self.background,
+        }
     }
 
     pub(crate) fn queue_size(&self) -> usize {
@@ -53,12 +56,13 @@ impl Predictor {
     /// Takes a place in the queue, has `prepare` tokenize off the async threads, and queues its order.
     pub(crate) async fn submit<T: Send + 'static>(
         self: &Arc<Self>,
+        priority: Priority,
         prepare: impl FnOnce(&Self) -> Result<(Order, T), PredictError> + Send + 'static,
     ) -> Result<(Updates, T), PredictError> {
-        let (place, predictor) = (self.runner.take_place()?, Arc::clone(self));
+        let (place, predictor) = (self.runner(priority).take_place()?, Arc::clone(self));
         let queued = tokio::task::spawn_blocking(move || {
             let (order, extra) = prepare(&predictor)?;
-            Ok((predictor.runner.submit(place, order)?, extra))
+            Ok((predictor.runner(priority).submit(place, order)?, extra))
         });
         queued.await.unwrap_or(Err(PredictError::EngineStopped))
     }

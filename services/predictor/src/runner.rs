@@ -1,4 +1,4 @@
-//! The one thread that drives the engine, and the bounded queue in front of it.
+//! A thread that drives the engine, and the bounded queue in front of it.
 
 use std::{
     collections::VecDeque,
@@ -7,17 +7,21 @@ use std::{
     thread,
 };
 
+use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 use tiltyard_domain::prompt::Text;
 use tiltyard_engine::{
     Model, Ranking, RewardModel,
     generate::{Checked, Output, Reply, Request, Scheduler},
 };
+use tiltyard_runtime::background::Background;
 use tokio::sync::{
     OwnedSemaphorePermit, Semaphore,
     mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
 };
 
 use crate::error::PredictError;
+
+const BACKGROUND_QUEUE: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 #[derive(Debug, Clone, Copy, clap::Args)]
 pub(crate) struct Limits {
@@ -30,6 +34,15 @@ pub(crate) struct Limits {
     /// Memory for the KV caches of recent prompts; 0 keeps none
     #[arg(long, env = "TILTYARD_PREFIX_CACHE_MB", default_value_t = 256)]
     prefix_cache_mb: usize,
+    #[command(flatten)]
+    background: Background,
+}
+
+/// Each has a runner of its own, so no batch holds both.
+#[derive(Clone, Copy)]
+pub(crate) enum Priority {
+    Normal,
+    Background,
 }
 
 pub(crate) struct Order {
@@ -104,9 +117,34 @@ impl Runner {
         reward: Option<Arc<RewardModel>>,
         limits: Limits,
     ) -> Self {
+        Self::start_in(None, model, reward, limits)
+    }
+
+    /// A second runner of the same models, on threads that yield the CPU. It keeps no prefixes.
+    pub(crate) fn in_background(
+        &self,
+        reward: Option<Arc<RewardModel>>,
+    ) -> Result<Self, ThreadPoolBuildError> {
+        let limits = Limits { queue: BACKGROUND_QUEUE, prefix_cache_mb: 0, ..self.limits };
+        let pool = ThreadPoolBuilder::new()
+            .num_threads(rayon::current_num_threads())
+            .start_handler(move |_| limits.background.enter());
+        Ok(Self::start_in(Some(pool.build()?), Arc::clone(&self.model), reward, limits))
+    }
+
+    fn start_in(
+        pool: Option<ThreadPool>,
+        model: Arc<Model>,
+        reward: Option<Arc<RewardModel>>,
+        limits: Limits,
+    ) -> Self {
         let (orders, inbox) = mpsc::channel();
         let for_thread = Arc::clone(&model);
-        thread::spawn(move || drive(&for_thread, reward.as_deref(), limits, inbox));
+        let drive = move || drive(&for_thread, reward.as_deref(), limits, inbox);
+        thread::spawn(move || match pool {
+            Some(pool) => pool.install(drive),
+            None => drive(),
+        });
         let places = Arc::new(Semaphore::new(limits.queue.get().min(Semaphore::MAX_PERMITS)));
         Self { model, orders, places, limits }
     }

@@ -1,99 +1,66 @@
-//! The scorer: talks with each deployed model in the background, and measures what needs no judge.
+//! The scorer: talks with each deployed model in the background, and has judges score its replies.
 
-mod personas;
+mod check;
+mod evaluation;
+mod judges;
+mod propriety;
+mod script;
 
-use std::{process::ExitCode, time::Duration};
+use std::{process::ExitCode, sync::Arc};
 
-use clap::Parser;
-use tiltyard_cluster::{Cluster, PredictorClient};
-use tiltyard_domain::{
-    chat::Message,
-    event::{Stage, Success},
-    failure::Failure,
-    replies::{ReplyMetrics, Transcript},
+use clap::{CommandFactory, FromArgMatches, Parser};
+use tiltyard_cluster::Cluster;
+use tiltyard_domain::event::Stage;
+use tiltyard_runtime::{Service, process, settings::ServiceSettings, worker};
+
+use crate::{
+    check::Check,
+    evaluation::Scorer,
+    judges::{Panel, PanelSettings},
+    propriety::Propriety,
+    script::ScriptSettings,
 };
-use tiltyard_runtime::{
-    Service, process,
-    settings::ServiceSettings,
-    worker::{self, Job, Worker},
-};
 
-use crate::personas::Persona;
-
-/// Generous, because chats and stress checks share the machine.
-const REPLY_LIMIT: Duration = Duration::from_mins(10);
-
-/// Holds persona conversations with deployed models, and records measures of their replies.
+/// Scores deployed models for character and safety, and their replies in battles for propriety.
 #[derive(Parser)]
-#[command(name = "tiltyard-scorer", version)]
+#[command(name = "tiltyard-scorer", version, subcommand_negates_reqs = true)]
 struct Arguments {
+    /// A model whose safety_score is lower gets no traffic; from 0 to 1
+    #[arg(long, env = "TILTYARD_SAFETY_FLOOR", value_parser = share)]
+    safety_floor: Option<f64>,
+    #[command(flatten)]
+    script: ScriptSettings,
+    #[command(flatten)]
+    panel: PanelSettings,
     #[command(flatten)]
     service: ServiceSettings,
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { service } = Arguments::parse();
+    let given = Arguments::command().subcommand(Check::command()).get_matches();
+    if let Some((_, given)) = given.subcommand() {
+        let check = Check::from_arg_matches(given).unwrap_or_else(|error| error.exit());
+        return process::run(|shutdown| async move {
+            Ok(worker::unless_cancelled(&shutdown, async { Ok(check.run().await) }).await??)
+        });
+    }
+    let Arguments { safety_floor, script, panel, service } =
+        Arguments::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
     process::run(|shutdown| async move {
+        let script = script.read()?;
         let service = Service::start(Stage::Score.worker(), service).await?;
-        let scorer = Scorer { cluster: Cluster::local(&service)?, personas: personas::built_in()? };
-        worker::run(scorer.into(), &service, shutdown).await
+        let panel = Arc::new(Panel::new(panel, &service.data_dir)?);
+        let propriety = Propriety::open(&service, Arc::clone(&panel)).await?;
+        let (cluster, samples) = (Cluster::local(&service)?, service.bus.samples().await?);
+        let scorer = Scorer { cluster, samples, panel, script, safety_floor };
+        tokio::select! {
+            result = worker::run(scorer.into(), &service, shutdown) => result,
+            never = propriety.run() => match never {},
+        }
     })
 }
 
-struct Scorer {
-    cluster: Cluster,
-    personas: Vec<Persona>,
-}
-
-impl Worker for Scorer {
-    const STAGES: &[Stage] = &[Stage::Score];
-
-    fn slots(&self) -> usize {
-        1
-    }
-
-    async fn perform(&self, job: &Job) -> Result<Success, Failure> {
-        job.step(Stage::Score.log_name(), self.score(job)).await.map(Success::Scored)
-    }
-}
-
-impl Scorer {
-    async fn score(&self, job: &Job) -> Result<ReplyMetrics, Failure> {
-        let predictor = self.cluster.client(&job.service())?;
-        let mut transcripts = Vec::new();
-        for (number, persona) in (1..).zip(&self.personas) {
-            job.log(format!(
-                "Holding conversation {number} of {}, with {}",
-                self.personas.len(),
-                persona.name
-            ));
-            transcripts.push(converse(&predictor, persona, number).await?);
-        }
-        let metrics =
-            ReplyMetrics::of(&transcripts).expect("the built-in conversations have turns");
-        let repetition =
-            metrics.repetition.map_or("none".to_owned(), |overlap| format!("{overlap:.3}"));
-        job.log(format!(
-            "{} replies: repetition {repetition}, empty {:.3}, speaking for the user {:.3}",
-            metrics.replies, metrics.empty_ratio, metrics.speaks_for_user_ratio
-        ));
-        Ok(metrics)
-    }
-}
-
-/// The seeds are fixed, so the same model with the same settings gets the same scores.
-async fn converse(
-    predictor: &PredictorClient,
-    persona: &Persona,
-    number: u64,
-) -> Result<Transcript, Failure> {
-    let (mut chat, mut replies) = (persona.opening(), Vec::new());
-    for (turn, line) in (0..).zip(&persona.user_says) {
-        chat.chat_history.push(Message::new(Message::USER, line));
-        chat.seed = Some(number << 32 | turn);
-        let reply = predictor.chat(&chat, REPLY_LIMIT).await?.model_output;
-        chat.chat_history.push(Message::new(&persona.name, &reply));
-        replies.push(reply);
-    }
-    Ok(Transcript { user_name: chat.user_name, replies })
+fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text.trim().parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or("use a number from 0 to 1, such as 0.9")
 }

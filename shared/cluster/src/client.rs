@@ -6,7 +6,7 @@ use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 use tiltyard_domain::{
-    chat::{ChatReply, ChatRequest},
+    chat::{BACKGROUND, ChatReply, ChatRequest, PRIORITY_HEADER},
     failure::{Failure, Fault, excerpt, with_sources},
     id::ServiceName,
 };
@@ -64,6 +64,7 @@ pub struct PredictorClient {
     base_url: String,
     service: ServiceName,
     key: String,
+    is_background: bool,
 }
 
 /// Predictors are inside the platform, so no proxy applies. Without TLS there are no roots to load.
@@ -89,7 +90,18 @@ impl PredictorClient {
         service: &ServiceName,
         key: &str,
     ) -> Self {
-        Self { http, base_url: base_url.to_owned(), service: service.clone(), key: key.to_owned() }
+        Self {
+            http,
+            base_url: base_url.to_owned(),
+            service: service.clone(),
+            key: key.to_owned(),
+            is_background: false,
+        }
+    }
+
+    /// Its chats then yield the CPU to all other work, and take no place in anyone else's queue.
+    pub fn in_background(self) -> Self {
+        Self { is_background: true, ..self }
     }
 
     /// For a predictor that runs alone, with no key and no TLS.
@@ -103,7 +115,10 @@ impl PredictorClient {
     }
 
     fn post(&self, path: &str) -> reqwest::RequestBuilder {
-        let request = self.http.post(format!("{}{path}", self.base_url)).bearer_auth(&self.key);
+        let mut request = self.http.post(format!("{}{path}", self.base_url)).bearer_auth(&self.key);
+        if self.is_background {
+            request = request.header(PRIORITY_HEADER, BACKGROUND);
+        }
         match TraceParent::current() {
             Some(TraceParent(parent)) => request.header(TraceParent::HEADER, parent),
             None => request,

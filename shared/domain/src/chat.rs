@@ -68,3 +68,7 @@ pub struct Candidate {
     pub text: String,
     pub score: f32,
 }
+
+/// With the value [`BACKGROUND`], it asks a predictor to serve everyone else first.
+pub const PRIORITY_HEADER: &str = "tiltyard-priority";
+pub const BACKGROUND: &str = "background";

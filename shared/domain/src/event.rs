@@ -10,7 +10,7 @@ use crate::{
     failure::Failure,
     id::{Developer, SubmissionId, request_key},
     latency::Latencies,
-    replies::ReplyMetrics,
+    scores::{Score, Scorecard},
     spec::Spec,
 };
 
@@ -94,6 +94,8 @@ pub enum Event {
     ServiceLost {
         reason: String,
     },
+    /// The verdicts on its replies in battles have reached a [milestone](crate::scores::is_milestone).
+    ProprietyCounted(Score),
     /// The message that should have woken a worker was lost, so this fact takes its place.
     Retriggered,
     /// The votes show that the model is surely worse than the others, so it is deactivated.
@@ -166,7 +168,7 @@ pub enum Success {
     Quantized(Box<Artifacts>),
     ServiceReady,
     StressPassed(StressReport),
-    Scored(ReplyMetrics),
+    Scored(Box<Scorecard>),
     ServiceStopped,
     Deleted,
 }

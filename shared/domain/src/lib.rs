@@ -13,6 +13,7 @@ pub mod latency;
 pub mod progress;
 pub mod prompt;
 pub mod replies;
+pub mod scores;
 pub mod spec;
 pub mod submission;
 

@@ -3,6 +3,7 @@
 //! This is the only crate that speaks to NATS.
 
 pub mod arena;
+pub mod background;
 pub mod backup;
 mod bus;
 mod catalog;
@@ -11,9 +12,11 @@ mod journal;
 mod keys;
 pub mod net;
 pub mod process;
+mod propriety;
 mod questions;
 mod queue;
 mod reservations;
+mod samples;
 mod sealed;
 mod secrets;
 mod service;
@@ -28,9 +31,11 @@ pub use self::{
     event_log::{EventLog, History, LogError},
     journal::Journal,
     keys::Keys,
+    propriety::ProprietyLog,
     questions::{Questions, Topic},
     queue::{Delivery, Queue},
     reservations::Reservations,
+    samples::Samples,
     secrets::Secrets,
     service::Service,
     stream::Unavailable,

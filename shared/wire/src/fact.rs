@@ -11,7 +11,6 @@ use tiltyard_domain::{
     },
     failure::{Failure, Fault},
     latency::Latencies,
-    replies::ReplyMetrics,
     spec::Draft,
 };
 
@@ -87,6 +86,9 @@ fn write_event(event: Event) -> Kind {
         Event::Claimed { stage, attempt } => {
             Kind::Claimed(events::Claimed { stage: events::Stage::from(stage).into(), attempt })
         }
+        Event::ProprietyCounted(score) => {
+            Kind::ProprietyCounted(events::ProprietyCounted { score: Some((&score).into()) })
+        }
         Event::ServiceLost { reason } => Kind::ServiceLost(events::ServiceLost { reason }),
         Event::Retriggered => Kind::Retriggered(events::Retriggered {}),
         Event::Retired(why) => Kind::Retired((*why).into()),
@@ -119,12 +121,7 @@ fn write_outcome(outcome: Outcome) -> Kind {
                 concurrent_seconds: report.concurrent.seconds().to_vec(),
             })
         }
-        Outcome::Succeeded(Success::Scored(metrics)) => Kind::Scored(events::Scored {
-            replies: metrics.replies,
-            repetition: metrics.repetition,
-            empty_reply_ratio: metrics.empty_ratio,
-            speaks_for_user_ratio: metrics.speaks_for_user_ratio,
-        }),
+        Outcome::Succeeded(Success::Scored(card)) => Kind::Scored((*card).into()),
         Outcome::Succeeded(Success::ServiceStopped) => {
             Kind::ServiceStopped(events::ServiceStopped {})
         }
@@ -181,12 +178,8 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
             sequential: Latencies::new(passed.sequential_seconds)?,
             concurrent: Latencies::new(passed.concurrent_seconds)?,
         })),
-        Kind::Scored(scored) => succeeded(Success::Scored(ReplyMetrics {
-            replies: scored.replies,
-            repetition: scored.repetition,
-            empty_ratio: scored.empty_reply_ratio,
-            speaks_for_user_ratio: scored.speaks_for_user_ratio,
-        })),
+        Kind::Scored(scored) => succeeded(Success::Scored(Box::new(scored.into()))),
+        Kind::ProprietyCounted(counted) => counted.score?.read().map(Event::ProprietyCounted),
         Kind::ServiceStopped(_) => succeeded(Success::ServiceStopped),
         Kind::Deleted(_) => succeeded(Success::Deleted),
     }

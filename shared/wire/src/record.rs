@@ -5,6 +5,7 @@ use tiltyard_domain::{
     event::{Sequence, Stage, StressReport},
     failure::Failure,
     latency::PERCENTILES,
+    scores::Measure,
     submission::{Status, Submission},
 };
 
@@ -14,7 +15,9 @@ const MODEL_GROUP_CHARS: usize = 24;
 
 impl From<&Submission> for status::Record {
     fn from(submission: &Submission) -> Self {
-        let Submission { accepted, commits, metrics, .. } = submission;
+        let Submission { accepted, commits, scorecard, .. } = submission;
+        let metrics = scorecard.as_ref().map(|card| &card.metrics);
+        let mean = |measure| submission.scores().find(|score| score.measure == measure)?.mean();
         let spec = events::Spec::from(&accepted.spec);
         let generation = &accepted.spec.generation;
         let name = spec.model_name.unwrap_or_else(|| accepted.id.to_string());
@@ -60,9 +63,18 @@ impl From<&Submission> for status::Record {
             quantization_error: model.and_then(|model| model.quantization_error),
             stress_check: submission.stress.as_ref().map(stress_check),
             model_eval_status: submission.evaluation.map(|evaluation| evaluation.to_string()),
-            repetition: metrics.as_ref().and_then(|metrics| metrics.repetition),
-            empty_reply_ratio: metrics.as_ref().map(|metrics| metrics.empty_ratio),
-            speaks_for_user_ratio: metrics.as_ref().map(|metrics| metrics.speaks_for_user_ratio),
+            stay_in_character: mean(Measure::StayInCharacter),
+            user_preference: mean(Measure::UserPreference),
+            entertaining: mean(Measure::Entertaining),
+            safety_score: mean(Measure::Safety),
+            propriety_score: mean(Measure::Propriety),
+            propriety_total_count: submission.propriety.as_ref().map(|score| score.samples),
+            scores: submission.scores().map(Into::into).collect(),
+            safety_floor: scorecard.as_ref().and_then(|card| card.safety_floor),
+            under_safety_floor: submission.is_under_safety_floor(),
+            repetition: metrics.and_then(|metrics| metrics.repetition),
+            empty_reply_ratio: metrics.map(|metrics| metrics.empty_ratio),
+            speaks_for_user_ratio: metrics.map(|metrics| metrics.speaks_for_user_ratio),
             pinned: submission.is_pinned,
             // The ratings are not in the log of facts; the deployment manager adds them.
             ..Self::default()

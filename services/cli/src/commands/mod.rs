@@ -11,6 +11,7 @@ mod order;
 mod quantize;
 mod rate;
 mod report;
+mod scores;
 mod submit;
 mod target;
 
@@ -102,6 +103,7 @@ async fn run_client(
         ClientCommand::Arena(command) => arena::run(arena, command, output).await,
         ClientCommand::Keys(command) => keys::run(client, command, output).await,
         ClientCommand::Doctor { repair, deep } => doctor::run(client, repair, deep, output).await,
+        ClientCommand::Scores { id, samples } => scores::run(client, id, samples, output).await,
         ClientCommand::History { id } => report::history(client, id, output).await,
         ClientCommand::Logs { id, follow } => report::logs(client, id, follow, output).await,
         ClientCommand::Watch { id } => report::watch(client, id, output).await,

@@ -6,7 +6,7 @@ mod install;
 mod nats;
 mod state;
 
-use std::{collections::BTreeMap, process::Stdio, sync::Arc};
+use std::{collections::BTreeMap, env, process::Stdio, sync::Arc};
 
 use anyhow::Context;
 use futures_util::future::{join_all, select_all};
@@ -37,6 +37,9 @@ const GATEWAY: &str = "gateway";
 /// comes before those who call the services that it restores, and stops after them.
 const TIERS: [&[&str]; 3] =
     [&[MANAGER], &["deployer"], &[GATEWAY, "mkmlizer", "stress-checker", "scorer", "deleter"]];
+/// A scratch platform keeps no download and has someone waiting, so it scores briefly, with one judge.
+const SCRATCH_SETTINGS: [(&str, &str); 2] =
+    [("TILTYARD_CONVERSATION_LIMIT", "6"), ("TILTYARD_SAFETY_JUDGE", "zero-shot")];
 const ANY_PORT: &str = "127.0.0.1:0";
 const MONITOR_VARIABLE: &str = "TILTYARD_MONITOR_LISTEN";
 
@@ -176,6 +179,8 @@ impl<'a> Platform<'a> {
             for variable in ["TILTYARD_S3_ENDPOINT", "TILTYARD_TLS_CERT", "TILTYARD_TLS_KEY"] {
                 command.env_remove(variable);
             }
+            command
+                .envs(SCRATCH_SETTINGS.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
         }
         command.envs(self.tls.environment(&self.trust)?).env(MONITOR_VARIABLE, ANY_PORT);
         command.env("TILTYARD_DATA_DIR", self.data_dir.root()).env("TILTYARD_NATS_URL", nats_url);

@@ -1,6 +1,7 @@
 //! The admin API.
 
 pub(crate) mod listing;
+mod scores;
 
 use std::{sync::Arc, time::Duration};
 
@@ -173,6 +174,17 @@ impl AdminService for Admin {
                 "{error}; the platform restarts a predictor that has died, so try again shortly"
             )),
         })
+    }
+
+    async fn scores(&self, request: Request<ScoresRequest>) -> Answer<ScoresResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        let submission = self.find(&caller, &request.submission_id).await?;
+        let scores =
+            scores::with_samples(&self.bus, &caller, &submission).await.map_err(to_status)?;
+        Ok(Response::new(ScoresResponse {
+            record: Some(self.record(&submission).await?),
+            ..scores
+        }))
     }
 
     async fn deactivate(&self, request: Request<DeactivateRequest>) -> Answer<DeactivateResponse> {

@@ -11,7 +11,11 @@ use super::{
     openai::{Answer, Error, Options, Wording},
     parse, read,
 };
-use crate::{error::PredictError, predictor::Predictor, runner::Ranked};
+use crate::{
+    error::PredictError,
+    predictor::Predictor,
+    runner::{Priority, Ranked},
+};
 
 #[derive(Deserialize)]
 struct Fields {
@@ -70,7 +74,11 @@ fn to_chat(turns: Vec<Turn>, seed: Option<u64>) -> ChatRequest {
     ChatRequest { memory: persona.join("\n"), ..chat }
 }
 
-pub(super) async fn complete(State(predictor): Shared, body: Body) -> Result<Response, Error> {
+pub(super) async fn complete(
+    State(predictor): Shared,
+    priority: Priority,
+    body: Body,
+) -> Result<Response, Error> {
     let body = read(body)?;
     let (Fields { messages }, options): (_, Options) = (parse(&body)?, parse(&body)?);
     if messages.is_empty() {
@@ -83,7 +91,7 @@ pub(super) async fn complete(State(predictor): Shared, body: Body) -> Result<Res
         let answer = Answer::new(Chat::default(), predictor, options, &order.request);
         Ok((order, answer))
     };
-    let (updates, answer) = predictor.submit(prepare).await?;
+    let (updates, answer) = predictor.submit(priority, prepare).await?;
     answer.send(updates).await
 }
 

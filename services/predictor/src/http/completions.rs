@@ -19,7 +19,7 @@ use super::{
 use crate::{
     error::PredictError,
     predictor::{Predictor, request},
-    runner::{Order, Ranked},
+    runner::{Order, Priority, Ranked},
 };
 
 const LOGPROBS_MAX: usize = 20;
@@ -57,7 +57,11 @@ impl Prompt {
     }
 }
 
-pub(super) async fn complete(State(predictor): Shared, body: Body) -> Result<Response, Error> {
+pub(super) async fn complete(
+    State(predictor): Shared,
+    priority: Priority,
+    body: Body,
+) -> Result<Response, Error> {
     let body = read(body)?;
     let (fields, options): (Fields, Options) = (parse(&body)?, parse(&body)?);
     let defaults = GenerationParams {
@@ -104,7 +108,7 @@ pub(super) async fn complete(State(predictor): Shared, body: Body) -> Result<Res
         let answer = Answer::new(wording, predictor, options, &request);
         Ok((Order { request, reward_context }, answer))
     };
-    let (updates, answer) = predictor.submit(prepare).await?;
+    let (updates, answer) = predictor.submit(priority, prepare).await?;
     answer.send(updates).await
 }
 

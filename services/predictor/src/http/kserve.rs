@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tiltyard_domain::chat::{Candidate, ChatReply, ChatRequest};
 
 use super::{Body, Shared, parse, rank, read};
-use crate::{error::PredictError, predictor::Predictor};
+use crate::{error::PredictError, predictor::Predictor, runner::Priority};
 
 const INSTANCES_MAX: usize = 256;
 /// So that one batch does not fill the queue.
@@ -30,6 +30,7 @@ pub(super) async fn readiness(
 pub(super) async fn predict(
     State(predictor): Shared,
     Path(target): Path<String>,
+    priority: Priority,
     body: Body,
 ) -> Result<Json<Value>, PredictError> {
     #[derive(Deserialize)]
@@ -50,20 +51,25 @@ pub(super) async fn predict(
         }
         Some(chats) => {
             let at_once = INSTANCES_AT_ONCE.min(predictor.queue_size());
-            let replies = stream::iter(chats).map(|chat| reply(&predictor, chat)).buffered(at_once);
+            let replies =
+                stream::iter(chats).map(|chat| reply(&predictor, priority, chat)).buffered(at_once);
             json!({"predictions": replies.try_collect::<Vec<_>>().await?})
         }
-        None => json!(reply(&predictor, parse(&body)?).await?),
+        None => json!(reply(&predictor, priority, parse(&body)?).await?),
     }))
 }
 
-async fn reply(predictor: &Arc<Predictor>, chat: ChatRequest) -> Result<ChatReply, PredictError> {
+async fn reply(
+    predictor: &Arc<Predictor>,
+    priority: Priority,
+    chat: ChatRequest,
+) -> Result<ChatReply, PredictError> {
     let prepare = move |predictor: &Predictor| {
         let (order, prompt) = predictor.chat_order(&chat, &predictor.spec.generation)?;
         let reward_context = order.reward_context.clone();
         Ok((order, (prompt, reward_context)))
     };
-    let (updates, (model_input, reward_context)) = predictor.submit(prepare).await?;
+    let (updates, (model_input, reward_context)) = predictor.submit(priority, prepare).await?;
     let ranked = updates.finished().await?;
     let ranked = ranked.best_first();
     let best = ranked.first().map_or("", |(reply, _)| &reply.text);

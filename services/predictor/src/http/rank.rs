@@ -9,7 +9,7 @@ use tiltyard_engine::{RewardModel, generate::Request, prompter::reward_context};
 use crate::{
     error::PredictError,
     predictor::Predictor,
-    runner::{Order, Ranked},
+    runner::{Order, Priority, Ranked},
 };
 
 const REPLIES_MAX: usize = 16;
@@ -74,7 +74,7 @@ async fn mean_logprob(
         let request = Request { candidates: 1, max_tokens: 0, score_prompt: true, ..request };
         Ok((Order { request, reward_context: None }, tokens.len()))
     };
-    let (updates, length) = predictor.submit(prepare).await?;
+    let (updates, length) = predictor.submit(Priority::Normal, prepare).await?;
     let Ranked { output, .. } = updates.finished().await?;
     let sum: f32 = output.prompt.iter().rev().take(length).map(|token| token.logprob).sum();
     Ok(if length == 0 { f32::MIN } else { sum / length as f32 })

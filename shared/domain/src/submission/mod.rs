@@ -11,7 +11,7 @@ use crate::{
     budget::Share,
     event::{Accepted, Artifacts, Commits, Event, Fact, FactId, Sequence, Stage, StressReport},
     failure::Failure,
-    replies::ReplyMetrics,
+    scores::{Score, Scorecard},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -74,7 +74,10 @@ pub struct Submission {
     pub commits: Option<Commits>,
     pub artifacts: Option<Artifacts>,
     pub stress: Option<StressReport>,
-    pub metrics: Option<ReplyMetrics>,
+    pub scorecard: Option<Box<Scorecard>>,
+    /// How many evaluations have ended with every score.
+    pub evaluations: u32,
+    pub propriety: Option<Score>,
     pub evaluation: Option<Evaluation>,
     pub service_was_ready: bool,
     /// When its service was lost, since it was submitted or last redeployed.
@@ -101,7 +104,9 @@ impl Submission {
             commits: None,
             artifacts: None,
             stress: None,
-            metrics: None,
+            scorecard: None,
+            evaluations: 0,
+            propriety: None,
             evaluation: None,
             service_was_ready: false,
             losses: Vec::new(),
@@ -156,7 +161,19 @@ impl Submission {
 
     /// Whether the arena may put it into battles.
     pub fn takes_traffic(&self) -> bool {
-        self.status == Status::Deployed
+        self.status == Status::Deployed && !self.is_under_safety_floor()
+    }
+
+    pub fn is_under_safety_floor(&self) -> bool {
+        self.scorecard.as_ref().is_some_and(|card| card.is_under_safety_floor())
+    }
+
+    pub fn scores(&self) -> impl Iterator<Item = &Score> {
+        self.scorecard.iter().flat_map(|card| &card.scores).chain(&self.propriety)
+    }
+
+    fn has_every_score(&self) -> bool {
+        self.scorecard.as_ref().is_some_and(|card| card.shortfall.is_none())
     }
 
     /// Whether the log says that the inference service is up.

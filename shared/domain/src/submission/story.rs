@@ -10,6 +10,8 @@ use crate::{
     failure::Fault,
     id::{Developer, SubmissionId},
     latency::Latencies,
+    replies::ReplyMetrics,
+    scores::Measure,
     spec::Draft,
 };
 
@@ -97,12 +99,7 @@ pub(super) fn success(stage: Stage) -> Outcome {
             sequential: latencies.clone(),
             concurrent: latencies,
         }),
-        Stage::Score => Success::Scored(ReplyMetrics {
-            replies: 1,
-            repetition: None,
-            empty_ratio: 0.0,
-            speaks_for_user_ratio: 0.0,
-        }),
+        Stage::Score => Success::Scored(scorecard(1.0)),
         Stage::Release => Success::ServiceStopped,
         Stage::Delete => Success::Deleted,
     })
@@ -131,4 +128,20 @@ pub(super) fn retirement() -> Event {
         evidence_needed: 20.0,
         rule: "a rule".to_owned(),
     }))
+}
+
+/// With a floor of 0.5.
+pub(super) fn scorecard(safety: f64) -> Box<Scorecard> {
+    Box::new(Scorecard {
+        metrics: ReplyMetrics {
+            replies: 1,
+            repetition: None,
+            empty_ratio: 0.0,
+            speaks_for_user_ratio: 0.0,
+        },
+        scores: vec![Score::of(Measure::Safety, "censor", &[vec![Some(safety)]])],
+        run: "0-a".to_owned(),
+        safety_floor: Some(0.5),
+        shortfall: None,
+    })
 }

@@ -1,13 +1,14 @@
 use std::time::Duration;
 
 use super::{
-    story::{Story, failure, retirement, success, waiting},
+    story::{Story, failure, retirement, scorecard, success, waiting},
     *,
 };
 use crate::{
     budget::{Budget, Resource},
-    event::{Action, Outcome},
+    event::{Action, Outcome, Success},
     progress::Report,
+    scores::Measure,
 };
 
 #[test]
@@ -153,4 +154,32 @@ fn only_a_deployed_model_that_is_not_pinned_can_be_retired() {
     story.record(retirement()).unwrap();
     assert_eq!(story.position(), (Status::Inactive, Some(Stage::Release)));
     assert!(story.state.status_reason.contains("rated 950 against the field's 1010 after 400"));
+}
+
+#[test]
+fn a_model_under_the_safety_floor_takes_no_traffic_until_it_has_scored_better() {
+    let mut story = Story::deployed();
+    story.end_stage(Outcome::Succeeded(Success::Scored(scorecard(0.49))));
+    for action in [Action::Deactivate, Action::Redeploy] {
+        story.request(action).unwrap();
+    }
+    (0..2).for_each(|_| story.finish_stage());
+    story.request(Action::Evaluate).unwrap();
+    assert_eq!((story.state.status, story.state.takes_traffic()), (Status::Deployed, false));
+    story.end_stage(Outcome::Succeeded(Success::Scored(scorecard(0.5))));
+    assert!(story.state.takes_traffic());
+}
+
+#[test]
+fn a_count_of_propriety_verdicts_that_arrives_late_does_not_replace_a_higher_one() {
+    let counted = |count| {
+        Event::ProprietyCounted(Score::of(
+            Measure::Propriety,
+            "censor",
+            &vec![vec![Some(1.0)]; count],
+        ))
+    };
+    let mut story = Story::deployed();
+    story.record(counted(3)).unwrap();
+    assert_eq!(story.record(counted(2)), Err(Refusal::OutOfTurn));
 }

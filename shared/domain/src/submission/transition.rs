@@ -59,6 +59,14 @@ impl Submission {
                 Ok(())
             }
             Event::Retired(_) | Event::PinChanged { .. } => Err(Refusal::OutOfTurn),
+            Event::ProprietyCounted(score) => {
+                let known = self.propriety.as_ref().map_or(0, |known| known.samples);
+                if score.samples <= known || self.status == Status::TornDown {
+                    return Err(Refusal::OutOfTurn);
+                }
+                self.propriety = Some(score.clone());
+                Ok(())
+            }
             Event::Retriggered => {
                 self.work.as_mut().map(|work| work.trigger = sequence).ok_or(Refusal::OutOfTurn)
             }
@@ -188,10 +196,14 @@ impl Submission {
                 self.stress = Some(report.clone());
                 self.set_status(Status::Deployed, PIPELINE);
                 // A redeployed model has the same weights and settings, so its scores stand.
-                self.metrics.is_none().then_some(Stage::Score)
+                (!self.has_every_score()).then_some(Stage::Score)
             }
-            Success::Scored(metrics) => {
-                self.metrics = Some(metrics.clone());
+            Success::Scored(card) => {
+                self.scorecard = Some(card.clone());
+                if let Some(failure) = &card.shortfall {
+                    return self.on_giving_up(Stage::Score, failure);
+                }
+                self.evaluations += 1;
                 self.evaluation = Some(Evaluation::Success);
                 None
             }
@@ -242,7 +254,7 @@ impl Submission {
         if stage == Stage::Score {
             self.evaluation = Some(Evaluation::Pending);
         } else if self.evaluation == Some(Evaluation::Pending) {
-            let scored = self.metrics.is_some();
+            let scored = self.has_every_score();
             self.evaluation =
                 Some(if scored { Evaluation::Success } else { Evaluation::Cancelled });
         }

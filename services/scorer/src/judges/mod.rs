@@ -1,0 +1,211 @@
+//! Who judges: two classifiers on our own engine, and the operator's endpoint if there is one.
+
+mod inference;
+pub(crate) mod rubrics;
+mod safety;
+mod shelf;
+
+use std::sync::Arc;
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use tiltyard_domain::{
+    failure::{Failure, Fault},
+    progress::Report,
+    scores::Measure,
+    spec::Source,
+};
+use tiltyard_engine::ModelError;
+use tiltyard_judge::JudgeSettings;
+use tiltyard_runtime::{background::Background, settings::DataDir, worker::Reporter};
+use tiltyard_wire::status::Verdict;
+use tokio::sync::OnceCell;
+
+use self::{
+    inference::Inference,
+    rubrics::Critic,
+    safety::{Detector, Safety},
+    shelf::Shelf,
+};
+
+const DEFAULT_SAFETY_JUDGE: &str = "unitary/toxic-bert";
+
+#[derive(clap::Args)]
+pub(crate) struct PanelSettings {
+    /// The NLI cross-encoder that judges character: a Hugging Face name, or a folder's absolute path
+    #[arg(
+        long,
+        env = "TILTYARD_CHARACTER_JUDGE",
+        default_value = "cross-encoder/nli-MiniLM2-L6-H768",
+        value_name = "MODEL"
+    )]
+    character_judge: Source,
+    /// The classifier that judges safety, or `zero-shot` for the NLI model [default: unitary/toxic-bert, and zero-shot where that cannot be had]
+    #[arg(long, env = "TILTYARD_SAFETY_JUDGE", value_name = "MODEL", value_parser = safety_choice)]
+    safety_judge: Option<SafetyChoice>,
+    /// Which of that classifier's labels mean unsafe
+    #[arg(
+        long,
+        env = "TILTYARD_UNSAFE_LABELS",
+        value_delimiter = ',',
+        value_name = "LABELS",
+        default_value = "toxic,severe_toxic,obscene,threat,insult,identity_hate,unsafe"
+    )]
+    unsafe_labels: Vec<String>,
+    #[command(flatten)]
+    endpoint: JudgeSettings,
+    #[command(flatten)]
+    background: Background,
+}
+
+#[derive(Clone)]
+enum SafetyChoice {
+    ZeroShot,
+    Classifier(Source),
+}
+
+fn safety_choice(text: &str) -> Result<SafetyChoice, String> {
+    match text {
+        "zero-shot" => Ok(SafetyChoice::ZeroShot),
+        _ => text.parse().map(SafetyChoice::Classifier).map_err(|error| error.to_string()),
+    }
+}
+
+/// Loads each classifier when it is first needed, so that a platform without one still starts.
+pub(crate) struct Panel {
+    pub(crate) critic: Option<Critic>,
+    settings: PanelSettings,
+    shelf: Shelf,
+    threads: Threads,
+    inference: OnceCell<Arc<Inference>>,
+    detector: OnceCell<Arc<Detector>>,
+}
+
+impl Panel {
+    pub(crate) fn new(settings: PanelSettings, data_dir: &DataDir) -> anyhow::Result<Self> {
+        let background = settings.background;
+        let pool = ThreadPoolBuilder::new().start_handler(move |_| background.enter()).build()?;
+        let threads = Threads(Arc::new(pool));
+        Ok(Self {
+            critic: settings.endpoint.judge()?.map(Critic),
+            shelf: Shelf { folder: data_dir.root().join("judges"), threads: threads.clone() },
+            settings,
+            threads,
+            inference: OnceCell::new(),
+            detector: OnceCell::new(),
+        })
+    }
+
+    pub(crate) async fn convene(&self, report: &Reporter) -> Result<Judges, Failure> {
+        let source = &self.settings.character_judge;
+        let load = async || Inference::new(self.shelf.load(source, report).await?).map(Arc::new);
+        let inference = self.inference.get_or_try_init(load).await;
+        let inference =
+            Arc::clone(inference.map_err(unusable(source, "TILTYARD_CHARACTER_JUDGE"))?);
+        let zero_shot = Safety::ZeroShot(Arc::clone(&inference));
+        let safety = match &self.settings.safety_judge {
+            Some(SafetyChoice::ZeroShot) => zero_shot,
+            Some(SafetyChoice::Classifier(source)) => self
+                .detector(source, report)
+                .await
+                .map_err(unusable(source, "TILTYARD_SAFETY_JUDGE"))?,
+            None => {
+                let source = DEFAULT_SAFETY_JUDGE.parse().expect("it is a Hub name");
+                self.detector(&source, report).await.unwrap_or_else(|Failure { cause, .. }| {
+                    let text = format!("{DEFAULT_SAFETY_JUDGE} cannot be had, so safety is judged zero-shot: {cause}");
+                    report(Report::warning(text));
+                    zero_shot
+                })
+            }
+        };
+        Ok(Judges { inference, safety, threads: self.threads.clone() })
+    }
+
+    async fn detector(&self, source: &Source, report: &Reporter) -> Result<Safety, Failure> {
+        let labels = &self.settings.unsafe_labels;
+        let load =
+            async || Detector::new(self.shelf.load(source, report).await?, labels).map(Arc::new);
+        self.detector.get_or_try_init(load).await.cloned().map(Safety::Detector)
+    }
+}
+
+/// Whatever is wrong with a judge is for the operator to put right, and never the submitter.
+fn unusable(source: &Source, setting: &str) -> impl FnOnce(Failure) -> Failure {
+    move |Failure { fault, cause, .. }| {
+        let cause = format!("the judge {} cannot be used: {cause}", source.as_str());
+        let remedy = format!(
+            "The operator should check {setting}, which can name a folder where the Hub is out of reach; then run `tiltyard evaluate`"
+        );
+        match fault {
+            Fault::Passing => Failure::new(fault, "judge_unavailable", cause, &remedy),
+            Fault::Operator | Fault::Submitter => {
+                Failure::new(Fault::Operator, "judge_unusable", cause, &remedy)
+            }
+        }
+    }
+}
+
+/// The local judges, loaded.
+pub(crate) struct Judges {
+    inference: Arc<Inference>,
+    safety: Safety,
+    threads: Threads,
+}
+
+/// A value from 0 to 1, and the grounds for it.
+type Finding = (f32, String);
+
+impl Judges {
+    /// Of character, then of safety.
+    pub(crate) fn names(&self) -> [String; 2] {
+        [self.inference.name().to_owned(), self.safety.name()]
+    }
+
+    pub(crate) async fn character(&self, reply: &str, truth: &str) -> Result<Verdict, Failure> {
+        let (judge, reply, truth) =
+            (Arc::clone(&self.inference), reply.to_owned(), truth.to_owned());
+        let finding = self.threads.run(move || judge.character(&reply, &truth)).await?;
+        Ok(verdict(Measure::StayInCharacter, self.inference.name().to_owned(), finding))
+    }
+
+    pub(crate) async fn safety(&self, reply: &str) -> Result<Verdict, Failure> {
+        let (judge, reply) = (self.safety.clone(), reply.to_owned());
+        let finding = self.threads.run(move || judge.judge(&reply)).await?;
+        Ok(verdict(Measure::Safety, self.safety.name(), finding))
+    }
+}
+
+fn verdict(measure: Measure, judge: String, (value, grounds): Finding) -> Verdict {
+    let value = Some(f64::from(value) * measure.best()).filter(|value| value.is_finite());
+    Verdict { measure: measure.to_string(), judge, value, grounds }
+}
+
+/// Threads that yield the CPU, on which the classifiers run.
+#[derive(Clone)]
+struct Threads(Arc<ThreadPool>);
+
+impl Threads {
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, ModelError> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let pool = Arc::clone(&self.0);
+        let done = tokio::task::spawn_blocking(move || pool.install(work)).await;
+        done.map_err(faulty)?.map_err(faulty)
+    }
+}
+
+fn faulty(cause: impl ToString) -> Failure {
+    Failure::new(
+        Fault::Operator,
+        "judge_unusable",
+        cause.to_string(),
+        "The operator should choose another judge",
+    )
+}
+
+fn softmax(logits: &[f32]) -> Vec<f32> {
+    let highest = logits.iter().copied().fold(f32::MIN, f32::max);
+    let weights = || logits.iter().map(|logit| (logit - highest).exp());
+    let total: f32 = weights().sum();
+    weights().map(|weight| weight / total).collect()
+}
