@@ -12,9 +12,9 @@ use crate::harness::{Platform, Running, Scratch, assert_in_order, edit, files_un
 const MEASURED: &str = "submission_id developer_uid best_of display_name formatter generation_params \
     is_internal_developer language_model max_input_tokens max_output_tokens model_architecture model_eval_status \
     model_group model_name model_num_parameters model_repo model_size ranking_group reward_formatter reward_repo \
-    status submission_type timestamp us_pacific_date num_battles num_wins";
+    safety_score status stay_in_character submission_type timestamp us_pacific_date num_battles num_wins";
 const UNMEASURED: &str = "alignment_samples celo_rating ineligible_reason propriety_score \
-    propriety_total_count win_ratio stay_in_character safety_score";
+    propriety_total_count win_ratio";
 
 const LOG: &[&str] = &[
     "Running pipeline stage MKMLizer\n",
@@ -32,6 +32,7 @@ const LOG: &[&str] = &[
     "99th percentile: ",
     "mean time: ",
     "Pipeline stage StressChecker completed in ",
+    "Pipeline stage DaemonicSafetyScorer completed in ",
     "Pipeline stage DaemonicModelEvalScorer completed in ",
     "tiny-llama_v1 status is now inactive due to deactivate requested by admin (a rest)\n",
     "tiny-llama_v1 status is now deployed due to DeploymentManager action\n",

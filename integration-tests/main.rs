@@ -22,6 +22,7 @@ mod prompts;
 mod quantize;
 mod rate;
 mod room;
+mod scores;
 mod specs;
 mod store;
 mod supervision;

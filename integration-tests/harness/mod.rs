@@ -2,6 +2,7 @@
 
 mod authority;
 mod hub;
+mod judges;
 mod minio;
 mod platform;
 mod predictor;

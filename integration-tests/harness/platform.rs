@@ -45,11 +45,13 @@ impl Deref for Platform {
 impl Platform {
     /// `tiltyard` with a nats-server and a data directory, in which nothing runs yet.
     pub(crate) async fn cli(scratch: &Scratch) -> Cli {
-        Cli::default().with(&[
-            ("TILTYARD_DATA_DIR", &scratch.path("data")),
-            ("TILTYARD_NATS_SERVER", nats_server().await),
-            ("TILTYARD_RETRY_DELAY", "50ms"),
-        ])
+        Cli::default()
+            .with(&[
+                ("TILTYARD_DATA_DIR", &scratch.path("data")),
+                ("TILTYARD_NATS_SERVER", nats_server().await),
+                ("TILTYARD_RETRY_DELAY", "50ms"),
+            ])
+            .with(&super::judges::small().await)
     }
 
     pub(crate) async fn start(variables: &[(&str, &str)]) -> Self {

@@ -73,3 +73,28 @@ fn a_cut_off_fact_is_junk_and_a_damaged_one_never_panics() {
         }
     }
 }
+
+#[test]
+fn judged_scores_replay_and_are_written_as_they_were_read() {
+    let until_deployed = golden().position(|(_, status, _)| status == "deployed").unwrap();
+    let scores = include_str!("scores.golden").lines().filter(|line| !line.starts_with('#'));
+    let scores = scores.map(|line| hex::decode(line.rsplit(' ').next().unwrap()).unwrap());
+    let log = golden().take(until_deployed + 1).map(|(.., bytes)| bytes).chain(scores);
+    let facts = Vec::from_iter(log.map(|bytes| {
+        let fact = decode_fact(&bytes).unwrap();
+        assert!(encode_fact(&fact) == bytes);
+        fact
+    }));
+    let state = Submission::replay((1..).zip(&facts)).unwrap();
+    let expected = json!({
+        "status": "deployed", "model_eval_status": "failed", "failure": {"code": "judge_refused"},
+        "stay_in_character": 6.5, "entertaining": null, "safety_score": 0.5, "under_safety_floor": true,
+        "propriety_score": 0.75, "propriety_total_count": 20,
+    });
+    let record = json!(Record::from(&state));
+    assert_has(&record, &expected);
+    assert_has(
+        &record["scores"][0],
+        &json!({"judge": "nli", "low": 5.5, "high": 7.25, "samples": 80}),
+    );
+}
