@@ -19,7 +19,7 @@ pub(super) struct Inference {
 #[derive(Clone, Copy)]
 pub(super) struct Bearing {
     pub(super) entails: f32,
-    pub(super) contradicts: f32,
+    contradicts: f32,
 }
 
 impl Bearing {
