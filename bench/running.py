@@ -18,6 +18,12 @@ from typing import Any
 from .workshop import ROOT, output_of, peak_bytes
 
 START_SECONDS = 600
+# No benchmark measures scoring, so it is brief and downloads nothing.
+SCORING = {
+    "TILTYARD_CHARACTER_JUDGE": str(ROOT / "integration-tests/fixtures/tiny-roberta"),
+    "TILTYARD_SAFETY_JUDGE": "zero-shot",
+    "TILTYARD_CONVERSATION_LIMIT": "2",
+}
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Platform:
     @contextlib.contextmanager
     def up(self, **settings: str) -> Iterator[dict[str, str]]:
         """Gives what is in connection.json."""
-        command, environment = self.command("up", "--port", 0), os.environ | settings
+        command, environment = self.command("up", "--port", 0), os.environ | SCORING | settings
         with subprocess.Popen(command, stderr=subprocess.DEVNULL, env=environment) as up:
             try:
                 deadline = time.monotonic() + START_SECONDS
