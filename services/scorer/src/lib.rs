@@ -8,6 +8,7 @@ mod script;
 
 use std::{process::ExitCode, sync::Arc};
 
+use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use tiltyard_cluster::Cluster;
 use tiltyard_domain::event::Stage;
@@ -41,7 +42,8 @@ pub fn main() -> ExitCode {
     if let Some((_, given)) = given.subcommand() {
         let check = Check::from_arg_matches(given).unwrap_or_else(|error| error.exit());
         return process::run(|shutdown| async move {
-            Ok(worker::unless_cancelled(&shutdown, async { Ok(check.run().await) }).await??)
+            let result = shutdown.run_until_cancelled(check.run()).await;
+            result.unwrap_or_else(|| Err(anyhow!("interrupted before the end")))
         });
     }
     let Arguments { safety_floor, script, panel, service } =
