@@ -68,6 +68,18 @@ async fn a_wait_ends_in_failure_at_its_limit() {
     let platform =
         Platform::start(&[("TILTYARD_MEMORY_BUDGET", "200MB"), ("TILTYARD_WAIT_LIMIT", "1s")])
             .await;
+    let huge = [
+        "submit",
+        &fixture("tiny-llama"),
+        "--set",
+        "best_of=64",
+        "--set",
+        "max_output_tokens=128",
+        "--set",
+        "max_input_tokens=4096",
+        "--wait",
+    ];
+    assert_in_order(&platform.error(&huge).await, &["over_memory_budget", "failed in MKMLizer"]);
     platform.submit(&[&fixture("tiny-llama"), "--wait"]).await;
     let error = platform.error(&["submit", &fixture("tiny-llama"), "--wait"]).await;
     assert_in_order(

@@ -16,7 +16,11 @@ use crate::{
 
 #[tokio::test]
 async fn a_token_opens_a_private_repository_and_is_then_nowhere() {
-    let hub = MockHub::start(&[("private", &fixture("tiny-llama"))], Weights::Stalled).await;
+    let hub = MockHub::start(
+        &[("private", &fixture("tiny-llama")), ("gated", &fixture("tiny-llama"))],
+        Weights::Stalled,
+    )
+    .await;
     let mut platform =
         Platform::start(&[("HF_ENDPOINT", &hub.url), ("TILTYARD_LOG", "trace")]).await;
     let (spec, data) = (platform.scratch.path("spec.yaml"), platform.data(""));
@@ -42,6 +46,7 @@ async fn a_token_opens_a_private_repository_and_is_then_nowhere() {
             .await
             .contains("does not have acme/private")
     );
+    assert!(platform.error(&["submit", "acme/gated", "--wait"]).await.contains("repo_gated"));
     said += &platform
         .text(&["resubmit", "acme-private_v1", "--hf-auth-token", MockHub::TOKEN, "--wait"])
         .await;

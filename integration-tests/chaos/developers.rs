@@ -15,12 +15,16 @@ use crate::harness::{eventually, patiently};
 /// The services of the first two submissions, which nobody tears down.
 pub(super) const KEPT: [&str; 2] = ["acme-chat-v1", "acme-chat-v2"];
 
-#[derive(Clone, Copy)]
+const DOOMED_BEST_OF: u32 = 64;
+
+#[derive(Clone, Copy, Default)]
 pub(super) struct Plan {
     pub(super) number: usize,
     pub(super) over_nats: bool,
     pub(super) has_reward: bool,
     pub(super) is_redeployed: bool,
+    /// Its requests are too large for its predictor, so its stress check gives up.
+    pub(super) is_doomed: bool,
 }
 
 /// Returns the id, once the submission has come to rest.
@@ -29,9 +33,9 @@ pub(super) async fn submit(rig: &Rig, plan: Plan) -> String {
         model_repo: "acme/chat".to_owned(),
         reward_repo: plan.has_reward.then(|| "acme/judge".to_owned()),
         generation_params: Some(GenerationParams {
-            best_of: Some(1),
+            best_of: Some(if plan.is_doomed { DOOMED_BEST_OF } else { 1 }),
             max_input_tokens: Some(64),
-            max_output_tokens: Some(2),
+            max_output_tokens: Some(if plan.is_doomed { 64 } else { 2 }),
             ..Default::default()
         }),
         ..Spec::default()
@@ -58,7 +62,7 @@ pub(super) async fn live(rig: &Rig, plan: Plan) -> String {
     let request = DeactivateRequest { submission_id: id.clone(), ..Default::default() };
     // It is refused while its predictor is being replaced.
     while rig.call(request.clone(), async |admin, it| admin.deactivate(it).await).await.is_err()
-        && at_rest(rig, &id).await.status() != Status::Torndown
+        && at_rest(rig, &id).await.status() == Status::Deployed
     {}
     at_rest(rig, &id).await;
     if plan.is_redeployed {
@@ -86,7 +90,10 @@ pub(super) async fn at_rest(rig: &Rig, id: &str) -> Record {
     let look = async {
         loop {
             let record = record(rig, id).await;
-            assert_eq!(record.failure, None, "{id}");
+            let code = record.failure.as_ref().map(|failure| failure.code.as_str());
+            let is_doomed = record.best_of == DOOMED_BEST_OF;
+            assert!(code.is_none_or(|code| is_doomed && code == "request_refused"), "{record:?}");
+            assert!(!is_doomed || record.status() != Status::Deployed);
             if record.stage.is_none() {
                 return record;
             }

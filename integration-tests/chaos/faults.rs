@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, future::join_all};
 use rustix::process::{Pid, Signal, kill_process};
 use tiltyard_domain::event::{Event, Outcome, Stage};
 use tiltyard_wire::decode_fact;
@@ -36,6 +36,9 @@ pub(super) enum Fault {
     Hub(Trouble),
     Store(Trouble),
     StoreFull,
+    /// With a multipart upload open.
+    DuringUpload(Blow),
+    TeardownDuringUpload,
 }
 
 impl Fault {
@@ -60,7 +63,12 @@ impl Fault {
             troubles.map(Self::Hub).into(),
         ];
         if has_s3 {
-            kinds.extend([troubles.map(Self::Store).into(), vec![Self::StoreFull]]);
+            kinds.extend([
+                troubles.map(Self::Store).into(),
+                vec![Self::StoreFull],
+                both(Self::DuringUpload),
+                vec![Self::TeardownDuringUpload],
+            ]);
         }
         kinds
     }
@@ -104,8 +112,17 @@ impl Fault {
                 }
                 assert!(deleted > 0);
             }
-            Self::Hub(trouble) => rig.hub.cause(trouble).await,
-            Self::Store(trouble) => rig.s3.as_ref().unwrap().1.cause(trouble).await,
+            Self::Hub(trouble) => drop(rig.hub.cause(trouble).await),
+            Self::Store(trouble) => drop(rig.s3.as_ref().unwrap().1.cause(trouble).await),
+            Self::DuringUpload(blow) => {
+                stall_an_upload(rig).await;
+                let struck =
+                    join_all(rig.pids("mkmlizer").into_iter().map(|pid| blow.strike(pid))).await;
+                assert!(struck.contains(&true));
+            }
+            Self::TeardownDuringUpload => {
+                developers::tear_down(rig, &stall_an_upload(rig).await).await
+            }
             Self::StoreFull => fill_the_store(rig).await,
         }
     }
@@ -139,6 +156,13 @@ impl Blow {
         }
         is_frozen
     }
+}
+
+/// Returns the id of its submission.
+async fn stall_an_upload(rig: &Rig) -> String {
+    let path = rig.s3.as_ref().unwrap().1.cause(Trouble::StallUpload(PAUSE * 2)).await;
+    assert!(path.contains("uploadId="), "{path}");
+    path.split('/').nth(2).unwrap().trim_end_matches("_reward").replace("-v", "_v")
 }
 
 /// Until a submission has had to wait for it.

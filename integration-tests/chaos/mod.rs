@@ -11,7 +11,7 @@ mod wiretap;
 
 use std::{
     cell::{Cell, RefCell},
-    env,
+    env, thread,
     time::Instant,
 };
 
@@ -22,11 +22,15 @@ use rand::{
     seq::{IndexedRandom, SliceRandom},
 };
 use rand_chacha::ChaCha8Rng;
+use rustix::process::Signal;
 use tiltyard_domain::event::{Sequence, Stage};
-use tiltyard_wire::{admin::DeactivateRequest, status::StatusUpdate};
+use tiltyard_wire::{
+    admin::{DeactivateRequest, RedeployRequest},
+    status::StatusUpdate,
+};
 
-use self::{developers::Plan, faults::Fault, invariants::Bystanders, rig::Rig};
-use crate::harness::Minio;
+use self::{developers::Plan, faults::Fault, invariants::Bystanders, rig::Rig, wiretap::Point};
+use crate::harness::{Minio, eventually, send};
 
 const DEVELOPERS: usize = 3;
 
@@ -36,36 +40,68 @@ fn random() -> ChaCha8Rng {
     ChaCha8Rng::seed_from_u64(seed)
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_fault_of_each_kind_loses_nothing_and_leaks_nothing() {
+#[test]
+fn a_fault_of_each_kind_loses_nothing_and_leaks_nothing() {
     let mut random = random();
     let faults = Fault::all(false).iter().map(|kind| *kind.choose(&mut random).unwrap()).collect();
-    run(Rig::start(None).await, faults, 8, random).await;
+    on_a_deep_stack(async || run(Rig::start(None).await, faults, 8, random).await);
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[test]
 #[ignore = "make interop"]
-async fn interop_with_minio_loses_nothing_whatever_befalls_an_upload() {
-    use {faults::Blow, wiretap::Point};
+fn interop_with_minio_loses_nothing_whatever_befalls_an_upload() {
     let mut faults = Fault::all(true).concat();
     faults.retain(|fault| {
         matches!(
             fault,
             Fault::Store(_)
                 | Fault::StoreFull
-                | Fault::TeardownDuring(Stage::Quantize)
-                | Fault::At(Point::Done(Stage::Quantize), Blow::Freeze)
+                | Fault::TeardownDuringUpload
+                | Fault::DuringUpload(_)
         )
     });
-    run(Rig::start(Some(Minio::start().await)).await, faults, 4, random()).await;
+    on_a_deep_stack(async || {
+        run(Rig::start(Some(Minio::start().await)).await, faults, 4, random()).await
+    });
+}
+
+#[test]
+#[ignore = "make chaos"]
+fn the_long_run_has_every_fault_twice() {
+    let faults = Fault::all(true).concat().repeat(2);
+    assert!(faults.len() >= 100);
+    on_a_deep_stack(async || {
+        run(Rig::start(Some(Minio::start().await)).await, faults, 200, random()).await
+    });
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "make chaos"]
-async fn the_long_run_has_every_fault_twice() {
-    let faults = Fault::all(true).concat().repeat(2);
-    assert!(faults.len() >= 100);
-    run(Rig::start(Some(Minio::start().await)).await, faults, 200, random()).await;
+async fn a_deleter_that_wakes_after_a_redeployment_leaves_the_new_predictor_alone() {
+    let rig = &Rig::start(None).await;
+    let submission_id = developers::submit(rig, Plan::default()).await;
+    let request = DeactivateRequest { submission_id: submission_id.clone(), ..Default::default() };
+    let deactivate = rig.call(request, async |admin, it| admin.deactivate(it).await);
+    let (zombie, _) =
+        tokio::join!(rig.wiretap.catch_at(Point::Claimed(Stage::Release)), deactivate);
+    // The answer to its claim awaits it, so it starts on the work the moment that it wakes.
+    send(Signal::STOP, zombie.pid);
+    zombie.release.send(()).unwrap();
+    developers::at_rest(rig, &submission_id).await;
+    let request = RedeployRequest { submission_id: submission_id.clone(), ..Default::default() };
+    rig.call(request, async |admin, it| admin.redeploy(it).await).await.unwrap();
+    eventually("its predictor", async || rig.predictors().pop()).await;
+    let predictors = rig.predictors();
+
+    send(Signal::CONT, zombie.pid);
+    developers::at_rest(rig, &submission_id).await;
+    invariants::no_message_is_outstanding(rig).await;
+    assert_eq!(rig.predictors(), predictors);
+}
+
+/// Unoptimized, these futures outgrow a test thread's stack.
+fn on_a_deep_stack(test: impl AsyncFnOnce() + Send + 'static) {
+    let run = || tokio::runtime::Runtime::new().unwrap().block_on(test());
+    thread::Builder::new().stack_size(64 << 20).spawn(run).unwrap().join().unwrap();
 }
 
 async fn run(rig: Rig, mut faults: Vec<Fault>, submissions_min: usize, mut random: ChaCha8Rng) {
@@ -80,6 +116,7 @@ async fn run(rig: Rig, mut faults: Vec<Fault>, submissions_min: usize, mut rando
             over_nats: random.random_bool(0.5),
             has_reward: random.random_bool(0.3),
             is_redeployed: random.random_bool(0.2),
+            is_doomed: number % 7 == 3,
         }
     };
     let (listener, updates) = (rig.nats("operator").await, RefCell::new(Vec::new()));

@@ -12,7 +12,7 @@ use std::{
 use axum::{
     Json, Router,
     extract::{Path, Request, State},
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, Method, StatusCode},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
@@ -52,7 +52,7 @@ pub(crate) struct MockHub {
 }
 
 impl MockHub {
-    /// Opens the repositories whose names start with `private`.
+    /// Opens the repositories whose names start with `private`, and the files of those with `gated`.
     pub(crate) const TOKEN: &str = "hf_aTokenThatOnlyTheMockHubKnows12345";
 
     /// Serves each folder as `acme/<name>`.
@@ -105,7 +105,11 @@ async fn guard_private(request: Request, next: Next) -> Response {
         .headers()
         .get("authorization")
         .is_some_and(|given| *given == format!("Bearer {}", MockHub::TOKEN));
-    if request.uri().path().contains("/private") && !has_token {
+    let path = request.uri().path();
+    if path.starts_with("/acme/gated") && !has_token {
+        return (StatusCode::UNAUTHORIZED, [("x-error-code", "GatedRepo")]).into_response();
+    }
+    if path.contains("/private") && !has_token {
         return StatusCode::UNAUTHORIZED.into_response();
     }
     next.run(request).await
@@ -133,9 +137,10 @@ async fn tree(State(hub): Shared, Path((name, _)): Path<(String, String)>) -> Js
 async fn file(
     State(hub): Shared,
     Path((name, commit, file)): Path<(String, String, String)>,
+    method: Method,
     headers: HeaderMap,
 ) -> Response {
-    hub.reads.fetch_add(1, Ordering::SeqCst);
+    hub.reads.fetch_add(usize::from(method == Method::GET), Ordering::SeqCst);
     let range = headers
         .get("range")
         .and_then(|range| range.to_str().ok()?.strip_prefix("bytes=")?.split_once('-'));

@@ -49,15 +49,15 @@ impl Deleter {
         let is_running = self.cluster.is_running(&service)?;
         if !is_running && !job.submission.service_was_ready {
             job.log("Skipping teardown as no inference service was successfully deployed");
-            return Ok(self.cluster.stop(&service).await?);
+            return self.cluster.stop(&service, job.confirm()).await;
         }
         job.log(format!("Checking if service {service} is running"));
         if !is_running {
             job.log(format!("Service {service} is already stopped"));
-            return Ok(self.cluster.stop(&service).await?);
+            return self.cluster.stop(&service, job.confirm()).await;
         }
         job.log(format!("Tearing down inference service {service}"));
-        self.cluster.stop(&service).await?;
+        self.cluster.stop(&service, job.confirm()).await?;
         job.log(format!("Toredown service {service}"));
         Ok(())
     }

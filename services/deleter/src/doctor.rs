@@ -10,7 +10,12 @@ use tiltyard_domain::{
 use tiltyard_store::{StoreError, read_manifest, verify};
 use tiltyard_wire::admin::{DoctorRequest, DoctorResponse, Finding};
 
-use crate::deleter::Deleter;
+use crate::{
+    deleter::Deleter,
+    sweep::{UNKNOWN_OWNER, finding},
+};
+
+const FINDINGS_MAX: usize = 1000;
 
 impl Deleter {
     pub(crate) async fn examine(&self, request: DoctorRequest) -> Result<DoctorResponse, Failure> {
@@ -22,14 +27,7 @@ impl Deleter {
             // It may have been stopped or deleted, rightly, while it was being looked at.
             let now = self.bus.events.submission(&submission.accepted.id).await?;
             if now.status == submission.status && !is_being_deleted(&now) {
-                let Failure { code, cause: message, remedy, .. } = failure;
-                findings.push(Finding {
-                    code,
-                    subject: service.to_string(),
-                    message,
-                    remedy,
-                    repaired: false,
-                });
+                findings.push(finding(service.as_str(), failure));
             }
         }
         findings.extend(parked.iter().map(|service| Finding {
@@ -39,6 +37,18 @@ impl Deleter {
             remedy: "Upgrade every service".to_owned(),
             repaired: false,
         }));
+        // What the log does not know can be a whole bucket, so it is what gets left out.
+        findings.sort_by_key(|finding| finding.code == UNKNOWN_OWNER);
+        if findings.len() > FINDINGS_MAX {
+            let rest = findings.split_off(FINDINGS_MAX);
+            findings.push(Finding {
+                code: "more_findings".to_owned(),
+                message: format!("{} more are not shown", rest.len()),
+                remedy: "Put these right, and run it again".to_owned(),
+                repaired: rest.iter().all(|finding| finding.repaired),
+                ..Finding::default()
+            });
+        }
         Ok(DoctorResponse { findings })
     }
 

@@ -9,7 +9,7 @@ use tiltyard_cluster::Instance;
 use tiltyard_domain::{
     artifact::Location,
     event::Stage,
-    failure::Failure,
+    failure::{Failure, Fault},
     id::ServiceName,
     submission::{Status, Submission},
 };
@@ -18,6 +18,8 @@ use tiltyard_store::PROBE_FILE;
 use tiltyard_wire::admin::Finding;
 
 use crate::deleter::Deleter;
+
+pub(crate) const UNKNOWN_OWNER: &str = "unknown_owner";
 
 /// Something that exists, whether or not it should.
 enum Thing {
@@ -64,10 +66,12 @@ impl Deleter {
             tokio::time::sleep(interval).await;
             match self.sweep(true).await {
                 Ok(findings) => {
-                    for Finding { subject, message, .. } in
-                        findings.iter().filter(|one| one.repaired)
-                    {
-                        tracing::info!(subject, "swept away: {message}");
+                    for Finding { code, subject, message, repaired, .. } in findings {
+                        if repaired {
+                            tracing::info!(subject, "swept away: {message}");
+                        } else if code != UNKNOWN_OWNER {
+                            tracing::warn!(subject, "not swept: {message}");
+                        }
                     }
                 }
                 Err(failure) => tracing::warn!("cannot sweep: {failure}"),
@@ -116,7 +120,7 @@ impl Deleter {
         Ok(findings)
     }
 
-    /// In the order of removal. A prefix that no submission could have goes to `findings`.
+    /// In the order of removal. What cannot be listed, or could be no submission's, goes to `findings`.
     async fn inventory(
         &self,
         findings: &mut Vec<Finding>,
@@ -130,7 +134,9 @@ impl Deleter {
         }));
 
         for bucket in self.buckets.names() {
-            for (prefix, mut holding) in self.store.holdings(bucket).await? {
+            let holdings = self.store.holdings(bucket).await;
+            let holdings = holdings.map_err(|error| findings.push(finding(bucket, error.into())));
+            for (prefix, mut holding) in holdings.unwrap_or_default() {
                 let Some((service, location)) = self.buckets.owner(bucket, &prefix) else {
                     findings.push(unknown(&prefix, &format!("{bucket}/{prefix}")));
                     continue;
@@ -164,12 +170,11 @@ impl Deleter {
 }
 
 fn unknown(subject: &str, name: &str) -> Finding {
-    Finding {
-        code: "unknown_owner".to_owned(),
-        subject: subject.to_owned(),
-        message: format!("{name}, of which the log knows nothing"),
-        remedy: "Tiltyard leaves it alone; restore the log that knows it, or remove it yourself"
-            .to_owned(),
-        repaired: false,
-    }
+    let cause = format!("{name}, of which the log knows nothing");
+    let remedy = "Tiltyard leaves it alone; restore the log that knows it, or remove it yourself";
+    finding(subject, Failure::new(Fault::Operator, UNKNOWN_OWNER, cause, remedy))
+}
+
+pub(crate) fn finding(subject: &str, Failure { code, cause, remedy, .. }: Failure) -> Finding {
+    Finding { code, subject: subject.to_owned(), message: cause, remedy, repaired: false }
 }

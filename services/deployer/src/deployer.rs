@@ -7,7 +7,7 @@ use std::{
 
 use tiltyard_cluster::{Cluster, ServiceSpec};
 use tiltyard_domain::{
-    budget::Budget,
+    budget::{Budget, predictor_bytes},
     event::{Stage, Success},
     failure::{Failure, Fault},
     id::ServiceName,
@@ -19,8 +19,6 @@ use tiltyard_runtime::{
 };
 use tiltyard_store::Store;
 use tokio::process::Command;
-
-use crate::memory;
 
 /// Losses further apart than this are no crash loop.
 const CRASH_WINDOW: Duration = Duration::from_mins(10);
@@ -48,13 +46,18 @@ impl Worker for Deployer {
 
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
         self.check_crashes(&job.submission)?;
-        job.reserve(memory::need(&job.submission)).await?;
+        if let Some(artifacts) = &job.submission.artifacts {
+            let params = &job.submission.accepted.spec.generation;
+            job.reserve(predictor_bytes(artifacts.bytes(), artifacts.model.parameters, params))
+                .await?;
+        }
         let service = job.service();
         let spec = job.step("MKMLKubeTemplater", async { self.render(&job.submission) }).await?;
         let deploy = async {
             let started = Instant::now();
             job.log(format!("Creating inference service {service}"));
             job.log(format!("Waiting for inference service {service} to be ready"));
+            self.cluster.stop(&service, job.confirm()).await?;
             self.start(&service, &spec).await?;
             job.log(format!(
                 "Inference service {service} ready after {:.3}s",
@@ -114,13 +117,14 @@ impl Deployer {
     fn check_crashes(&self, submission: &Submission) -> Result<(), Failure> {
         let Some(latest) = submission.losses.last() else { return Ok(()) };
         let is_recent = |loss| latest.duration_since(loss).unsigned_abs() <= CRASH_WINDOW;
-        let losses = submission.losses.iter().filter(|&&loss| is_recent(loss)).count();
+        let recent = submission.losses.iter().filter(|&&loss| is_recent(loss)).count();
+        // One that loads slowly and never gets through the stress check is in a loop too.
+        let losses = recent.max(submission.losses_since_passing);
         if losses < self.crash_limit {
             return Ok(());
         }
         let cause = format!(
-            "its predictor was lost {losses} times within {} minutes, last by {}",
-            CRASH_WINDOW.as_secs() / 60,
+            "its predictor was lost {losses} times in a row, last by {}",
             submission.status_reason
         );
         let remedy = "The operator should check that there is memory for the model, and read its log under services/ in the data directory; then redeploy";

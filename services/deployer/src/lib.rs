@@ -1,20 +1,17 @@
 //! The MKMLKubeTemplater and ISVCDeployer stages: renders an inference service and starts it.
 
 mod deployer;
-mod memory;
+
 mod watchdog;
 
 use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::Parser;
 use tiltyard_cluster::Cluster;
-use tiltyard_domain::{
-    budget::{Budget, Resource},
-    event::Stage,
-};
+use tiltyard_domain::event::Stage;
 use tiltyard_runtime::{
     Service, process,
-    settings::{ServiceSettings, bytes, positive_duration},
+    settings::{MemorySetting, ServiceSettings, positive_duration},
     worker,
 };
 use tiltyard_store::StoreSettings;
@@ -32,10 +29,9 @@ struct Arguments {
     /// The predictor's program [default: tiltyard-predictor, beside this one]
     #[arg(long, env = "TILTYARD_PREDICTOR", value_name = "FILE")]
     predictor: Option<PathBuf>,
-    /// What all predictors together may take; later ones wait [default: three quarters of the memory]
-    #[arg(long, env = "TILTYARD_MEMORY_BUDGET", value_name = "SIZE", value_parser = bytes)]
-    memory_budget: Option<u64>,
-    /// A submission fails when its predictor is lost this often within ten minutes
+    #[command(flatten)]
+    memory: MemorySetting,
+    /// A submission fails when its predictor is lost this often within ten minutes, or without passing
     #[arg(long, env = "TILTYARD_CRASH_LIMIT", default_value = "3")]
     crash_limit: NonZeroUsize,
     /// How often each predictor is checked
@@ -56,7 +52,7 @@ async fn serve(arguments: Arguments, shutdown: CancellationToken) -> anyhow::Res
     let service = Service::start(Stage::Deploy.worker(), arguments.service).await?;
     let tls = service.settings.tls.environment(&service.settings.trust)?;
     let tls = tls.into_iter().map(|(name, file)| (name, file.display().to_string()));
-    let bytes = arguments.memory_budget.unwrap_or_else(memory::default_budget);
+
     let deployer = Arc::new(Deployer {
         cluster: Cluster::local(&service)?,
         store: arguments.store.open(service.data_dir.store())?,
@@ -65,7 +61,7 @@ async fn serve(arguments: Arguments, shutdown: CancellationToken) -> anyhow::Res
             .map_or_else(|| process::sibling("tiltyard-predictor"), Ok)?,
         predictor_environment: arguments.store.environment().into_iter().chain(tls).collect(),
         ready_limit: arguments.ready_limit,
-        memory: Budget { resource: Resource::Memory, bytes },
+        memory: arguments.memory.budget(),
         crash_limit: arguments.crash_limit.get(),
     });
     let watchdog =

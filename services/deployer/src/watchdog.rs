@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 use futures_util::future::join_all;
 use tiltyard_domain::{
     event::Event,
+    failure::Failure,
     id::ServiceName,
     submission::{Refusal, Submission},
 };
@@ -42,9 +43,12 @@ impl Watchdog<'_> {
                 self.report_loss(&submission, &failure.cause).await?;
             }
             // It may have been deactivated while it was loading.
-            if !bus.events.submission(&accepted.id).await?.is_active() {
-                deployer.cluster.stop(&service).await?;
-            }
+            let is_unwanted = async {
+                let is_active = bus.events.submission(&accepted.id).await?.is_active();
+                if is_active { Err(Failure::cancelled()) } else { Ok(()) }
+            };
+            // Should that fail, the sweep will see to it.
+            deployer.cluster.stop(&service, is_unwanted).await.ok();
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use tiltyard_runtime::{LogError, Secrets, Service, settings::positive_duration};
 
 /// A token is stored just before its submission, so a young one may have none yet.
 const SECRET_GRACE: Duration = Duration::from_mins(1);
-/// How many rounds pass before a teardown that gave up is begun again.
+/// How many rounds pass before a teardown that gave up is begun again; it doubles each time.
 const TEARDOWN_PATIENCE: u32 = 10;
 
 #[derive(Clone, Copy, clap::Args)]
@@ -87,7 +87,14 @@ impl Reconciler<'_> {
             (submission.status, Timestamp::now().duration_since(submission.updated_at));
         let limit = match (status, &submission.failure) {
             (_, Some((Stage::Delete, _))) => {
-                self.service.settings.worker.sweep_interval * TEARDOWN_PATIENCE
+                let rounds = TEARDOWN_PATIENCE
+                    .saturating_mul(2_u32.saturating_pow(submission.teardowns - 1));
+                self.service
+                    .settings
+                    .worker
+                    .sweep_interval
+                    .saturating_mul(rounds)
+                    .min(self.expiry.keep_failed)
             }
             (Status::Failed, _) => self.expiry.keep_failed,
             (Status::Inactive, _) => self.expiry.keep_inactive,

@@ -13,7 +13,7 @@ use tiltyard_domain::{
 };
 use tiltyard_engine::{
     ModelError,
-    checkpoint::{Format, Header, file_names, open_file, size_limit},
+    checkpoint::{CONFIG_FILE, Format, Header, file_names, open_file, size_limit},
 };
 
 use crate::{
@@ -63,6 +63,12 @@ impl Checkout {
 
     pub(crate) fn snapshot(&self) -> Option<&Snapshot> {
         self.remote.as_ref().map(|(_, snapshot)| snapshot)
+    }
+
+    /// For one who is to be given its artifact without downloading anything.
+    pub(crate) async fn check_access(&self) -> Result<(), Failure> {
+        let Some((hub, snapshot)) = &self.remote else { return Ok(()) };
+        Ok(hub.check_access(snapshot, CONFIG_FILE).await?)
     }
 
     /// The Hub repository and commit, as the manifest has them.

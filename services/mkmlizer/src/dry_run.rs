@@ -1,6 +1,9 @@
 //! Tells what a submission would be like, from its models' small files and headers alone.
 
-use std::sync::{Arc, mpsc};
+use std::{
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
 use tiltyard_domain::{
     event::{Commits, Sequence},
@@ -9,6 +12,7 @@ use tiltyard_domain::{
     spec::Draft,
 };
 use tiltyard_wire::admin::{Dropped, InspectedModel, Inspection, SubmitRequest};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -16,6 +20,9 @@ use crate::{
     worker::QuantizeWorker,
     workshop::{Prospect, Workshop},
 };
+
+/// Less than the manager waits for.
+const TIME_LIMIT: Duration = Duration::from_secs(90);
 
 impl QuantizeWorker {
     pub(crate) async fn dry_run(&self, request: SubmitRequest) -> Result<Inspection, Failure> {
@@ -33,6 +40,8 @@ impl QuantizeWorker {
         let parent = self.service.data_dir.dry_runs();
         let folder = std::fs::create_dir_all(&parent).and_then(|()| tempfile::tempdir_in(&parent));
         let folder = folder.map_err(disk_failure(&parent))?;
+        let cancel = CancellationToken::new();
+        let _ends_its_threads = cancel.clone().drop_guard();
         let workshop = Workshop {
             mkmlizer: self
                 .mkmlizer
@@ -40,15 +49,26 @@ impl QuantizeWorker {
             cache: &self.cache,
             spec: &spec,
             folder: folder.path(),
-            task: &Task { report: Arc::new(report), cancel: CancellationToken::new() },
+            task: &Task { report: Arc::new(report), cancel },
             is_dry_run: true,
         };
-        let prospects = workshop.survey(&Commits::default()).await?;
+        let prospects =
+            timeout(TIME_LIMIT, workshop.survey(&Commits::default())).await.map_err(|_| {
+                let cause = format!(
+                    "the models' small files were not read within {}s",
+                    TIME_LIMIT.as_secs()
+                );
+                Failure::new(
+                    Fault::Passing,
+                    "deadline_exceeded",
+                    cause,
+                    "Try again, or submit without a dry run",
+                )
+            })??;
 
-        let artifact_bytes = prospects.iter().map(|prospect| prospect.bytes).sum();
+        let artifact_bytes = self.artifact_bytes(&prospects, &spec)?;
         let mut budget_left_bytes = None;
         if let Some(budget) = self.budget {
-            budget.could_hold(artifact_bytes)?;
             let taken = self
                 .service
                 .bus

@@ -22,7 +22,7 @@ use tiltyard_domain::{
 };
 use tiltyard_runtime::{
     Service, Topic, process,
-    settings::{ServiceSettings, bytes},
+    settings::{MemorySetting, ServiceSettings, bytes},
 };
 use tiltyard_store::{Buckets, StoreSettings};
 
@@ -52,6 +52,8 @@ struct Work {
     /// How much quantized output is kept for later submissions of the same weights
     #[arg(long, env = "TILTYARD_CACHE_SIZE", default_value = "20GB", value_name = "SIZE", value_parser = bytes)]
     cache_size: u64,
+    #[command(flatten)]
+    memory: MemorySetting,
     #[command(flatten)]
     mkmlizer: MkmlizerSettings,
     #[command(flatten)]
@@ -83,6 +85,7 @@ async fn work(settings: Work, shutdown: CancellationToken) -> anyhow::Result<()>
         store: settings.store.open(service.data_dir.store())?,
         buckets: settings.buckets,
         budget: settings.storage_budget.map(|bytes| Budget { resource: Resource::Storage, bytes }),
+        memory: settings.memory.budget(),
         secrets: service.bus.secrets().await?,
         service: service.clone(),
     });

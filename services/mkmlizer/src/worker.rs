@@ -4,10 +4,11 @@ use std::{path::Path, sync::Arc};
 
 use tiltyard_domain::{
     artifact::{MANIFEST_FILE, Role},
-    budget::Budget,
+    budget::{Budget, predictor_bytes},
     event::{Artifacts, Commits, Stage, StoredModel, Success},
     failure::Failure,
     progress::Report,
+    spec::Spec,
 };
 use tiltyard_runtime::{
     Secrets, Service,
@@ -29,6 +30,8 @@ pub(crate) struct QuantizeWorker {
     pub(crate) store: Store,
     pub(crate) buckets: Buckets,
     pub(crate) budget: Option<Budget>,
+    /// The deployer's, so that what it could never serve is not downloaded.
+    pub(crate) memory: Budget,
     pub(crate) secrets: Secrets,
     pub(crate) service: Service,
 }
@@ -54,7 +57,7 @@ impl Worker for QuantizeWorker {
         let result = job.step_to_its_end(Stage::Quantize.log_name(), work).await;
         // A later attempt resumes from the folder, and may have begun to, if this one was replaced.
         let is_retried = result.as_ref().is_err_and(|failure| job.is_retried_after(failure));
-        if !is_retried && job.is_current().await {
+        if !is_retried && job.confirm().await.is_ok() {
             fs::remove_dir_all(cache).await.ok();
         }
         result.map(|artifacts| Success::Quantized(Box::new(artifacts)))
@@ -83,17 +86,36 @@ impl QuantizeWorker {
             let commit = |at: usize| prospects.get(at).and_then(|one| one.commit.clone());
             job.pin(Commits { model: commit(0), reward: commit(1) }).await?;
         }
-        let estimate = prospects.iter().map(|prospect| prospect.bytes).sum();
+        let estimate = self.artifact_bytes(&prospects, &accepted.spec)?;
         job.reserve(estimate).await?;
         unless_cancelled(&job.cancel, self.check_store(job, &prospects, estimate, task)).await?;
 
         let built = workshop.build_all(prospects).await?;
+        // The store may be on the same disk, and need their room.
+        job.confirm().await?;
+        fs::remove_dir_all(workshop.downloads()).await.ok();
         job.reserve(built.iter().map(|one| one.manifest.bytes()).sum()).await?;
         let mut stored = Vec::new();
         for artifact in built {
             stored.push(self.upload(job, artifact, task).await?);
         }
         Ok(Artifacts { model: stored.remove(0), reward: stored.pop() })
+    }
+
+    /// An estimate. Fails if no wait could make room for the models, in the store or in memory.
+    pub(crate) fn artifact_bytes(
+        &self,
+        prospects: &[Prospect],
+        spec: &Spec,
+    ) -> Result<u64, Failure> {
+        let bytes = prospects.iter().map(|prospect| prospect.bytes).sum();
+        self.budget.map_or(Ok(()), |budget| budget.could_hold(bytes))?;
+        self.memory.could_hold(predictor_bytes(
+            bytes,
+            prospects[0].parameters,
+            &spec.generation,
+        ))?;
+        Ok(bytes)
     }
 
     async fn check_store(

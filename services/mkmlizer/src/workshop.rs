@@ -19,6 +19,7 @@ use tiltyard_engine::{
     checkpoint::{CONFIG_FILE, read_json},
     prompter::{Preview, preview, preview_reward},
 };
+use tiltyard_runtime::worker::unless_cancelled;
 use tiltyard_store::{check_free_space, read_manifest, verify};
 
 use crate::{
@@ -101,6 +102,10 @@ impl Workshop<'_> {
         Ok(all)
     }
 
+    pub(crate) fn downloads(&self) -> PathBuf {
+        self.folder.join("downloads")
+    }
+
     async fn prospect(
         &self,
         source: &Source,
@@ -108,13 +113,15 @@ impl Workshop<'_> {
         role: Role,
     ) -> Result<Prospect, Failure> {
         let Self { mkmlizer, spec, task, .. } = self;
-        let checkout =
-            mkmlizer.open(source, revision, &self.folder.join("downloads"), task).await?;
+        let checkout = mkmlizer.open(source, revision, &self.downloads(), task).await?;
         let origin = checkout.origin();
         // The Hub's listing names the content, so there even the small files can wait.
         let (content, state) = match mkmlizer.listing_key(&checkout, role) {
             Some(content) => match self.find(&content, source, &origin).await? {
-                Some(built) => (content, State::Built(built)),
+                Some(built) => {
+                    unless_cancelled(&task.cancel, checkout.check_access()).await?;
+                    (content, State::Built(built))
+                }
                 None => (
                     content,
                     State::Unbuilt(

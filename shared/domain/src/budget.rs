@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use crate::{
     event::Sequence,
     failure::{Failure, Fault},
+    spec::GenerationParams,
     submission::Submission,
 };
 
@@ -97,4 +98,15 @@ impl Budget {
 /// In powers of ten, as the settings are usually written.
 pub fn size(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
+}
+
+/// An estimate of a predictor's memory. A token's keys and values take about four times the root
+/// of the parameter count: 46 kB in SmolLM2-135M, and 262 kB in Mistral-7B.
+pub fn predictor_bytes(artifact_bytes: u64, parameters: u64, params: &GenerationParams) -> u64 {
+    /// The program itself, its tokenizers and its buffers.
+    const BASE_BYTES: u64 = 150_000_000;
+    const REQUESTS_AT_ONCE: u64 = 4;
+    let tokens = u64::from(params.max_input_tokens)
+        + u64::from(params.best_of) * u64::from(params.max_output_tokens);
+    BASE_BYTES + artifact_bytes / 4 * 5 + REQUESTS_AT_ONCE * tokens * 4 * parameters.isqrt()
 }

@@ -95,6 +95,8 @@ impl Bus {
         let config = Config {
             max_bytes: INTAKE_MAX_BYTES,
             max_message_size: REQUEST_MAX_BYTES,
+            // The least there is. The server would match one developer's `Nats-Msg-Id` with another's.
+            duplicate_window: Duration::from_millis(100),
             ..requests("INTAKE")
         };
         let [by_operator, by_key] =

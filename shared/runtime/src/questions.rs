@@ -1,9 +1,9 @@
 //! Questions that one service asks of another. Nothing of them is stored.
 
-use std::time::Duration;
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use async_nats::{Client, Request, RequestErrorKind, Subscriber};
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use prost::Message;
 use tiltyard_domain::failure::{Failure, Fault};
 use tiltyard_wire::{
@@ -13,7 +13,9 @@ use tiltyard_wire::{
 
 use crate::{Bus, Unavailable};
 
-const ANSWERED_AT_ONCE: usize = 4;
+const ANSWERED_AT_ONCE: usize = 8;
+/// A little under what NATS takes by default.
+const REPLY_MAX_BYTES: usize = 1_000_000;
 
 /// A kind of question, named after the service that answers it.
 #[derive(Debug, Clone, Copy, strum::Display)]
@@ -87,10 +89,26 @@ impl Questions {
             let (Some(asker), Ok(question)) = (message.reply, Q::decode(message.payload)) else {
                 return;
             };
-            let result = match answer(question).await {
-                Ok(reply) => Answered::Reply(reply.encode_to_vec()),
-                Err(failure) => Answered::Failed(Failed::new(failure, None)),
+            let lost = |cause| {
+                Failure::new(
+                    Fault::Operator,
+                    "no_answer",
+                    cause,
+                    "The operator should read that service's log",
+                )
             };
+            // A question is a stranger's input, and the service has other people's work in hand.
+            let answered = AssertUnwindSafe(answer(question)).catch_unwind().await;
+            let answered =
+                answered.unwrap_or_else(|_| Err(lost("answering met a bug"))).and_then(|reply| {
+                    let fits = reply.encoded_len() <= REPLY_MAX_BYTES;
+                    fits.then(|| reply.encode_to_vec())
+                        .ok_or_else(|| lost("the answer is too large to send"))
+                });
+            let result = answered.map_or_else(
+                |failure| Answered::Failed(Failed::new(failure, None)),
+                Answered::Reply,
+            );
             let payload = Answer { result: Some(result) }.encode_to_vec();
             if let Err(error) = client.publish(asker, payload.into()).await {
                 tracing::warn!(%error, "cannot send an answer");

@@ -9,7 +9,11 @@ use std::{
 };
 
 use etcetera::BaseStrategy;
-use tiltyard_domain::id::ServiceName;
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use tiltyard_domain::{
+    budget::{Budget, Resource},
+    id::ServiceName,
+};
 
 use crate::net::{TlsSettings, Trust};
 
@@ -123,6 +127,26 @@ pub struct MonitorSettings {
         value_name = "ADDRESS"
     )]
     pub monitor_listen: SocketAddr,
+}
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub struct MemorySetting {
+    /// What all predictors together may take; later ones wait [default: three quarters of the memory]
+    #[arg(long, env = "TILTYARD_MEMORY_BUDGET", value_name = "SIZE", value_parser = bytes)]
+    memory_budget: Option<u64>,
+}
+
+impl MemorySetting {
+    pub fn budget(self) -> Budget {
+        let default = || {
+            let system = System::new_with_specifics(
+                RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
+            );
+            system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory) / 4
+                * 3
+        };
+        Budget { resource: Resource::Memory, bytes: self.memory_budget.unwrap_or_else(default) }
+    }
 }
 
 /// What every service that reads the event log takes.

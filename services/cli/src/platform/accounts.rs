@@ -17,6 +17,7 @@ use tokio::{sync::Notify, time::sleep};
 use crate::console::note;
 
 const PROBE_DELAY: Duration = Duration::from_millis(50);
+const PROBES_MAX: usize = 200;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// No developer's account can have this name, since theirs start with `KEYS_OF_`.
 const ADMINS: &str = "ADMINS";
@@ -49,7 +50,10 @@ impl Accounts {
             if let Err(error) = follow.await
                 && error.is::<io::Error>()
             {
-                note(&format!("warning: cannot write {}: {error}", self.file.display()));
+                note(&format!(
+                    "warning: cannot update the keys in {}: {error}",
+                    self.file.display()
+                ));
             }
             sleep(RETRY_DELAY).await;
         }
@@ -80,12 +84,13 @@ impl Accounts {
             json!({"users": [{"user": probe.nats_user, "password": probe.nats_password}]}),
         );
         self.load(&interim)?;
-        loop {
+        for _ in 0..PROBES_MAX {
             sleep(PROBE_DELAY).await;
             if Bus::admits(&probe, &self.trust).await {
                 return Ok(());
             }
         }
+        Err(io::Error::other("nats-server did not load it; see logs/nats-server.log"))
     }
 
     /// NATS reads JSON as its own format.

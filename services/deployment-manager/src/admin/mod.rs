@@ -29,8 +29,9 @@ use crate::{
 };
 
 const CHAT_LIMIT: Duration = Duration::from_mins(5);
+const DOCTOR_LIMIT: Duration = Duration::from_mins(5);
 /// A deep examination reads the whole store.
-const DOCTOR_LIMIT: Duration = Duration::from_hours(2);
+const DEEP_DOCTOR_LIMIT: Duration = Duration::from_hours(2);
 const REASON_MAX_BYTES: usize = 500;
 
 pub(crate) type Answer<T> = Result<Response<T>, Status>;
@@ -229,11 +230,8 @@ impl AdminService for Admin {
 
     async fn doctor(&self, request: Request<DoctorRequest>) -> Answer<DoctorResponse> {
         let request = self.access.open_as_admin(request).await?;
-        self.bus
-            .ask(Topic::Deleter, &request, DOCTOR_LIMIT)
-            .await
-            .map(Response::new)
-            .map_err(to_status)
+        let limit = if request.deep { DEEP_DOCTOR_LIMIT } else { DOCTOR_LIMIT };
+        self.bus.ask(Topic::Deleter, &request, limit).await.map(Response::new).map_err(to_status)
     }
 }
 

@@ -151,9 +151,27 @@ impl Hub {
         Some(next)
     }
 
-    /// reqwest drops the token when a redirect leads to another host.
+    /// The Hub lists a gated repository to anyone, and refuses only its files.
+    pub(crate) async fn check_access(
+        &self,
+        snapshot: &Snapshot,
+        file: &str,
+    ) -> Result<(), HubError> {
+        let url = self.url(&[], &snapshot.repo, &["resolve", &snapshot.commit, file]);
+        self.send(self.http.head(url), None, &snapshot.repo).await.map(drop)
+    }
+
     async fn get(&self, url: Url, range: Option<String>, what: &str) -> Result<Response, HubError> {
-        let mut request = self.http.get(url);
+        self.send(self.http.get(url), range, what).await
+    }
+
+    /// reqwest drops the token when a redirect leads to another host.
+    async fn send(
+        &self,
+        mut request: reqwest::RequestBuilder,
+        range: Option<String>,
+        what: &str,
+    ) -> Result<Response, HubError> {
         if let Some(token) = &self.settings.hf_token {
             if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
                 return Err(HubError::MalformedToken);

@@ -5,7 +5,7 @@ mod instance;
 
 use std::{fs, io::ErrorKind, path::PathBuf, process::Stdio};
 
-use tiltyard_domain::id::ServiceName;
+use tiltyard_domain::{failure::Failure, id::ServiceName};
 use tiltyard_runtime::Service;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -37,7 +37,7 @@ impl Cluster {
         })
     }
 
-    /// Starts `predictor` in place of any earlier one, and waits until it has loaded the model.
+    /// Starts `predictor`, waits until it has loaded the model, and then stops any earlier one.
     ///
     /// The predictor ends with this process, and at once if this future is dropped.
     pub async fn start(
@@ -46,7 +46,6 @@ impl Cluster {
         spec: &ServiceSpec,
         mut predictor: Command,
     ) -> Result<(), ClusterError> {
-        self.stop(service).await?;
         let (instance, log) = Instance::create(&self.root, service)?;
         let settings = serde_json::json!({
             "formatter": spec.formatter,
@@ -118,9 +117,16 @@ impl Cluster {
         Ok(PredictorClient::new(self.http.clone(), &url, service, &key))
     }
 
-    /// Returns once nothing of the service is left. Safe to repeat.
-    pub async fn stop(&self, service: &ServiceName) -> Result<(), ClusterError> {
-        for instance in self.instances_of(service)? {
+    /// Stops what there is of the service now, if `permission` is then given. One who wakes from a
+    /// long pause thus cannot stop what a successor has started since. Safe to repeat.
+    pub async fn stop(
+        &self,
+        service: &ServiceName,
+        permission: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        let instances = self.instances_of(service)?;
+        permission.await?;
+        for instance in instances {
             instance.stop().await?;
         }
         Ok(())

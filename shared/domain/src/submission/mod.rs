@@ -47,12 +47,13 @@ pub struct Work {
     pub claim: Option<FactId>,
     /// A cancelled claim whose holder may still be writing.
     pub void_claim: Option<FactId>,
-    /// Set from the first time that the stage had to wait.
+    /// Set once the stage has had to wait.
     pub wait: Option<Wait>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Wait {
+    /// When it first waited for the same thing.
     pub since: Timestamp,
     /// What it last waited for.
     pub failure: Failure,
@@ -82,12 +83,15 @@ pub struct Submission {
     pub service_was_ready: bool,
     /// When its service was lost, since it was submitted or last redeployed.
     pub losses: Vec<Timestamp>,
+    /// How many of those came after it last passed the stress check.
+    pub losses_since_passing: usize,
     pub storage: Option<Share>,
     pub memory: Option<Share>,
     pub is_pinned: bool,
     /// The latest, even if it has been redeployed since.
     pub retirement: Option<Box<Retirement>>,
-    teardown_requested: bool,
+    /// More than one means that the earlier ones gave up.
+    pub teardowns: u32,
 }
 
 impl Submission {
@@ -110,11 +114,12 @@ impl Submission {
             evaluation: None,
             service_was_ready: false,
             losses: Vec::new(),
+            losses_since_passing: 0,
             storage: None,
             memory: None,
             is_pinned: false,
             retirement: None,
-            teardown_requested: false,
+            teardowns: 0,
         };
         submission.make_due(Stage::Quantize, sequence, time);
         submission

@@ -42,6 +42,7 @@ impl Submission {
             }
             Event::ServiceLost { reason } if self.is_serving() => {
                 self.losses.push(fact.time);
+                self.losses_since_passing += 1;
                 (self.status, self.status_reason) = (Status::Pending, reason.clone());
                 self.make_due(Stage::Deploy, sequence, fact.time);
                 Ok(())
@@ -82,7 +83,7 @@ impl Submission {
     ) -> Result<(), Refusal> {
         use {Action::*, Status::*};
         let refuse = |remedy| Err(Refusal::WrongStatus { action, status: self.status, remedy });
-        let can_redeploy = self.artifacts.is_some() && !self.teardown_requested;
+        let can_redeploy = self.artifacts.is_some() && self.teardowns == 0;
         let (status, stage) = match (action, self.status, self.stage()) {
             (Teardown, TornDown, _)
             | (Teardown, _, Some(Stage::Delete))
@@ -102,8 +103,10 @@ impl Submission {
             (Evaluate, ..) => return refuse("it must be deployed first"),
         };
         match action {
-            Teardown => self.teardown_requested = true,
-            Redeploy => (self.failure, self.losses) = (None, Vec::new()),
+            Teardown => self.teardowns = self.teardowns.saturating_add(1),
+            Redeploy => {
+                (self.failure, self.losses, self.losses_since_passing) = (None, Vec::new(), 0)
+            }
             Evaluate => self.failure = None,
             Deactivate => {}
         }
@@ -157,7 +160,11 @@ impl Submission {
                 _ => return Err(Refusal::OutOfTurn),
             },
             Outcome::Waiting { failure, retry_after } => {
-                let since = work.wait.take().map_or(time, |wait| wait.since);
+                let since = work
+                    .wait
+                    .take()
+                    .filter(|wait| wait.failure.code == failure.code)
+                    .map_or(time, |wait| wait.since);
                 work.wait = Some(Wait { since, failure: failure.clone() });
                 work.attempts -= 1;
                 work.reopen(sequence, time.checked_add(*retry_after).unwrap_or(time));
@@ -194,6 +201,7 @@ impl Submission {
             }
             Success::StressPassed(report) => {
                 self.stress = Some(report.clone());
+                self.losses_since_passing = 0;
                 self.set_status(Status::Deployed, PIPELINE);
                 // A redeployed model has the same weights and settings, so its scores stand.
                 (!self.has_every_score()).then_some(Stage::Score)

@@ -34,18 +34,21 @@ impl Tokenizer {
         let malformed = |error: tokenizers::Error| ModelError::malformed(TOKENIZER_FILE, error);
         // The library panics on some faults, bad JSON among them, which is worth a better message.
         serde_json::from_slice::<IgnoredAny>(bytes).map_err(|error| malformed(error.into()))?;
-        let parsed = panic::catch_unwind(|| tokenizers::Tokenizer::from_bytes(bytes));
-        let mut inner = parsed
-            .unwrap_or_else(|_| Err("its settings cannot be read".into()))
-            .map_err(malformed)?;
-        // Settings that training left in the file would pad or cut every prompt.
-        inner.with_padding(None).with_truncation(None).map_err(malformed)?;
+        panic::catch_unwind(|| Self::parse_and_try(bytes))
+            .unwrap_or_else(|_| Err("its settings cannot be read, or contradict each other".into()))
+            .map_err(malformed)
+    }
 
-        let marked = inner.encode("a", true).map_err(malformed)?;
+    fn parse_and_try(bytes: &[u8]) -> tokenizers::Result<Self> {
+        let mut inner = tokenizers::Tokenizer::from_bytes(bytes)?;
+        // Settings that training left in the file would pad or cut every prompt.
+        inner.with_padding(None).with_truncation(None)?;
+
+        let marked = inner.encode("a", true)?;
         let added =
             marked.get_sequence_ids().iter().take_while(|sequence| sequence.is_none()).count();
-        let anchor = inner.encode("a", false).map_err(malformed)?.get_ids().to_vec();
-        let anchor_text = inner.decode(&anchor, true).map_err(malformed)?;
+        let anchor = inner.encode("a", false)?.get_ids().to_vec();
+        let anchor_text = inner.decode(&anchor, true)?;
         let last_added = inner.get_added_tokens_decoder().into_keys().max();
         let size =
             inner.get_vocab_size(false).max(last_added.map_or(0, |token| token as usize + 1));

@@ -111,3 +111,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_template_that_names_an_undefined_token_is_an_error() {
+    let single = json!([{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]);
+    let template = json!({"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": {}});
+    let file = json!({"model": bpe(), "post_processor": template}).to_string();
+    assert!(
+        Tokenizer::from_bytes(file.as_bytes())
+            .is_err_and(|error| error.to_string().contains("contradict"))
+    );
+}

@@ -139,6 +139,7 @@ impl<W: Worker> Runner<W> {
 
     fn waiting(&self, job: &Job, failure: Failure) -> Outcome {
         let wait = job.submission.work.as_ref().and_then(|work| work.wait.as_ref());
+        let wait = wait.filter(|wait| wait.failure.code == failure.code);
         let (waited, limit) =
             (wait.map_or(Duration::ZERO, |wait| since(wait.since)), self.settings.wait_limit);
         if waited < limit {

@@ -93,10 +93,13 @@ impl Job {
         Ok(self.bus.events.append(&self.submission.accepted.id, |_| Ok(event.clone())).await?.1)
     }
 
-    /// Asks the log, which knows of a takeover before [`cancel`](Self::cancel) does.
-    pub async fn is_current(&self) -> bool {
-        let now = self.bus.events.submission(&self.submission.accepted.id).await;
-        !self.cancel.is_cancelled() && now.is_ok_and(|now| now.is_held_by(&self.claim))
+    /// Asks the log, which knows of a takeover before [`cancel`](Self::cancel) does. What was there
+    /// before this succeeded is no successor's, and may be removed.
+    pub async fn confirm(&self) -> Result<(), Failure> {
+        let now = self.bus.events.submission(&self.submission.accepted.id).await?;
+        (now.is_held_by(&self.claim) && !self.cancel.is_cancelled())
+            .then_some(())
+            .ok_or_else(Failure::cancelled)
     }
 
     pub fn is_retried_after(&self, failure: &Failure) -> bool {
