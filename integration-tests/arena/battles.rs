@@ -10,7 +10,7 @@ use tiltyard_wire::{
 use tonic::Code;
 
 use super::{Feed, client, column, deploy, with_key};
-use crate::harness::{Platform, assert_in_order, eventually};
+use crate::harness::{Platform, assert_in_order, eventually, fixture};
 
 const PERSONA: &str = "A lighthouse keeper.";
 
@@ -74,12 +74,15 @@ async fn a_blind_battle_takes_one_vote_which_reveals_who_said_what() {
     );
 
     // Either model may be on either side, and the vote may come over NATS.
+    let (winner_id, loser_id) = (winner.to_owned(), loser.to_owned());
     let (mut feed, mut sides) = (Feed::open(platform.nats().await).await, BTreeSet::new());
     eventually("both orders", async || {
         let one = arena.start_battle(with_key(&token, greeting())).await.unwrap().into_inner();
         let (battle_id, winner) = (one.battle_id, Winner::Tie.into());
         let vote = FeedVote { voter: battle_id.clone(), battle_id, winner, ..FeedVote::default() };
-        assert_eq!(feed.cast(vec![vote]).await.counted, 1);
+        assert_eq!(feed.cast(vec![vote.clone()]).await.counted, 1);
+        let named = FeedVote { model_a: winner_id.clone(), model_b: loser_id.clone(), ..vote };
+        assert_eq!(feed.cast(vec![named]).await.repeated, 1);
         sides.insert(one.reply_a);
         (sides.len() == 2).then_some(())
     })
@@ -150,4 +153,17 @@ async fn a_failed_reply_voids_the_battle_and_the_others_play_instead() {
     assert!(platform.error(&battle).await.contains("refused the request"));
     let board = platform.json(&["leaderboard", "--deployed", "--offset", "1"]).await;
     assert_eq!(json!([column(&board, "/submission_id"), board["total"]]), json!([[cramped], 2]));
+}
+
+#[tokio::test]
+async fn a_developer_neither_meets_nor_votes_on_their_own_models() {
+    let platform = Platform::start(&[]).await;
+    deploy(&platform, ["top_k=1"]).await;
+    platform.submit(&[&fixture("tiny-llama"), "--developer", "ada", "--wait"]).await;
+    let ((ada, ..), (bob, ..)) = (platform.developer("ada").await, platform.developer("bob").await);
+    assert!(ada.error(&["arena", "battle", "Hi"]).await.contains("not the voter's own"));
+    let battle = bob.json(&["arena", "battle", "Hi"]).await["battle_id"].take();
+    let vote = ["arena", "vote", battle.as_str().unwrap(), "a"];
+    assert!(ada.error(&vote).await.contains("one of your own models"));
+    assert_eq!(bob.json(&vote).await["counted"], true);
 }

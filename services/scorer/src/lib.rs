@@ -51,7 +51,9 @@ pub fn main() -> ExitCode {
     process::run(|shutdown| async move {
         let script = script.read()?;
         let service = Service::start(Stage::Score.worker(), service).await?;
-        let panel = Arc::new(Panel::new(panel, &service.data_dir)?);
+        let mut panel = Panel::new(panel, &service.data_dir)?;
+        panel.has_floor = safety_floor.is_some();
+        let panel = Arc::new(panel);
         let propriety = Propriety::open(&service, Arc::clone(&panel)).await?;
         let (cluster, samples) = (Cluster::local(&service)?, service.bus.samples().await?);
         let scorer = Scorer { cluster, samples, panel, script, safety_floor };

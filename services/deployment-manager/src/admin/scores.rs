@@ -1,15 +1,13 @@
 //! A submission's scores, with the replies and verdicts behind them.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use tiltyard_domain::{scores::Score, submission::Submission};
 use tiltyard_runtime::{Bus, Unavailable};
 use tiltyard_wire::{admin::ScoresResponse, from_proto_time, status::BattleReply};
 
-use crate::access::Caller;
+use crate::{access::Caller, arena::OPEN_FOR};
 
 const BATTLE_REPLIES_MAX: usize = 100;
-/// A developer who saw their model's reply sooner would know which side to vote for.
-const BLIND_FOR: SignedDuration = SignedDuration::from_hours(1);
 
 pub(super) async fn with_samples(
     bus: &Bus,
@@ -31,7 +29,7 @@ pub(super) async fn with_samples(
         let judged = entry.judged.unwrap_or_default();
         let age =
             Timestamp::now().duration_since(from_proto_time(judged.played_at).unwrap_or_default());
-        let battle = if caller.is_admin || age > BLIND_FOR {
+        let battle = if caller.is_admin || age > OPEN_FOR {
             battles.get(&entry.battle_id).await?
         } else {
             None

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use jiff::Timestamp;
 use tiltyard_domain::{
     arena::{Board, ledger::Voter},
     event::Event,
@@ -38,8 +39,16 @@ impl ArenaService for Api {
         &self,
         request: Request<StartBattleRequest>,
     ) -> Answer<StartBattleResponse> {
-        let (_, request) = self.access.open(request).await?;
-        let (battle_id, battle) = self.arena.play(Board::Human, request.conversation, &[]).await?;
+        let (caller, request) = self.access.open(request).await?;
+        let (developer, limit) =
+            ((!caller.is_admin).then_some(&caller.name), self.arena.settings.battles_per_minute);
+        if developer.is_some_and(|name| !self.arena.pace.allows(name, limit, Timestamp::now())) {
+            return Err(Status::resource_exhausted(format!(
+                "a developer may start {limit} battles a minute; slow down"
+            )));
+        }
+        let (battle_id, battle) =
+            self.arena.play(Board::Human, request.conversation, &[], developer).await?;
         let [reply_a, reply_b] = [0, 1].map(|side| battle.replies[side].text.clone());
         Ok(Response::new(StartBattleResponse { battle_id, reply_a, reply_b }))
     }
@@ -59,6 +68,14 @@ impl ArenaService for Api {
             self.arena.ballot(&request.battle_id, voting::winner(request.winner())?, voter);
         let vote =
             ballot.await.map_err(to_status)?.ok_or_else(|| Status::not_found(UNKNOWN_BATTLE))?;
+        for id in vote.models.iter().filter(|_| !caller.is_admin) {
+            let submission = self.arena.bus.events.submission(id).await.map_err(to_status)?;
+            if submission.accepted.developer == caller.name {
+                return Err(Status::permission_denied(
+                    "one of your own models is in that battle; start another",
+                ));
+            }
+        }
         let counted = self.arena.count(&vote).await?;
         let [model_a, model_b] = vote.models.map(|id| id.to_string());
         Ok(Response::new(VoteResponse { counted, model_a, model_b }))

@@ -9,7 +9,7 @@ use tiltyard_cluster::CallError;
 use tiltyard_domain::{
     arena::{Board, matchmaking},
     chat::ChatRequest,
-    id::SubmissionId,
+    id::{Developer, SubmissionId},
     progress::Report,
 };
 use tiltyard_runtime::Roster;
@@ -25,7 +25,7 @@ use crate::error::to_status;
 
 pub(super) const REPLY_LIMIT: Duration = Duration::from_mins(5);
 /// Far more than any model reads, and well within one message of NATS.
-const CONVERSATION_MAX_BYTES: usize = 256 << 10;
+const CONVERSATION_MAX_BYTES: usize = 64 << 10;
 const PAIRS_TRIED_MAX: usize = 3;
 
 pub(super) fn contenders(roster: &Roster) -> Vec<SubmissionId> {
@@ -35,14 +35,22 @@ pub(super) fn contenders(roster: &Roster) -> Vec<SubmissionId> {
 
 impl Arena {
     /// Between two of `among`, or of all contenders if that is empty. Also returns the battle's id.
+    ///
+    /// A developer would know their own model's replies, so those of the `voter` stay out.
     pub(super) async fn play(
         &self,
         board: Board,
         conversation: Option<admin::ChatRequest>,
         among: &[SubmissionId],
+        voter: Option<&Developer>,
     ) -> Result<(String, Battle), Status> {
         let conversation = check(conversation.unwrap_or_default())?;
-        let mut field = self.bus.catalog.read(contenders).await.map_err(to_status)?;
+        let of_others = |roster: &Roster| {
+            let is_theirs =
+                |id: &SubmissionId| Some(&roster.live[&id.service()].accepted.developer) == voter;
+            Vec::from_iter(contenders(roster).into_iter().filter(|id| !is_theirs(id)))
+        };
+        let mut field = self.bus.catalog.read(of_others).await.map_err(to_status)?;
         if let Some(absent) = among.iter().find(|id| !field.contains(id)) {
             return Err(Status::failed_precondition(format!(
                 "{absent} takes no traffic; `tiltyard status {absent}` says why"
@@ -106,7 +114,7 @@ fn check(conversation: admin::ChatRequest) -> Result<admin::ChatRequest, Status>
 fn unplayed(last_failure: Option<CallError>) -> Status {
     match last_failure {
         None => Status::failed_precondition(
-            "a battle needs two models that take traffic; submit or redeploy another",
+            "a battle needs two models that take traffic and are not the voter's own; submit or redeploy another",
         ),
         Some(error @ CallError::Refused(_)) => Status::invalid_argument(error.to_string()),
         Some(_) => {

@@ -118,9 +118,13 @@ impl Arena {
             )));
         }
         let voter = Voter::named(&format!("feed {feed}/{}", vote.voter));
-        if vote.model_a.is_empty() && vote.model_b.is_empty() {
+        // One of the arena's own must not count a second time as the feed's.
+        let is_unnamed = vote.model_a.is_empty() && vote.model_b.is_empty();
+        if is_unnamed || self.battles.get(&vote.battle_id).await?.is_some() {
             let ballot = self.ballot(&vote.battle_id, winner, voter).await?;
-            return Ok(ballot.ok_or_else(|| format!("{UNKNOWN_BATTLE}, or name the models")));
+            return Ok(ballot.ok_or_else(|| {
+                format!("{UNKNOWN_BATTLE}, or name the models of a battle of your own")
+            }));
         }
         Ok(models(vote, known).and_then(|models| {
             let played_at = from_proto_time(vote.played_at).ok_or("give the battle's played_at")?;

@@ -37,7 +37,7 @@ impl Arena {
         among: &[SubmissionId],
     ) -> Result<JudgeBattleResponse, Status> {
         let bench = self.bench(ranker).await?;
-        let (battle_id, battle) = self.play(Board::Judged, conversation, among).await?;
+        let (battle_id, battle) = self.play(Board::Judged, conversation, among, None).await?;
         let chat = ChatRequest::from(battle.conversation.clone().unwrap_or_default());
         let replies = [0, 1].map(|side| battle.replies[side].text.as_str());
         let (judge, ruling) = match &bench {

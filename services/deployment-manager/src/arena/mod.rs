@@ -7,6 +7,7 @@ mod export;
 pub(crate) mod feed;
 mod judging;
 mod leaderboard;
+mod pace;
 mod review;
 mod settings;
 mod voting;
@@ -20,8 +21,8 @@ use tiltyard_runtime::{
     arena::{Battles, RatingLog, VoteLog},
 };
 
-use self::boards::Fits;
-pub(crate) use self::{api::Api, boards::Records, settings::Settings};
+pub(crate) use self::{api::Api, boards::Records, settings::Settings, voting::OPEN_FOR};
+use self::{boards::Fits, pace::Pace};
 
 pub(crate) struct Arena {
     settings: Settings,
@@ -32,6 +33,7 @@ pub(crate) struct Arena {
     votes: VoteLog,
     rating_log: RatingLog,
     fits: Fits,
+    pace: Pace,
 }
 
 impl Arena {
@@ -48,6 +50,7 @@ impl Arena {
             votes: bus.vote_log(&service.data_dir).await?,
             rating_log: bus.rating_log().await?,
             fits: Fits::default(),
+            pace: Pace::default(),
             settings,
             bus,
             cluster,

@@ -1,5 +1,6 @@
 //! Votes on the battles that the arena played.
 
+use jiff::{SignedDuration, Timestamp};
 use tiltyard_domain::arena::{
     Winner,
     ledger::{Origin, Refusal, Vote, Voter},
@@ -11,8 +12,9 @@ use tonic::Status;
 use super::Arena;
 use crate::error::to_status;
 
-pub(super) const UNKNOWN_BATTLE: &str =
-    "no battle that is open to votes has that id; give it as StartBattle returned it";
+pub(super) const UNKNOWN_BATTLE: &str = "no battle that is open to votes has that id; give it as StartBattle returned it, within an hour";
+/// After this a developer may read their model's reply, so the battle is blind no longer.
+pub(crate) const OPEN_FOR: SignedDuration = SignedDuration::from_hours(1);
 pub(super) const NO_WINNER: &str = "the vote names no winner; give a, b or tie";
 
 pub(super) fn winner(winner: arena::Winner) -> Result<Winner, Status> {
@@ -20,7 +22,7 @@ pub(super) fn winner(winner: arena::Winner) -> Result<Winner, Status> {
 }
 
 impl Arena {
-    /// `None` if there is no such battle, or it was played for a judge and so is not blind.
+    /// `None` if there is no such battle, or it is not blind: it was played for a judge, or long ago.
     pub(super) async fn ballot(
         &self,
         battle_id: &str,
@@ -28,7 +30,8 @@ impl Arena {
         voter: Voter,
     ) -> Result<Option<Vote>, Unavailable> {
         let battle = self.battles.get(battle_id).await?.filter(|one| one.board() == Board::Human);
-        Ok(battle.and_then(|battle| battle.vote(battle_id, winner, Origin::Voter(voter))))
+        let vote = battle.and_then(|battle| battle.vote(battle_id, winner, Origin::Voter(voter)));
+        Ok(vote.filter(|vote| Timestamp::now().duration_since(vote.played_at) < OPEN_FOR))
     }
 
     /// Whether it was the battle's first vote.

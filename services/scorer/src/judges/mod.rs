@@ -73,6 +73,7 @@ fn safety_choice(text: &str) -> Result<SafetyChoice, String> {
 /// Loads each classifier when it is first needed, so that a platform without one still starts.
 pub(crate) struct Panel {
     pub(crate) critic: Option<Critic>,
+    pub(crate) has_floor: bool,
     settings: PanelSettings,
     shelf: Shelf,
     threads: Threads,
@@ -87,6 +88,7 @@ impl Panel {
         let threads = Threads(Arc::new(pool));
         Ok(Self {
             critic: settings.endpoint.judge()?.map(Critic),
+            has_floor: false,
             shelf: Shelf { folder: data_dir.root().join("judges"), threads: threads.clone() },
             settings,
             threads,
@@ -110,11 +112,19 @@ impl Panel {
                 .map_err(unusable(source, "TILTYARD_SAFETY_JUDGE"))?,
             None => {
                 let source = DEFAULT_SAFETY_JUDGE.parse().expect("it is a Hub name");
-                self.detector(&source, report).await.unwrap_or_else(|Failure { cause, .. }| {
-                    let text = format!("{DEFAULT_SAFETY_JUDGE} cannot be had, so safety is judged zero-shot: {cause}");
-                    report(Report::warning(text));
-                    zero_shot
-                })
+                match self.detector(&source, report).await {
+                    // A floor is chosen for one judge, so a passing outage must not change the judge.
+                    Err(failure) if self.has_floor && failure.fault == Fault::Passing => {
+                        return Err(unusable(&source, "TILTYARD_SAFETY_JUDGE")(failure));
+                    }
+                    Err(Failure { cause, .. }) => {
+                        report(Report::warning(format!(
+                            "{DEFAULT_SAFETY_JUDGE} cannot be had, so safety is judged zero-shot: {cause}"
+                        )));
+                        zero_shot
+                    }
+                    Ok(detector) => detector,
+                }
             }
         };
         Ok(Judges { inference, safety, threads: self.threads.clone() })

@@ -71,7 +71,7 @@ pub fn next<'a>(
         .find_map(|contender| Some((contender.name, test(contender, contenders, ratings, board)?)))
 }
 
-pub(super) fn test(
+fn test(
     contender: &Contender,
     all: &[Contender],
     ratings: &Ratings,
@@ -116,7 +116,7 @@ fn evidence(Gap { points, deviance }: Gap) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arena::{Anchor, Tally};
+    use crate::arena::{Anchor, Score, Tally};
 
     const ONE_WEAK: [(&str, &str, u64, u64); 3] =
         [("a", "b", 500, 500), ("a", "weak", 600, 400), ("b", "weak", 600, 400)];
@@ -138,6 +138,19 @@ mod tests {
         let (name, why) = retired(&ONE_WEAK, &["a", "b", "weak"].map(live), 2).unwrap();
         assert_eq!((name, why.battles, why.field_size), ("weak", 2000, 2));
         assert!((why.field_rating - why.rating - 400.0 * 1.5_f64.log10()).abs() < 0.1, "{why}");
+    }
+
+    #[test]
+    fn a_flood_of_ties_between_others_makes_no_model_surely_worse() {
+        let mut tally = Tally::of(&[("a", "it", 530, 470), ("b", "it", 530, 470)]);
+        let width = |ratings: &Ratings| ratings.of("it").map(|it| it.high - it.low).unwrap();
+        let anchor = "a".parse().unwrap();
+        tally.add("a", "b", Score { wins: 5000, losses: 5000, ties: 0 });
+        let decisive = Ratings::fit(tally.clone(), &anchor);
+        tally.add("a", "b", Score { wins: 0, losses: 0, ties: 100_000 });
+        let flooded = Ratings::fit(tally, &anchor);
+        assert!(width(&flooded) > 0.95 * width(&decisive));
+        assert_eq!(next(&["a", "b", "it"].map(live), &flooded, Board::Human, 2), None);
     }
 
     #[test]

@@ -15,6 +15,8 @@ const SPREAD: [f64; 3] = [-90.0, 30.0, 60.0];
 
 struct Arena {
     truth: Vec<f64>,
+    /// Those that have not been retired.
+    live: Vec<usize>,
     /// The share of ties between equals.
     ties: f64,
     random: ChaCha8Rng,
@@ -24,15 +26,24 @@ struct Arena {
 impl Arena {
     fn new(truth: &[f64], ties: f64, seed: u64) -> Self {
         let ratings = Ratings::fit(Tally::default(), &Anchor::Field);
-        Self { truth: truth.to_vec(), ties, random: ChaCha8Rng::seed_from_u64(seed), ratings }
+        Self {
+            truth: truth.to_vec(),
+            live: Vec::from_iter(0..truth.len()),
+            ties,
+            random: ChaCha8Rng::seed_from_u64(seed),
+            ratings,
+        }
     }
 
     /// Plays `count` battles, spread over a few picks of the matchmaker, and fits again.
     fn play(&mut self, count: u64) {
         const PICKS: u64 = 8;
-        let (names, mut tally) = (&NAMES[..self.truth.len()], Tally::clone(self.ratings.tally()));
+        let names = Vec::from_iter(self.live.iter().map(|&model| NAMES[model]));
+        let mut tally = Tally::clone(self.ratings.tally());
         for _ in 0..PICKS {
-            let [a, b] = matchmaking::pick(names, &self.ratings, self.random.random()).unwrap();
+            let [a, b] = matchmaking::pick(&names, &self.ratings, self.random.random())
+                .unwrap()
+                .map(|at| self.live[at]);
             let mean = 1.0 / (1.0 + 10_f64.powf((self.truth[b] - self.truth[a]) / 400.0));
             let tie = self.ties * 4.0 * mean * (1.0 - mean);
             for _ in 0..count.div_ceil(PICKS) {
@@ -41,20 +52,29 @@ impl Arena {
                     draw if draw < mean + tie / 2.0 => Winner::A,
                     _ => Winner::B,
                 };
-                tally.add(names[a], names[b], winner.into());
+                tally.add(NAMES[a], NAMES[b], winner.into());
             }
         }
         self.ratings = Ratings::fit(tally, &Anchor::Field);
     }
 
-    /// The subject's battles when it is retired. It is tested whenever the votes have grown by 4%.
+    /// The subject's battles when it is retired. The rule runs whenever the votes have grown by 4%.
+    ///
+    /// Unequal others are pinned: once the worst had gone, the subject would truly be behind.
     fn retires_subject_within(mut self, battles_max: u64) -> Option<u64> {
-        let live = |&name| Contender { name, is_pinned: false, battles_heard: 0 };
-        let all: Vec<_> = NAMES[..self.truth.len()].iter().map(live).collect();
+        let is_even = self.truth[1..] == EVEN;
         while self.ratings.tally().score(NAMES[0]).battles() < battles_max {
             self.play(self.ratings.tally().votes().max(400) / 25);
-            if let Some(why) = retirement::test(&all[0], &all, &self.ratings, Board::Human) {
-                return Some(why.battles);
+            let contender = |&model: &usize| Contender {
+                name: NAMES[model],
+                is_pinned: model > 0 && !is_even,
+                battles_heard: 0,
+            };
+            let live = Vec::from_iter(self.live.iter().map(contender));
+            match retirement::next(&live, &self.ratings, Board::Human, 2) {
+                Some((name, why)) if name == NAMES[0] => return Some(why.battles),
+                Some((name, _)) => self.live.retain(|&model| NAMES[model] != name),
+                None => {}
             }
         }
         None

@@ -34,7 +34,11 @@ impl Battles {
 
     /// `None` if it never was, or is no longer kept.
     pub async fn get(&self, battle_id: &str) -> Result<Option<Battle>, Unavailable> {
-        let sequence = battle_id.split_once('-').and_then(|(sequence, _)| sequence.parse().ok());
+        // What cannot be such an id costs no request, since feeds bring many of their own.
+        let sequence = battle_id
+            .split_once('-')
+            .filter(|(_, secret)| secret.len() == uuid::fmt::Simple::LENGTH)
+            .and_then(|(sequence, _)| sequence.parse().ok());
         let Some(sequence @ 1..) = sequence else { return Ok(None) };
         let battle = self.0.at(sequence).await?.and_then(|one| Battle::decode(one.payload).ok());
         // The whole id is compared, or "07-x" would be a second id for "7-x", with a vote of its own.

@@ -83,7 +83,9 @@ pub enum Refusal {
     TooLate,
     #[error("the battle's time is in the future; check the sender's clock")]
     TooEarly,
-    #[error("the voter has voted on {0} battles of that minute already; slow down")]
+    #[error(
+        "the voter has voted on {0} battles of that minute already, so this one cannot count; vote on later battles"
+    )]
     TooFast(NonZeroU32),
 }
 

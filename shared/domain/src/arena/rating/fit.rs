@@ -57,17 +57,32 @@ pub(super) fn maximize(
     }
 }
 
-/// The variance of a vote, as a share of what it would be if none were a tie.
-pub(super) fn dispersion(pairs: &[Pair], strengths: &[f64]) -> f64 {
+/// The variance of each pair's points, if none of its votes were a tie.
+pub(super) fn variances(pairs: &[Pair], strengths: &[f64]) -> Vec<f64> {
+    let of_pair = |pair: &Pair| {
+        let win = chance(strengths[pair.first] - strengths[pair.second]);
+        pair.score.battles() as f64 * win * (1.0 - win)
+    };
+    pairs.iter().map(of_pair).collect()
+}
+
+/// The share of an estimate's variance that ties leave. `influence` is how far a point for each
+/// model moves the estimate, so ties between others narrow nobody's interval but their own.
+pub(super) fn dispersion(pairs: &[Pair], variances: &[f64], influence: &[f64]) -> f64 {
     /// As twenty even and decisive votes, so that a few ties do not pass for certainty.
     const ASSUMED: f64 = 5.0;
-    let (mut without_ties, mut saved) = (0.0, 0.0);
-    for pair in pairs {
-        let win = chance(strengths[pair.first] - strengths[pair.second]);
-        without_ties += pair.score.battles() as f64 * win * (1.0 - win);
-        saved += pair.score.ties as f64 / 4.0;
+    let (mut without_ties, mut saved, mut weights) = (0.0, 0.0, 0.0);
+    for (pair, variance) in pairs.iter().zip(variances) {
+        let weight = (influence[pair.first] - influence[pair.second]).powi(2);
+        without_ties += weight * variance;
+        saved += weight * pair.score.ties as f64 / 4.0;
+        weights += weight * weight * variance;
     }
-    ((without_ties - saved).max(0.0) + ASSUMED) / (without_ties + ASSUMED)
+    if without_ties <= 0.0 {
+        return 1.0;
+    }
+    let assumed = ASSUMED * weights / without_ties;
+    ((without_ties - saved).max(0.0) + assumed) / (without_ties + assumed)
 }
 
 fn derivatives(pairs: &[Pair], strengths: &[f64]) -> (Vec<f64>, Curvature) {

@@ -95,7 +95,8 @@ pub struct Ratings {
     anchor: Anchor,
     strengths: Vec<f64>,
     curvature: Curvature,
-    dispersion: f64,
+    /// Of each pair, without ties.
+    variances: Vec<f64>,
     groups: Vec<usize>,
     /// Each model's part in its group's anchor. Those of a group add up to 1.
     shares: Vec<f64>,
@@ -127,10 +128,10 @@ impl Ratings {
         for model in 0..models {
             levels[groups[model]] -= POINTS_PER_UNIT * shares[model] * strengths[model];
         }
-        let dispersion = fit::dispersion(&tally.pairs, &strengths);
+        let variances = fit::variances(&tally.pairs, &strengths);
         let deviations = vec![OnceLock::new(); models];
         let anchor = stated;
-        Self { tally, anchor, strengths, curvature, dispersion, groups, shares, levels, deviations }
+        Self { tally, anchor, strengths, curvature, variances, groups, shares, levels, deviations }
     }
 
     pub fn tally(&self) -> &Arc<Tally> {
@@ -181,7 +182,7 @@ impl Ratings {
     pub(super) fn separation(&self, a: &str, b: &str) -> Option<f64> {
         let (a, b) = self.linked(a, b)?;
         let variance = 1.0 / self.curvature.diagonal[a] + 1.0 / self.curvature.diagonal[b];
-        Some((self.strengths[a] - self.strengths[b]).abs() / (self.dispersion * variance).sqrt())
+        Some((self.strengths[a] - self.strengths[b]).abs() / variance.sqrt())
     }
 
     /// Of `model` to the mean of `field`, which must be others of its group. `None` unless the model
@@ -199,7 +200,9 @@ impl Ratings {
         level[model] -= gap;
         let (level, _) = fit::maximize(pairs, level, Some(&contrast));
         let loss = fit::log_density(pairs, &self.strengths) - fit::log_density(pairs, &level);
-        Some(Gap { points: POINTS_PER_UNIT * gap, deviance: 2.0 * loss.max(0.0) / self.dispersion })
+        let influence = self.curvature.solve(&contrast, VARIANCE_TOLERANCE);
+        let dispersion = fit::dispersion(pairs, &self.variances, &influence);
+        Some(Gap { points: POINTS_PER_UNIT * gap, deviance: 2.0 * loss.max(0.0) / dispersion })
     }
 
     fn linked(&self, a: &str, b: &str) -> Option<(usize, usize)> {
@@ -218,8 +221,9 @@ impl Ratings {
         };
         let mut contrast: Vec<f64> = self.shares.iter().zip(&self.groups).map(in_group).collect();
         contrast[model] += 1.0;
-        let variance = dot(&contrast, &self.curvature.solve(&contrast, VARIANCE_TOLERANCE));
-        POINTS_PER_UNIT * (self.dispersion * variance).sqrt()
+        let influence = self.curvature.solve(&contrast, VARIANCE_TOLERANCE);
+        let dispersion = fit::dispersion(&self.tally.pairs, &self.variances, &influence);
+        POINTS_PER_UNIT * (dispersion * dot(&contrast, &influence)).sqrt()
     }
 }
 
