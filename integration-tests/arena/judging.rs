@@ -19,9 +19,13 @@ use crate::harness::{Platform, Predictor, Scratch, assert_in_order, fixture, rep
 /// A stand-in for a judge endpoint, which goes by the character's name. Returns its address.
 async fn endpoint(calls: Arc<AtomicUsize>) -> String {
     let judge = async move |Json(request): Json<Value>| {
-        calls.fetch_add(1, Ordering::Relaxed);
         let case: Value =
             serde_json::from_str(request["messages"][1]["content"].as_str().unwrap()).unwrap();
+        // The scorer asks the same endpoint, about one reply at a time.
+        if case["A"].is_null() {
+            return Json(json!({"choices": [{"message": {"content": "Score: 5"}}]}));
+        }
+        calls.fetch_add(1, Ordering::Relaxed);
         let [a, b] = ["A", "B"].map(|side| case[side].as_str().unwrap().len());
         let content = match case["character"]["name"].as_str().unwrap() {
             "Rambler" => "Both have their merits.",
