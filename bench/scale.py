@@ -112,7 +112,7 @@ async def burst(connection: dict[str, str]) -> set[str]:
     for number in range(BURST):
         request = spec.SubmissionRequest(request_id=str(number), spec={"model_repo": "/absent"})
         await client.publish("tiltyard.submit.burst", request.SerializeToString())
-    ids = set()
+    ids: set[str] = set()
     with contextlib.suppress(TimeoutError):
         while len(ids) < BURST:
             ids.add(status.Receipt.FromString((await receipts.next_msg(60)).data).submission_id)

@@ -84,7 +84,10 @@ impl Fault {
                 let Caught { pid, release, .. } = rig.wiretap.catch_at(point).await;
                 if blow.strike(pid).await {
                     // What a frozen service had sent arrives late, as a zombie's would.
-                    return drop((blow == Blow::Freeze).then(|| release.send(())));
+                    if blow == Blow::Freeze {
+                        release.send(()).ok();
+                    }
+                    return;
                 }
             },
             Self::Lost(point) => drop(rig.wiretap.catch_at(point).await),
@@ -94,9 +97,11 @@ impl Fault {
                 let is_spared = developers::KEPT.contains(&service.as_str());
                 if !is_spared {
                     developers::tear_down(rig, &service.replace("-v", "_v")).await;
-                    return drop(release.send(()));
                 }
                 release.send(()).ok();
+                if !is_spared {
+                    return;
+                }
             },
             Self::Predictor(blow) => blow.strike_one(|| rig.predictors()).await,
             Self::Process(name, blow) => blow.strike_one(|| rig.pids(name)).await,

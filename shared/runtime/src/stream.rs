@@ -1,6 +1,6 @@
 //! The few JetStream operations that everything else is built from. All work on nats-server 2.9.10.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::{
     Client, HeaderMap, Subscriber,
@@ -13,7 +13,7 @@ use async_nats::{
         stream::{Config, RawMessageError, RawMessageErrorKind, Republish},
     },
 };
-use futures_util::{Stream as AsyncStream, StreamExt, TryStreamExt};
+use futures_util::{Stream as AsyncStream, StreamExt, TryFutureExt, TryStreamExt};
 use tiltyard_domain::{
     event::Sequence,
     failure::{Failure, with_sources},
@@ -109,18 +109,25 @@ impl Stream {
         subject: &str,
         after: Sequence,
     ) -> Result<Option<StreamMessage>, Unavailable> {
-        found(self.handle.get_first_raw_message_by_subject(subject, after.saturating_add(1)).await)
+        let start = after.saturating_add(1);
+        through_a_reload(|| async {
+            found(self.handle.get_first_raw_message_by_subject(subject, start).await)
+        })
+        .await
     }
 
     pub(crate) async fn last(&self, subject: &str) -> Result<Option<StreamMessage>, Unavailable> {
-        found(self.handle.raw_message_builder().last_by_subject(subject).send().await)
+        through_a_reload(|| async {
+            found(self.handle.raw_message_builder().last_by_subject(subject).send().await)
+        })
+        .await
     }
 
     pub(crate) async fn at(
         &self,
         sequence: Sequence,
     ) -> Result<Option<StreamMessage>, Unavailable> {
-        found(self.handle.get_raw_message(sequence).await)
+        through_a_reload(|| async { found(self.handle.get_raw_message(sequence).await) }).await
     }
 
     /// Whether the stream still has what a reader last saw, which at sequence 0 is nothing.
@@ -177,7 +184,8 @@ impl Stream {
                 inactive_threshold: SCAN_SILENCE_LIMIT * 3,
                 ..pull::Config::default()
             };
-            let consumer = self.handle.create_consumer(config).await.map_err(Unavailable::new)?;
+            let create = || self.handle.create_consumer(config.clone()).map_err(Unavailable::new);
+            let consumer = through_a_reload(create).await?;
             let messages = consumer.stream().max_messages_per_batch(self.scan_batch).messages().await;
             let mut messages = messages.map_err(Unavailable::new)?;
             for sequence in after + 1..=last {
@@ -248,7 +256,10 @@ impl Stream {
     }
 
     pub(crate) async fn last_sequence(&self) -> Result<Sequence, Unavailable> {
-        Ok(self.handle.get_info().await.map_err(Unavailable::new)?.state.last_sequence)
+        Ok(through_a_reload(|| async { self.handle.get_info().await.map_err(Unavailable::new) })
+            .await?
+            .state
+            .last_sequence)
     }
 
     pub(crate) async fn notifications(&self, subject: &str) -> Result<Notifications, Unavailable> {
@@ -279,6 +290,21 @@ impl Stream {
                     None => break,
                 }
             }
+        }
+    }
+}
+
+/// While nats-server 2.9 reloads its accounts, as after a change of keys, it refuses requests.
+async fn through_a_reload<T, F: Future<Output = Result<T, Unavailable>>>(
+    read: impl Fn() -> F,
+) -> Result<T, Unavailable> {
+    const PATIENCE: Duration = Duration::from_secs(2);
+    const DELAY: Duration = Duration::from_millis(50);
+    let started = Instant::now();
+    loop {
+        match read().await {
+            Err(_) if started.elapsed() < PATIENCE => tokio::time::sleep(DELAY).await,
+            result => return result,
         }
     }
 }
