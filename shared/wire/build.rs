@@ -20,6 +20,10 @@ const JSON_FORMS: &[(&str, &str)] = &[
     (".tiltyard.events.v1.Claimed.stage", "stage"),
     (".tiltyard.events.v1.Failed.fault", "fault"),
     (".tiltyard.events.v1.Failed.retry_after", "seconds"),
+    (".tiltyard.gateway.v1.Model.submitted_at", "time"),
+    (".tiltyard.gateway.v1.Feedback.started_at", "time"),
+    (".tiltyard.gateway.v1.Feedback.posted_at", "time"),
+    (".tiltyard.gateway.v1.FeedbackMessage.sent_at", "time"),
     (".tiltyard.status.v1.StatusUpdate.status", "status"),
     (".tiltyard.status.v1.StatusUpdate.time", "time"),
     (".tiltyard.status.v1.Record.status", "status"),
@@ -35,7 +39,11 @@ const JSON_FORMS: &[(&str, &str)] = &[
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={PROTO_ROOT}");
     let descriptors = protox::compile(
-        ["tiltyard/internal/v1/internal.proto", "tiltyard/arena/v1/arena.proto"],
+        [
+            "tiltyard/internal/v1/internal.proto",
+            "tiltyard/arena/v1/arena.proto",
+            "tiltyard/gateway/v1/gateway.proto",
+        ],
         [PROTO_ROOT],
     )?;
     let out = PathBuf::from(env::var("OUT_DIR")?);

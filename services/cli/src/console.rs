@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tiltyard_domain::progress::{Level, Report};
+pub(crate) use tiltyard_domain::terminal::printable;
 
 const BAR: &str = "{msg} [{bar:30}] {bytes}/{total_bytes}, {eta} left";
 /// Without a terminal, progress gets a line each time that it passes one of this many parts.
@@ -51,14 +52,6 @@ pub(crate) fn print(text: &str) -> anyhow::Result<()> {
 /// A line for the person at the terminal, which is no part of the result.
 pub(crate) fn note(text: &str) {
     writeln!(io::stderr(), "{}", printable(text)).ok();
-}
-
-/// Replies and names come from strangers, and must not drive the terminal.
-pub(crate) fn printable(text: &str) -> String {
-    let is_harmless = |c: char| !c.is_control() || matches!(c, '\n' | '\t');
-    text.chars()
-        .map(|c| if is_harmless(c) { c.to_string() } else { c.escape_default().to_string() })
-        .collect()
 }
 
 pub(crate) fn log_line(level: Level, text: &str) -> String {
@@ -113,13 +106,5 @@ impl Drop for Narrator {
         if let Some(bar) = &self.bar {
             bar.finish_and_clear();
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn control_characters_are_shown_and_not_obeyed() {
-        assert_eq!(super::printable("é\u{1b}[2J\r\u{9b}\n"), "é\\u{1b}[2J\\r\\u{9b}\n");
     }
 }

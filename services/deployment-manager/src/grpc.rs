@@ -4,13 +4,18 @@ use axum::Router;
 use tiltyard_wire::{
     DESCRIPTORS, admin::admin_service_server::AdminServiceServer,
     arena::arena_service_server::ArenaServiceServer,
+    gateway::gateway_service_server::GatewayServiceServer,
 };
 use tonic::service::Routes;
 
-use crate::{admin::Admin, arena};
+use crate::{admin::Admin, arena, gateway::Gateway};
 
 /// Health and reflection need no token: probes have none, and the protos are public.
-pub(crate) async fn routes(admin: Admin, arena: arena::Api) -> anyhow::Result<Router> {
+pub(crate) async fn routes(
+    admin: Admin,
+    arena: arena::Api,
+    gateway: Gateway,
+) -> anyhow::Result<Router> {
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<AdminServiceServer<Admin>>().await;
     health.set_serving::<ArenaServiceServer<arena::Api>>().await;
@@ -23,6 +28,7 @@ pub(crate) async fn routes(admin: Admin, arena: arena::Api) -> anyhow::Result<Ro
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(AdminServiceServer::new(admin))
-        .add_service(ArenaServiceServer::new(arena));
+        .add_service(ArenaServiceServer::new(arena))
+        .add_service(GatewayServiceServer::new(gateway));
     Ok(routes.into_axum_router())
 }

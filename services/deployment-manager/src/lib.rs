@@ -6,10 +6,12 @@ mod admin;
 mod allowance;
 mod arena;
 mod error;
+mod gateway;
 mod grpc;
 mod intake;
 mod reconciler;
 mod requests;
+mod serving;
 mod status;
 
 use std::{net::SocketAddr, process::ExitCode, sync::Arc};
@@ -24,6 +26,7 @@ use crate::{
     admin::Admin,
     allowance::Allowance,
     arena::Arena,
+    gateway::Gateway,
     intake::Intake,
     reconciler::{Expiry, Reconciler},
 };
@@ -77,6 +80,13 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let (arena, votes) =
         (Arena::open(&service, cluster.clone(), arena).await?, bus.vote_intake(lease).await?);
     let arena_api = arena::Api { access: access.clone(), arena: Arc::clone(&arena) };
+    let gateway = Gateway {
+        access: access.clone(),
+        arena: Arc::clone(&arena),
+        bus: bus.clone(),
+        cluster: cluster.clone(),
+        feedback: bus.feedback().await?,
+    };
     let admin = Admin {
         access,
         bus: bus.clone(),
@@ -84,7 +94,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         cluster,
         arena: Arc::clone(&arena),
     };
-    let routes = service.metrics.observe(grpc::routes(admin, arena_api).await?);
+    let routes = service.metrics.observe(grpc::routes(admin, arena_api, gateway).await?);
     let reconciler = Reconciler { service: &service, secrets: &intake.secrets, expiry };
 
     service.announce_ready(Some(&listener.url()));

@@ -12,7 +12,7 @@ use tiltyard_domain::{
 };
 use tiltyard_runtime::{net::Trust, telemetry::TraceParent};
 
-const REPLY_MAX_BYTES: usize = 4 << 20;
+pub(crate) const REPLY_MAX_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -114,7 +114,7 @@ impl PredictorClient {
         send(self.http.get(format!("{}/healthz", self.base_url)), limit).await.map(drop)
     }
 
-    fn post(&self, path: &str) -> reqwest::RequestBuilder {
+    pub(crate) fn post(&self, path: &str) -> reqwest::RequestBuilder {
         let mut request = self.http.post(format!("{}{path}", self.base_url)).bearer_auth(&self.key);
         if self.is_background {
             request = request.header(PRIORITY_HEADER, BACKGROUND);
@@ -175,15 +175,27 @@ impl PredictorClient {
     }
 }
 
-async fn send(request: reqwest::RequestBuilder, limit: Duration) -> Result<String, CallError> {
-    let broken = |error: reqwest::Error| {
+impl CallError {
+    pub(crate) fn broken(error: &reqwest::Error, limit: Duration) -> Self {
         if error.is_timeout() {
-            CallError::TimedOut(limit)
+            Self::TimedOut(limit)
         } else {
-            CallError::Unreachable(with_sources(&error))
+            Self::Unreachable(with_sources(error))
         }
-    };
-    let mut response = request.timeout(limit).send().await.map_err(broken)?;
+    }
+}
+
+async fn send(request: reqwest::RequestBuilder, limit: Duration) -> Result<String, CallError> {
+    let response = request.timeout(limit).send().await;
+    read(response.map_err(|error| CallError::broken(&error, limit))?, limit).await
+}
+
+/// The body of a success.
+pub(crate) async fn read(
+    mut response: reqwest::Response,
+    limit: Duration,
+) -> Result<String, CallError> {
+    let broken = |error| CallError::broken(&error, limit);
     let mut body = Vec::new();
     while body.len() < REPLY_MAX_BYTES
         && let Some(chunk) = response.chunk().await.map_err(broken)?
@@ -196,7 +208,9 @@ async fn send(request: reqwest::RequestBuilder, limit: Duration) -> Result<Strin
         StatusCode::TOO_MANY_REQUESTS => Err(CallError::Overloaded),
         StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => {
             let reply: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
-            Err(CallError::Refused(excerpt(reply["error"].as_str().unwrap_or(&body))))
+            // KServe's errors are text, and OpenAI's are objects.
+            let message = reply["error"].as_str().or(reply["error"]["message"].as_str());
+            Err(CallError::Refused(excerpt(message.unwrap_or(&body))))
         }
         status => Err(CallError::Failed { status: status.as_u16(), body: excerpt(&body) }),
     }

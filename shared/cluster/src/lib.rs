@@ -1,6 +1,7 @@
 //! Inference services: starting, finding, calling and stopping them.
 
 mod client;
+mod completion;
 mod local;
 
 use serde::{Deserialize, Serialize};

@@ -21,11 +21,21 @@ const ENTRY_MAX_BYTES: usize = 2 << 20;
 const UNANSWERED_MAX: usize = 512;
 
 /// The facts come first: a reservation whose fact is missing is harmless, and the reverse is not.
-async fn streams(bus: &Bus) -> Result<[Stream; 7], Unavailable> {
+async fn streams(bus: &Bus) -> Result<[Stream; 8], Unavailable> {
+    let feedback = bus.feedback().await?.stream;
     let (samples, propriety) = (bus.samples().await?.0, bus.propriety().await?.0);
     let (facts, requests, keys) =
         (bus.events.facts.clone(), bus.reservations().await?.0, bus.keys().await?.0);
-    Ok([facts, requests, keys, bus.rating_log().await?.0, bus.votes().await?, samples, propriety])
+    Ok([
+        facts,
+        requests,
+        keys,
+        bus.rating_log().await?.0,
+        bus.votes().await?,
+        samples,
+        propriety,
+        feedback,
+    ])
 }
 
 /// Works while the platform runs. Returns the number of messages.

@@ -8,6 +8,7 @@ pub mod backup;
 mod bus;
 mod catalog;
 mod event_log;
+mod feedback;
 mod journal;
 mod keys;
 pub mod net;
@@ -29,6 +30,7 @@ pub use self::{
     bus::{Bus, subjects},
     catalog::{Catalog, Roster},
     event_log::{EventLog, History, LogError},
+    feedback::FeedbackLog,
     journal::Journal,
     keys::Keys,
     propriety::ProprietyLog,

@@ -16,8 +16,8 @@ mod votes;
 pub use self::{
     fact::{DecodeError, decode_fact, encode_fact},
     generated::{
-        admin::v1 as admin, arena::v1 as arena, events::v1 as events, internal::v1 as internal,
-        status::v1 as status,
+        admin::v1 as admin, arena::v1 as arena, events::v1 as events, gateway::v1 as gateway,
+        internal::v1 as internal, status::v1 as status,
     },
     time::{from_proto_time, to_proto_time},
 };
@@ -35,6 +35,11 @@ mod generated {
     pub mod status {
         pub mod v1 {
             tonic::include_proto!("tiltyard.status.v1");
+        }
+    }
+    pub mod gateway {
+        pub mod v1 {
+            tonic::include_proto!("tiltyard.gateway.v1");
         }
     }
     pub mod internal {

@@ -6,12 +6,12 @@ mod scores;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use tiltyard_cluster::{CallError, Cluster};
+use tiltyard_cluster::Cluster;
 use tiltyard_domain::{
     event::{Action, Event},
     id::SubmissionId,
     spec::{Draft, Written},
-    submission::{self, Refusal, Submission},
+    submission::{Refusal, Submission},
 };
 use tiltyard_runtime::{Bus, LogError, Topic};
 use tiltyard_wire::{
@@ -25,10 +25,10 @@ use crate::{
     arena::Arena,
     error::{RequestError, to_status},
     intake::{self, Intake, RACES_MAX},
+    serving::{self, CHAT_LIMIT},
     status,
 };
 
-const CHAT_LIMIT: Duration = Duration::from_mins(5);
 const DOCTOR_LIMIT: Duration = Duration::from_mins(5);
 /// A deep examination reads the whole store.
 const DEEP_DOCTOR_LIMIT: Duration = Duration::from_hours(2);
@@ -151,30 +151,11 @@ impl AdminService for Admin {
         let (caller, request) = self.access.open(request).await?;
         let Submission { accepted, status, .. } =
             self.find(&caller, &request.submission_id).await?;
-        let remedy = match status {
-            submission::Status::Deployed => None,
-            submission::Status::Pending => Some("wait until it is deployed"),
-            submission::Status::Inactive => Some("redeploy it first"),
-            submission::Status::Failed | submission::Status::TornDown => Some("resubmit it"),
-        };
-        if let Some(remedy) = remedy {
-            return Err(Status::failed_precondition(format!(
-                "{} is {status}; {remedy}",
-                accepted.id
-            )));
-        }
+        serving::ensure_deployed(&accepted.id, status)?;
         let call = async {
             self.cluster.client(&accepted.id.service())?.chat(&request.into(), CHAT_LIMIT).await
         };
-        call.await.map(|reply| Response::new(reply.into())).map_err(|error| match error {
-            CallError::Refused(_) => Status::invalid_argument(error.to_string()),
-            CallError::Overloaded => {
-                Status::resource_exhausted(format!("{error}; try again shortly"))
-            }
-            _ => Status::unavailable(format!(
-                "{error}; the platform restarts a predictor that has died, so try again shortly"
-            )),
-        })
+        call.await.map(|reply| Response::new(reply.into())).map_err(serving::unanswered)
     }
 
     async fn scores(&self, request: Request<ScoresRequest>) -> Answer<ScoresResponse> {

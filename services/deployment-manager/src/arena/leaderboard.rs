@@ -30,12 +30,12 @@ impl Arena {
         let ratings = self.standings(board).await?.ratings;
         let (deployed, contenders) =
             self.bus.catalog.read(|roster| (deployed(roster), contenders(roster))).await?;
-        let is_contender = |name: &&str| contenders.iter().any(|id| id.as_str() == *name);
+
         let mut response = LeaderboardResponse {
             board: arena::Board::from(board).into(),
             anchor: ratings.anchor().to_string(),
             votes: ratings.tally().votes(),
-            champion: ratings.ranking().into_iter().find(is_contender).map(str::to_owned),
+            champion: best_of(&ratings, &contenders).map(|id| id.to_string()),
             ..LeaderboardResponse::default()
         };
         if board == Board::Judged {
@@ -59,6 +59,12 @@ impl Arena {
         };
         let standings = stream::iter(standings).map(with_record).buffered(CONCURRENT_READS);
         Ok(LeaderboardResponse { total, standings: standings.try_collect().await?, ..response })
+    }
+
+    /// The model that people rate best, of those that take traffic.
+    pub(crate) async fn champion(&self) -> Result<Option<SubmissionId>, LogError> {
+        let ratings = self.standings(Board::Human).await?.ratings;
+        Ok(best_of(&ratings, &self.bus.catalog.read(contenders).await?))
     }
 
     pub(super) async fn head_to_head(
@@ -95,6 +101,14 @@ impl Arena {
         points.extend(self.standings(board).await?.point(id.as_str()));
         Ok(points)
     }
+}
+
+fn best_of(ratings: &Ratings, among: &[SubmissionId]) -> Option<SubmissionId> {
+    ratings
+        .ranking()
+        .into_iter()
+        .find_map(|name| among.iter().find(|id| id.as_str() == name))
+        .cloned()
 }
 
 fn deployed(roster: &Roster) -> Vec<String> {

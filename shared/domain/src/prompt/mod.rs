@@ -23,6 +23,9 @@ use self::{
 };
 use crate::{chat::ChatRequest, spec::Problems};
 
+/// The names that [`Templates::preset`] takes, the default first.
+pub const PRESETS: &[&str] = <Preset as strum::VariantNames>::VARIANTS;
+
 /// A formatter as it is written in a spec. What is left out comes from the preset.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -3,7 +3,7 @@
 use std::{io, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, ensure};
-use axum::Router;
+use axum::{Router, serve::ListenerExt};
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
@@ -43,8 +43,12 @@ impl Listener {
         format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
     }
 
+    /// A handler can have its peer's address as a `ConnectInfo<SocketAddr>`.
     pub async fn serve(self, routes: Router) -> anyhow::Result<()> {
-        Ok(axum::serve(self, routes).await?)
+        // axum knows the peers of its own listeners only, and a tapped one is among those.
+        let listener = self.tap_io(|_| ());
+        Ok(axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>())
+            .await?)
     }
 }
 

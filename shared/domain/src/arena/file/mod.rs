@@ -11,7 +11,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 pub use self::{
     preference::preference,
-    write::{CSV_HEADER, Row},
+    write::{CSV_HEADER, Row, cell as csv_cell},
 };
 use super::{Tally, Winner};
 use crate::failure::excerpt;

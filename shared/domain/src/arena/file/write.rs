@@ -49,7 +49,7 @@ impl Row<'_> {
 }
 
 /// Text from outside, which a spreadsheet must not take for a formula.
-fn cell(text: &str) -> String {
+pub fn cell(text: &str) -> String {
     let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
     if text.contains([',', '"', '\n', '\r', ';', '\t']) {
         format!("\"{guard}{}\"", text.replace('"', "\"\""))

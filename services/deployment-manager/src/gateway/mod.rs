@@ -1,0 +1,98 @@
+//! What the HTTP gateway needs besides the admin API and the arena.
+
+mod feedback;
+mod models;
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use jiff::Timestamp;
+use tiltyard_cluster::Cluster;
+use tiltyard_runtime::{Bus, FeedbackLog};
+use tiltyard_wire::gateway::{gateway_service_server::GatewayService, *};
+use tonic::{Request, Response, Status};
+
+use crate::{
+    access::Access,
+    admin::{Answer, parse_id},
+    arena::Arena,
+    error::{RequestError, to_status},
+    serving::{CHAT_LIMIT, unanswered},
+};
+
+pub(crate) struct Gateway {
+    pub(crate) access: Access,
+    pub(crate) arena: Arc<Arena>,
+    pub(crate) bus: Bus,
+    pub(crate) cluster: Cluster,
+    pub(crate) feedback: FeedbackLog,
+}
+
+#[tonic::async_trait]
+impl GatewayService for Gateway {
+    type CompleteStream = BoxStream<'static, Result<CompleteResponse, Status>>;
+
+    async fn identify(&self, request: Request<IdentifyRequest>) -> Answer<IdentifyResponse> {
+        let (caller, _) = self.access.open(request).await?;
+        Ok(Response::new(IdentifyResponse {
+            developer_uid: caller.name.to_string(),
+            admin: caller.is_admin,
+        }))
+    }
+
+    async fn list_models(&self, request: Request<ListModelsRequest>) -> Answer<ListModelsResponse> {
+        let (caller, _) = self.access.open(request).await?;
+        Ok(Response::new(ListModelsResponse { models: self.models(&caller).await? }))
+    }
+
+    async fn complete(&self, request: Request<CompleteRequest>) -> Answer<Self::CompleteStream> {
+        let (caller, CompleteRequest { model, json }) = self.access.open(request).await?;
+        let id = self.resolve(&caller, &model).await?;
+        let client = self.cluster.client(&id.service()).map_err(unanswered)?;
+        let parts = client.complete(json, CHAT_LIMIT).await.map_err(unanswered)?;
+        let parts =
+            parts.map_ok(move |json| CompleteResponse { submission_id: id.to_string(), json });
+        Ok(Response::new(parts.map_err(unanswered).boxed()))
+    }
+
+    async fn post_feedback(
+        &self,
+        request: Request<PostFeedbackRequest>,
+    ) -> Answer<PostFeedbackResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        let given = request.feedback.unwrap_or_default();
+        let id = parse_id(&given.submission_id)?;
+        let accepted = self.bus.events.submission(&id).await.map_err(to_status)?.accepted;
+        if !caller.may_act_for(&accepted.developer) {
+            return Err(RequestError::NotYours.into());
+        }
+        let model_name = accepted.spec.model_name.unwrap_or_else(|| id.to_string());
+        let whole =
+            feedback::complete(Feedback { model_name, ..given }, &caller.name, Timestamp::now())
+                .map_err(to_status)?;
+        self.feedback.add(&id, &whole).await.map_err(to_status)?;
+        Ok(Response::new(PostFeedbackResponse { feedback: Some(whole) }))
+    }
+
+    async fn list_feedback(
+        &self,
+        request: Request<ListFeedbackRequest>,
+    ) -> Answer<ListFeedbackResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        let id = parse_id(&request.submission_id)?;
+        let developer =
+            self.bus.events.submission(&id).await.map_err(to_status)?.accepted.developer;
+        let public_only = request.public_only || !caller.may_act_for(&developer);
+        let before = (request.before > 0).then_some(request.before);
+        self.feedback.page(&id, before, public_only).await.map(Response::new).map_err(to_status)
+    }
+
+    async fn count_feedback(
+        &self,
+        request: Request<CountFeedbackRequest>,
+    ) -> Answer<CountFeedbackResponse> {
+        self.access.open(request).await?;
+        let thumbs = self.feedback.counts().await.map_err(to_status)?;
+        Ok(Response::new(CountFeedbackResponse { thumbs }))
+    }
+}

@@ -1,0 +1,29 @@
+//! Why a model does not answer, as gRPC says so.
+
+use std::time::Duration;
+
+use tiltyard_cluster::CallError;
+use tiltyard_domain::{id::SubmissionId, submission::Status as Standing};
+use tonic::Status;
+
+pub(crate) const CHAT_LIMIT: Duration = Duration::from_mins(5);
+
+pub(crate) fn ensure_deployed(id: &SubmissionId, status: Standing) -> Result<(), Status> {
+    let remedy = match status {
+        Standing::Deployed => return Ok(()),
+        Standing::Pending => "wait until it is deployed",
+        Standing::Inactive => "redeploy it first",
+        Standing::Failed | Standing::TornDown => "resubmit it",
+    };
+    Err(Status::failed_precondition(format!("{id} is {status}; {remedy}")))
+}
+
+pub(crate) fn unanswered(error: CallError) -> Status {
+    match error {
+        CallError::Refused(_) => Status::invalid_argument(error.to_string()),
+        CallError::Overloaded => Status::resource_exhausted(format!("{error}; try again shortly")),
+        _ => Status::unavailable(format!(
+            "{error}; the platform restarts a predictor that has died, so try again shortly"
+        )),
+    }
+}

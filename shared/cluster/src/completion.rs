@@ -1,0 +1,84 @@
+//! Calls a predictor over OpenAI's protocol, for somebody else.
+
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt, stream};
+use reqwest::header::CONTENT_TYPE;
+
+use crate::client::{CallError, PredictorClient, REPLY_MAX_BYTES, read};
+
+impl PredictorClient {
+    /// The JSON of the answer to a chat completion, or of each chunk as it comes if `request` asks
+    /// for a stream. Dropping the result stops the generation.
+    pub async fn complete(
+        &self,
+        request: Vec<u8>,
+        limit: Duration,
+    ) -> Result<impl Stream<Item = Result<String, CallError>> + use<>, CallError> {
+        let response = self.post("/v1/chat/completions").body(request).timeout(limit).send().await;
+        let response = response.map_err(|error| CallError::broken(&error, limit))?;
+        if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream") {
+            return Ok(chunks(response, limit).left_stream());
+        }
+        Ok(stream::iter([Ok(read(response, limit).await?)]).right_stream())
+    }
+}
+
+fn chunks(
+    mut response: reqwest::Response,
+    limit: Duration,
+) -> impl Stream<Item = Result<String, CallError>> {
+    async_stream::try_stream! {
+        let mut unread = Vec::new();
+        while unread.len() < REPLY_MAX_BYTES {
+            let next = response.chunk().await.map_err(|error| CallError::broken(&error, limit))?;
+            let Some(bytes) = next else { break };
+            unread.extend_from_slice(&bytes);
+            while let Some(end) = unread.iter().position(|&byte| byte == b'\n') {
+                let line = Vec::from_iter(unread.drain(..=end));
+                match String::from_utf8_lossy(&line).strip_prefix("data:").map(str::trim) {
+                    Some("[DONE]") => return,
+                    Some(json) => yield json.to_owned(),
+                    None => {}
+                }
+            }
+        }
+        Err(CallError::Unreachable("its stream ended before the reply did".to_owned()))?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use tiltyard_domain::id::ServiceName;
+    use tokio::{io::AsyncWriteExt, net::TcpListener};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_chunk_is_passed_on_before_the_next_is_written_and_a_cut_is_an_error() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let client = PredictorClient::open(&url, &ServiceName::parse("m-v1").unwrap()).unwrap();
+        let begin = async {
+            let (mut socket, _) = listener.accept().await.unwrap();
+            socket.readable().await.unwrap();
+            let head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n";
+            socket
+                .write_all(format!("{head}data: 1\n\n: idle\n\ndata: ").as_bytes())
+                .await
+                .unwrap();
+            socket
+        };
+        let (chunks, mut socket) =
+            tokio::join!(client.complete(Vec::new(), Duration::from_mins(1)), begin);
+        let mut chunks = pin!(chunks.unwrap());
+
+        assert_eq!(chunks.next().await.unwrap().unwrap(), "1");
+        socket.write_all(b"2\n\n").await.unwrap();
+        assert_eq!(chunks.next().await.unwrap().unwrap(), "2");
+        socket.shutdown().await.unwrap();
+        assert!(matches!(chunks.next().await, Some(Err(CallError::Unreachable(_)))));
+    }
+}

@@ -1,0 +1,125 @@
+//! Thumbs up and down, with the conversations that they are about.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    pin::pin,
+    sync::Arc,
+};
+
+use async_nats::jetstream::stream::Config;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+use tiltyard_domain::{event::Sequence, id::SubmissionId};
+use tiltyard_wire::gateway::{Feedback, ListFeedbackResponse, Thumbs};
+use tokio::sync::Mutex;
+
+use crate::{Bus, Unavailable, bus::kept_for_ever, stream::Stream};
+
+/// When it is full, new feedback is refused and the old stays.
+const STREAM_MAX_BYTES: i64 = 256 << 20;
+const PAGE_SIZE: usize = 1000;
+const CONCURRENT_READS: usize = 16;
+
+#[derive(Clone)]
+pub struct FeedbackLog {
+    pub(crate) stream: Stream,
+    index: Arc<Mutex<Index>>,
+}
+
+/// A fold of the stream that leaves the text out.
+#[derive(Default)]
+struct Index {
+    position: Sequence,
+    by_submission: BTreeMap<String, HashMap<Conversation, Verdict>>,
+}
+
+/// The bot, the user, and when they began.
+type Conversation = (String, String, Option<(i64, i32)>);
+
+#[derive(Clone, Copy)]
+struct Verdict {
+    sequence: Sequence,
+    thumbs_up: bool,
+    public: bool,
+}
+
+impl Bus {
+    pub async fn feedback(&self) -> Result<FeedbackLog, Unavailable> {
+        let config = Config { max_bytes: STREAM_MAX_BYTES, ..kept_for_ever("FEEDBACK") };
+        let stream = Stream::open(&self.client, &["feedback.>"], config).await?;
+        Ok(FeedbackLog { stream, index: Arc::default() })
+    }
+}
+
+impl FeedbackLog {
+    pub async fn add(&self, id: &SubmissionId, feedback: &Feedback) -> Result<(), Unavailable> {
+        self.stream.append(format!("feedback.{id}"), feedback.encode_to_vec()).await
+    }
+
+    /// By submission id.
+    pub async fn counts(&self) -> Result<BTreeMap<String, Thumbs>, Unavailable> {
+        self.read(|index| {
+            index.by_submission.iter().map(|(id, all)| (id.clone(), count(all.values()))).collect()
+        })
+        .await
+    }
+
+    /// The newest items that are older than `before`.
+    pub async fn page(
+        &self,
+        id: &SubmissionId,
+        before: Option<Sequence>,
+        public_only: bool,
+    ) -> Result<ListFeedbackResponse, Unavailable> {
+        let own = |index: &Index| {
+            let all = index.by_submission.get(id.as_str());
+            Vec::from_iter(all.into_iter().flat_map(HashMap::values).copied())
+        };
+        let verdicts = self.read(own).await?;
+        let shown =
+            verdicts.iter().filter(|one| one.public || !public_only).map(|one| one.sequence);
+        let mut older = Vec::from_iter(shown.filter(|&at| before.is_none_or(|before| at < before)));
+        older.sort_unstable();
+        let page = older.split_off(older.len().saturating_sub(PAGE_SIZE));
+        let next_before = page.first().copied().filter(|_| !older.is_empty());
+
+        let reads = stream::iter(page).map(|at| self.stream.at(at)).buffered(CONCURRENT_READS);
+        let messages: Vec<_> = reads.try_collect().await?;
+        let items = messages.into_iter().filter_map(|one| Feedback::decode(one?.payload).ok());
+        Ok(ListFeedbackResponse {
+            thumbs: Some(count(&verdicts)),
+            items: items.collect(),
+            next_before,
+        })
+    }
+
+    /// `look` sees all that was stored before this call.
+    async fn read<T>(&self, look: impl FnOnce(&Index) -> T) -> Result<T, Unavailable> {
+        let mut index = self.index.lock().await;
+        let last = self.stream.last_sequence().await?;
+        if last < index.position {
+            // It is another log, as after a restore.
+            *index = Index::default();
+        }
+        let mut news = pin!(self.stream.scan(index.position, last));
+        while let Some(message) = news.try_next().await? {
+            index.position = message.sequence;
+            let Ok(item) = Feedback::decode(message.payload) else { continue };
+            let Feedback { submission_id, bot_name, user_id, thumbs_up, public, .. } = item;
+            let conversation =
+                (bot_name, user_id, item.started_at.map(|at| (at.seconds, at.nanos)));
+            let verdict = Verdict { sequence: message.sequence, thumbs_up, public };
+            index.by_submission.entry(submission_id).or_default().insert(conversation, verdict);
+        }
+        Ok(look(&index))
+    }
+}
+
+fn count<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Thumbs {
+    let mut thumbs = Thumbs::default();
+    for verdict in verdicts {
+        thumbs.thumbs_up += u64::from(verdict.thumbs_up);
+        thumbs.thumbs_down += u64::from(!verdict.thumbs_up);
+    }
+    thumbs
+}
