@@ -1,8 +1,28 @@
-//! The platform's HTTP port. Its one route tells whether the admin API is up.
+//! The platform's HTTP port: Chaiverse's routes, OpenAI's, and the web console.
+//!
+//! It decides nothing and keeps nothing. Each request becomes calls to the deployment manager, made
+//! with the caller's own key.
 
-use std::{net::SocketAddr, process::ExitCode, time::Duration};
+mod api;
+mod caller;
+mod console;
+mod error;
+mod extract;
+mod guests;
+mod manager;
+mod openapi;
+mod rate;
 
-use axum::{Json, Router, extract::State, http::StatusCode, routing::get};
+use std::{net::SocketAddr, process::ExitCode, sync::Arc};
+
+use axum::{
+    Json, Router,
+    extract::{Request, State},
+    http::{HeaderValue, Method, StatusCode, header},
+    middleware::{self, Next},
+    response::Response,
+    routing::get,
+};
 use clap::Parser;
 use serde_json::{Value, json};
 use tiltyard_runtime::{
@@ -12,14 +32,15 @@ use tiltyard_runtime::{
     settings::MonitorSettings,
     telemetry::Metrics,
 };
-use tonic::transport::Channel;
-use tonic_health::pb::{
-    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+
+use crate::{
+    error::ApiError,
+    guests::Guests,
+    manager::Manager,
+    rate::{Limiter, RateSettings},
 };
 
-const HEALTH_LIMIT: Duration = Duration::from_secs(5);
-
-/// Serves the platform's HTTP port.
+/// Serves the HTTP API and the web console.
 #[derive(Parser)]
 #[command(name = "tiltyard-gateway", version)]
 struct Arguments {
@@ -34,6 +55,13 @@ struct Arguments {
     /// The deployment manager's gRPC address
     #[arg(long, env = "TILTYARD_SERVER", value_name = "URL")]
     server: String,
+    /// Takes a caller's address from the end of X-Forwarded-For, which your proxy must set
+    #[arg(long, env = "TILTYARD_BEHIND_PROXY", value_parser = clap::builder::BoolishValueParser::new())]
+    behind_proxy: bool,
+    #[command(flatten)]
+    guests: Guests,
+    #[command(flatten)]
+    rate: RateSettings,
     #[command(flatten)]
     monitor: MonitorSettings,
     #[command(flatten)]
@@ -42,6 +70,15 @@ struct Arguments {
     trust: Trust,
 }
 
+struct Gateway {
+    manager: Manager,
+    guests: Guests,
+    limiter: Limiter,
+    behind_proxy: bool,
+}
+
+type Shared = Arc<Gateway>;
+
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     process::run(|shutdown| async move {
@@ -49,31 +86,64 @@ pub fn main() -> ExitCode {
     })
 }
 
-async fn serve(Arguments { listen, server, monitor, tls, trust }: Arguments) -> anyhow::Result<()> {
+async fn serve(arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments { listen, server, behind_proxy, guests, rate, monitor, tls, trust } = arguments;
     let (listener, metrics) = (Listener::bind(listen, &tls).await?, Metrics::default());
-    let manager = trust.endpoint(&server)?.timeout(HEALTH_LIMIT).connect_lazy();
-    let routes = Router::new()
-        .route("/healthz", get(health))
-        .fallback(async || {
-            (StatusCode::NOT_FOUND, Json(json!({"detail": "the only route is /healthz"})))
-        })
-        .with_state(manager.clone());
-    let is_ready = move || check(manager.clone());
+    let manager = Manager::new(trust.endpoint(&server)?);
+    let gateway =
+        Gateway { manager: manager.clone(), guests, limiter: Limiter::new(rate), behind_proxy };
+    let routes = routes(Arc::new(gateway));
+    let is_ready = move || manager.clone().check();
     let monitor = Service::monitor(monitor.monitor_listen, &tls, &metrics, is_ready).await?;
     process::announce_ready(&[&listener.url(), &monitor]);
     listener.serve(metrics.observe(routes)).await
 }
 
-async fn health(State(manager): State<Channel>) -> (StatusCode, Json<Value>) {
-    match check(manager).await {
-        Ok(()) => (StatusCode::OK, Json(json!({"status": "ok"}))),
-        Err(detail) => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"detail": detail}))),
-    }
+fn routes(gateway: Shared) -> Router {
+    let keyed =
+        api::routes().into_iter().fold(Router::new(), |all, (path, route)| all.route(path, route));
+    keyed
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&gateway), rate::limit))
+        // These are the same for everyone, so they need no key.
+        .route("/healthz", get(health))
+        .route("/competitions", get(api::competitions))
+        .route("/openapi.json", get(async || Json(&*openapi::DOCUMENT)))
+        .merge(console::routes())
+        .fallback(async || {
+            ApiError::new(
+                StatusCode::NOT_FOUND,
+                "not_found",
+                "there is no such route; /openapi.json lists them",
+            )
+        })
+        .method_not_allowed_fallback(async |method: Method| {
+            let detail =
+                format!("this route does not take {method}; the Allow header says what it takes");
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", detail)
+        })
+        .layer(middleware::from_fn(error::in_callers_dialect))
+        .layer(middleware::from_fn(restrain_browsers))
+        .with_state(gateway)
 }
 
-async fn check(manager: Channel) -> Result<(), String> {
-    match HealthClient::new(manager).check(HealthCheckRequest::default()).await {
-        Ok(answer) if answer.get_ref().status() == ServingStatus::Serving => Ok(()),
-        _ => Err("the deployment manager does not answer".to_owned()),
+async fn health(State(gateway): State<Shared>) -> Result<Json<Value>, ApiError> {
+    gateway.manager.clone().check().await.map_err(ApiError::unavailable)?;
+    Ok(Json(json!({"status": "ok"})))
+}
+
+/// A page may load only what the gateway serves, and has no way to turn text into markup.
+async fn restrain_browsers(request: Request, next: Next) -> Response {
+    const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; \
+        frame-ancestors 'none'; object-src 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+    let mut response = next.run(request).await;
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        // Chaiverse's routes change state on GET, so no cache may answer for them.
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
+    response
 }

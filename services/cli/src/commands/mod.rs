@@ -43,6 +43,10 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
                     "  HTTP  {}\n  gRPC  {}\n  NATS  {}",
                     connection.http, connection.grpc, connection.nats
                 ));
+                note(&format!(
+                    "This link signs you in to the console as the admin, so keep it to yourself:\n  {}/console/#key={}",
+                    connection.http, connection.token
+                ));
                 note(
                     "In another terminal, try `tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait`. Ctrl-C stops it.",
                 );

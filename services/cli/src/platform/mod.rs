@@ -192,7 +192,10 @@ impl<'a> Platform<'a> {
             MANAGER => command
                 .env(listen_variable(name), ANY_PORT)
                 .env("TILTYARD_ADMIN_TOKEN", &self.state.secrets.admin_token),
-            GATEWAY => command.env(listen_variable(name), http).env("TILTYARD_SERVER", grpc_url),
+            GATEWAY => command
+                .env(listen_variable(name), http)
+                .env("TILTYARD_SERVER", grpc_url)
+                .env("TILTYARD_GUEST_KEY", &self.state.secrets.admin_token),
             "mkmlizer" => command.arg("work"),
             _ => &mut command,
         };

@@ -1,0 +1,42 @@
+// Numbers and times in words. What has not been measured is a dash, never 0.
+
+const NONE = "–";
+const orNone =
+  (format) =>
+  (value, ...more) =>
+    value == null ? NONE : format(value, ...more);
+
+export const count = orNone((value) => Math.round(value).toLocaleString());
+export const rating = orNone((value) => value.toFixed(0));
+export const decimal = orNone((value, digits = 2) => value.toFixed(digits));
+export const percent = orNone((value, digits = 0) => `${(value * 100).toFixed(digits)}%`);
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export const seconds = orNone((value) => {
+  if (value < 1) return `${Math.round(value * 1000)} ms`;
+  if (value < 60) return `${value.toFixed(value < 10 ? 2 : 1)} s`;
+  const minutes = Math.floor(value / 60);
+  if (minutes < 60) return `${minutes} min ${Math.floor(value % 60)} s`;
+  return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+});
+
+export const bytes = orNone((value) => {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(value, 1)) / 3));
+  return `${(value / 1000 ** power).toFixed(power ? 1 : 0)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+});
+
+export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
+
+export const moment = orNone((time) =>
+  new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
+);
+
+export const STAGES = {
+  quantize: "Quantize and store",
+  deploy: "Deploy",
+  stress_check: "Stress check",
+  score: "Score",
+  release: "Stop the service",
+  delete: "Delete",
+};

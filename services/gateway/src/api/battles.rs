@@ -1,0 +1,57 @@
+//! Blind battles, and votes on them.
+
+use axum::{Json, http::StatusCode};
+use serde::Deserialize;
+use tiltyard_domain::chat::ChatRequest;
+use tiltyard_wire::arena::{
+    self, StartBattleRequest, StartBattleResponse, VoteRequest, VoteResponse,
+};
+
+use super::{Reply, chat::on_the_wire};
+use crate::{
+    error::ApiError,
+    extract::{Body, Id},
+    guests::Voter,
+};
+
+pub(super) async fn start(
+    Voter(voter): Voter,
+    Body(chat): Body<ChatRequest>,
+) -> Reply<StartBattleResponse> {
+    let request = StartBattleRequest { conversation: Some(on_the_wire(chat)) };
+    Ok(Json(voter.clients.arena().start_battle(request).await?.into_inner()))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Ballot {
+    winner: Winner,
+    voter: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Winner {
+    A,
+    B,
+    Tie,
+}
+
+pub(super) async fn vote(
+    Voter(visitor): Voter,
+    Id(battle_id): Id,
+    Body(ballot): Body<Ballot>,
+) -> Reply<VoteResponse> {
+    if visitor.guest.is_some() && ballot.voter.is_some() {
+        let detail = "only an admin may name the voter; leave that out";
+        return Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", detail));
+    }
+    let winner = match ballot.winner {
+        Winner::A => arena::Winner::A,
+        Winner::B => arena::Winner::B,
+        Winner::Tie => arena::Winner::Tie,
+    };
+    let voter = visitor.guest.or(ballot.voter).unwrap_or_default();
+    let request = VoteRequest { battle_id, winner: winner.into(), voter };
+    Ok(Json(visitor.clients.arena().vote(request).await?.into_inner()))
+}

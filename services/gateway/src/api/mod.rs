@@ -1,0 +1,82 @@
+//! The routes that look at a key. `openapi.yaml` describes each, and a test holds the two together.
+
+mod battles;
+mod chat;
+mod events;
+mod feedback;
+mod leaderboard;
+mod openai;
+mod orders;
+mod ratings;
+mod session;
+mod submissions;
+mod submit;
+
+use axum::{
+    Json,
+    routing::{MethodRouter, get, post},
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tiltyard_domain::event::Action;
+
+use crate::{Shared, error::ApiError};
+
+type Reply<T = Value> = Result<Json<T>, ApiError>;
+
+pub(crate) fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
+    vec![
+        ("/me", get(session::me)),
+        ("/presets", get(submit::presets)),
+        ("/submissions", get(submissions::page)),
+        ("/models", get(submissions::statuses)),
+        ("/models/", get(submissions::statuses)),
+        ("/models/submit", post(submit::submit)),
+        ("/models/submit_blend", post(submit::refuse_other_kinds)),
+        ("/models/submit_reward_blend", post(submit::refuse_other_kinds)),
+        ("/models/submit_routed_blend", post(submit::refuse_other_kinds)),
+        ("/models/submit_function", post(submit::refuse_other_kinds)),
+        ("/models/{id}", get(submissions::record_with_log)),
+        ("/models/{id}/history", get(submissions::history)),
+        ("/models/{id}/scores", get(submissions::scores)),
+        ("/models/{id}/ratings", get(ratings::over_time)),
+        ("/models/{id}/events", get(events::follow)),
+        ("/models/{id}/chat", post(chat::chat)),
+        ("/models/{id}/deactivate", orders::route(Action::Deactivate)),
+        ("/models/{id}/redeploy", orders::route(Action::Redeploy)),
+        ("/models/{id}/evaluate", orders::route(Action::Evaluate)),
+        ("/models/{id}/teardown", orders::route(Action::Teardown)),
+        ("/feedback/{id}", get(feedback::list).post(feedback::post)),
+        ("/leaderboard", get(leaderboard::by_id)),
+        ("/latest_leaderboard", get(leaderboard::latest)),
+        ("/ratings", get(leaderboard::ranked)),
+        ("/ratings.csv", get(leaderboard::csv)),
+        ("/ratings/head-to-head", get(ratings::head_to_head)),
+        ("/battles", post(battles::start)),
+        ("/battles/{id}/vote", post(battles::vote)),
+        ("/v1/models", get(openai::models)),
+        ("/v1/models/{id}", get(openai::model)),
+        ("/v1/chat/completions", post(openai::complete)),
+    ]
+}
+
+/// Chaiverse's later client shows the leaderboard of the last of these. Ours never ends.
+pub(crate) async fn competitions() -> Json<Value> {
+    Json(json!([{
+        "id": "tiltyard",
+        "type": "default",
+        "submission_date_range": null,
+        "evaluation_date_range": null,
+        "submissions": null,
+        "leaderboard_should_use_feedback": false,
+    }]))
+}
+
+/// The fields of two objects as one. Those of the second win.
+fn merged(first: impl Serialize, second: impl Serialize) -> Value {
+    let mut all = json!(first);
+    if let (Value::Object(all), Value::Object(more)) = (&mut all, json!(second)) {
+        all.extend(more);
+    }
+    all
+}

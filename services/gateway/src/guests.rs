@@ -1,0 +1,89 @@
+//! What people without a key may do.
+
+use axum::{
+    extract::FromRequestParts,
+    http::{Method, StatusCode, header, request::Parts},
+};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use crate::{
+    Shared,
+    caller::{self, NO_KEY},
+    error::ApiError,
+    manager::{Clients, Key},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Public {
+    /// Ratings, and the feedback that is marked public
+    Leaderboard,
+    /// Starting battles, and voting on them
+    Voting,
+}
+
+#[derive(Clone, clap::Args)]
+pub(crate) struct Guests {
+    /// What needs no key, separated by commas [default: nothing]
+    #[arg(long, env = "TILTYARD_PUBLIC", value_delimiter = ',', requires = "guest_key")]
+    pub(crate) public: Vec<Public>,
+    /// The admin token with which that is done for guests
+    #[arg(long, env = "TILTYARD_GUEST_KEY", hide_env_values = true)]
+    guest_key: Option<Key>,
+}
+
+/// Somebody with a key, or a guest. A guest borrows an admin's token, so a handler that takes one
+/// must pass on only what anybody may ask, and return only what anybody may know.
+pub(crate) struct Visitor {
+    pub(crate) clients: Clients,
+    /// A name that stands for the guest's address. `None` for somebody with a key.
+    pub(crate) guest: Option<String>,
+}
+
+impl Visitor {
+    fn admit(parts: &Parts, gateway: &Shared, to: Public) -> Result<Self, ApiError> {
+        if let Some(key) = caller::key(&parts.headers)? {
+            return Ok(Self { clients: gateway.manager.with(key), guest: None });
+        }
+        let Guests { public, guest_key } = &gateway.guests;
+        let key = guest_key.clone().filter(|_| public.contains(&to));
+        let key = key.ok_or_else(|| ApiError::unauthorized(NO_KEY))?;
+
+        // Another site's form cannot send this type, and its script must ask first and is refused.
+        let kind = parts.headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes());
+        if parts.method == Method::POST
+            && !kind.is_some_and(|kind| kind.starts_with(b"application/json"))
+        {
+            let detail = "without a key, send `Content-Type: application/json`";
+            return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "not_json", detail));
+        }
+        // With the key in the hash, nobody can find the address by trying them all.
+        let address = caller::address(parts, gateway.behind_proxy).to_string();
+        let hash = Sha256::new().chain_update(key.as_bytes()).chain_update(address).finalize();
+        let guest = Some(format!("guest-{}", hex::encode(&hash[..8])));
+        Ok(Self { clients: gateway.manager.with(key), guest })
+    }
+}
+
+/// Somebody who may read the leaderboard.
+pub(crate) struct Reader(pub(crate) Visitor);
+
+/// Somebody who may vote.
+pub(crate) struct Voter(pub(crate) Visitor);
+
+impl FromRequestParts<Shared> for Reader {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Shared) -> Result<Self, ApiError> {
+        Visitor::admit(parts, gateway, Public::Leaderboard).map(Self)
+    }
+}
+
+impl FromRequestParts<Shared> for Voter {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Shared) -> Result<Self, ApiError> {
+        Visitor::admit(parts, gateway, Public::Voting).map(Self)
+    }
+}
