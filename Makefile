@@ -48,4 +48,6 @@ $(TOOLS):
 	rm -rf $(TILTYARD_TOOLS)
 	micromamba create --yes --quiet --prefix $(TILTYARD_TOOLS) --channel conda-forge --file tools/conda.txt
 	$(BIN)/pip install --quiet --requirement tools/pip.txt
+	$(BIN)/python -m venv $(TILTYARD_TOOLS)/chaiverse
+	$(TILTYARD_TOOLS)/chaiverse/bin/pip install --quiet --requirement tools/chaiverse.txt
 	touch $@

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import accuracy, generation, pipeline, quantizing, ranking, rating, scale, voting
+from . import accuracy, gateway, generation, pipeline, quantizing, ranking, rating, scale, voting
 from .workshop import Workshop
 
 SUITES = {
@@ -13,6 +13,7 @@ SUITES = {
     "quantizing": quantizing.run,
     "pipeline": pipeline.run,
     "scale": scale.run,
+    "gateway": gateway.run,
     "accuracy": accuracy.run,
     "rating": rating.run,
     "voting": voting.run,

@@ -13,6 +13,7 @@ mod checkpoints;
 mod dry_run;
 mod failures;
 mod families;
+mod gateway;
 mod harness;
 mod intake;
 mod interop;

@@ -2,6 +2,7 @@
 
 mod chat_templates;
 mod clients;
+mod gateway;
 mod judges;
 mod llmfao;
 mod minio;

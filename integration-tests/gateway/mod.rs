@@ -1,0 +1,100 @@
+//! The HTTP API, on a running platform.
+
+mod access;
+mod arena;
+mod feedback;
+
+mod submissions;
+
+use reqwest::{Method, RequestBuilder, Response};
+use serde_json::{Value, json};
+
+use crate::harness::{Platform, fixture, http};
+
+/// The gateway, as one caller has it.
+#[derive(Clone)]
+struct Api {
+    url: String,
+    key: Option<String>,
+}
+
+impl Api {
+    fn guest(platform: &Platform) -> Self {
+        Self { url: platform.connection("http"), key: None }
+    }
+
+    fn admin(platform: &Platform) -> Self {
+        Self::guest(platform).with(&platform.connection("token"))
+    }
+
+    async fn developer(platform: &Platform, name: &str) -> Self {
+        Self::guest(platform).with(&platform.developer(name).await.2)
+    }
+
+    fn with(&self, key: &str) -> Self {
+        Self { url: self.url.clone(), key: Some(key.to_owned()) }
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = http().request(method, format!("{}{path}", self.url));
+        match &self.key {
+            Some(key) => request.bearer_auth(key),
+            None => request,
+        }
+    }
+
+    async fn get(&self, path: &str) -> Answer {
+        Answer::to(self.request(Method::GET, path)).await
+    }
+
+    async fn post(&self, path: &str, body: Value) -> Answer {
+        Answer::to(self.request(Method::POST, path).json(&body)).await
+    }
+}
+
+/// Its body must be JSON, whatever its status.
+#[must_use]
+struct Answer(u16, Value);
+
+impl Answer {
+    async fn to(request: RequestBuilder) -> Self {
+        let response = request.send().await.unwrap();
+        Self(response.status().as_u16(), response.json().await.unwrap())
+    }
+
+    #[track_caller]
+    fn ok(self) -> Value {
+        assert_eq!(self.0, 200, "{}", self.1);
+        self.1
+    }
+
+    #[track_caller]
+    fn refused(self, status: u16, words: &str) {
+        let Self(actual, body) = self;
+        let message = body["detail"].as_str().or(body["error"]["message"].as_str());
+        assert!(
+            actual == status && message.is_some_and(|it| it.contains(words)),
+            "{actual} {body}"
+        );
+    }
+}
+
+/// Reads a stream up to where it has the text.
+async fn read_until(response: &mut Response, text: &str) -> String {
+    let mut read = Vec::new();
+    while !String::from_utf8_lossy(&read).contains(text) {
+        read.extend(response.chunk().await.unwrap().expect("the stream has ended"));
+    }
+    String::from_utf8_lossy(&read).into_owned()
+}
+
+/// The tiny model, as ada's. Returns the id.
+pub(crate) async fn deploy(platform: &Platform, name: &str) -> String {
+    let (model, name) = (fixture("tiny-llama"), format!("model_name={name}"));
+    let brief = "max_output_tokens=8";
+    platform.submit(&[&model, "--wait", "--developer", "ada", "--set", brief, "--set", &name]).await
+}
+
+fn hello() -> Value {
+    json!({"chat_history": [{"sender": "user", "message": "Hello"}]})
+}
