@@ -8,8 +8,9 @@ use async_nats::{
     jetstream::{
         self,
         consumer::{AckPolicy, DeliverPolicy, pull},
-        context::{PublishAckFuture, PublishErrorKind},
+        context::{PublishAckFuture, PublishError, PublishErrorKind},
         message::{PublishMessage, StreamMessage},
+        publish::PublishAck,
         stream::{Config, RawMessageError, RawMessageErrorKind, Republish},
     },
 };
@@ -78,13 +79,16 @@ impl Stream {
         let context = jetstream::new(client.clone());
         let config =
             Config { subjects: subjects.iter().map(ToString::to_string).collect(), ..config };
-        let handle = match context.get_or_create_stream(config.clone()).await {
-            Ok(handle) => handle,
-            // When two services create it at once, 2.9 tells the loser that its subjects are taken.
-            Err(error) => {
-                context.get_stream(config.name).await.map_err(|_| Unavailable::new(error))?
+        let open = || async {
+            match context.get_or_create_stream(config.clone()).await {
+                Ok(handle) => Ok(handle),
+                // When two services create it at once, 2.9 tells the loser that its subjects are taken.
+                Err(error) => {
+                    context.get_stream(&config.name).await.map_err(|_| Unavailable::new(error))
+                }
             }
         };
+        let handle = through_a_reload(open).await?;
         Ok(Self { client: client.clone(), context, handle, scan_batch: SCAN_BATCH })
     }
 
@@ -226,8 +230,8 @@ impl Stream {
         subject: String,
         payload: Vec<u8>,
     ) -> Result<(), Unavailable> {
-        let ack = self.context.publish(subject, payload.into()).await.map_err(Unavailable::new)?;
-        ack.await.map(drop).map_err(Unavailable::new)
+        let message = PublishMessage::build().payload(payload.into());
+        self.publish(subject, message).await?.map(drop).map_err(Unavailable::new)
     }
 
     /// Returns `None`, and stores nothing, if what was expected no longer holds.
@@ -247,12 +251,29 @@ impl Stream {
         if let Some(TraceParent(parent)) = TraceParent::current() {
             message = message.header(TraceParent::HEADER, parent);
         }
-        let ack = self.context.send_publish(subject, message).await.map_err(Unavailable::new)?;
-        match ack.await {
+        match self.publish(subject, message).await? {
             Ok(ack) => Ok(Some(ack.sequence)),
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
             Err(error) => Err(Unavailable::new(error)),
         }
+    }
+
+    /// Sends again only what no stream has heard, so nothing is stored twice.
+    async fn publish(
+        &self,
+        subject: String,
+        message: PublishMessage,
+    ) -> Result<Result<PublishAck, PublishError>, Unavailable> {
+        through_a_reload(|| async {
+            let sent = self.context.send_publish(subject.clone(), message.clone()).await;
+            match async { sent?.await }.await {
+                Err(error) if error.kind() == PublishErrorKind::StreamNotFound => {
+                    Err(Unavailable::new(error))
+                }
+                answer => Ok(answer),
+            }
+        })
+        .await
     }
 
     pub(crate) async fn last_sequence(&self) -> Result<Sequence, Unavailable> {
@@ -296,13 +317,13 @@ impl Stream {
 
 /// While nats-server 2.9 reloads its accounts, as after a change of keys, it refuses requests.
 async fn through_a_reload<T, F: Future<Output = Result<T, Unavailable>>>(
-    read: impl Fn() -> F,
+    request: impl Fn() -> F,
 ) -> Result<T, Unavailable> {
     const PATIENCE: Duration = Duration::from_secs(2);
     const DELAY: Duration = Duration::from_millis(50);
     let started = Instant::now();
     loop {
-        match read().await {
+        match request().await {
             Err(_) if started.elapsed() < PATIENCE => tokio::time::sleep(DELAY).await,
             result => return result,
         }
