@@ -106,6 +106,9 @@ pub(super) fn claims_and_outcomes_are_in_order(facts: &[(Sequence, Fact)]) {
                     }
                     _ => {}
                 }
+                if matches!(outcome, Outcome::Failed { retry_after: None, .. }) {
+                    (claim, tries) = (None, 0);
+                }
                 tries -= u32::from(matches!(outcome, Outcome::Yielded | Outcome::Waiting { .. }));
             }
             _ => {}

@@ -59,6 +59,9 @@ async fn a_guests_vote_makes_a_champion_whom_any_key_may_call() {
         json!(["champion", winner, null])
     );
     assert_eq!(bob.post("/v1/chat/completions", ask("champion")).await.ok()["model"], winner);
+    let mut greedy = ask("champion");
+    greedy["best_of"] = json!(64);
+    bob.post("/v1/chat/completions", greedy).await.refused(400, "another developer's model");
     bob.post("/v1/chat/completions", ask(winner)).await.refused(403, "another developer's");
     platform.json(&["deactivate", winner]).await;
     assert_eq!(bob.post("/v1/chat/completions", ask("champion")).await.ok()["model"], loser);

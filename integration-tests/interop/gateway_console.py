@@ -57,6 +57,7 @@ def sign_in(page: Page) -> None:
     press(page, "Sign in")
     expect(page.get_by_role("alert")).to_contain_text("missing or wrong")
     page.goto(f"/console/#key={KEY}")
+    page.get_by_role("dialog").get_by_role("button", name="Sign in").click()
     expect(page.locator(".account")).to_contain_text("ada")
     expect(page.get_by_text("No models yet")).to_be_visible()
     assert page.url == f"{URL}/console/" and page.context.cookies() == []

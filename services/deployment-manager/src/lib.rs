@@ -21,6 +21,8 @@ use tiltyard_cluster::Cluster;
 use tiltyard_domain::event::Stage;
 use tiltyard_runtime::{Service, net::Listener, process, settings::ServiceSettings};
 
+use tokio::sync::Semaphore;
+
 use crate::{
     access::{Access, AdminToken},
     admin::Admin,
@@ -86,6 +88,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         bus: bus.clone(),
         cluster: cluster.clone(),
         feedback: bus.feedback().await?,
+        visitors: Semaphore::new(gateway::VISITORS_MAX).into(),
     };
     let admin = Admin {
         access,

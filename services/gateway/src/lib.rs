@@ -8,6 +8,7 @@ mod caller;
 mod console;
 mod error;
 mod extract;
+mod followers;
 mod guests;
 mod manager;
 mod openapi;
@@ -35,6 +36,7 @@ use tiltyard_runtime::{
 
 use crate::{
     error::ApiError,
+    followers::Followers,
     guests::Guests,
     manager::Manager,
     rate::{Limiter, RateSettings},
@@ -74,6 +76,7 @@ struct Gateway {
     manager: Manager,
     guests: Guests,
     limiter: Limiter,
+    followers: Followers,
     behind_proxy: bool,
 }
 
@@ -90,8 +93,13 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { listen, server, behind_proxy, guests, rate, monitor, tls, trust } = arguments;
     let (listener, metrics) = (Listener::bind(listen, &tls).await?, Metrics::default());
     let manager = Manager::new(trust.endpoint(&server)?);
-    let gateway =
-        Gateway { manager: manager.clone(), guests, limiter: Limiter::new(rate), behind_proxy };
+    let gateway = Gateway {
+        manager: manager.clone(),
+        guests,
+        limiter: Limiter::new(rate),
+        followers: Followers::default(),
+        behind_proxy,
+    };
     let routes = routes(Arc::new(gateway));
     let is_ready = move || manager.clone().check();
     let monitor = Service::monitor(monitor.monitor_listen, &tls, &metrics, is_ready).await?;

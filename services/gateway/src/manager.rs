@@ -26,17 +26,21 @@ const MESSAGE_MAX_BYTES: usize = 256 << 20;
 type Signed = InterceptedService<Channel, Key>;
 
 #[derive(Clone)]
-pub(crate) struct Manager(Channel);
+pub(crate) struct Manager {
+    endpoint: Endpoint,
+    channel: Channel,
+}
 
 impl Manager {
     pub(crate) fn new(endpoint: Endpoint) -> Self {
         let endpoint =
             endpoint.connect_timeout(SILENCE_LIMIT).http2_keep_alive_interval(SILENCE_LIMIT);
-        Self(endpoint.keep_alive_timeout(SILENCE_LIMIT).connect_lazy())
+        let endpoint = endpoint.keep_alive_timeout(SILENCE_LIMIT);
+        Self { channel: endpoint.connect_lazy(), endpoint }
     }
 
     pub(crate) async fn check(self) -> Result<(), String> {
-        let mut client = HealthClient::new(self.0);
+        let mut client = HealthClient::new(self.channel);
         match tokio::time::timeout(SILENCE_LIMIT, client.check(HealthCheckRequest::default())).await
         {
             Ok(Ok(answer)) if answer.get_ref().status() == ServingStatus::Serving => Ok(()),
@@ -45,7 +49,12 @@ impl Manager {
     }
 
     pub(crate) fn with(&self, key: Key) -> Clients {
-        Clients(InterceptedService::new(self.0.clone(), key))
+        Clients(InterceptedService::new(self.channel.clone(), key))
+    }
+
+    /// On a connection of its own. One takes only so many calls at once, and endless ones would fill it.
+    pub(crate) fn apart(&self, key: Key) -> Clients {
+        Clients(InterceptedService::new(self.endpoint.connect_lazy(), key))
     }
 }
 

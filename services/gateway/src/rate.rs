@@ -39,7 +39,9 @@ pub(crate) struct RateSettings {
 enum Payer {
     /// By its hash.
     Key([u8; 32]),
-    Address(IpAddr),
+    /// With a key that has not worked yet. Guests at the same address cannot lock it out.
+    Stranger(IpAddr),
+    Guest(IpAddr),
 }
 
 pub(crate) struct Limiter {
@@ -63,7 +65,8 @@ impl Limiter {
         let mut table = self.table();
         let (payer, limit) = match key.filter(|key| table.contains_key(key)) {
             Some(key) => (key, self.settings.rate_limit),
-            None => (Payer::Address(address), self.settings.guest_rate_limit),
+            None if key.is_some() => (Payer::Stranger(address), self.settings.guest_rate_limit),
+            None => (Payer::Guest(address), self.settings.guest_rate_limit),
         };
         if table.len() >= CALLERS_MAX {
             table.retain(|payer, rested_at| matches!(payer, Payer::Key(_)) || *rested_at > now);

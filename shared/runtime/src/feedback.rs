@@ -18,6 +18,8 @@ use crate::{Bus, Unavailable, bus::kept_for_ever, stream::Stream};
 /// When it is full, new feedback is refused and the old stays.
 const STREAM_MAX_BYTES: i64 = 256 << 20;
 const PAGE_SIZE: usize = 1000;
+/// Chaiverse's form repeats long ids in each message, so this is what bounds a page's size.
+const PAGE_MESSAGES_MAX: usize = 20_000;
 const CONCURRENT_READS: usize = 16;
 
 #[derive(Clone)]
@@ -31,6 +33,7 @@ pub struct FeedbackLog {
 struct Index {
     position: Sequence,
     by_submission: BTreeMap<String, HashMap<Conversation, Verdict>>,
+    bytes: HashMap<String, usize>,
 }
 
 /// The bot, the user, and when they began.
@@ -39,6 +42,7 @@ type Conversation = (String, String, Option<(i64, i32)>);
 #[derive(Clone, Copy)]
 struct Verdict {
     sequence: Sequence,
+    messages: usize,
     thumbs_up: bool,
     public: bool,
 }
@@ -64,6 +68,11 @@ impl FeedbackLog {
         .await
     }
 
+    /// By submission id, with the items that were replaced.
+    pub async fn bytes(&self) -> Result<HashMap<String, usize>, Unavailable> {
+        self.read(|index| index.bytes.clone()).await
+    }
+
     /// The newest items that are older than `before`.
     pub async fn page(
         &self,
@@ -76,11 +85,17 @@ impl FeedbackLog {
             Vec::from_iter(all.into_iter().flat_map(HashMap::values).copied())
         };
         let verdicts = self.read(own).await?;
-        let shown =
-            verdicts.iter().filter(|one| one.public || !public_only).map(|one| one.sequence);
-        let mut older = Vec::from_iter(shown.filter(|&at| before.is_none_or(|before| at < before)));
-        older.sort_unstable();
-        let page = older.split_off(older.len().saturating_sub(PAGE_SIZE));
+        let shown = verdicts.iter().filter(|one| one.public || !public_only);
+        let mut older =
+            Vec::from_iter(shown.filter(|one| before.is_none_or(|before| one.sequence < before)));
+        older.sort_unstable_by_key(|one| one.sequence);
+        let totals = older.iter().rev().take(PAGE_SIZE).scan(0, |total, one| {
+            *total += one.messages;
+            Some(*total)
+        });
+        let size = totals.take_while(|total| *total <= PAGE_MESSAGES_MAX).count();
+        let page =
+            Vec::from_iter(older.split_off(older.len() - size).iter().map(|one| one.sequence));
         let next_before = page.first().copied().filter(|_| !older.is_empty());
 
         let reads = stream::iter(page).map(|at| self.stream.at(at)).buffered(CONCURRENT_READS);
@@ -104,11 +119,17 @@ impl FeedbackLog {
         let mut news = pin!(self.stream.scan(index.position, last));
         while let Some(message) = news.try_next().await? {
             index.position = message.sequence;
-            let Ok(item) = Feedback::decode(message.payload) else { continue };
+            let Ok(item) = Feedback::decode(&*message.payload) else { continue };
+            *index.bytes.entry(item.submission_id.clone()).or_default() += message.payload.len();
             let Feedback { submission_id, bot_name, user_id, thumbs_up, public, .. } = item;
             let conversation =
                 (bot_name, user_id, item.started_at.map(|at| (at.seconds, at.nanos)));
-            let verdict = Verdict { sequence: message.sequence, thumbs_up, public };
+            let verdict = Verdict {
+                sequence: message.sequence,
+                messages: item.messages.len(),
+                thumbs_up,
+                public,
+            };
             index.by_submission.entry(submission_id).or_default().insert(conversation, verdict);
         }
         Ok(look(&index))

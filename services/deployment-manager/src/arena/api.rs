@@ -19,7 +19,7 @@ use super::{
     voting::{self, UNKNOWN_BATTLE},
 };
 use crate::{
-    access::Access,
+    access::{Access, Caller},
     admin::{Answer, parse_id},
     error::to_status,
 };
@@ -39,31 +39,27 @@ impl ArenaService for Api {
         &self,
         request: Request<StartBattleRequest>,
     ) -> Answer<StartBattleResponse> {
-        let (caller, request) = self.access.open(request).await?;
-        let (developer, limit) =
-            ((!caller.is_admin).then_some(&caller.name), self.arena.settings.battles_per_minute);
-        if developer.is_some_and(|name| !self.arena.pace.allows(name, limit, Timestamp::now())) {
-            return Err(Status::resource_exhausted(format!(
-                "a developer may start {limit} battles a minute; slow down"
-            )));
+        let (caller, StartBattleRequest { mut conversation, voter }) =
+            self.access.open(request).await?;
+        if !caller.is_admin || !voter.is_empty() {
+            let limit = self.arena.settings.battles_per_minute;
+            if !self.arena.pace.allows(voter_of(&caller, &voter)?, limit, Timestamp::now()) {
+                return Err(Status::resource_exhausted(format!(
+                    "a voter may start {limit} battles a minute; slow down"
+                )));
+            }
+            conversation.iter_mut().for_each(|chat| chat.seed = None);
         }
+        let developer = (!caller.is_admin).then_some(&caller.name);
         let (battle_id, battle) =
-            self.arena.play(Board::Human, request.conversation, &[], developer).await?;
+            self.arena.play(Board::Human, conversation, &[], developer).await?;
         let [reply_a, reply_b] = [0, 1].map(|side| battle.replies[side].text.clone());
         Ok(Response::new(StartBattleResponse { battle_id, reply_a, reply_b }))
     }
 
     async fn vote(&self, request: Request<VoteRequest>) -> Answer<VoteResponse> {
         let (caller, request) = self.access.open(request).await?;
-        let voter = Voter::named(&match request.voter.as_str() {
-            "" => format!("developer {}", caller.name),
-            name if caller.is_admin => format!("guest {name}"),
-            _ => {
-                return Err(Status::permission_denied(
-                    "only admins vote for others; leave voter out",
-                ));
-            }
-        });
+        let voter = voter_of(&caller, &request.voter)?;
         let ballot =
             self.arena.ballot(&request.battle_id, voting::winner(request.winner())?, voter);
         let vote =
@@ -147,6 +143,14 @@ impl ArenaService for Api {
         };
         let record = self.arena.record(&submission.map_err(to_status)?).await.map_err(to_status)?;
         Ok(Response::new(PinResponse { record: Some(record) }))
+    }
+}
+
+fn voter_of(caller: &Caller, named: &str) -> Result<Voter, Status> {
+    match named {
+        "" => Ok(Voter::named(&format!("developer {}", caller.name))),
+        name if caller.is_admin => Ok(Voter::named(&format!("guest {name}"))),
+        _ => Err(Status::permission_denied("only admins vote for others; leave voter out")),
     }
 }
 

@@ -28,8 +28,11 @@ impl Arena {
     ) -> Result<LeaderboardResponse, LogError> {
         let board = request.board().into();
         let ratings = self.standings(board).await?.ratings;
-        let (deployed, contenders) =
-            self.bus.catalog.read(|roster| (deployed(roster), contenders(roster))).await?;
+        let (deployed, contenders, live) = self
+            .bus
+            .catalog
+            .read(|roster| (deployed(roster), contenders(roster), roster.live.clone()))
+            .await?;
 
         let mut response = LeaderboardResponse {
             board: arena::Board::from(board).into(),
@@ -46,7 +49,10 @@ impl Arena {
         let records = self.records().await?;
         let with_record = async |standing: Standing| {
             let submission = match standing.submission_id.parse() {
-                Ok(id) => readable(&self.bus, &id).await,
+                Ok(id) => match live.get(&SubmissionId::service(&id)) {
+                    Some(submission) => Ok(Some(submission.clone())),
+                    None => readable(&self.bus, &id).await,
+                },
                 Err(_) => Ok(None),
             };
             // A backup of a running platform can have votes on a model that came after its facts.

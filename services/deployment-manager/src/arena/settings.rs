@@ -14,7 +14,7 @@ pub(crate) struct Settings {
     /// The votes that one voter may cast on the battles of one minute
     #[arg(long, env = "TILTYARD_VOTES_PER_MINUTE", default_value = "30")]
     pub(super) votes_per_minute: NonZeroU32,
-    /// The battles that one developer may start in a minute
+    /// The battles that one voter may start in a minute
     #[arg(long, env = "TILTYARD_BATTLES_PER_MINUTE", default_value = "60")]
     pub(super) battles_per_minute: NonZeroU32,
     /// Whose votes may deactivate a model

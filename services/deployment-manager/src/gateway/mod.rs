@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use tiltyard_cluster::Cluster;
 use tiltyard_runtime::{Bus, FeedbackLog};
 use tiltyard_wire::gateway::{gateway_service_server::GatewayService, *};
+use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
 use crate::{
@@ -20,12 +21,19 @@ use crate::{
     serving::{CHAT_LIMIT, unanswered},
 };
 
+/// A quarter of a predictor's queue, so that its developer and its battles still get in.
+pub(crate) const VISITORS_MAX: usize = 8;
+/// A sixteenth of the stream.
+const FEEDBACK_MAX_BYTES: usize = 16 << 20;
+
 pub(crate) struct Gateway {
     pub(crate) access: Access,
     pub(crate) arena: Arc<Arena>,
     pub(crate) bus: Bus,
     pub(crate) cluster: Cluster,
     pub(crate) feedback: FeedbackLog,
+    /// For calls to the champion by others than its developer.
+    pub(crate) visitors: Arc<Semaphore>,
 }
 
 #[tonic::async_trait]
@@ -48,10 +56,17 @@ impl GatewayService for Gateway {
     async fn complete(&self, request: Request<CompleteRequest>) -> Answer<Self::CompleteStream> {
         let (caller, CompleteRequest { model, json }) = self.access.open(request).await?;
         let id = self.resolve(&caller, &model).await?;
+        let place = if model == models::CHAMPION {
+            self.admit_to_champion(&caller, &id, &json).await?
+        } else {
+            None
+        };
         let client = self.cluster.client(&id.service()).map_err(unanswered)?;
         let parts = client.complete(json, CHAT_LIMIT).await.map_err(unanswered)?;
-        let parts =
-            parts.map_ok(move |json| CompleteResponse { submission_id: id.to_string(), json });
+        let parts = parts.map_ok(move |json| {
+            let _held_to_the_end = &place;
+            CompleteResponse { submission_id: id.to_string(), json }
+        });
         Ok(Response::new(parts.map_err(unanswered).boxed()))
     }
 
@@ -65,6 +80,18 @@ impl GatewayService for Gateway {
         let accepted = self.bus.events.submission(&id).await.map_err(to_status)?.accepted;
         if !caller.may_act_for(&accepted.developer) {
             return Err(RequestError::NotYours.into());
+        }
+        if !caller.is_admin {
+            let stored = self.feedback.bytes().await.map_err(to_status)?;
+            let used = self.bus.catalog.read(|roster| {
+                let own = roster.all.iter().filter(|(_, developer)| *developer == caller.name);
+                own.filter_map(|(id, _)| stored.get(id.as_str())).sum::<usize>()
+            });
+            if used.await.map_err(to_status)? >= FEEDBACK_MAX_BYTES {
+                return Err(Status::resource_exhausted(format!(
+                    "your models have their {FEEDBACK_MAX_BYTES} bytes of feedback; only an admin can post more"
+                )));
+            }
         }
         let model_name = accepted.spec.model_name.unwrap_or_else(|| id.to_string());
         let whole =

@@ -3,9 +3,11 @@
 use tiltyard_domain::{
     failure::excerpt,
     id::SubmissionId,
+    spec::GenerationParams,
     submission::{Status as Standing, Submission},
 };
 use tiltyard_wire::{gateway::Model, to_proto_time};
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
 use super::Gateway;
@@ -15,7 +17,7 @@ use crate::{
     serving::ensure_deployed,
 };
 
-const CHAMPION: &str = "champion";
+pub(super) const CHAMPION: &str = "champion";
 
 impl Gateway {
     pub(super) async fn models(&self, caller: &Caller) -> Result<Vec<Model>, Status> {
@@ -28,6 +30,25 @@ impl Gateway {
             best.into_iter().chain(own.map(|one| model(one.accepted.id.as_str(), one))).collect()
         });
         list.await.map_err(to_status)
+    }
+
+    /// A place that is to be held until the answer ends, unless the champion is the caller's.
+    pub(super) async fn admit_to_champion(
+        &self,
+        caller: &Caller,
+        id: &SubmissionId,
+        request: &[u8],
+    ) -> Result<Option<OwnedSemaphorePermit>, Status> {
+        let accepted =
+            self.bus.catalog.read(|roster| Some(roster.live.get(&id.service())?.accepted.clone()));
+        let others =
+            accepted.await.map_err(to_status)?.filter(|it| !caller.may_act_for(&it.developer));
+        let Some(accepted) = others else { return Ok(None) };
+        check_effort(request, &accepted.spec.generation)?;
+        let place = self.visitors.clone().try_acquire_owned();
+        place
+            .map(Some)
+            .map_err(|_| Status::resource_exhausted("the champion is busy; try again shortly"))
     }
 
     /// The deployed submission that the caller means by `name`, if they may talk to it.
@@ -72,5 +93,23 @@ fn model(name: &str, submission: &Submission) -> Model {
         submission_id: submission.accepted.id.to_string(),
         developer_uid: submission.accepted.developer.to_string(),
         submitted_at: Some(to_proto_time(submission.submitted_at)),
+    }
+}
+
+/// Anybody may call the champion, but not make it work harder than its developer chose.
+fn check_effort(request: &[u8], params: &GenerationParams) -> Result<(), Status> {
+    let request: serde_json::Value = serde_json::from_slice(request).unwrap_or_default();
+    let (candidates, tokens) = (params.best_of, params.max_output_tokens);
+    let limits = [
+        ("n", candidates),
+        ("best_of", candidates),
+        ("max_tokens", tokens),
+        ("max_completion_tokens", tokens),
+    ];
+    match limits.into_iter().find(|&(field, most)| request[field].as_u64() > Some(most.into())) {
+        Some((field, most)) => Err(Status::invalid_argument(format!(
+            "{field} is more than another developer's model allows; use at most {most}"
+        ))),
+        None => Ok(()),
     }
 }

@@ -2,9 +2,9 @@ import { ApiError, get, session } from "../api.js";
 import { h } from "../dom.js";
 import { attempt, confirmed, field, refusal } from "../parts.js";
 
-async function owner(key) {
+async function account(key) {
   if (!/^[\x20-\x7e]+$/.test(key)) throw new ApiError(401, "That is not a key; copy it again.");
-  return (await get("/me", { key })).developer_uid;
+  return get("/me", { key });
 }
 
 /** Signs in with the key in the address's fragment, which no server sees. Returns any problem. */
@@ -13,13 +13,12 @@ export async function useLink() {
   if (key == null) return null;
   history.replaceState(null, "", location.pathname + location.search);
   try {
-    const name = await owner(key);
-    const present = session.key() && (await owner(session.key()).catch(() => null));
-    // Anybody can send a link, and it must not swap one account for another unnoticed.
+    const { developer_uid: name, admin } = await account(key);
+    // Anybody can send a link, and it must not put somebody in the sender's account unnoticed.
     const mayChange =
-      !present ||
-      present === name ||
-      (await confirmed(`Sign in as ${name}?`, `You are signed in as ${present}.`, "Sign in"));
+      admin ||
+      key === session.key() ||
+      (await confirmed(`Sign in as ${name}?`, "Go on only if this link is your own.", "Sign in"));
     if (mayChange) session.open(key);
     return null;
   } catch (problem) {
@@ -41,7 +40,7 @@ export function signIn(problem) {
   const onsubmit = (event) => {
     event.preventDefault();
     attempt([button], errors, failure, async () => {
-      await owner(key.value.trim());
+      await account(key.value.trim());
       session.open(key.value.trim());
       if (location.pathname.endsWith("/sign-in")) location.assign("/console/");
       else location.reload();

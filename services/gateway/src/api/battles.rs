@@ -18,7 +18,10 @@ pub(super) async fn start(
     Voter(voter): Voter,
     Body(chat): Body<ChatRequest>,
 ) -> Reply<StartBattleResponse> {
-    let request = StartBattleRequest { conversation: Some(on_the_wire(chat)) };
+    let request = StartBattleRequest {
+        conversation: Some(on_the_wire(chat)),
+        voter: voter.guest.unwrap_or_default(),
+    };
     Ok(Json(voter.clients.arena().start_battle(request).await?.into_inner()))
 }
 

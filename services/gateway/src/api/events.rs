@@ -14,11 +14,11 @@ use serde::Serialize;
 use serde_json::json;
 use tiltyard_wire::admin::{LogsRequest, LogsResponse, WatchRequest, logs_response::Item};
 
-use crate::{caller::Caller, error::ApiError, extract::Id};
+use crate::{error::ApiError, extract::Id, followers::Follower};
 
 /// Each line has an id, so a reader that was cut off goes on with `Last-Event-ID`.
 pub(super) async fn follow(
-    caller: Caller,
+    follower: Follower,
     Id(id): Id,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, ApiError> {
@@ -27,17 +27,22 @@ pub(super) async fn follow(
         .ok_or_else(|| ApiError::invalid("Last-Event-ID is not the id of a line; leave it out"))?;
 
     let lines = LogsRequest { submission_id: id.clone(), after, follow: true };
-    let lines = caller.admin().logs(lines).await?.into_inner();
+    let lines = follower.clients.admin().logs(lines).await?.into_inner();
     let lines = lines.map_ok(|LogsResponse { sequence, item }| match item {
         Some(Item::Line(line)) => Some(event("line", line).id(sequence.to_string())),
         Some(Item::Progress(progress)) => Some(event("progress", progress)),
         None => None,
     });
-    let records =
-        caller.admin().watch(WatchRequest { submission_id: Some(id) }).await?.into_inner();
+    let records = follower
+        .clients
+        .admin()
+        .watch(WatchRequest { submission_id: Some(id) })
+        .await?
+        .into_inner();
     let records = records.map_ok(|change| Some(event("record", change.update?.record?)));
 
     let events = async_stream::stream! {
+        let _follower = follower;
         for await next in stream::select(records, lines) {
             match next {
                 Ok(Some(event)) => yield Ok::<_, Infallible>(event),

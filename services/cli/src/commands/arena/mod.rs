@@ -74,7 +74,11 @@ pub(super) async fn run(
             let chat_history = vec![ChatMessage { sender: Message::USER.to_owned(), message }];
             let conversation =
                 Some(ChatRequest { bot_name, memory, chat_history, ..Default::default() });
-            let battle = answer(client.start_battle(StartBattleRequest { conversation }).await)?;
+            let battle = answer(
+                client
+                    .start_battle(StartBattleRequest { conversation, voter: String::new() })
+                    .await,
+            )?;
             output.document(&battle, |battle| {
                 let (a, b, id) = (&battle.reply_a, &battle.reply_b, &battle.battle_id);
                 format!("A: {a}\nB: {b}\n\nVote with `tiltyard arena vote {id} a|b|tie`.")
