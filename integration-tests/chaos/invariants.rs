@@ -12,6 +12,7 @@ use async_nats::jetstream::{
     stream::Stream,
 };
 use tiltyard_domain::{
+    arena::eligibility::{Entry, Minimums, ineligible_reason},
     artifact::Location,
     event::{Action, Event, Fact, Outcome, Sequence, Stage},
     submission::{Status, Submission},
@@ -61,6 +62,27 @@ fn fold(facts: &[(Sequence, Fact)], up_to: Sequence) -> Submission {
         submission.apply(*sequence, fact).unwrap_or_else(|refusal| panic!("{refusal}: {fact:?}"));
     }
     submission
+}
+
+/// With what the arena says of a model that has had no battle.
+fn record_of(submission: &Submission) -> Record {
+    let record = Record::from(submission);
+    let entry = Entry {
+        developer: &record.developer_uid,
+        status: submission.status,
+        max_output_tokens: record.max_output_tokens,
+        propriety_verdicts: 0,
+        battles: 0,
+    };
+    let ineligible_reason =
+        ineligible_reason(entry, Minimums { battles: 5000, propriety_verdicts: 800 });
+    Record {
+        ineligible_reason,
+        num_battles: Some(0),
+        num_wins: Some(0),
+        num_ties: Some(0),
+        ..record
+    }
 }
 
 pub(super) fn every_acknowledged_fact_is_there_once(rig: &Rig, log: &Log) {
@@ -237,7 +259,7 @@ pub(super) async fn every_view_agrees(
 ) {
     let mut compared = 0;
     for (id, facts) in log {
-        let replayed = Record::from(&fold(facts, Sequence::MAX));
+        let replayed = record_of(&fold(facts, Sequence::MAX));
         assert_eq!(developers::record(rig, id).await, replayed);
         if facts.last().unwrap().0 > heard_from {
             let highest = || {
@@ -257,7 +279,7 @@ pub(super) async fn every_view_agrees(
     for update in updates() {
         assert_eq!(
             update.record.unwrap(),
-            Record::from(&fold(&log[&update.submission_id], update.sequence))
+            record_of(&fold(&log[&update.submission_id], update.sequence))
         );
     }
 }

@@ -101,7 +101,8 @@ async fn a_deleter_that_wakes_after_a_redeployment_leaves_the_new_predictor_alon
 /// Unoptimized, these futures outgrow a test thread's stack.
 fn on_a_deep_stack(test: impl AsyncFnOnce() + Send + 'static) {
     let run = || tokio::runtime::Runtime::new().unwrap().block_on(test());
-    thread::Builder::new().stack_size(64 << 20).spawn(run).unwrap().join().unwrap();
+    let ended = thread::Builder::new().stack_size(64 << 20).spawn(run).unwrap().join();
+    ended.unwrap_or_else(|cause| std::panic::resume_unwind(cause));
 }
 
 async fn run(rig: Rig, mut faults: Vec<Fault>, submissions_min: usize, mut random: ChaCha8Rng) {
