@@ -74,18 +74,31 @@ fn a_cut_off_fact_is_junk_and_a_damaged_one_never_panics() {
     }
 }
 
-#[test]
-fn judged_scores_replay_and_are_written_as_they_were_read() {
+/// The state after a file that goes on from the first `deployed`. Each fact is written as it was read.
+fn continued(file: &str) -> Submission {
     let until_deployed = golden().position(|(_, status, _)| status == "deployed").unwrap();
-    let scores = include_str!("scores.golden").lines().filter(|line| !line.starts_with('#'));
-    let scores = scores.map(|line| hex::decode(line.rsplit(' ').next().unwrap()).unwrap());
-    let log = golden().take(until_deployed + 1).map(|(.., bytes)| bytes).chain(scores);
+    let lines = file.lines().filter(|line| !line.starts_with('#'));
+    let more = lines.map(|line| hex::decode(line.rsplit(' ').next().unwrap()).unwrap());
+    let log = golden().take(until_deployed + 1).map(|(.., bytes)| bytes).chain(more);
     let facts = Vec::from_iter(log.map(|bytes| {
         let fact = decode_fact(&bytes).unwrap();
         assert!(encode_fact(&fact) == bytes);
         fact
     }));
-    let state = Submission::replay((1..).zip(&facts)).unwrap();
+    Submission::replay((1..).zip(&facts)).unwrap()
+}
+
+#[test]
+fn retiring_and_waiting_replay() {
+    let state = continued(include_str!("upkeep.golden"));
+    let expected = json!({"status": "pending", "stage": "deploy", "pinned": false, "waiting": {"code": "memory_budget_full"}});
+    assert_has(&json!(Record::from(&state)), &expected);
+    assert_eq!((state.memory.unwrap().bytes, state.retirement.unwrap().battles), (9000, 400));
+}
+
+#[test]
+fn judged_scores_replay() {
+    let state = continued(include_str!("scores.golden"));
     let expected = json!({
         "status": "deployed", "model_eval_status": "failed", "failure": {"code": "judge_refused"},
         "stay_in_character": 6.5, "entertaining": null, "safety_score": 0.5, "under_safety_floor": true,
