@@ -7,7 +7,7 @@ use tiltyard_wire::arena::{
     self, StartBattleRequest, StartBattleResponse, VoteRequest, VoteResponse,
 };
 
-use super::{Reply, chat::on_the_wire};
+use super::Reply;
 use crate::{
     error::ApiError,
     extract::{Body, Id},
@@ -19,7 +19,7 @@ pub(super) async fn start(
     Body(chat): Body<ChatRequest>,
 ) -> Reply<StartBattleResponse> {
     let request = StartBattleRequest {
-        conversation: Some(on_the_wire(chat)),
+        conversation: Some(chat.into()),
         voter: voter.guest.unwrap_or_default(),
     };
     Ok(Json(voter.clients.arena().start_battle(request).await?.into_inner()))

@@ -3,7 +3,7 @@
 use axum::Json;
 use serde_json::json;
 use tiltyard_domain::{chat::ChatRequest, terminal::printable};
-use tiltyard_wire::admin::{self, ChatMessage, GetRequest};
+use tiltyard_wire::admin::{self, GetRequest};
 
 use super::Reply;
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 pub(super) async fn chat(caller: Caller, Id(id): Id, Body(chat): Body<ChatRequest>) -> Reply {
     let (mut one, mut other) = (caller.admin(), caller.admin());
     let (reply, found) = tokio::try_join!(
-        one.chat(admin::ChatRequest { submission_id: id.clone(), ..on_the_wire(chat) }),
+        one.chat(admin::ChatRequest { submission_id: id.clone(), ..chat.into() }),
         other.get(GetRequest { submission_id: id }),
     )?;
     let reply = reply.into_inner();
@@ -26,20 +26,4 @@ pub(super) async fn chat(caller: Caller, Id(id): Id, Body(chat): Body<ChatReques
         "model_name": found.into_inner().record.map(|record| record.model_name),
         "candidates": reply.candidates,
     })))
-}
-
-pub(super) fn on_the_wire(chat: ChatRequest) -> admin::ChatRequest {
-    let ChatRequest { bot_name, user_name, memory, prompt, chat_history, seed } = chat;
-    let turns = chat_history
-        .into_iter()
-        .map(|turn| ChatMessage { sender: turn.sender, message: turn.message });
-    admin::ChatRequest {
-        submission_id: String::new(),
-        bot_name,
-        user_name,
-        memory,
-        prompt,
-        chat_history: turns.collect(),
-        seed,
-    }
 }
