@@ -320,12 +320,7 @@ async fn each_reply_in_a_battle_is_judged_once_and_a_backup_keeps_every_verdict(
     until_all_are_judged().await;
     assert_eq!(platform.json(&["scores", id]).await, scores);
 
-    let backup = platform.scratch.path("backup");
-    platform.json(&["backup", &backup]).await;
-    platform.stop(Signal::TERM).await;
-    fs::remove_dir_all(platform.data("nats")).unwrap();
-    platform.json(&["restore", &backup]).await;
-    platform.start_again(&[]).await;
+    platform.rebuild_from_a_backup().await;
     let restored = platform.json(&["scores", id]).await;
     assert_eq!(
         (&restored["scores"], &restored["conversations"]),

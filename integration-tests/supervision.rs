@@ -5,22 +5,14 @@ use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt};
 use rustix::process::Signal;
 
 use crate::harness::{
-    Platform, Scratch, assert_in_order, descendants, eventually, fixture, http, is_alive,
+    Platform, SERVICES, Scratch, assert_in_order, descendants, eventually, fixture, http, is_alive,
     read_json, send,
 };
 
 #[tokio::test]
 async fn up_runs_every_service_and_keeps_its_connection_file_private_and_current() {
     let mut platform = Platform::start(&[]).await;
-    for service in [
-        "deployment-manager",
-        "mkmlizer",
-        "deployer",
-        "stress-checker",
-        "scorer",
-        "deleter",
-        "gateway",
-    ] {
+    for service in SERVICES {
         assert_eq!(platform.pids(&format!("tiltyard-{service}")).len(), 1, "{service}");
     }
     assert_eq!(

@@ -22,22 +22,13 @@ use tonic::{
 
 use super::wiretap::Wiretap;
 use crate::harness::{
-    Cli, Minio, MockHub, Platform, Relay, Scratch, Weights, borrowed, eventually, fixture,
-    free_address, nats_server, repository,
+    Cli, Minio, MockHub, Platform, Relay, SERVICES, Scratch, Weights, borrowed, eventually,
+    fixture, free_address, nats_server, repository,
 };
 
 pub(super) const LEASE: Duration = Duration::from_secs(2);
 pub(super) const ATTEMPTS: u32 = 10;
 pub(super) const BUCKETS: [&str; 2] = ["guanaco-mkml-models", "guanaco-reward-models"];
-pub(super) const SERVICES: [&str; 7] = [
-    "deployment-manager",
-    "mkmlizer",
-    "deployer",
-    "stress-checker",
-    "scorer",
-    "deleter",
-    "gateway",
-];
 const SECRET: &str = "only-for-this-test";
 const CALL_LIMIT: Duration = Duration::from_secs(20);
 const RESTART_DELAY: Duration = Duration::from_millis(200);

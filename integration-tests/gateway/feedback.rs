@@ -1,8 +1,5 @@
 //! Thumbs up and down.
 
-use std::fs;
-
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Api, deploy};
@@ -49,11 +46,6 @@ async fn a_conversation_has_one_verdict_which_is_private_unless_marked_and_outli
     assert_eq!(seen_by(&Api::guest(&platform)).await, json!([1, 1, ["by a_bot"]]));
     assert_eq!(bob.get("/leaderboard").await.ok()[&id]["thumbs_down"], 1);
 
-    let backup = platform.scratch.path("backup");
-    platform.json(&["backup", &backup]).await;
-    platform.stop(Signal::TERM).await;
-    fs::remove_dir_all(platform.data("nats")).unwrap();
-    platform.json(&["restore", &backup]).await;
-    platform.start_again(&[]).await;
+    platform.rebuild_from_a_backup().await;
     assert_eq!(seen_by(&Api::admin(&platform)).await, whole);
 }

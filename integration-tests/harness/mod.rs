@@ -24,7 +24,7 @@ pub(crate) use self::{
     authority::Authority,
     hub::{MockHub, Weights},
     minio::Minio,
-    platform::{Platform, nats_server},
+    platform::{Platform, SERVICES, nats_server},
     predictor::{Predictor, http},
     process::{Cli, Running, descendants, is_alive, is_stopped, program, send},
     relay::{Relay, Trouble},

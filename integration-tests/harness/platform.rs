@@ -17,6 +17,16 @@ use super::{
     send,
 };
 
+pub(crate) const SERVICES: [&str; 7] = [
+    "deployment-manager",
+    "mkmlizer",
+    "deployer",
+    "stress-checker",
+    "scorer",
+    "deleter",
+    "gateway",
+];
+
 /// Unpacked once for all tests, if the machine has none.
 pub(crate) async fn nats_server() -> &'static str {
     static PATH: OnceCell<String> = OnceCell::const_new();
@@ -72,6 +82,16 @@ impl Platform {
 
     pub(crate) async fn start_again(&mut self, variables: &[(&str, &str)]) {
         self.up = up(&self.cli.clone().with(variables), &self.scratch).await;
+    }
+
+    /// Afterwards NATS has only what a backup holds.
+    pub(crate) async fn rebuild_from_a_backup(&mut self) {
+        let backup = self.scratch.path("backup");
+        self.json(&["backup", &backup]).await;
+        self.stop(Signal::TERM).await;
+        std::fs::remove_dir_all(self.data("nats")).unwrap();
+        self.json(&["restore", &backup]).await;
+        self.start_again(&[]).await;
     }
 
     pub(crate) fn data(&self, path: &str) -> String {
