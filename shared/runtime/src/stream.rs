@@ -315,16 +315,19 @@ impl Stream {
     }
 }
 
-/// While nats-server 2.9 reloads its accounts, as after a change of keys, it refuses requests.
+/// While nats-server 2.9 reloads its accounts, as after a change of keys, it refuses or loses requests.
 async fn through_a_reload<T, F: Future<Output = Result<T, Unavailable>>>(
     request: impl Fn() -> F,
 ) -> Result<T, Unavailable> {
     const PATIENCE: Duration = Duration::from_secs(2);
     const DELAY: Duration = Duration::from_millis(50);
-    let started = Instant::now();
+    // Counted from the first failure, which for a lost request comes only at its timeout.
+    let mut first_failure = None;
     loop {
         match request().await {
-            Err(_) if started.elapsed() < PATIENCE => tokio::time::sleep(DELAY).await,
+            Err(_) if first_failure.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
+                tokio::time::sleep(DELAY).await
+            }
             result => return result,
         }
     }
