@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 use tiltyard_domain::spec::Scheme;
 use tiltyard_runtime::{
     net::{TlsSettings, Trust},
-    settings::DataDirSetting,
+    settings::{DataDirSetting, NatsSettings},
 };
 use tiltyard_wire::admin::Change;
 
@@ -61,6 +61,8 @@ pub(crate) enum Command {
     Restore(Backup),
     /// Rates the models in a file of votes, with no platform running
     Rate(Rate),
+    /// Keeps developers' accounts current on a nats-server of your own; run one beside each server
+    NatsAccounts(NatsAccounts),
     /// Becomes a program that is stopped when its parent dies
     #[command(hide = true)]
     Tether {
@@ -131,6 +133,8 @@ pub(crate) enum ClientCommand {
     /// Makes, lists and revokes developers' keys and admin tokens
     #[command(subcommand)]
     Keys(KeysCommand),
+    /// Prints the InferenceService that serves a submission on Kubernetes
+    Render { id: String },
     /// Compares the log with the store and the inference services
     Doctor {
         /// Removes what the log shows to be left over
@@ -171,6 +175,18 @@ pub(crate) struct Backup {
     pub(crate) nats_user: Option<String>,
     #[arg(long, env = "TILTYARD_NATS_PASSWORD", hide_env_values = true)]
     pub(crate) nats_password: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct NatsAccounts {
+    /// The file that the server's accounts include
+    #[arg(long, value_name = "FILE")]
+    pub(crate) file: PathBuf,
+    /// The server's pid_file, by which it is told to read that again
+    #[arg(long, value_name = "FILE")]
+    pub(crate) pid_file: PathBuf,
+    #[command(flatten)]
+    pub(crate) nats: NatsSettings,
 }
 
 #[derive(Args)]

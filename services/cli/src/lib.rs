@@ -10,13 +10,12 @@ mod show;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use tiltyard_runtime::process;
+use tiltyard_runtime::{config, process};
 
 pub use crate::platform::find_nats_server;
 
 pub fn main() -> ExitCode {
-    let arguments = arguments::Arguments::parse();
+    let arguments = config::parse::<arguments::Arguments>();
     process::run(|shutdown| async move {
         // Errors can quote a model's files or a server's words.
         let result = commands::run(arguments, shutdown).await;

@@ -28,7 +28,7 @@ impl Worker for Deleter {
     const STAGES: &[Stage] = &[Stage::Release, Stage::Delete];
 
     fn slots(&self) -> usize {
-        4
+        self.cluster.slots(4, 32)
     }
 
     /// The service goes first, so that it never reads an artifact that is half gone.
@@ -46,7 +46,7 @@ impl Deleter {
     /// Looks at what is really there: a cancelled deployment can leave what the log never heard of.
     async fn stop_service(&self, job: &Job) -> Result<(), Failure> {
         let service = job.service();
-        let is_running = self.cluster.is_running(&service)?;
+        let is_running = self.cluster.is_running(&service).await?;
         if !is_running && !job.submission.service_was_ready {
             job.log("Skipping teardown as no inference service was successfully deployed");
             return self.cluster.stop(&service, job.confirm()).await;

@@ -58,7 +58,7 @@ impl Deleter {
             self.check_artifact(self.store.locate(model)?, deep).await?;
         }
         let service = submission.accepted.id.service();
-        if submission.is_serving() && !self.cluster.is_running(&service)? {
+        if submission.is_serving() && !self.cluster.is_running(&service).await? {
             return Err(CallError::Down(service).into());
         }
         Ok(())

@@ -7,9 +7,9 @@ mod sweep;
 use std::{process::ExitCode, sync::Arc};
 
 use clap::Parser;
-use tiltyard_cluster::Cluster;
+use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
-use tiltyard_runtime::{Service, Topic, process, settings::ServiceSettings, worker};
+use tiltyard_runtime::{Service, Topic, config, process, settings::ServiceSettings, worker};
 use tiltyard_store::{Buckets, StoreSettings};
 
 use crate::deleter::Deleter;
@@ -23,16 +23,18 @@ struct Arguments {
     #[command(flatten)]
     buckets: Buckets,
     #[command(flatten)]
+    cluster: ClusterSettings,
+    #[command(flatten)]
     service: ServiceSettings,
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { store, buckets, service } = Arguments::parse();
+    let Arguments { store, buckets, cluster, service } = config::parse::<Arguments>();
     process::run(|shutdown| async move {
         let service = Service::start(Stage::Delete.worker(), service).await?;
         let deleter = Arc::new(Deleter {
             bus: service.bus.clone(),
-            cluster: Cluster::local(&service)?,
+            cluster: cluster.open(&service).await?,
             store: store.open(service.data_dir.store())?,
             buckets,
             data_dir: service.data_dir.clone(),

@@ -3,7 +3,7 @@
 //! It lists first and folds afterwards, and removes only what it listed and the log shows dead for
 //! good. What the log does not know stays: an empty or wrong log must not wipe a bucket.
 
-use std::{convert::Infallible, fs, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use tiltyard_cluster::Instance;
 use tiltyard_domain::{
@@ -125,13 +125,10 @@ impl Deleter {
         &self,
         findings: &mut Vec<Finding>,
     ) -> Result<Vec<(ServiceName, Thing)>, Failure> {
-        let predictors = self.cluster.instances()?.into_iter();
+        let predictors = self.cluster.instances().await?.into_iter();
         let mut things =
-            Vec::from_iter(predictors.map(|one| (one.service.clone(), Thing::Predictor(one))));
-        let caches = fs::read_dir(self.data_dir.model_caches()).into_iter().flatten().flatten();
-        things.extend(caches.filter_map(|entry| {
-            Some((ServiceName::parse(entry.file_name().to_str()?)?, Thing::Cache))
-        }));
+            Vec::from_iter(predictors.map(|(service, one)| (service, Thing::Predictor(one))));
+        things.extend(self.data_dir.cached_services().into_iter().map(|one| (one, Thing::Cache)));
 
         for bucket in self.buckets.names() {
             let holdings = self.store.holdings(bucket).await;
@@ -155,7 +152,7 @@ impl Deleter {
 
     async fn remove(&self, service: &ServiceName, thing: Thing) -> Result<(), Failure> {
         match thing {
-            Thing::Predictor(instance) => instance.stop().await?,
+            Thing::Predictor(instance) => instance.discard().await?,
             Thing::Uploads(location) => drop(self.store.abort_uploads(&location).await?),
             Thing::Probe(location) => self.store.delete(&location, PROBE_FILE).await?,
             Thing::Objects(location, names) => {

@@ -5,30 +5,37 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tiltyard_cluster::{Cluster, ServiceSpec};
+use futures_util::future::BoxFuture;
+use tiltyard_cluster::{Cluster, ServiceSpec, kserve::StartLimits, local::Processes};
 use tiltyard_domain::{
     budget::{Budget, predictor_bytes},
-    event::{Stage, Success},
+    event::{Artifacts, Stage, Success},
     failure::{Failure, Fault},
-    id::ServiceName,
+    id::{ServiceName, SubmissionId},
     submission::Submission,
 };
 use tiltyard_runtime::{
-    process,
+    Bus, process,
     worker::{Job, Worker},
 };
 use tiltyard_store::Store;
+use tiltyard_wire::admin::{RenderRequest, RenderResponse};
 use tokio::process::Command;
+
+use crate::template::Templater;
 
 /// Losses further apart than this are no crash loop.
 const CRASH_WINDOW: Duration = Duration::from_mins(10);
+
+const TEMPLATER: &str = "MKMLKubeTemplater";
 
 pub(crate) struct Deployer {
     pub(crate) cluster: Cluster,
     pub(crate) store: Store,
     pub(crate) predictor: PathBuf,
     pub(crate) predictor_environment: Vec<(&'static str, String)>,
-    pub(crate) ready_limit: Duration,
+    pub(crate) templater: Templater,
+    pub(crate) limits: StartLimits,
     pub(crate) memory: Budget,
     pub(crate) crash_limit: usize,
 }
@@ -37,7 +44,7 @@ impl Worker for Deployer {
     const STAGES: &[Stage] = &[Stage::Deploy];
 
     fn slots(&self) -> usize {
-        2
+        self.cluster.slots(2, 64)
     }
 
     fn budget(&self) -> Option<Budget> {
@@ -51,49 +58,60 @@ impl Worker for Deployer {
             job.reserve(predictor_bytes(artifacts.bytes(), artifacts.model.parameters, params))
                 .await?;
         }
-        let service = job.service();
-        let spec = job.step("MKMLKubeTemplater", async { self.render(&job.submission) }).await?;
-        let deploy = async {
-            let started = Instant::now();
-            job.log(format!("Creating inference service {service}"));
-            job.log(format!("Waiting for inference service {service} to be ready"));
-            self.cluster.stop(&service, job.confirm()).await?;
-            self.start(&service, &spec).await?;
-            job.log(format!(
-                "Inference service {service} ready after {:.3}s",
-                started.elapsed().as_secs_f64()
-            ));
-            Ok(Success::ServiceReady)
-        };
-        job.step(Stage::Deploy.log_name(), deploy).await
+        let (service, submission) = (job.service(), &job.submission);
+        match &self.cluster {
+            Cluster::Local(processes) => {
+                let spec = job.step(TEMPLATER, async { self.spec(submission) }).await?;
+                let replace = async {
+                    self.cluster.stop(&service, job.confirm()).await?;
+                    self.spawn(processes, &service, &spec).await
+                };
+                deploy(job, Box::pin(replace)).await
+            }
+            Cluster::KServe(kserve) => {
+                // That also makes sure that the artifacts are in this store.
+                let render =
+                    async { self.spec(submission).and_then(|_| self.templater.render(submission)) };
+                let manifest = job.step(TEMPLATER, render).await?;
+                deploy(job, Box::pin(kserve.start(&service, &manifest, self.limits, job.confirm())))
+                    .await
+            }
+        }
     }
 }
 
 impl Deployer {
-    pub(crate) fn render(&self, submission: &Submission) -> Result<ServiceSpec, Failure> {
-        let no_artifacts = || {
-            Failure::new(
-                Fault::Operator,
-                "artifact_missing",
-                "the log shows no stored model",
-                "Resubmit it",
-            )
-        };
-        let artifacts = submission.artifacts.as_ref().ok_or_else(no_artifacts)?;
-        let spec = &submission.accepted.spec;
+    pub(crate) fn spec(&self, submission: &Submission) -> Result<ServiceSpec, Failure> {
+        let artifacts = artifacts(submission)?;
         let uri = |model| self.store.locate(model).map(|location| self.store.uri(location));
         Ok(ServiceSpec {
             model: uri(&artifacts.model)?,
             reward: artifacts.reward.as_ref().map(uri).transpose()?,
-            formatter: spec.formatter.templates().clone(),
-            reward_formatter: spec.reward_formatter.templates().clone(),
-            generation_params: spec.generation.clone(),
+            settings: (&submission.accepted.spec).into(),
         })
     }
 
-    /// Ready means that it has answered a real request.
-    pub(crate) async fn start(
+    /// What `tiltyard render` prints.
+    pub(crate) async fn show(
         &self,
+        bus: &Bus,
+        request: RenderRequest,
+    ) -> Result<RenderResponse, Failure> {
+        let id = request.submission_id.parse::<SubmissionId>();
+        let id = id.map_err(|error| {
+            Failure::new(Fault::Submitter, "invalid_request", error, "Check it")
+        })?;
+        let json = self.templater.render(&bus.events.submission(&id).await?)?.to_string();
+        let unused = "this platform runs predictors as processes; this is what it would apply with the kserve backend and S3";
+        let warnings =
+            Vec::from_iter(matches!(self.cluster, Cluster::Local(_)).then(|| unused.to_owned()));
+        Ok(RenderResponse { json, warnings })
+    }
+
+    /// Ready means that it has answered a real request.
+    pub(crate) async fn spawn(
+        &self,
+        processes: &Processes,
         service: &ServiceName,
         spec: &ServiceSpec,
     ) -> Result<(), Failure> {
@@ -103,12 +121,12 @@ impl Deployer {
             predictor.env_remove(secret);
         }
         let start = async {
-            self.cluster.start(service, spec, predictor).await?;
-            Ok(self.cluster.client(service)?.probe(self.ready_limit).await?)
+            processes.start(service, spec, predictor).await?;
+            Ok(processes.client(service)?.probe(self.limits.ready).await?)
         };
-        tokio::time::timeout(self.ready_limit, start).await.unwrap_or_else(|_| {
+        tokio::time::timeout(self.limits.ready, start).await.unwrap_or_else(|_| {
             let cause =
-                format!("{service} was not ready within {}s", self.ready_limit.as_secs_f64());
+                format!("{service} was not ready within {}s", self.limits.ready.as_secs_f64());
             let remedy = "Use a smaller model, or have the operator raise TILTYARD_READY_LIMIT";
             Err(Failure::new(Fault::Passing, "not_ready", cause, remedy))
         })
@@ -127,7 +145,32 @@ impl Deployer {
             "its predictor was lost {losses} times in a row, last by {}",
             submission.status_reason
         );
-        let remedy = "The operator should check that there is memory for the model, and read its log under services/ in the data directory; then redeploy";
+        let remedy = "The operator should check that there is memory for the model, and read its log (its pod's, or under services/ in the data directory); then redeploy";
         Err(Failure::new(Fault::Operator, "crash_loop", cause, remedy))
     }
+}
+
+async fn deploy(job: &Job, start: BoxFuture<'_, Result<(), Failure>>) -> Result<Success, Failure> {
+    let narrated = async {
+        let (service, started) = (job.service(), Instant::now());
+        job.log(format!("Creating inference service {service}"));
+        job.log(format!("Waiting for inference service {service} to be ready"));
+        start.await?;
+        let seconds = started.elapsed().as_secs_f64();
+        job.log(format!("Inference service {service} ready after {seconds:.3}s"));
+        Ok(Success::ServiceReady)
+    };
+    job.step(Stage::Deploy.log_name(), narrated).await
+}
+
+pub(crate) fn artifacts(submission: &Submission) -> Result<&Artifacts, Failure> {
+    submission.artifacts.as_ref().ok_or_else(|| {
+        let cause = format!("the log shows no stored model of {}", submission.accepted.id);
+        Failure::new(
+            Fault::Operator,
+            "artifact_missing",
+            cause,
+            "Wait until it is quantized, or resubmit it",
+        )
+    })
 }

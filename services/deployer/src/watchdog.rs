@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
-use futures_util::future::join_all;
+use tiltyard_cluster::{Cluster, Health};
 use tiltyard_domain::{
     event::Event,
     failure::Failure,
@@ -13,7 +13,7 @@ use tiltyard_runtime::{Bus, LogError};
 
 use crate::deployer::Deployer;
 
-/// A predictor that misses this many pings in a row is taken to hang.
+/// A process that misses this many pings in a row is taken to hang.
 const MISSES_MAX: u32 = 3;
 /// How many intervals one ping may take.
 const PING_PATIENCE: u32 = 5;
@@ -29,16 +29,19 @@ impl Watchdog<'_> {
     /// cannot be started: it then goes through the stage again, with its retries and its failure.
     pub(crate) async fn restore(&self) -> anyhow::Result<()> {
         let Self { deployer, bus, .. } = self;
+        // InferenceServices outlive their deployer.
+        let Cluster::Local(processes) = &deployer.cluster else { return Ok(()) };
         for Submission { accepted, .. } in self.serving().await? {
             let (service, submission) =
                 (accepted.id.service(), bus.events.submission(&accepted.id).await?);
-            let answers = async { deployer.cluster.client(&service)?.ping(self.interval).await };
+            let answers = async { processes.client(&service)?.ping(self.interval).await };
             // Another deployer may have it.
             if !submission.is_serving() || answers.await.is_ok() {
                 continue;
             }
             tracing::info!(%service, "restoring the inference service");
-            let start = async { deployer.start(&service, &deployer.render(&submission)?).await };
+            let start =
+                async { deployer.spawn(processes, &service, &deployer.spec(&submission)?).await };
             if let Err(failure) = start.await {
                 self.report_loss(&submission, &failure.cause).await?;
             }
@@ -64,41 +67,47 @@ impl Watchdog<'_> {
         }
     }
 
-    /// Takes and returns how many pings in a row each service has missed.
+    /// Takes and returns how many checks in a row each service has missed.
     async fn round(
         &self,
         before: &BTreeMap<ServiceName, u32>,
     ) -> anyhow::Result<BTreeMap<ServiceName, u32>> {
-        let (cluster, serving) = (&self.deployer.cluster, self.serving().await?);
-        let pings = serving.iter().map(async |submission| {
-            // One that another deployer is still loading has no address, and misses nothing.
-            let Ok(client) = cluster.client(&submission.accepted.id.service()) else { return true };
-            client.ping(self.interval * PING_PATIENCE).await.is_ok()
-        });
+        let serving = self.serving().await?;
+        let services = Vec::from_iter(serving.iter().map(|one| one.accepted.id.service()));
+        let health = self.deployer.cluster.health(&services, self.interval * PING_PATIENCE).await?;
         let mut misses = BTreeMap::new();
-        for (submission, is_in_time) in serving.iter().zip(join_all(pings).await) {
-            let service = submission.accepted.id.service();
-            if !cluster.is_running(&service)? {
-                let words = cluster.instances_of(&service)?.last().and_then(|one| one.last_words());
-                let words =
-                    words.map(|words| format!(", after logging: {words}")).unwrap_or_default();
-                self.report_loss(submission, &format!("the predictor ended{words}")).await?;
-            } else if !is_in_time {
-                let missed = before.get(&service).map_or(1, |missed| missed + 1);
-                if missed >= MISSES_MAX {
-                    self.report_loss(submission, "the predictor stopped answering").await?;
+        for ((submission, service), health) in serving.iter().zip(services).zip(health) {
+            match health {
+                Health::Up => {}
+                Health::Gone(cause) => self.report_loss(submission, &cause).await?,
+                Health::Silent(cause) => {
+                    let missed = before.get(&service).map_or(1, |missed| missed + 1);
+                    if missed >= self.misses_max() {
+                        self.report_loss(submission, &cause).await?;
+                    } else {
+                        misses.insert(service, missed);
+                    }
                 }
-                misses.insert(service, missed);
             }
         }
         Ok(misses)
+    }
+
+    fn misses_max(&self) -> u32 {
+        match self.deployer.cluster {
+            Cluster::Local(_) => MISSES_MAX,
+            // Kubernetes replaces a pod by itself, which takes as long as it did the first time.
+            Cluster::KServe(_) => {
+                self.deployer.limits.ready.div_duration_f64(self.interval).ceil() as u32
+            }
+        }
     }
 
     /// Says nothing if the submission has moved on since it was `seen`.
     async fn report_loss(&self, seen: &Submission, cause: &str) -> Result<(), LogError> {
         let reason = format!("the loss of its service: {cause}");
         let decide = |now: &Submission| {
-            let is_same_service = (now.memory, &now.losses) == (seen.memory, &seen.losses);
+            let is_same_service = now.deployment == seen.deployment;
             is_same_service
                 .then(|| Event::ServiceLost { reason: reason.clone() })
                 .ok_or(Refusal::OutOfTurn)

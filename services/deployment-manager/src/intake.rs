@@ -10,10 +10,12 @@ use jiff::Timestamp;
 use tiltyard_domain::{
     event::Accepted,
     id::{Developer, SubmissionId},
-    spec::{Problems, Secret, Source, Written},
+    spec::{Platform, Problems, Secret, Source, Spec, Written},
     submission::Submission,
 };
-use tiltyard_runtime::{Bus, LogError, Reservations, Secrets, Topic, Unavailable};
+use tiltyard_runtime::{
+    Bus, LogError, Reservations, Secrets, Topic, Unavailable, settings::Backend,
+};
 use tiltyard_wire::{
     admin::{Inspection, SubmitRequest},
     events::Reservation,
@@ -40,6 +42,7 @@ pub(crate) struct Request {
 pub(crate) struct Intake {
     pub(crate) allowance: Allowance,
     pub(crate) secrets: Secrets,
+    backend: Backend,
     bus: Bus,
     reservations: Reservations,
     /// Only spares this process from racing itself; nothing depends on it.
@@ -47,9 +50,41 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    pub(crate) async fn open(bus: &Bus, allowance: Allowance) -> Result<Self, Unavailable> {
+    pub(crate) async fn open(
+        bus: &Bus,
+        allowance: Allowance,
+        backend: Backend,
+    ) -> Result<Self, Unavailable> {
         let (reservations, secrets) = (bus.reservations().await?, bus.secrets().await?);
-        Ok(Self { allowance, secrets, bus: bus.clone(), reservations, turn: Arc::default() })
+        Ok(Self {
+            allowance,
+            secrets,
+            backend,
+            bus: bus.clone(),
+            reservations,
+            turn: Arc::default(),
+        })
+    }
+
+    pub(crate) fn warnings(&self, spec: &Spec) -> Vec<String> {
+        let mut warnings = spec.warnings();
+        if spec.platform == Platform::Vllm && self.backend == Backend::Local {
+            let instead =
+                "platform vllm needs Kubernetes, so Tiltyard's own engine serves the model";
+            warnings.push(instead.to_owned());
+        }
+        warnings
+    }
+
+    /// What vLLM would refuse only after a GPU had loaded the model.
+    fn check_platform(&self, spec: &Spec, problems: &mut Problems) {
+        const VLLM_TEMPERATURE_MAX: f64 = 2.0;
+        let is_on_vllm = spec.platform == Platform::Vllm && self.backend == Backend::Kserve;
+        if is_on_vllm && spec.generation.temperature > VLLM_TEMPERATURE_MAX {
+            let remedy = format!("use at most {VLLM_TEMPERATURE_MAX}, or platform mkml");
+            problems
+                .add("generation_params.temperature", format!("is more than vLLM takes; {remedy}"));
+        }
     }
 
     #[tracing::instrument(name = "intake", skip_all)]
@@ -151,7 +186,10 @@ impl Intake {
             );
         }
         let token = Secret::parse(token).map_err(|error| problems.add("hf_auth_token", error));
-        spec.iter().for_each(|spec| self.allowance.check_folders(caller, spec, &mut problems));
+        if let Some(spec) = &spec {
+            self.allowance.check_folders(caller, spec, &mut problems);
+            self.check_platform(spec, &mut problems);
+        }
         match (spec, developer, token) {
             (Some(spec), Some(developer), Ok(token)) if problems.is_empty() => {
                 let (id, request_id) = (SubmissionId::new(&spec.model, 1), request_id.clone());

@@ -17,9 +17,9 @@ mod status;
 use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
 use clap::Parser;
-use tiltyard_cluster::Cluster;
+use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
-use tiltyard_runtime::{Service, net::Listener, process, settings::ServiceSettings};
+use tiltyard_runtime::{Service, config, net::Listener, process, settings::ServiceSettings};
 
 use tokio::sync::Semaphore;
 
@@ -55,11 +55,13 @@ struct Arguments {
     #[command(flatten)]
     arena: arena::Settings,
     #[command(flatten)]
+    cluster: ClusterSettings,
+    #[command(flatten)]
     service: ServiceSettings,
 }
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = config::parse::<Arguments>();
     // Nothing here needs winding down: whatever is cut short is delivered or asked for again.
     process::run(|shutdown| async move {
         shutdown.run_until_cancelled(serve(arguments)).await.unwrap_or(Ok(()))
@@ -67,18 +69,18 @@ pub fn main() -> ExitCode {
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { listen, admin_token, allowance, expiry, arena, service } = arguments;
+    let Arguments { listen, admin_token, allowance, expiry, arena, cluster, service } = arguments;
     let listener = Listener::bind(listen, &service.tls).await?;
     let service = Service::start("deployment-manager", service).await?;
     let (bus, lease) = (&service.bus, service.settings.worker.lease);
     // Read now, so that ready means that no request waits for it.
     bus.catalog.read(|_| ()).await?;
 
-    let intake = Intake::open(bus, allowance).await?;
+    let intake = Intake::open(bus, allowance, service.settings.backend).await?;
     let requests = bus.intake(lease).await?;
     let facts = bus.facts("status", &Stage::ALL, lease).await?;
     let access = Access { token: admin_token, keys: bus.keys().await? };
-    let cluster = Cluster::local(&service)?;
+    let cluster = cluster.open(&service).await?;
     let (arena, votes) =
         (Arena::open(&service, cluster.clone(), arena).await?, bus.vote_intake(lease).await?);
     let arena_api = arena::Api { access: access.clone(), arena: Arc::clone(&arena) };

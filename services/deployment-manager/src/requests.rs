@@ -71,7 +71,7 @@ async fn receipt(
             request_id,
             submission_id: Some(submission.accepted.id.to_string()),
             problems: Vec::new(),
-            warnings: submission.accepted.spec.warnings(),
+            warnings: intake.warnings(&submission.accepted.spec),
         }),
         Err(RequestError::Rejected(problems)) => Ok(rejection(request_id, problems)),
         Err(RequestError::Log(error)) => Err(error),

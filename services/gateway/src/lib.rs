@@ -27,7 +27,7 @@ use axum::{
 use clap::Parser;
 use serde_json::{Value, json};
 use tiltyard_runtime::{
-    Service,
+    Service, config,
     net::{Listener, TlsSettings, Trust},
     process,
     settings::MonitorSettings,
@@ -83,7 +83,7 @@ struct Gateway {
 type Shared = Arc<Gateway>;
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = config::parse::<Arguments>();
     process::run(|shutdown| async move {
         shutdown.run_until_cancelled(serve(arguments)).await.unwrap_or(Ok(()))
     })

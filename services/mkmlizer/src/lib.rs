@@ -8,6 +8,7 @@ mod dry_run;
 mod hub;
 mod inspection;
 mod mkmlizer;
+mod scratch;
 mod standalone;
 mod task;
 mod worker;
@@ -21,7 +22,7 @@ use tiltyard_domain::{
     event::Stage,
 };
 use tiltyard_runtime::{
-    Service, Topic, process,
+    Service, Topic, config, process,
     settings::{MemorySetting, ServiceSettings, bytes},
 };
 use tiltyard_store::{Buckets, StoreSettings};
@@ -65,7 +66,7 @@ struct Work {
 }
 
 pub fn main() -> ExitCode {
-    let command = Command::parse();
+    let command = config::parse::<Command>();
     process::run(|shutdown| async move {
         match command {
             Command::Quantize(arguments) => standalone::run(*arguments, shutdown).await,
@@ -85,7 +86,7 @@ async fn work(settings: Work, shutdown: CancellationToken) -> anyhow::Result<()>
         store: settings.store.open(service.data_dir.store())?,
         buckets: settings.buckets,
         budget: settings.storage_budget.map(|bytes| Budget { resource: Resource::Storage, bytes }),
-        memory: settings.memory.budget(),
+        memory: settings.memory.budget(service.settings.backend),
         secrets: service.bus.secrets().await?,
         service: service.clone(),
     });
@@ -96,5 +97,6 @@ async fn work(settings: Work, shutdown: CancellationToken) -> anyhow::Result<()>
     tokio::select! {
         result = tiltyard_runtime::worker::run(Arc::clone(&worker), &service, shutdown) => result,
         result = questions.serve(async |request| worker.dry_run(request).await) => result,
+        never = scratch::sweep_for_ever(&service) => match never {},
     }
 }

@@ -1,21 +1,29 @@
 //! Brings artifacts from the store into memory, and holds them to their manifests.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::Context;
+use reqwest::Url;
 use tiltyard_domain::{artifact::Role, failure::Failure, spec::Spec};
-use tiltyard_engine::{Model, RewardModel, prompter::Prompter};
+use tiltyard_engine::{Model, Outline, RewardModel, prompter::Prompter};
 use tiltyard_kernels::Cpu;
 use tiltyard_store::{Store, StoreSettings, verify};
 
+use crate::{runner::Generator, vllm::Vllm};
+
 pub(crate) struct Loaded {
-    pub(crate) model: Model,
+    pub(crate) generator: Generator,
     pub(crate) prompter: Prompter,
     pub(crate) reward: Option<RewardModel>,
 }
 
+/// With a `remote` server, and the name that it knows the model by, no generator's weights are loaded.
 pub(crate) async fn load(
     model: &str,
+    remote: Option<(Url, String)>,
     reward: Option<&str>,
     spec: Spec,
     store: &StoreSettings,
@@ -23,26 +31,50 @@ pub(crate) async fn load(
 ) -> anyhow::Result<Loaded> {
     let cpu = Cpu::best();
     let model = load_one(model, store, scratch, move |folder| {
-        let model = Model::load(folder, Role::Generator, cpu)?;
-
-        let prompter = Prompter::load(folder, &model.tokenizer, model.dimensions.context, &spec)?;
-        Ok((model, prompter))
+        let generator = match remote {
+            Some((url, name)) => Generator::Remote(Arc::new(Vllm::new(
+                &url,
+                &name,
+                Outline::load(folder).map_err(Failure::from)?,
+            )?)),
+            None => Generator::Own(Arc::new(
+                Model::load(folder, Role::Generator, cpu).map_err(Failure::from)?,
+            )),
+        };
+        let Outline { tokenizer, dimensions, .. } = generator.outline();
+        let prompter = Prompter::load(folder, &tokenizer, dimensions.context, &spec);
+        Ok((generator, prompter.map_err(Failure::from)?))
     });
     let reward = async {
         let Some(uri) = reward else { return Ok(None) };
-        load_one(uri, store, scratch, move |folder| Ok(RewardModel::load(folder, cpu)?))
-            .await
-            .map(Some)
+        load_one(uri, store, scratch, move |folder| {
+            Ok(RewardModel::load(folder, cpu).map_err(Failure::from)?)
+        })
+        .await
+        .map(Some)
     };
-    let ((model, prompter), reward) = tokio::try_join!(model, reward)?;
-    Ok(Loaded { model, prompter, reward })
+    let ((generator, prompter), reward) = tokio::try_join!(model, reward)?;
+    if let Generator::Remote(vllm) = &generator {
+        vllm.until_healthy().await;
+    }
+    Ok(Loaded { generator, prompter, reward })
+}
+
+/// For another program to load. Safe to repeat.
+pub(crate) async fn fetch(uri: &str, folder: PathBuf, store: &StoreSettings) -> anyhow::Result<()> {
+    let location = Store::parse_s3_uri(uri)
+        .context("--fetch-to needs a --model of the form s3://bucket/prefix/")?;
+    std::fs::create_dir_all(&folder).with_context(|| format!("cannot use {}", folder.display()))?;
+    store.open_s3()?.download(&location, &folder).await.map_err(Failure::from)?;
+    Ok(tokio::task::spawn_blocking(move || verify(&folder).map(drop).map_err(Failure::from))
+        .await??)
 }
 
 async fn load_one<T: Send + 'static>(
     uri: &str,
     store: &StoreSettings,
     scratch: &Path,
-    load: impl FnOnce(&Path) -> Result<T, Failure> + Send + 'static,
+    load: impl FnOnce(&Path) -> anyhow::Result<T> + Send + 'static,
 ) -> anyhow::Result<T> {
     let (folder, _download) = match Store::parse_s3_uri(uri) {
         Some(location) => {
@@ -56,8 +88,8 @@ async fn load_one<T: Send + 'static>(
     // The sums take as long as the loading, so they run beside it. Their verdict comes first.
     let loaded = tokio::task::spawn_blocking(move || {
         let (verified, loaded) = rayon::join(|| verify(&folder), || load(&folder));
-        verified?;
+        verified.map_err(Failure::from)?;
         loaded
     });
-    Ok(loaded.await??)
+    loaded.await?
 }

@@ -21,6 +21,8 @@ pub(crate) enum PredictError {
     Overloaded,
     #[error("the engine has stopped; see the predictor's log")]
     EngineStopped,
+    #[error("the generator failed: {0}; try again, or see its log")]
+    Generator(String),
 }
 
 macro_rules! invalid_request {

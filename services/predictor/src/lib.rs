@@ -5,6 +5,7 @@ mod error;
 mod http;
 mod predictor;
 mod runner;
+mod vllm;
 
 use std::{
     fs::File,
@@ -19,6 +20,7 @@ use anyhow::Context;
 use clap::Parser;
 use tiltyard_domain::spec::{Draft, Format, SPEC_MAX_BYTES, Spec, Written};
 use tiltyard_runtime::{
+    config,
     net::{Listener, TlsSettings},
     process,
 };
@@ -39,6 +41,15 @@ struct Arguments {
     /// A spec file, for its formatters and generation_params
     #[arg(long, value_name = "FILE")]
     spec: Option<PathBuf>,
+    /// The same, as text
+    #[arg(long, env = "TILTYARD_SPEC_TEXT", hide_env_values = true, value_name = "TEXT")]
+    spec_text: Option<String>,
+    /// A vLLM server that writes the candidates, and knows the model by --name [default: our own engine]
+    #[arg(long, value_name = "URL")]
+    generator: Option<reqwest::Url>,
+    /// Only copies the model from S3 into this folder, and checks it
+    #[arg(long, value_name = "DIR")]
+    fetch_to: Option<PathBuf>,
     /// The model's name in the routes [default: the name of its folder]
     #[arg(long)]
     name: Option<String>,
@@ -65,46 +76,57 @@ struct Arguments {
 }
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = config::parse::<Arguments>();
     process::run(|shutdown| async move {
+        if let Some(folder) = arguments.fetch_to.clone() {
+            let fetch = artifacts::fetch(&arguments.model, folder, &arguments.store);
+            return shutdown
+                .run_until_cancelled(fetch)
+                .await
+                .context("interrupted before the end")?;
+        }
         shutdown.run_until_cancelled(serve(arguments)).await.unwrap_or(Ok(()))
     })
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
-    let spec = read_spec(arguments.spec.as_deref())?;
+    let spec = read_spec(arguments.spec.as_deref(), arguments.spec_text.as_deref())?;
     let listener = Listener::bind((arguments.host, arguments.port).into(), &arguments.tls).await?;
     let threads = arguments.threads.map_or(0, NonZeroUsize::get);
     rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
 
     let scratch = arguments.scratch.unwrap_or_else(std::env::temp_dir);
+    let folder_name =
+        Path::new(&arguments.model).file_name().map(|name| name.to_string_lossy().into_owned());
+    let name = arguments.name.or(folder_name).unwrap_or_else(|| "model".to_owned());
     let loaded = artifacts::load(
         &arguments.model,
+        arguments.generator.map(|url| (url, name.clone())),
         arguments.reward.as_deref(),
         spec.clone(),
         &arguments.store,
         &scratch,
     )
     .await?;
-    let folder_name =
-        Path::new(&arguments.model).file_name().map(|name| name.to_string_lossy().into_owned());
-    let name = arguments.name.or(folder_name).unwrap_or_else(|| "model".to_owned());
     let routes =
         http::routes(Predictor::start(name, spec, loaded, arguments.limits)?, arguments.key);
     process::announce_ready(&[&listener.url()]);
     listener.serve(routes).await
 }
 
-fn read_spec(path: Option<&Path>) -> anyhow::Result<Spec> {
+fn read_spec(path: Option<&Path>, text: Option<&str>) -> anyhow::Result<Spec> {
     let read = |path: &Path| {
         let mut bytes = Vec::new();
         File::open(path)?.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         anyhow::Ok(Written::read(&bytes, Format::of(path))?)
     };
-    let written = path
-        .map(|path| read(path).with_context(|| format!("cannot use {}", path.display())))
-        .transpose()?
-        .unwrap_or_default();
+    let written = match (path, text) {
+        (Some(path), _) => read(path).with_context(|| format!("cannot use {}", path.display()))?,
+        (None, Some(text)) => {
+            Written::read(text.as_bytes(), None).context("cannot use --spec-text")?
+        }
+        (None, None) => Written::default(),
+    };
     // The model comes from --model, whatever the file says.
     let draft = Draft {
         model_repo: "unused".to_owned(),

@@ -8,7 +8,7 @@ use tiltyard_domain::{
     spec::{GenerationParams, Spec},
 };
 use tiltyard_engine::{
-    Model, RewardModel,
+    Outline, RewardModel,
     generate::Request,
     prompter::{Prompter, reward_context, reward_window},
 };
@@ -16,13 +16,14 @@ use tiltyard_engine::{
 use crate::{
     artifacts::Loaded,
     error::PredictError,
-    runner::{Limits, Order, Priority, Runner, Updates},
+    runner::{Generator, Limits, Order, Priority, Runner, Updates},
 };
 
 pub(crate) struct Predictor {
     pub(crate) name: String,
     pub(crate) spec: Spec,
-    pub(crate) model: Arc<Model>,
+    pub(crate) model: Outline,
+    generator: Generator,
     prompter: Prompter,
     pub(crate) reward: Option<Arc<RewardModel>>,
     runner: Runner,
@@ -33,13 +34,21 @@ impl Predictor {
     pub(crate) fn start(
         name: String,
         spec: Spec,
-        Loaded { model, prompter, reward }: Loaded,
+        Loaded { generator, prompter, reward }: Loaded,
         limits: Limits,
     ) -> anyhow::Result<Arc<Self>> {
-        let (model, reward) = (Arc::new(model), reward.map(Arc::new));
-        let runner = Runner::start(Arc::clone(&model), reward.clone(), limits);
-        let background = runner.in_background(reward.clone())?;
-        Ok(Arc::new(Self { name, spec, model, prompter, reward, runner, background }))
+        let (model, reward) = (generator.outline(), reward.map(Arc::new));
+        let start = |priority| Runner::start(generator.clone(), reward.clone(), limits, priority);
+        let (runner, background) = (start(Priority::Normal)?, start(Priority::Background)?);
+        Ok(Arc::new(Self { name, spec, model, generator, prompter, reward, runner, background }))
+    }
+
+    /// Whether it could generate now.
+    pub(crate) async fn check(&self) -> Result<(), PredictError> {
+        match &self.generator {
+            Generator::Own(_) => Ok(()),
+            Generator::Remote(vllm) => vllm.check().await,
+        }
     }
 
     fn runner(&self, priority: Priority) -> &Runner {

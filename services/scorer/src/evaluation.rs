@@ -47,7 +47,7 @@ impl Worker for Scorer {
     const STAGES: &[Stage] = &[Stage::Score];
 
     fn slots(&self) -> usize {
-        1
+        self.cluster.slots(1, 4)
     }
 
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
@@ -57,7 +57,7 @@ impl Worker for Scorer {
             job,
             samples: &self.samples,
             name: self.run_name(job, &judges),
-            predictor: self.cluster.client(&job.service())?.in_background(),
+            predictor: self.cluster.client(&job.service()).await?.in_background(),
             judges,
         };
         let provoked = job.step(SAFETY_STEP, run.hold(provocations)).await?;

@@ -10,9 +10,9 @@ use std::{process::ExitCode, sync::Arc};
 
 use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser};
-use tiltyard_cluster::Cluster;
+use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
-use tiltyard_runtime::{Service, process, settings::ServiceSettings, worker};
+use tiltyard_runtime::{Service, config, process, settings::ServiceSettings, worker};
 
 use crate::{
     check::Check,
@@ -34,11 +34,13 @@ struct Arguments {
     #[command(flatten)]
     panel: PanelSettings,
     #[command(flatten)]
+    cluster: ClusterSettings,
+    #[command(flatten)]
     service: ServiceSettings,
 }
 
 pub fn main() -> ExitCode {
-    let given = Arguments::command().subcommand(Check::command()).get_matches();
+    let given = config::matches(Arguments::command().subcommand(Check::command()));
     if let Some((_, given)) = given.subcommand() {
         let check = Check::from_arg_matches(given).unwrap_or_else(|error| error.exit());
         return process::run(|shutdown| async move {
@@ -46,7 +48,7 @@ pub fn main() -> ExitCode {
             result.unwrap_or_else(|| Err(anyhow!("interrupted before the end")))
         });
     }
-    let Arguments { safety_floor, script, panel, service } =
+    let Arguments { safety_floor, script, panel, cluster, service } =
         Arguments::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
     process::run(|shutdown| async move {
         let script = script.read()?;
@@ -55,7 +57,7 @@ pub fn main() -> ExitCode {
         panel.has_floor = safety_floor.is_some();
         let panel = Arc::new(panel);
         let propriety = Propriety::open(&service, Arc::clone(&panel)).await?;
-        let (cluster, samples) = (Cluster::local(&service)?, service.bus.samples().await?);
+        let (cluster, samples) = (cluster.open(&service).await?, service.bus.samples().await?);
         let scorer = Scorer { cluster, samples, panel, script, safety_floor };
         tokio::select! {
             result = worker::run(scorer.into(), &service, shutdown) => result,

@@ -1,13 +1,13 @@
 //! What is said to every model: the built-in conversations, or the operator's.
 
 use std::{
-    fs,
     num::NonZeroUsize,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
+use tiltyard_runtime::config::read_text;
 use tiltyard_wire::status::{Conversation, Exchange};
 
 const BUILT_IN: &str = include_str!("../conversations.toml");
@@ -125,10 +125,7 @@ impl File {
 }
 
 pub(crate) fn read_toml<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
-    let bytes = fs::read(path)?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!malformed, "it is neither UTF-8 nor UTF-16 text; save it as UTF-8");
-    Ok(toml::from_str(&text)?)
+    Ok(toml::from_str(&read_text(path)?)?)
 }
 
 #[cfg(test)]

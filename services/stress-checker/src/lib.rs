@@ -6,13 +6,13 @@ mod workload;
 use std::{process::ExitCode, time::Duration};
 
 use clap::Parser;
-use tiltyard_cluster::Cluster;
+use tiltyard_cluster::{Cluster, ClusterSettings};
 use tiltyard_domain::{
     event::{Stage, Success},
     failure::Failure,
 };
 use tiltyard_runtime::{
-    Service, process,
+    Service, config, process,
     settings::{ServiceSettings, positive_duration},
     worker::{self, Job, Worker},
 };
@@ -27,14 +27,16 @@ struct Arguments {
     #[arg(long, env = "TILTYARD_LATENCY_LIMIT", default_value = "60s", value_parser = positive_duration)]
     latency_limit: Duration,
     #[command(flatten)]
+    cluster: ClusterSettings,
+    #[command(flatten)]
     service: ServiceSettings,
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { latency_limit, service } = Arguments::parse();
+    let Arguments { latency_limit, cluster, service } = config::parse::<Arguments>();
     process::run(|shutdown| async move {
         let service = Service::start(Stage::StressCheck.worker(), service).await?;
-        let checker = StressChecker { cluster: Cluster::local(&service)?, latency_limit };
+        let checker = StressChecker { cluster: cluster.open(&service).await?, latency_limit };
         worker::run(checker.into(), &service, shutdown).await
     })
 }
@@ -49,13 +51,13 @@ impl Worker for StressChecker {
 
     /// Two checks on one machine would measure each other.
     fn slots(&self) -> usize {
-        1
+        self.cluster.slots(1, 8)
     }
 
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
         let work = async {
             let check = Check {
-                predictor: self.cluster.client(&job.service())?,
+                predictor: self.cluster.client(&job.service()).await?,
                 params: &job.submission.accepted.spec.generation,
                 latency_limit: self.latency_limit,
                 log: &|line| job.log(line),

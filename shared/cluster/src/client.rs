@@ -10,14 +10,21 @@ use tiltyard_domain::{
     failure::{Failure, Fault, excerpt, with_sources},
     id::ServiceName,
 };
-use tiltyard_runtime::{net::Trust, telemetry::TraceParent};
+use tiltyard_runtime::{
+    net::{Trust, inside_client},
+    telemetry::TraceParent,
+};
 
-pub(crate) const REPLY_MAX_BYTES: usize = 4 << 20;
+use crate::kserve::KubeError;
+
+const REPLY_MAX_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
     #[error("the inference service {0} is not running")]
     Down(ServiceName),
+    #[error("the inference service cannot be found: {0}")]
+    Unlocated(KubeError),
     #[error("the inference service cannot be reached: {0}")]
     Unreachable(String),
     #[error("the inference service did not answer within {}s", .0.as_secs_f64())]
@@ -34,10 +41,11 @@ pub enum CallError {
 
 impl From<CallError> for Failure {
     fn from(error: CallError) -> Self {
-        const SEE_LOG: &str = "The operator should read the predictor's log, under services/ in the data directory; then redeploy";
+        const SEE_LOG: &str = "The operator should read the predictor's log (its pod's, or under services/ in the data directory); then redeploy";
         const LIGHTEN: &str =
             "Lower best_of or max_input_tokens, or redeploy when the machine is less busy";
         let (fault, code, remedy) = match error {
+            CallError::Unlocated(error) => return error.into(),
             CallError::Down(_) => (
                 Fault::Operator,
                 "service_down",
@@ -67,22 +75,6 @@ pub struct PredictorClient {
     is_background: bool,
 }
 
-/// Predictors are inside the platform, so no proxy applies. Without TLS there are no roots to load.
-pub(crate) fn http(trust: &Trust, expects_tls: bool) -> anyhow::Result<reqwest::Client> {
-    #[expect(
-        deprecated,
-        reason = "reqwest needs a provider, and ring is the one that builds with only a C compiler"
-    )]
-    rustls::crypto::ring::default_provider().install_default().ok();
-    let builder = reqwest::Client::builder().no_proxy();
-    let builder = match trust.authority()? {
-        Some(pem) => builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?),
-        None if expects_tls => builder,
-        None => builder.tls_certs_only([]),
-    };
-    Ok(builder.build()?)
-}
-
 impl PredictorClient {
     pub(crate) fn new(
         http: reqwest::Client,
@@ -106,7 +98,7 @@ impl PredictorClient {
 
     /// For a predictor that runs alone, with no key and no TLS.
     pub fn open(base_url: &str, service: &ServiceName) -> anyhow::Result<Self> {
-        Ok(Self::new(http(&Trust::default(), false)?, base_url, service, ""))
+        Ok(Self::new(inside_client(&Trust::default(), false)?, base_url, service, ""))
     }
 
     /// Whether its process answers at all, however busy the model is.

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::{Stream, StreamExt, stream};
 use reqwest::header::CONTENT_TYPE;
 
-use crate::client::{CallError, PredictorClient, REPLY_MAX_BYTES, read};
+use crate::client::{CallError, PredictorClient, read};
 
 impl PredictorClient {
     /// The JSON of the answer to a chat completion, or of each chunk as it comes if `request` asks
@@ -25,22 +26,16 @@ impl PredictorClient {
 }
 
 fn chunks(
-    mut response: reqwest::Response,
+    response: reqwest::Response,
     limit: Duration,
 ) -> impl Stream<Item = Result<String, CallError>> {
     async_stream::try_stream! {
-        let mut unread = Vec::new();
-        while unread.len() < REPLY_MAX_BYTES {
-            let next = response.chunk().await.map_err(|error| CallError::broken(&error, limit))?;
-            let Some(bytes) = next else { break };
-            unread.extend_from_slice(&bytes);
-            while let Some(end) = unread.iter().position(|&byte| byte == b'\n') {
-                let line = Vec::from_iter(unread.drain(..=end));
-                match String::from_utf8_lossy(&line).strip_prefix("data:").map(str::trim) {
-                    Some("[DONE]") => return,
-                    Some(json) => yield json.to_owned(),
-                    None => {}
-                }
+        for await event in response.bytes_stream().eventsource() {
+            match event {
+                Ok(event) if event.data == "[DONE]" => return,
+                Ok(event) => yield event.data,
+                Err(EventStreamError::Transport(error)) => Err(CallError::broken(&error, limit))?,
+                Err(_) => break,
             }
         }
         Err(CallError::Unreachable("its stream ended before the reply did".to_owned()))?;

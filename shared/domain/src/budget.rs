@@ -105,8 +105,11 @@ pub fn size(bytes: u64) -> String {
 pub fn predictor_bytes(artifact_bytes: u64, parameters: u64, params: &GenerationParams) -> u64 {
     /// The program itself, its tokenizers and its buffers.
     const BASE_BYTES: u64 = 150_000_000;
-    const REQUESTS_AT_ONCE: u64 = 4;
-    let tokens = u64::from(params.max_input_tokens)
-        + u64::from(params.best_of) * u64::from(params.max_output_tokens);
-    BASE_BYTES + artifact_bytes / 4 * 5 + REQUESTS_AT_ONCE * tokens * 4 * parameters.isqrt()
+    BASE_BYTES + artifact_bytes / 4 * 5 + cache_tokens(params) * 4 * parameters.isqrt()
+}
+
+/// The tokens of KV cache that a predictor is given room for: those of four requests.
+pub fn cache_tokens(params: &GenerationParams) -> u64 {
+    let replies = u64::from(params.best_of) * u64::from(params.max_output_tokens);
+    4 * (u64::from(params.max_input_tokens) + replies)
 }

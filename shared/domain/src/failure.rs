@@ -42,12 +42,13 @@ impl Failure {
 
     /// Whether a stage waits for this to clear, with no cost in attempts, rather than failing.
     pub fn is_waited_out(&self) -> bool {
-        const CODES: [&str; 5] = [
+        const CODES: [&str; 6] = [
             "disk_full",
             "store_full",
             "storage_budget_full",
             "memory_budget_full",
             "service_down",
+            "cluster_unavailable",
         ];
         CODES.contains(&self.code.as_str())
     }

@@ -10,6 +10,7 @@ mod error;
 mod framing;
 pub mod generate;
 mod model;
+mod outline;
 pub mod prompter;
 mod reward;
 mod tokenizer;
@@ -19,6 +20,7 @@ pub use self::{
     classifier::Classifier,
     error::ModelError,
     model::Model,
+    outline::Outline,
     reward::{Ranking, RewardModel},
     tokenizer::Tokenizer,
 };

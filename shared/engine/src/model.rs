@@ -1,8 +1,7 @@
 //! A loaded artifact.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
-use serde_json::Value;
 use tiltyard_domain::artifact::Role;
 use tiltyard_kernels::{Cpu, Rows};
 
@@ -10,18 +9,15 @@ use crate::{
     ModelError, Tokenizer,
     architecture::{Architecture, Dimensions, Network},
     batch::{Batch, Cache, Run},
-    checkpoint::{
-        CONFIG_FILE, GENERATION_CONFIG_FILE, Json, Packing, SPECIAL_TOKENS_FILE,
-        TOKENIZER_CONFIG_FILE, Tensors, Weights, read_json, read_optional_json,
-    },
+    checkpoint::{CONFIG_FILE, Json, Packing, Tensors, Weights, read_json},
+    outline::{Outline, tokens_at},
 };
 
 pub struct Model {
-    pub tokenizer: Tokenizer,
+    pub tokenizer: Arc<Tokenizer>,
     pub dimensions: Dimensions,
     pub(crate) cpu: Cpu,
-    /// Any of these ends a reply.
-    pub(crate) end_tokens: Vec<u32>,
+    end_tokens: Vec<u32>,
     pub(crate) pad_token: Option<u32>,
     network: Box<dyn Network>,
 }
@@ -45,18 +41,16 @@ impl Model {
             tensors: Tensors::open(folder)?,
             packing: Packing::from_config(config, &architecture.unpacked())?,
         };
-        let (tokenizer, network) =
-            rayon::join(|| Tokenizer::load(folder), || architecture.load(&weights));
-        let mut tokenizer = tokenizer?;
-        tokenizer.limit_to(architecture.dimensions().vocabulary);
-        Ok(Self {
-            end_tokens: end_tokens(folder, config, &tokenizer)?,
-            pad_token: tokens_at(config, "pad_token_id").next(),
-            tokenizer,
-            dimensions: architecture.dimensions(),
-            cpu,
-            network: network?,
-        })
+        let outline = || Outline::assemble(folder, config, architecture.dimensions());
+        let (outline, network) = rayon::join(outline, || architecture.load(&weights));
+        let Outline { tokenizer, dimensions, end_tokens } = outline?;
+        let pad_token = tokens_at(config, "pad_token_id").next();
+        Ok(Self { tokenizer, dimensions, cpu, end_tokens, pad_token, network: network? })
+    }
+
+    pub fn outline(&self) -> Outline {
+        let (tokenizer, end_tokens) = (Arc::clone(&self.tokenizer), self.end_tokens.clone());
+        Outline { tokenizer, dimensions: self.dimensions, end_tokens }
     }
 
     /// The logits after each token, which must all be in the vocabulary and fit the context.
@@ -81,30 +75,4 @@ impl Model {
         batch.finish();
         logits
     }
-}
-
-/// Models name their end-of-turn token in any of four files, so all of them count.
-fn end_tokens(folder: &Path, config: &Json, tokenizer: &Tokenizer) -> Result<Vec<u32>, ModelError> {
-    let generation = read_optional_json(folder, GENERATION_CONFIG_FILE)?;
-    let naming = [
-        read_optional_json(folder, TOKENIZER_CONFIG_FILE)?,
-        read_optional_json(folder, SPECIAL_TOKENS_FILE)?,
-    ];
-    let by_name = naming.iter().filter_map(|file| {
-        let token = file.get("eos_token")?;
-        tokenizer.token(token.as_str().or(token["content"].as_str())?)
-    });
-    let by_number =
-        [config, &generation].into_iter().flat_map(|file| tokens_at(file, "eos_token_id"));
-    Ok(by_number.chain(by_name).collect())
-}
-
-/// A setting that is one token, or a list of them.
-fn tokens_at<'a>(file: &'a Json, key: &str) -> impl Iterator<Item = u32> + use<'a> {
-    let values = match file.get(key) {
-        Some(Value::Array(list)) => &list[..],
-        Some(one) => std::slice::from_ref(one),
-        None => &[],
-    };
-    values.iter().filter_map(|value| value.as_u64()?.try_into().ok())
 }

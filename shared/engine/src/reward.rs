@@ -72,6 +72,15 @@ pub struct Ranking<'a> {
 }
 
 impl Ranking<'_> {
+    /// Makes every pass that is left.
+    pub fn finish(mut self) -> Vec<f32> {
+        loop {
+            if let Some(scores) = self.advance() {
+                return scores;
+            }
+        }
+    }
+
     /// After the last pass, returns each candidate's score: logit 1 of two, or the only logit.
     pub fn advance(&mut self) -> Option<Vec<f32>> {
         if self.shared.len() < self.shared_len {

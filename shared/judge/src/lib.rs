@@ -84,13 +84,9 @@ impl JudgeSettings {
         let base = url.path().trim_end_matches('/').trim_end_matches(ROUTE).to_owned();
         url.set_path(&format!("{base}{ROUTE}"));
 
-        #[expect(
-            deprecated,
-            reason = "reqwest needs a provider, and ring needs only a C compiler"
-        )]
-        rustls::crypto::ring::default_provider().install_default().ok();
-        let mut http =
-            reqwest::Client::builder().timeout(ANSWER_LIMIT).redirect(redirect::Policy::none());
+        let mut http = tiltyard_runtime::net::client_builder()
+            .timeout(ANSWER_LIMIT)
+            .redirect(redirect::Policy::none());
         if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             http = http.no_proxy();
         }

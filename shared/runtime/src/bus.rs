@@ -13,7 +13,7 @@ use crate::{
     Catalog, EventLog, Journal, Keys, Queue, Reservations, Secrets, Unavailable,
     net::Trust,
     settings::{DataDir, NatsSettings},
-    stream::Stream,
+    stream::{Stream, Streams},
 };
 
 const LOG_LINES_MAX_BYTES: i64 = 256 << 20;
@@ -43,6 +43,7 @@ pub mod subjects {
 #[derive(Clone)]
 pub struct Bus {
     pub(crate) client: Client,
+    pub(crate) streams: Streams,
     pub events: EventLog,
     pub catalog: Catalog,
     pub journal: Journal,
@@ -57,6 +58,7 @@ impl Bus {
         service: &'static str,
     ) -> Result<Self, Unavailable> {
         let client = sign_in(settings, trust, service).await?;
+        let streams = Streams { client: client.clone(), replicas: settings.nats_replicas.into() };
 
         let lines = Config {
             name: "LOGS".to_owned(),
@@ -64,13 +66,12 @@ impl Bus {
             republish: Stream::announcing("logs"),
             ..Config::default()
         };
-        let journal =
-            Journal::start(client.clone(), Stream::open(&client, &["logs.>"], lines).await?);
+        let journal = Journal::start(client.clone(), streams.open(&["logs.>"], lines).await?);
         let facts = Config { republish: Stream::announcing("facts"), ..kept_for_ever("FACTS") };
-        let facts = Stream::open(&client, &["facts.>"], facts).await?;
+        let facts = streams.open(&["facts.>"], facts).await?;
         let events = EventLog::new(facts, journal.clone(), service);
         let catalog = Catalog::new(events.clone(), data_dir.checkpoints().join("catalog"));
-        Ok(Self { client, events, catalog, journal })
+        Ok(Self { client, streams, events, catalog, journal })
     }
 
     /// Whether the server is up and knows this user.
@@ -101,24 +102,22 @@ impl Bus {
         };
         let [by_operator, by_key] =
             [subjects::SUBMIT, subjects::SUBMIT_BY_KEY].map(|root| format!("{root}.*"));
-        let stream = Stream::open(&self.client, &[&by_operator, &by_key], config).await?;
+        let stream = self.streams.open(&[&by_operator, &by_key], config).await?;
         Queue::open(stream, "intake", lease, None).await
     }
 
     pub async fn keys(&self) -> Result<Keys, Unavailable> {
         let config = Config { republish: Stream::announcing("keys"), ..kept_for_ever("KEYS") };
-        Stream::open(&self.client, &["keys.>"], config).await.map(Keys)
+        self.streams.open(&["keys.>"], config).await.map(Keys)
     }
 
     pub async fn secrets(&self) -> Result<Secrets, Unavailable> {
         let config = Config { name: "SECRETS".to_owned(), ..Config::default() };
-        Stream::open(&self.client, &["secrets.>"], config).await.map(Secrets)
+        self.streams.open(&["secrets.>"], config).await.map(Secrets)
     }
 
     pub async fn reservations(&self) -> Result<Reservations, Unavailable> {
-        Stream::open(&self.client, &["requests.>"], kept_for_ever("REQUESTS"))
-            .await
-            .map(Reservations)
+        self.streams.open(&["requests.>"], kept_for_ever("REQUESTS")).await.map(Reservations)
     }
 
     /// Reaches whoever is subscribed now, and is not kept.
@@ -136,14 +135,15 @@ async fn sign_in(
     trust: &Trust,
     name: &str,
 ) -> Result<Client, Unavailable> {
-    let NatsSettings { nats_url, nats_user, nats_password } = settings.clone();
+    let NatsSettings { nats_url, nats_user, nats_password, .. } = settings.clone();
     let mut options = ConnectOptions::with_user_and_password(nats_user, nats_password)
         .name(name)
         .ping_interval(PING_INTERVAL);
     if let Some(authority) = &trust.tls_ca {
         options = options.add_root_certificates(authority.clone());
     }
-    options.connect(nats_url).await.map_err(Unavailable::new)
+    let servers = Vec::from_iter(nats_url.split(',').map(str::trim));
+    options.connect(&servers[..]).await.map_err(Unavailable::new)
 }
 
 /// What users publish, until it is answered. When it is full, the sender hears so.

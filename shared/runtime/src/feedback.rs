@@ -50,7 +50,7 @@ struct Verdict {
 impl Bus {
     pub async fn feedback(&self) -> Result<FeedbackLog, Unavailable> {
         let config = Config { max_bytes: STREAM_MAX_BYTES, ..kept_for_ever("FEEDBACK") };
-        let stream = Stream::open(&self.client, &["feedback.>"], config).await?;
+        let stream = self.streams.open(&["feedback.>"], config).await?;
         Ok(FeedbackLog { stream, index: Arc::default() })
     }
 }

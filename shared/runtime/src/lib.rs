@@ -7,6 +7,7 @@ pub mod background;
 pub mod backup;
 mod bus;
 mod catalog;
+pub mod config;
 mod event_log;
 mod feedback;
 mod journal;

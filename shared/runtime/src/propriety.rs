@@ -17,9 +17,7 @@ pub struct ProprietyLog(pub(crate) Stream);
 
 impl Bus {
     pub async fn propriety(&self) -> Result<ProprietyLog, Unavailable> {
-        Stream::open(&self.client, &["propriety.>"], kept_for_ever("PROPRIETY"))
-            .await
-            .map(ProprietyLog)
+        self.streams.open(&["propriety.>"], kept_for_ever("PROPRIETY")).await.map(ProprietyLog)
     }
 }
 

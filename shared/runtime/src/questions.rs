@@ -25,6 +25,8 @@ pub enum Topic {
     Mkmlizer,
     /// Where do the store and the services differ from the log?
     Deleter,
+    /// What is this submission's InferenceService?
+    Deployer,
 }
 
 impl Topic {

@@ -17,7 +17,7 @@ pub struct Samples(pub(crate) Stream);
 
 impl Bus {
     pub async fn samples(&self) -> Result<Samples, Unavailable> {
-        Stream::open(&self.client, &["samples.>"], kept_for_ever("SAMPLES")).await.map(Samples)
+        self.streams.open(&["samples.>"], kept_for_ever("SAMPLES")).await.map(Samples)
     }
 }
 

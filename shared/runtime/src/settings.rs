@@ -41,8 +41,14 @@ impl DataDir {
     }
 
     /// One folder for each submission that is being quantized.
-    pub fn model_caches(&self) -> PathBuf {
+    fn model_caches(&self) -> PathBuf {
         self.0.join("model-cache")
+    }
+
+    /// Those that have a [`model_cache`](Self::model_cache) here.
+    pub fn cached_services(&self) -> Vec<ServiceName> {
+        let entries = std::fs::read_dir(self.model_caches()).into_iter().flatten().flatten();
+        entries.filter_map(|entry| ServiceName::parse(entry.file_name().to_str()?)).collect()
     }
 
     /// A submission's downloads and quantized files, kept from one attempt to the next.
@@ -86,6 +92,7 @@ impl DataDirSetting {
 
 #[derive(Clone, clap::Args)]
 pub struct NatsSettings {
+    /// The server, or a cluster's servers with commas between
     #[arg(long, env = "TILTYARD_NATS_URL", value_name = "URL")]
     pub nats_url: String,
     /// A user of the account that holds the streams
@@ -93,6 +100,25 @@ pub struct NatsSettings {
     pub nats_user: String,
     #[arg(long, env = "TILTYARD_NATS_PASSWORD", hide_env_values = true)]
     pub nats_password: String,
+    /// How many servers of a cluster keep a copy of each stream
+    #[arg(long, env = "TILTYARD_NATS_REPLICAS", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=5))]
+    pub nats_replicas: u8,
+}
+
+impl NatsSettings {
+    /// For a caller that leaves the number of copies to the services.
+    pub fn new(url: &str, user: &str, password: &str) -> Self {
+        let [nats_url, nats_user, nats_password] = [url, user, password].map(str::to_owned);
+        Self { nats_url, nats_user, nats_password, nats_replicas: 1 }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Backend {
+    /// Child processes of the deployer
+    Local,
+    /// InferenceServices on Kubernetes
+    Kserve,
 }
 
 #[derive(Debug, Clone, clap::Args)]
@@ -131,14 +157,18 @@ pub struct MonitorSettings {
 
 #[derive(Debug, Clone, Copy, clap::Args)]
 pub struct MemorySetting {
-    /// What all predictors together may take; later ones wait [default: three quarters of the memory]
+    /// What all predictors together may take; later ones wait [default: three quarters of the memory; on KServe, no limit]
     #[arg(long, env = "TILTYARD_MEMORY_BUDGET", value_name = "SIZE", value_parser = bytes)]
     memory_budget: Option<u64>,
 }
 
 impl MemorySetting {
-    pub fn budget(self) -> Budget {
+    pub fn budget(self, backend: Backend) -> Budget {
         let default = || {
+            // There the scheduler knows what the nodes have, and this machine's memory says nothing.
+            if backend == Backend::Kserve {
+                return u64::MAX;
+            }
             let system = System::new_with_specifics(
                 RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
             );
@@ -152,6 +182,9 @@ impl MemorySetting {
 /// What every service that reads the event log takes.
 #[derive(Clone, clap::Args)]
 pub struct ServiceSettings {
+    /// Where predictors run
+    #[arg(long, env = "TILTYARD_BACKEND", value_enum, default_value = "local")]
+    pub backend: Backend,
     #[command(flatten)]
     pub data_dir: DataDirSetting,
     #[command(flatten)]

@@ -72,11 +72,15 @@ impl Store {
     pub fn uri(&self, location: &Location) -> String {
         match &self.0 {
             Backend::Directory(directory) => format!("{}/", directory.folder(location).display()),
-            Backend::S3(_) => format!("s3://{}/{}", location.bucket(), location.prefix()),
+            Backend::S3(_) => Self::s3_uri(location),
         }
     }
 
-    /// The reverse of [`uri`](Self::uri) for S3; `None` for anything else.
+    pub fn s3_uri(location: &Location) -> String {
+        format!("s3://{}/{}", location.bucket(), location.prefix())
+    }
+
+    /// The reverse of [`s3_uri`](Self::s3_uri); `None` for anything else.
     pub fn parse_s3_uri(uri: &str) -> Option<Location> {
         let (bucket, prefix) = uri.strip_prefix("s3://")?.split_once('/')?;
         Location::new(bucket, prefix.trim_end_matches('/'))

@@ -75,11 +75,8 @@ pub(super) async fn restore(
 }
 
 fn own_server(arguments: &Backup) -> Option<NatsSettings> {
-    Some(NatsSettings {
-        nats_url: arguments.nats_url.clone()?,
-        nats_user: arguments.nats_user.clone()?,
-        nats_password: arguments.nats_password.clone()?,
-    })
+    let Backup { nats_url, nats_user, nats_password, .. } = arguments;
+    Some(NatsSettings::new(nats_url.as_ref()?, nats_user.as_ref()?, nats_password.as_ref()?))
 }
 
 /// If no server is `running`, the data directory's is started for the while, with no services.

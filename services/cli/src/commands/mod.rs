@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod follow;
 mod keys;
+mod nats_accounts;
 mod order;
 mod quantize;
 mod rate;
@@ -67,6 +68,10 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
             let work = tokio::task::spawn_blocking(move || rate::run(rate, output));
             shutdown.run_until_cancelled(work).await.ok_or_else(|| anyhow!("interrupted"))??
         }
+        Command::NatsAccounts(arguments) => {
+            let work = nats_accounts::run(arguments, data_dir.resolve()?, remote.trust);
+            shutdown.run_until_cancelled(work).await.unwrap_or(Ok(()))
+        }
         Command::Tether { parent, program, arguments } => {
             platform::tether(parent, &program, &arguments)
         }
@@ -108,6 +113,7 @@ async fn run_client(
         ClientCommand::Keys(command) => keys::run(client, command, output).await,
         ClientCommand::Doctor { repair, deep } => doctor::run(client, repair, deep, output).await,
         ClientCommand::Scores { id, samples } => scores::run(client, id, samples, output).await,
+        ClientCommand::Render { id } => report::render(client, id, output).await,
         ClientCommand::History { id } => report::history(client, id, output).await,
         ClientCommand::Logs { id, follow } => report::logs(client, id, follow, output).await,
         ClientCommand::Watch { id } => report::watch(client, id, output).await,

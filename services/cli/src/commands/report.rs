@@ -2,7 +2,9 @@
 
 use tiltyard_domain::progress::Report;
 use tiltyard_wire::{
-    admin::{GetRequest, HistoryRequest, ListRequest, WatchRequest, logs_response::Item},
+    admin::{
+        GetRequest, HistoryRequest, ListRequest, RenderRequest, WatchRequest, logs_response::Item,
+    },
     status::{LogEntry, Status},
 };
 
@@ -50,6 +52,18 @@ pub(super) async fn history(
         .document(&answer(client.history(HistoryRequest { submission_id }).await)?.facts, |facts| {
             show::history(facts)
         })
+}
+
+pub(super) async fn render(
+    client: &mut Client,
+    submission_id: String,
+    output: Output,
+) -> anyhow::Result<()> {
+    let rendered = answer(client.render(RenderRequest { submission_id }).await)?;
+    super::submit::warn(&rendered.warnings);
+    let manifest: serde_json::Value = serde_json::from_str(&rendered.json)?;
+    let yaml = serde_saphyr::to_string(&manifest)?;
+    output.document(&manifest, |_| yaml.trim_end().to_owned())
 }
 
 pub(super) async fn logs(

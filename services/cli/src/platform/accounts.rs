@@ -4,15 +4,14 @@
 //! keeps their reply subjects away from the facts and from each other.
 
 use std::{
-    collections::BTreeMap, convert::Infallible, fs, io, path::PathBuf, pin::pin, sync::Arc,
-    time::Duration,
+    collections::BTreeMap, convert::Infallible, fs, io, path::PathBuf, pin::pin, time::Duration,
 };
 
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 use tiltyard_runtime::{Bus, Keys, net::Trust, settings::NatsSettings, subjects::*};
 use tiltyard_wire::internal::StoredKey;
-use tokio::{sync::Notify, time::sleep};
+use tokio::time::sleep;
 
 use crate::console::note;
 
@@ -22,26 +21,28 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// No developer's account can have this name, since theirs start with `KEYS_OF_`.
 const ADMINS: &str = "ADMINS";
 
-pub(super) struct Accounts {
+pub(crate) struct Accounts {
     /// The server's settings include it.
-    pub(super) file: PathBuf,
-    pub(super) reload: Arc<Notify>,
-    pub(super) nats_url: String,
-    pub(super) trust: Trust,
+    pub(crate) file: PathBuf,
+    /// Has the server read its settings again.
+    pub(crate) reload: Box<dyn Fn() -> io::Result<()>>,
+    pub(crate) nats_url: String,
+    pub(crate) trust: Trust,
 }
 
 impl Accounts {
-    pub(super) async fn keep_current(&self, keys: &Keys) -> Infallible {
-        let mut loaded = BTreeMap::new();
+    pub(crate) async fn keep_current(&self, keys: &Keys) -> Infallible {
+        let (mut loaded, mut is_first) = (self.in_the_file(), true);
         loop {
             let follow = async {
                 let mut changes = pin!(keys.follow());
                 while let Some(all) = changes.try_next().await? {
                     let wanted = accounts_of(&all);
-                    if wanted != loaded {
+                    // The file may have been written, and the server not told.
+                    if wanted != loaded || (is_first && !wanted.is_empty()) {
                         self.introduce(&wanted, &loaded).await?;
                         self.load(&wanted)?;
-                        loaded = wanted;
+                        (loaded, is_first) = (wanted, false);
                     }
                 }
                 anyhow::Ok(())
@@ -74,11 +75,7 @@ impl Accounts {
             return Ok(());
         }
         let secret = uuid::Uuid::new_v4().simple().to_string();
-        let probe = NatsSettings {
-            nats_url: self.nats_url.clone(),
-            nats_user: "probe".to_owned(),
-            nats_password: secret,
-        };
+        let probe = NatsSettings::new(&self.nats_url, "probe", &secret);
         interim.insert(
             "PROBE".to_owned(),
             json!({"users": [{"user": probe.nats_user, "password": probe.nats_password}]}),
@@ -90,7 +87,16 @@ impl Accounts {
                 return Ok(());
             }
         }
-        Err(io::Error::other("nats-server did not load it; see logs/nats-server.log"))
+        Err(io::Error::other("nats-server did not load it; see its log"))
+    }
+
+    /// After a restart of this program, the server still has those, and their users stay connected.
+    fn in_the_file(&self) -> BTreeMap<String, Value> {
+        let text = fs::read_to_string(&self.file).unwrap_or_default();
+        let accounts = text.lines().filter_map(|line| line.split_once(": "));
+        accounts
+            .filter_map(|(name, account)| Some((name.to_owned(), account.parse().ok()?)))
+            .collect()
     }
 
     /// NATS reads JSON as its own format.
@@ -99,7 +105,7 @@ impl Accounts {
             accounts.iter().map(|(name, account)| format!("{name}: {account}\n")).collect();
         let unfinished = self.file.with_extension("new");
         fs::write(&unfinished, text)?;
-        fs::rename(unfinished, &self.file).map(|()| self.reload.notify_one())
+        fs::rename(unfinished, &self.file).and_then(|()| (self.reload)())
     }
 }
 

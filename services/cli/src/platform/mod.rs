@@ -20,14 +20,14 @@ use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
 pub use self::install::find_nats_server;
-use self::{
-    accounts::Accounts,
-    child::Child,
-    state::{Secrets, State},
-};
 pub(crate) use self::{
+    accounts::Accounts,
     child::{cannot_run, tether},
     nats::has_log,
+};
+use self::{
+    child::Child,
+    state::{Secrets, State},
 };
 use crate::connection::{Connection, write_private};
 
@@ -79,9 +79,13 @@ impl<'a> Platform<'a> {
             let (nats, bus) = platform.start_nats().await?;
             let connection = platform.start_services(nats).await?;
             let keys = bus.keys().await?;
+            let reload = Arc::clone(&platform.tiers[0][0].reload);
             let accounts = Accounts {
                 file: nats::keys_file(data_dir),
-                reload: Arc::clone(&platform.tiers[0][0].reload),
+                reload: Box::new(move || {
+                    reload.notify_one();
+                    Ok(())
+                }),
                 nats_url: connection.nats.clone(),
                 trust: connection.trust(),
             };
@@ -176,7 +180,12 @@ impl<'a> Platform<'a> {
     fn command(&self, name: &str, nats_url: &str, grpc_url: &str) -> anyhow::Result<Command> {
         let mut command = Command::new(process::sibling(&format!("tiltyard-{name}"))?);
         if self.http_port.is_none() {
-            for variable in ["TILTYARD_S3_ENDPOINT", "TILTYARD_TLS_CERT", "TILTYARD_TLS_KEY"] {
+            for variable in [
+                "TILTYARD_BACKEND",
+                "TILTYARD_S3_ENDPOINT",
+                "TILTYARD_TLS_CERT",
+                "TILTYARD_TLS_KEY",
+            ] {
                 command.env_remove(variable);
             }
             command
@@ -186,7 +195,7 @@ impl<'a> Platform<'a> {
         command.env("TILTYARD_DATA_DIR", self.data_dir.root()).env("TILTYARD_NATS_URL", nats_url);
         command.env("TILTYARD_NATS_USER", nats::SERVICES_USER);
         command.env("TILTYARD_NATS_PASSWORD", &self.state.secrets.services_password);
-        command.stdout(Stdio::piped());
+        command.env_remove("TILTYARD_NATS_REPLICAS").stdout(Stdio::piped());
         let http = format!("127.0.0.1:{}", self.http_port.unwrap_or(0));
         match name {
             MANAGER => command
@@ -223,11 +232,7 @@ async fn connect(
     trust: &Trust,
     data_dir: &DataDir,
 ) -> anyhow::Result<Bus> {
-    let nats = NatsSettings {
-        nats_url: url.to_owned(),
-        nats_user: nats::SERVICES_USER.to_owned(),
-        nats_password: secrets.services_password.clone(),
-    };
+    let nats = NatsSettings::new(url, nats::SERVICES_USER, &secrets.services_password);
     Ok(Bus::connect(&nats, trust, data_dir, "supervisor").await?)
 }
 

@@ -18,6 +18,7 @@ pub(super) const SERVICES_USER: &str = "services";
 pub(super) const OPERATOR_USER: &str = "operator";
 
 const CONFIG: &str = include_str!("../../../../deploy/local/nats.conf");
+const ACCOUNTS: &str = include_str!("../../../../deploy/nats/accounts.conf");
 const PORT_VARIABLE: &str = "NATS_PORT";
 const OLDEST: [u32; 3] = [2, 9, 10];
 const FIRST_WITH_SYNC: [u32; 3] = [2, 10, 0];
@@ -53,6 +54,7 @@ pub(super) async fn spawn(
         config += &format!("tls: {files}\n");
     }
     fs::write(folder.join("nats.conf"), config)?;
+    fs::write(folder.join("accounts.conf"), ACCOUNTS)?;
     // Keys work once the log has been read, which may have changed while nothing followed it.
     fs::write(keys_file(data_dir), "")?;
 

@@ -32,6 +32,7 @@ use crate::{
 const DOCTOR_LIMIT: Duration = Duration::from_mins(5);
 /// A deep examination reads the whole store.
 const DEEP_DOCTOR_LIMIT: Duration = Duration::from_hours(2);
+const RENDER_LIMIT: Duration = Duration::from_secs(30);
 const REASON_MAX_BYTES: usize = 500;
 
 pub(crate) type Answer<T> = Result<Response<T>, Status>;
@@ -71,7 +72,7 @@ impl AdminService for Admin {
         } else {
             (self.intake.submit(request).await?, None)
         };
-        let warnings = submission.accepted.spec.warnings();
+        let warnings = self.intake.warnings(&submission.accepted.spec);
         Ok(Response::new(SubmitResponse {
             record: Some(self.record(&submission).await?),
             warnings,
@@ -94,7 +95,7 @@ impl AdminService for Admin {
             token,
         };
         let submission = self.intake.submit(request).await?;
-        warnings.extend(submission.accepted.spec.warnings());
+        warnings.extend(self.intake.warnings(&submission.accepted.spec));
         Ok(Response::new(ResubmitResponse {
             record: Some(self.record(&submission).await?),
             warnings,
@@ -153,7 +154,11 @@ impl AdminService for Admin {
             self.find(&caller, &request.submission_id).await?;
         serving::ensure_deployed(&accepted.id, status)?;
         let call = async {
-            self.cluster.client(&accepted.id.service())?.chat(&request.into(), CHAT_LIMIT).await
+            self.cluster
+                .client(&accepted.id.service())
+                .await?
+                .chat(&request.into(), CHAT_LIMIT)
+                .await
         };
         call.await.map(|reply| Response::new(reply.into())).map_err(serving::unanswered)
     }
@@ -213,6 +218,17 @@ impl AdminService for Admin {
         let request = self.access.open_as_admin(request).await?;
         let limit = if request.deep { DEEP_DOCTOR_LIMIT } else { DOCTOR_LIMIT };
         self.bus.ask(Topic::Deleter, &request, limit).await.map(Response::new).map_err(to_status)
+    }
+
+    async fn render(&self, request: Request<RenderRequest>) -> Answer<RenderResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        caller.must_be_admin()?;
+        self.find(&caller, &request.submission_id).await?;
+        self.bus
+            .ask(Topic::Deployer, &request, RENDER_LIMIT)
+            .await
+            .map(Response::new)
+            .map_err(to_status)
     }
 }
 

@@ -92,7 +92,7 @@ impl Arena {
     }
 
     async fn reply(&self, id: &SubmissionId, chat: &ChatRequest) -> Result<String, CallError> {
-        Ok(self.cluster.client(&id.service())?.chat(chat, REPLY_LIMIT).await?.model_output)
+        Ok(self.cluster.client(&id.service()).await?.chat(chat, REPLY_LIMIT).await?.model_output)
     }
 }
 

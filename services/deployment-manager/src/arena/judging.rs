@@ -83,7 +83,7 @@ impl Arena {
         chat: &ChatRequest,
         replies: [&str; 2],
     ) -> Result<Ruling, Failure> {
-        let client = self.cluster.client(&ranker.accepted.id.service())?;
+        let client = self.cluster.client(&ranker.accepted.id.service()).await?;
         Ok(Ok(verdict::by_score(client.rank(chat, replies, REPLY_LIMIT).await?)))
     }
 }

@@ -61,7 +61,7 @@ impl GatewayService for Gateway {
         } else {
             None
         };
-        let client = self.cluster.client(&id.service()).map_err(unanswered)?;
+        let client = self.cluster.client(&id.service()).await.map_err(unanswered)?;
         let parts = client.complete(json, CHAT_LIMIT).await.map_err(unanswered)?;
         let parts = parts.map_ok(move |json| {
             let _held_to_the_end = &place;

@@ -78,15 +78,13 @@ struct LargeFile {
 impl Hub {
     /// Trusts the system's TLS roots.
     pub(crate) fn new(mut settings: HubSettings) -> anyhow::Result<Self> {
-        #[expect(deprecated, reason = "ring is the provider that builds with only a C compiler")]
-        rustls::crypto::ring::default_provider().install_default().ok();
         let endpoint = &settings.hf_endpoint;
         anyhow::ensure!(
             matches!(endpoint.scheme(), "http" | "https"),
             "HF_ENDPOINT is {endpoint}; give an http or https URL"
         );
         settings.hf_token = settings.hf_token.as_deref().and_then(tidy);
-        let http = reqwest::Client::builder()
+        let http = tiltyard_runtime::net::client_builder()
             .user_agent(concat!("tiltyard/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_LIMIT)
             .read_timeout(SILENCE_LIMIT)

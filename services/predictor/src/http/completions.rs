@@ -1,13 +1,13 @@
 //! `/v1/completions`: the model as it is, with OpenAI's defaults and no formatter.
 
-use std::{mem, sync::Arc};
+use std::mem;
 
 use axum::{extract::State, response::Response};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tiltyard_domain::spec::{GenerationParams, Problems};
 use tiltyard_engine::{
-    Model,
+    Outline,
     generate::{Reply, Request, Scored},
 };
 
@@ -45,7 +45,7 @@ enum Prompt {
 
 impl Prompt {
     /// Token ids are used as they are given.
-    fn into_tokens_and_text(self, model: &Model) -> Result<(Vec<u32>, String), PredictError> {
+    fn into_tokens_and_text(self, model: &Outline) -> Result<(Vec<u32>, String), PredictError> {
         match self {
             Self::Text(text) | Self::ListedText([text]) => {
                 Ok((model.tokenizer.encode(&text)?, text))
@@ -97,7 +97,7 @@ pub(super) async fn complete(
             return Err(Problems::one("logprobs", message).into());
         }
         let wording = Completions {
-            model: Arc::clone(&predictor.model),
+            model: predictor.model.clone(),
             echoed: if echo { text } else { String::new() },
             first_token: request.prompt.first().copied().filter(|_| echo),
             has_logprobs: logprobs.is_some(),
@@ -113,7 +113,7 @@ pub(super) async fn complete(
 }
 
 struct Completions {
-    model: Arc<Model>,
+    model: Outline,
     /// The prompt's text and first token, if they are to be repeated.
     echoed: String,
     first_token: Option<u32>,

@@ -23,6 +23,7 @@ pub(super) async fn readiness(
     Path(name): Path<String>,
 ) -> Result<Json<Value>, PredictError> {
     check_name(&predictor, &name)?;
+    predictor.check().await?;
     Ok(Json(json!({"name": name, "ready": true})))
 }
 

@@ -33,6 +33,7 @@ type Body = Result<Bytes, BytesRejection>;
 /// With a key, only health and metrics are open to all.
 pub(crate) fn routes(predictor: Arc<Predictor>, key: Option<String>) -> Router {
     let metrics = Metrics::default();
+    let readiness = get(readiness).with_state(Arc::clone(&predictor));
     let mut model = Router::new()
         .route("/v1/models", get(models))
         .route("/v1/models/{name}", get(kserve::readiness).post(kserve::predict))
@@ -47,8 +48,13 @@ pub(crate) fn routes(predictor: Arc<Predictor>, key: Option<String>) -> Router {
     metrics
         .observe(model)
         .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+        .route("/readyz", readiness)
         .route("/metrics", metrics.route())
         .fallback(async || PredictError::UnknownRoute)
+}
+
+async fn readiness(State(predictor): Shared) -> Result<Json<Value>, PredictError> {
+    predictor.check().await.map(|()| Json(json!({"status": "ok"})))
 }
 
 async fn require_key(State(expected): State<String>, request: Request, next: Next) -> Response {
@@ -108,6 +114,7 @@ impl PredictError {
             Self::UnknownModel { .. } | Self::UnknownRoute => StatusCode::NOT_FOUND,
             Self::Overloaded => StatusCode::TOO_MANY_REQUESTS,
             Self::EngineStopped => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Generator(_) => StatusCode::BAD_GATEWAY,
         }
     }
 

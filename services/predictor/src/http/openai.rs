@@ -29,7 +29,7 @@ impl Error {
     fn body(&self) -> Value {
         let kind = match self.0 {
             PredictError::Overloaded => "rate_limit_error",
-            PredictError::EngineStopped => "server_error",
+            PredictError::EngineStopped | PredictError::Generator(_) => "server_error",
             _ => "invalid_request_error",
         };
         json!({"message": self.0.to_string(), "type": kind, "param": null, "code": null})

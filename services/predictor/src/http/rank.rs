@@ -49,13 +49,7 @@ fn rewards(
     let context =
         reward_context(&spec.reward_formatter, reward.tokenizer(), chat, &spec.generation)?.text;
     let replies = Vec::from_iter(replies.iter().map(|reply| spaced(&context, reply)));
-    let mut ranking =
-        reward.begin(&context, &Vec::from_iter(replies.iter().map(String::as_str)))?;
-    loop {
-        if let Some(scores) = ranking.advance() {
-            return Ok(scores);
-        }
-    }
+    Ok(reward.begin(&context, &Vec::from_iter(replies.iter().map(String::as_str)))?.finish())
 }
 
 /// Over as much of the reply as the model may say itself. An empty reply gets the lowest score.

@@ -13,7 +13,7 @@ use tiltyard_domain::{
 use tiltyard_runtime::process::PASSING_FAULT;
 
 #[derive(Debug, thiserror::Error)]
-pub enum ClusterError {
+pub enum ProcessError {
     #[error("cannot run {}: {cause}", program.display())]
     CannotStart { program: PathBuf, cause: io::Error },
     #[error("the predictor stopped while loading ({status}): {}", last_words.as_deref().unwrap_or("its log is empty"))]
@@ -24,42 +24,42 @@ pub enum ClusterError {
     Disk(#[from] io::Error),
 }
 
-impl From<ClusterError> for Failure {
-    fn from(error: ClusterError) -> Self {
+impl From<ProcessError> for Failure {
+    fn from(error: ProcessError) -> Self {
         let (fault, code, remedy) = match &error {
-            ClusterError::CannotStart { .. } => (
+            ProcessError::CannotStart { .. } => (
                 Fault::Operator,
                 "predictor_missing",
                 "The operator should install all of Tiltyard's binaries in one folder",
             ),
             // That code is the predictor's own verdict, and another start would repeat it.
-            ClusterError::Exited { status, .. }
+            ProcessError::Exited { status, .. }
                 if status
                     .code()
                     .is_some_and(|code| code != 0 && code != i32::from(PASSING_FAULT)) =>
             {
                 (Fault::Operator, "load_failed", "Put that right, then redeploy or resubmit")
             }
-            ClusterError::Exited { status, .. } if status.code() == Some(PASSING_FAULT.into()) => (
+            ProcessError::Exited { status, .. } if status.code() == Some(PASSING_FAULT.into()) => (
                 Fault::Passing,
                 "load_interrupted",
                 "The operator should check that the store is up",
             ),
-            ClusterError::Exited { .. } => (
+            ProcessError::Exited { .. } => (
                 Fault::Passing,
                 "predictor_killed",
                 "The operator should check that there is memory for the model",
             ),
-            ClusterError::DoesNotStop(_) => (
+            ProcessError::DoesNotStop(_) => (
                 Fault::Passing,
                 "service_stuck",
                 "The operator should end that process; then tear down again",
             ),
             // Its folder went while it was starting.
-            ClusterError::Disk(cause) if cause.kind() == ErrorKind::NotFound => {
+            ProcessError::Disk(cause) if cause.kind() == ErrorKind::NotFound => {
                 (Fault::Passing, "predictor_killed", "Redeploy it")
             }
-            ClusterError::Disk(cause) => return Self::of_disk(cause.kind(), &error),
+            ProcessError::Disk(cause) => return Self::of_disk(cause.kind(), &error),
         };
         Self::new(fault, code, error, remedy)
     }

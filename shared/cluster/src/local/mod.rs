@@ -1,12 +1,12 @@
 //! Inference services as child processes of the deployer.
 
 mod error;
-mod instance;
+mod process;
 
-use std::{fs, io::ErrorKind, path::PathBuf, process::Stdio};
+use std::{fs, io::ErrorKind, path::PathBuf, process::Stdio, time::Duration};
 
-use tiltyard_domain::{failure::Failure, id::ServiceName};
-use tiltyard_runtime::Service;
+use futures_util::future::try_join_all;
+use tiltyard_domain::id::ServiceName;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
@@ -14,12 +14,12 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::instance::{KEY_FILE, PID_FILE, STOP_LIMIT, URL_FILE};
-pub use self::{error::ClusterError, instance::Instance};
-use crate::{CallError, PredictorClient, ServiceSpec, client};
+use self::process::{KEY_FILE, PID_FILE, STOP_LIMIT, URL_FILE};
+pub use self::{error::ProcessError, process::Process};
+use crate::{CallError, Health, PredictorClient, ServiceSpec};
 
 #[derive(Debug, Clone)]
-pub struct Cluster {
+pub struct Processes {
     root: PathBuf,
     http: reqwest::Client,
     /// One task for each predictor that this process has started.
@@ -27,14 +27,9 @@ pub struct Cluster {
     closing: CancellationToken,
 }
 
-impl Cluster {
-    pub fn local(service: &Service) -> anyhow::Result<Self> {
-        Ok(Self {
-            root: service.data_dir.services(),
-            http: client::http(&service.settings.trust, service.settings.tls.tls_cert.is_some())?,
-            children: TaskTracker::new(),
-            closing: CancellationToken::new(),
-        })
+impl Processes {
+    pub(crate) fn new(root: PathBuf, http: reqwest::Client) -> Self {
+        Self { root, http, children: TaskTracker::new(), closing: CancellationToken::new() }
     }
 
     /// Starts `predictor`, waits until it has loaded the model, and then stops any earlier one.
@@ -45,13 +40,9 @@ impl Cluster {
         service: &ServiceName,
         spec: &ServiceSpec,
         mut predictor: Command,
-    ) -> Result<(), ClusterError> {
-        let (instance, log) = Instance::create(&self.root, service)?;
-        let settings = serde_json::json!({
-            "formatter": spec.formatter,
-            "reward_formatter": spec.reward_formatter,
-            "generation_params": spec.generation_params,
-        });
+    ) -> Result<(), ProcessError> {
+        let (instance, log) = Process::create(&self.root, service)?;
+        let settings = serde_json::json!(spec.settings);
         let settings = instance.write("settings.json", &format!("{settings:#}\n"))?;
         let key = uuid::Uuid::new_v4().simple().to_string();
         instance.write(KEY_FILE, &key)?;
@@ -68,11 +59,11 @@ impl Cluster {
 
         let Some(url) = announced_url(&mut child).await else {
             let status = child.wait().await?;
-            return Err(ClusterError::Exited { status, last_words: instance.last_words() });
+            return Err(ProcessError::Exited { status, last_words: instance.last_words() });
         };
         instance.write(URL_FILE, &url)?;
         // If two deployers have started one at the same moment, the later one stays.
-        for rival in self.instances_of(service)?.into_iter().filter(|rival| *rival < instance) {
+        for rival in self.of(service)?.into_iter().filter(|rival| *rival < instance) {
             rival.stop().await?;
         }
 
@@ -86,29 +77,29 @@ impl Cluster {
     }
 
     /// Running or not, of every service.
-    pub fn instances(&self) -> Result<Vec<Instance>, ClusterError> {
+    pub(crate) fn all(&self) -> Result<Vec<Process>, ProcessError> {
         let entries = match fs::read_dir(&self.root) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries?,
         };
         let mut all =
-            Vec::from_iter(entries.flatten().filter_map(|entry| Instance::at(entry.path())));
+            Vec::from_iter(entries.flatten().filter_map(|entry| Process::at(entry.path())));
         all.sort();
         Ok(all)
     }
 
     /// Oldest first.
-    pub fn instances_of(&self, service: &ServiceName) -> Result<Vec<Instance>, ClusterError> {
-        Ok(self.instances()?.into_iter().filter(|instance| instance.service == *service).collect())
+    pub(crate) fn of(&self, service: &ServiceName) -> Result<Vec<Process>, ProcessError> {
+        Ok(self.all()?.into_iter().filter(|instance| instance.service == *service).collect())
     }
 
     /// One that is still loading counts.
-    pub fn is_running(&self, service: &ServiceName) -> Result<bool, ClusterError> {
-        self.instances_of(service)?.iter().try_fold(false, |any, one| Ok(any || one.is_running()?))
+    pub(crate) fn is_running(&self, service: &ServiceName) -> Result<bool, ProcessError> {
+        self.of(service)?.iter().try_fold(false, |any, one| Ok(any || one.is_running()?))
     }
 
     pub fn client(&self, service: &ServiceName) -> Result<PredictorClient, CallError> {
-        let instances = self.instances_of(service).unwrap_or_default();
+        let instances = self.of(service).unwrap_or_default();
         // A dead predictor's port may since have gone to some other program.
         let mut running = instances.iter().rev().filter(|one| one.is_running().unwrap_or(false));
         let (url, key) = running
@@ -117,19 +108,29 @@ impl Cluster {
         Ok(PredictorClient::new(self.http.clone(), &url, service, &key))
     }
 
-    /// Stops what there is of the service now, if `permission` is then given. One who wakes from a
-    /// long pause thus cannot stop what a successor has started since. Safe to repeat.
-    pub async fn stop(
+    pub(crate) async fn health(
         &self,
-        service: &ServiceName,
-        permission: impl Future<Output = Result<(), Failure>>,
-    ) -> Result<(), Failure> {
-        let instances = self.instances_of(service)?;
-        permission.await?;
-        for instance in instances {
-            instance.stop().await?;
-        }
-        Ok(())
+        services: &[ServiceName],
+        limit: Duration,
+    ) -> Result<Vec<Health>, ProcessError> {
+        let health = async |service| {
+            // One that another deployer is still loading has no address, and misses nothing.
+            let is_silent = match self.client(service) {
+                Ok(client) => client.ping(limit).await.is_err(),
+                Err(_) => false,
+            };
+            Ok(if !self.is_running(service)? {
+                let words = self.of(service)?.last().and_then(Process::last_words);
+                let words =
+                    words.map(|words| format!(", after logging: {words}")).unwrap_or_default();
+                Health::Gone(format!("the predictor ended{words}"))
+            } else if is_silent {
+                Health::Silent("the predictor stopped answering".to_owned())
+            } else {
+                Health::Up
+            })
+        };
+        try_join_all(services.iter().map(health)).await
     }
 
     /// Stops the services that this process started. They would follow it anyway; this way they
@@ -142,8 +143,8 @@ impl Cluster {
 }
 
 /// Consumes the command, and with it this process's share of the lock on the log.
-fn spawn(mut command: Command) -> Result<Child, ClusterError> {
-    command.spawn().map_err(|cause| ClusterError::CannotStart {
+fn spawn(mut command: Command) -> Result<Child, ProcessError> {
+    command.spawn().map_err(|cause| ProcessError::CannotStart {
         program: command.as_std().get_program().into(),
         cause,
     })

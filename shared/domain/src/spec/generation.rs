@@ -8,7 +8,6 @@ use super::Problems;
 
 const END_TOKENS_MAX: usize = 32;
 const REPETITION_PENALTY_MAX: f64 = 10.0;
-const STOPPING_WORDS_MAX: usize = 32;
 const STOPPING_WORD_MAX_BYTES: usize = 128;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -52,6 +51,7 @@ impl Default for GenerationParams {
 }
 
 impl GenerationParams {
+    pub const STOPPING_WORDS_MAX: usize = 32;
     pub const BEST_OF: RangeInclusive<u32> = 1..=64;
     const INPUT_TOKENS: RangeInclusive<u32> = 32..=4096;
     /// Half of the reward model's window, so that it always reads some of the conversation.
@@ -96,12 +96,15 @@ impl GenerationParams {
             }
         }
         let words = &self.stopping_words;
-        if words.len() > STOPPING_WORDS_MAX
+        if words.len() > Self::STOPPING_WORDS_MAX
             || words.iter().any(|word| !(1..=STOPPING_WORD_MAX_BYTES).contains(&word.len()))
         {
             problems.add(
                 &format!("{prefix}stopping_words"),
-                format!("use at most {STOPPING_WORDS_MAX} words, each of 1 to {STOPPING_WORD_MAX_BYTES} bytes"),
+                format!(
+                    "use at most {} words, each of 1 to {STOPPING_WORD_MAX_BYTES} bytes",
+                    Self::STOPPING_WORDS_MAX
+                ),
             );
         }
     }

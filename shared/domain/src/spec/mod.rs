@@ -13,11 +13,10 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::problems::nearest;
 pub use self::{
     file::{FileError, Format, SPEC_MAX_BYTES},
     generation::GenerationParams,
-    problems::{Problem, Problems},
+    problems::{Problem, Problems, nearest},
     secret::Secret,
     source::Source,
     written::Written,
@@ -68,7 +67,7 @@ pub enum Platform {
     #[default]
     #[strum(to_string = "mkml", serialize = "coreweave/mkml")]
     Mkml,
-    /// Accepted with a warning, and served as `Mkml` is.
+    /// vLLM on a GPU, which takes Kubernetes. Elsewhere it is served as `Mkml` is.
     #[strum(to_string = "vllm")]
     Vllm,
 }

@@ -29,7 +29,7 @@ impl Problems {
         self.0.is_empty()
     }
 
-    pub(crate) fn note<T>(&mut self, field: &str, result: Result<T, String>) -> Option<T> {
+    pub fn note<T>(&mut self, field: &str, result: Result<T, String>) -> Option<T> {
         result.map_err(|message| self.add(field, message)).ok()
     }
 }
@@ -42,10 +42,7 @@ impl fmt::Display for Problems {
 }
 
 /// The one of `names` that `typed` is most likely a slip for.
-pub(crate) fn nearest<'a>(
-    typed: &str,
-    names: impl IntoIterator<Item = &'a str>,
-) -> Option<&'a str> {
+pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     const SIMILARITY_MIN: f64 = 0.6;
     const TYPED_MAX_CHARS: usize = 64;
     let typed: String = typed.chars().take(TYPED_MAX_CHARS).flat_map(char::to_lowercase).collect();

@@ -1,6 +1,6 @@
 //! What a spec may say but probably does not mean, as far as that shows without the model.
 
-use super::{Platform, Spec};
+use super::Spec;
 
 impl Spec {
     /// What is allowed but probably not meant.
@@ -20,11 +20,7 @@ impl Spec {
                         the same; set best_of to 1";
             warnings.push(same.to_owned());
         }
-        if self.platform == Platform::Vllm {
-            let instead =
-                "platform vllm is not available, so Tiltyard's own engine serves the model";
-            warnings.push(instead.to_owned());
-        }
+
         warnings
     }
 }

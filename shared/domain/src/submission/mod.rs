@@ -81,6 +81,9 @@ pub struct Submission {
     pub propriety: Option<Score>,
     pub evaluation: Option<Evaluation>,
     pub service_was_ready: bool,
+    /// Where in the log its service was last asked for; 0 before that. All attempts at one
+    /// deployment share it.
+    pub deployment: Sequence,
     /// When its service was lost, since it was submitted or last redeployed.
     pub losses: Vec<Timestamp>,
     /// How many of those came after it last passed the stress check.
@@ -113,6 +116,7 @@ impl Submission {
             propriety: None,
             evaluation: None,
             service_was_ready: false,
+            deployment: 0,
             losses: Vec::new(),
             losses_since_passing: 0,
             storage: None,

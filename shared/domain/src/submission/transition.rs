@@ -266,6 +266,9 @@ impl Submission {
             self.evaluation =
                 Some(if scored { Evaluation::Success } else { Evaluation::Cancelled });
         }
+        if stage == Stage::Deploy {
+            self.deployment = trigger;
+        }
         let void_claim = self.work.take().and_then(|work| work.claim.or(work.void_claim));
         self.work = Some(Work {
             stage,

@@ -30,12 +30,7 @@ enum Pending {
 impl Generation {
     /// `prompt` may already hold a start of the request's prompt, but not all of it.
     pub(super) fn new(model: &Model, request: Request, prompt: Cache) -> Self {
-        // Special tokens leave no text to match, so as stops they are matched as tokens.
-        let mut end_tokens: Vec<_> =
-            request.stop.iter().filter_map(|word| model.tokenizer.special_token(word)).collect();
-        if !request.ignore_eos {
-            end_tokens.extend(model.end_tokens.iter().chain(&request.end_tokens));
-        }
+        let end_tokens = request.ending_tokens(&model.outline());
         Self {
             candidates: (0..request.candidates)
                 .map(|index| Candidate::new(model, &request, index))

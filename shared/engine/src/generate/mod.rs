@@ -8,7 +8,7 @@ mod scheduler;
 
 pub(crate) use self::prefix_cache::common_prefix;
 pub use self::{sampler::Sampling, scheduler::Scheduler};
-use crate::Model;
+use crate::{Model, Outline};
 
 #[derive(Debug, Clone)]
 pub struct Request {
@@ -50,7 +50,7 @@ pub enum RequestError {
 
 impl Request {
     /// Makes sure that a [`Scheduler`] with this many tokens of cache can run it on `model`.
-    pub fn check(self, model: &Model, cache_tokens: usize) -> Result<Checked, RequestError> {
+    pub fn check(self, model: &Outline, cache_tokens: usize) -> Result<Checked, RequestError> {
         let crate::architecture::Dimensions { vocabulary, context, .. } = model.dimensions;
         let (prompt, reply) = (self.prompt.len(), self.max_tokens);
         if prompt == 0 {
@@ -67,6 +67,17 @@ impl Request {
         }
     }
 
+    /// Every token that ends a reply.
+    pub fn ending_tokens(&self, model: &Outline) -> Vec<u32> {
+        // Special tokens leave no text to match, so as stops they are matched as tokens.
+        let mut tokens =
+            Vec::from_iter(self.stop.iter().filter_map(|word| model.tokenizer.special_token(word)));
+        if !self.ignore_eos {
+            tokens.extend(model.end_tokens.iter().chain(&self.end_tokens));
+        }
+        tokens
+    }
+
     fn cache_tokens(&self) -> usize {
         self.candidates.saturating_mul(self.max_tokens).saturating_add(self.prompt.len())
     }
@@ -75,6 +86,12 @@ impl Request {
 /// A request that has passed [`Request::check`].
 #[derive(Debug)]
 pub struct Checked(Request);
+
+impl Checked {
+    pub fn request(&self) -> &Request {
+        &self.0
+    }
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Output {

@@ -10,13 +10,13 @@ const GREEDY_BELOW: f32 = 1e-5;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Sampling {
-    temperature: f32,
-    min_p: f32,
-    top_k: usize,
-    top_p: f32,
-    presence_penalty: f32,
-    frequency_penalty: f32,
-    repetition_penalty: f32,
+    pub temperature: f32,
+    pub min_p: f32,
+    pub top_k: usize,
+    pub top_p: f32,
+    pub presence_penalty: f32,
+    pub frequency_penalty: f32,
+    pub repetition_penalty: f32,
 }
 
 /// The tokens so far, which the penalties count.
@@ -41,6 +41,10 @@ impl From<&GenerationParams> for Sampling {
 }
 
 impl Sampling {
+    pub fn is_greedy(&self) -> bool {
+        self.temperature < GREEDY_BELOW
+    }
+
     /// `uniform` is a random number from 0 up to 1.
     pub(super) fn pick(&self, cpu: Cpu, logits: &[f32], history: History<'_>, uniform: f64) -> u32 {
         let choices = self.choices(cpu, self.penalized(logits, history));

@@ -19,7 +19,7 @@ impl Bus {
     pub async fn battles(&self) -> Result<Battles, Unavailable> {
         let config =
             Config { name: "BATTLES".to_owned(), max_bytes: MAX_BYTES, ..Config::default() };
-        Stream::open(&self.client, &[SUBJECT], config).await.map(Battles)
+        self.streams.open(&[SUBJECT], config).await.map(Battles)
     }
 }
 

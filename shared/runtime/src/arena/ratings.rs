@@ -15,7 +15,7 @@ pub struct RatingLog(pub(crate) Stream);
 
 impl Bus {
     pub async fn rating_log(&self) -> Result<RatingLog, Unavailable> {
-        Stream::open(&self.client, &["ratings.>"], kept_for_ever("RATINGS")).await.map(RatingLog)
+        self.streams.open(&["ratings.>"], kept_for_ever("RATINGS")).await.map(RatingLog)
     }
 }
 

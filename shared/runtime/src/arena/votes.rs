@@ -75,15 +75,14 @@ impl Bus {
     }
 
     pub(crate) async fn votes(&self) -> Result<Stream, Unavailable> {
-        let stream = Stream::open(&self.client, &[SUBJECT], kept_for_ever("VOTES")).await?;
+        let stream = self.streams.open(&[SUBJECT], kept_for_ever("VOTES")).await?;
         Ok(stream.scanned_by(SCAN_BATCH))
     }
 
     /// Batches of votes as feeds published them. Each is removed once it is acknowledged.
     pub async fn vote_intake(&self, lease: Duration) -> Result<Queue, Unavailable> {
         let config = Config { max_bytes: INTAKE_MAX_BYTES, ..requests("VOTE_INTAKE") };
-        let stream =
-            Stream::open(&self.client, &[&format!("{}.*", subjects::VOTE)], config).await?;
+        let stream = self.streams.open(&[&format!("{}.*", subjects::VOTE)], config).await?;
         Queue::open(stream, "votes", lease, None).await
     }
 }

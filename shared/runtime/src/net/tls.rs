@@ -66,8 +66,7 @@ impl TlsSettings {
             .with_context(|| format!("cannot read a PEM certificate from {}", cert.display()))?;
         let private = PrivateKeyDer::from_pem_file(key)
             .with_context(|| format!("cannot read a PEM private key from {}", key.display()))?;
-        #[expect(deprecated, reason = "ring is the provider that builds with only a C compiler")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(cryptography());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
@@ -87,4 +86,9 @@ impl TlsSettings {
         let given = files.into_iter().filter_map(|(name, file)| Some((name, file.as_ref()?)));
         given.map(|(name, file)| Ok((name, std::path::absolute(file)?))).collect()
     }
+}
+
+#[expect(deprecated, reason = "ring is the provider that builds with only a C compiler")]
+pub(super) fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }

@@ -255,12 +255,12 @@ fn overlapping_stops_and_turns_that_run_together_are_warnings() {
 }
 
 #[test]
-fn vllm_is_a_warning_and_a_blend_is_refused() {
+fn vllm_is_accepted_and_a_blend_is_refused() {
     let written = Written::from_json(json!({
         "model_repo": "a/b", "platform": "vllm", "hf_token": "<secret>",
         "generation_params": {"best_of": 64, "max_output_tokens": 80, "stopping_words": []},
     }));
-    assert_says(&written.resolve().unwrap().warnings(), &["own engine"]);
+    assert_eq!(written.resolve().unwrap().platform, crate::spec::Platform::Vllm);
     let blend = json!({"submissions": ["a_v2", "b_v5"], "model_name": "duo", "override": {}});
     assert_says(&problems(&Written::from_json(blend)), &["this is a blend"]);
     assert_says(

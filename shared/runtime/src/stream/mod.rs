@@ -1,17 +1,20 @@
 //! The few JetStream operations that everything else is built from. All work on nats-server 2.9.10.
 
-use std::time::{Duration, Instant};
+mod open;
+mod patience;
+
+use std::time::Duration;
 
 use async_nats::{
     Client, HeaderMap, Subscriber,
     header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
     jetstream::{
-        self,
+        self, ErrorCode,
         consumer::{AckPolicy, DeliverPolicy, pull},
         context::{PublishAckFuture, PublishError, PublishErrorKind},
         message::{PublishMessage, StreamMessage},
         publish::PublishAck,
-        stream::{Config, RawMessageError, RawMessageErrorKind, Republish},
+        stream::{RawMessageError, RawMessageErrorKind, Republish},
     },
 };
 use futures_util::{Stream as AsyncStream, StreamExt, TryFutureExt, TryStreamExt};
@@ -20,13 +23,15 @@ use tiltyard_domain::{
     failure::{Failure, with_sources},
 };
 
+pub(crate) use self::open::Streams;
+use self::patience::Patience;
 use crate::telemetry::TraceParent;
 
 /// Notifications can be lost, so a reader looks again after this long without one.
 const RECHECK: Duration = Duration::from_secs(2);
 /// Up to this many messages are asked for one by one, which is cheaper than a consumer.
 const FEW_MESSAGES: u64 = 64;
-const SCAN_BATCH: usize = 4096;
+
 const SCAN_SILENCE_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -67,31 +72,10 @@ pub(crate) struct Stream {
     pub(crate) handle: jetstream::stream::Stream,
     /// How many messages a scan reads ahead.
     scan_batch: usize,
+    patience: Patience,
 }
 
 impl Stream {
-    /// Opens the stream of `subjects`, creating it if need be.
-    pub(crate) async fn open(
-        client: &Client,
-        subjects: &[&str],
-        config: Config,
-    ) -> Result<Self, Unavailable> {
-        let context = jetstream::new(client.clone());
-        let config =
-            Config { subjects: subjects.iter().map(ToString::to_string).collect(), ..config };
-        let open = || async {
-            match context.get_or_create_stream(config.clone()).await {
-                Ok(handle) => Ok(handle),
-                // When two services create it at once, 2.9 tells the loser that its subjects are taken.
-                Err(error) => {
-                    context.get_stream(&config.name).await.map_err(|_| Unavailable::new(error))
-                }
-            }
-        };
-        let handle = through_a_reload(open).await?;
-        Ok(Self { client: client.clone(), context, handle, scan_batch: SCAN_BATCH })
-    }
-
     /// For a stream of large messages.
     pub(crate) fn scanned_by(self, scan_batch: usize) -> Self {
         Self { scan_batch, ..self }
@@ -114,24 +98,26 @@ impl Stream {
         after: Sequence,
     ) -> Result<Option<StreamMessage>, Unavailable> {
         let start = after.saturating_add(1);
-        through_a_reload(|| async {
-            found(self.handle.get_first_raw_message_by_subject(subject, start).await)
-        })
-        .await
+        self.patience
+            .with(|| async {
+                found(self.handle.get_first_raw_message_by_subject(subject, start).await)
+            })
+            .await
     }
 
     pub(crate) async fn last(&self, subject: &str) -> Result<Option<StreamMessage>, Unavailable> {
-        through_a_reload(|| async {
-            found(self.handle.raw_message_builder().last_by_subject(subject).send().await)
-        })
-        .await
+        self.patience
+            .with(|| async {
+                found(self.handle.raw_message_builder().last_by_subject(subject).send().await)
+            })
+            .await
     }
 
     pub(crate) async fn at(
         &self,
         sequence: Sequence,
     ) -> Result<Option<StreamMessage>, Unavailable> {
-        through_a_reload(|| async { found(self.handle.get_raw_message(sequence).await) }).await
+        self.patience.with(|| async { found(self.handle.get_raw_message(sequence).await) }).await
     }
 
     /// Whether the stream still has what a reader last saw, which at sequence 0 is nothing.
@@ -189,7 +175,7 @@ impl Stream {
                 ..pull::Config::default()
             };
             let create = || self.handle.create_consumer(config.clone()).map_err(Unavailable::new);
-            let consumer = through_a_reload(create).await?;
+            let consumer = self.patience.with(create).await?;
             let messages = consumer.stream().max_messages_per_batch(self.scan_batch).messages().await;
             let mut messages = messages.map_err(Unavailable::new)?;
             for sequence in after + 1..=last {
@@ -253,7 +239,7 @@ impl Stream {
         }
         match self.publish(subject, message).await? {
             Ok(ack) => Ok(Some(ack.sequence)),
-            Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
+            Err(error) if is_conflict(&error) => Ok(None),
             Err(error) => Err(Unavailable::new(error)),
         }
     }
@@ -264,20 +250,23 @@ impl Stream {
         subject: String,
         message: PublishMessage,
     ) -> Result<Result<PublishAck, PublishError>, Unavailable> {
-        through_a_reload(|| async {
-            let sent = self.context.send_publish(subject.clone(), message.clone()).await;
-            match async { sent?.await }.await {
-                Err(error) if error.kind() == PublishErrorKind::StreamNotFound => {
-                    Err(Unavailable::new(error))
+        self.patience
+            .with(|| async {
+                let sent = self.context.send_publish(subject.clone(), message.clone()).await;
+                match async { sent?.await }.await {
+                    Err(error) if error.kind() == PublishErrorKind::StreamNotFound => {
+                        Err(Unavailable::new(error))
+                    }
+                    answer => Ok(answer),
                 }
-                answer => Ok(answer),
-            }
-        })
-        .await
+            })
+            .await
     }
 
     pub(crate) async fn last_sequence(&self) -> Result<Sequence, Unavailable> {
-        Ok(through_a_reload(|| async { self.handle.get_info().await.map_err(Unavailable::new) })
+        Ok(self
+            .patience
+            .with(|| async { self.handle.get_info().await.map_err(Unavailable::new) })
             .await?
             .state
             .last_sequence)
@@ -315,22 +304,13 @@ impl Stream {
     }
 }
 
-/// While nats-server 2.9 reloads its accounts, as after a change of keys, it refuses or loses requests.
-async fn through_a_reload<T, F: Future<Output = Result<T, Unavailable>>>(
-    request: impl Fn() -> F,
-) -> Result<T, Unavailable> {
-    const PATIENCE: Duration = Duration::from_secs(2);
-    const DELAY: Duration = Duration::from_millis(50);
-    // Counted from the first failure, which for a lost request comes only at its timeout.
-    let mut first_failure = None;
-    loop {
-        match request().await {
-            Err(_) if first_failure.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
-                tokio::time::sleep(DELAY).await
-            }
-            result => return result,
-        }
-    }
+fn is_conflict(error: &PublishError) -> bool {
+    /// What a replicated stream answers while another append to the subject is under way.
+    const CONFLICT_IN_FLIGHT: ErrorCode = ErrorCode(10164);
+    let answer =
+        std::error::Error::source(error).and_then(|it| it.downcast_ref::<jetstream::Error>());
+    error.kind() == PublishErrorKind::WrongLastSequence
+        || answer.is_some_and(|answer| answer.error_code() == CONFLICT_IN_FLIGHT)
 }
 
 fn found(

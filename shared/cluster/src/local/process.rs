@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tiltyard_domain::{failure::excerpt, id::ServiceName};
 use tokio::time::{sleep, timeout};
 
-use super::ClusterError;
+use super::ProcessError;
 
 pub(super) const PID_FILE: &str = "pid";
 pub(super) const URL_FILE: &str = "url";
@@ -28,12 +28,12 @@ const STOP_POLL: Duration = Duration::from_millis(10);
 
 /// Those of one service are in the order in which they were started.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Instance {
+pub struct Process {
     pub service: ServiceName,
     pub(super) folder: PathBuf,
 }
 
-impl Instance {
+impl Process {
     /// With the locked log, which is to be the predictor's standard error.
     pub(super) fn create(root: &Path, service: &ServiceName) -> io::Result<(Self, File)> {
         let folder = root.join(format!("{service}.{}", uuid::Uuid::now_v7().simple()));
@@ -49,7 +49,7 @@ impl Instance {
         Some(Self { service, folder })
     }
 
-    pub fn is_running(&self) -> Result<bool, ClusterError> {
+    pub fn is_running(&self) -> Result<bool, ProcessError> {
         match File::open(self.folder.join(LOG_FILE)).map(|log| log.try_lock_shared()) {
             Ok(Ok(())) => Ok(false),
             Ok(Err(TryLockError::WouldBlock)) => Ok(true),
@@ -65,9 +65,9 @@ impl Instance {
     /// Returns once the process has ended and its folder is gone. Safe to repeat.
     ///
     /// A predictor logs only trouble, so a log with anything in it is kept, as `<service>.log`.
-    pub async fn stop(&self) -> Result<(), ClusterError> {
+    pub async fn stop(&self) -> Result<(), ProcessError> {
         if !self.end_with(Signal::TERM).await? && !self.end_with(Signal::KILL).await? {
-            return Err(ClusterError::DoesNotStop(self.service.clone()));
+            return Err(ProcessError::DoesNotStop(self.service.clone()));
         }
         let log = self.folder.join(LOG_FILE);
         if fs::metadata(&log).is_ok_and(|log| log.len() > 0) {
@@ -92,7 +92,7 @@ impl Instance {
     }
 
     /// Returns whether the process ended in time.
-    async fn end_with(&self, signal: Signal) -> Result<bool, ClusterError> {
+    async fn end_with(&self, signal: Signal) -> Result<bool, ProcessError> {
         let ended = async {
             let mut signalled = false;
             while self.is_running()? {

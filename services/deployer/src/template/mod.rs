@@ -1,0 +1,198 @@
+//! MKMLKubeTemplater: a submission's InferenceService.
+
+mod overlay;
+mod settings;
+mod size;
+mod vllm;
+
+use anyhow::ensure;
+use serde_json::{Map, Value, json};
+use tiltyard_cluster::{
+    PredictorSettings,
+    kserve::{DEPLOYMENT_LABEL, Namespace, SERVICE_LABEL},
+};
+use tiltyard_domain::{
+    budget::cache_tokens, event::Artifacts, failure::Failure, spec::Platform,
+    submission::Submission,
+};
+use tiltyard_store::{Store, StoreSettings};
+
+use self::overlay::{Overlay, merge};
+pub(crate) use self::settings::PodSettings;
+use crate::deployer::artifacts;
+
+/// KServe knows a custom predictor by this name and this port.
+const CONTAINER: &str = "kserve-container";
+const PORT: u16 = 8080;
+const SCRATCH: &str = "/mnt/scratch";
+/// The image's own.
+const USER: u32 = 65532;
+
+pub(crate) struct Templater {
+    pods: PodSettings,
+    namespace: Namespace,
+    s3_endpoint: Option<String>,
+    s3_region: String,
+    overlay: Overlay,
+    vllm_overlay: Overlay,
+}
+
+impl Templater {
+    pub(crate) fn new(
+        pods: PodSettings,
+        namespace: Namespace,
+        store: &StoreSettings,
+    ) -> anyhow::Result<Self> {
+        ensure!(
+            pods.replicas_max.is_none_or(|most| most >= pods.replicas_min),
+            "TILTYARD_REPLICAS_MAX is less than TILTYARD_REPLICAS_MIN; raise it"
+        );
+        Ok(Self {
+            overlay: Overlay::read(pods.overlay.as_deref())?,
+            vllm_overlay: Overlay::read(pods.vllm_overlay.as_deref())?,
+            s3_endpoint: store.s3_endpoint.clone(),
+            s3_region: store.s3_region.clone(),
+            pods,
+            namespace,
+        })
+    }
+
+    pub(crate) fn render(&self, submission: &Submission) -> Result<Value, Failure> {
+        let (artifacts, service) = (artifacts(submission)?, submission.accepted.id.service());
+        let is_on_vllm = submission.accepted.spec.platform == Platform::Vllm;
+        let mut pod = self.pod(submission, artifacts, is_on_vllm);
+        if is_on_vllm {
+            merge(&mut pod, &self.vllm_parts(&service, &artifacts.model)?);
+        }
+        let identity = json!({
+            "apiVersion": "serving.kserve.io/v1beta1",
+            "kind": "InferenceService",
+            "metadata": {
+                "name": self.namespace.object_name(&service),
+                "namespace": self.namespace.to_string(),
+                "labels": {
+                    "app.kubernetes.io/managed-by": "tiltyard",
+                    SERVICE_LABEL: service.as_str(),
+                    DEPLOYMENT_LABEL: submission.deployment.to_string(),
+                },
+            },
+        });
+        let mut manifest = identity.clone();
+        let body = json!({
+            "metadata": {
+                "labels": {"networking.kserve.io/visibility": "cluster-local"},
+                "annotations": {"serving.kserve.io/deploymentMode": "Standard"},
+            },
+            "spec": {"predictor": pod},
+        });
+        merge(&mut manifest, &body);
+        self.overlay.apply(&mut manifest);
+        if is_on_vllm {
+            self.vllm_overlay.apply(&mut manifest);
+        }
+        // No overlay may hide it from the deleter.
+        merge(&mut manifest, &identity);
+        Ok(manifest)
+    }
+
+    fn pod(&self, submission: &Submission, artifacts: &Artifacts, is_on_vllm: bool) -> Value {
+        let pods = &self.pods;
+        let nodes = if is_on_vllm { &pods.gpu_node_selector } else { &pods.node_selector };
+        let nodes = Map::from_iter(nodes.iter().map(|(key, value)| (key.clone(), json!(value))));
+        let scratch = json!({"sizeLimit": size::quantity(size::disk(artifacts.bytes()))});
+        json!({
+            "minReplicas": pods.replicas_min,
+            "maxReplicas": pods.replicas_max.unwrap_or(pods.replicas_min),
+            "nodeSelector": (!nodes.is_empty()).then_some(nodes),
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": USER,
+                "fsGroup": USER,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [self.predictor(submission, artifacts, is_on_vllm)],
+            "volumes": [{"name": "scratch", "emptyDir": scratch}],
+        })
+    }
+
+    fn predictor(&self, submission: &Submission, artifacts: &Artifacts, is_on_vllm: bool) -> Value {
+        let (service, spec) = (submission.accepted.id.service(), &submission.accepted.spec);
+        let mut command = vec![
+            format!("--name={service}"),
+            "--host=0.0.0.0".to_owned(),
+            format!("--port={PORT}"),
+            format!("--scratch={SCRATCH}"),
+        ];
+        command.extend(if is_on_vllm {
+            vllm::predictor_flags()
+        } else {
+            vec![format!("--model={}", Store::s3_uri(&artifacts.model.location))]
+        });
+        let reward = artifacts.reward.as_ref();
+        command
+            .extend(reward.map(|reward| format!("--reward={}", Store::s3_uri(&reward.location))));
+        let cpus = self.pods.predictor_cpus.get();
+        let probe = |path| json!({"httpGet": {"path": path, "port": PORT}, "timeoutSeconds": 10});
+        let mut container = self.tiltyard_container(CONTAINER, command);
+        let own = json!({
+            "env": [
+                self.secret("TILTYARD_PREDICTOR_KEY", false),
+                {"name": "TILTYARD_ALLOW_PLAINTEXT", "value": "true"},
+                {"name": "TILTYARD_THREADS", "value": cpus.to_string()},
+                {"name": "TILTYARD_CACHE_TOKENS", "value": cache_tokens(&spec.generation).to_string()},
+                {"name": "TILTYARD_SPEC_TEXT", "value": inert_json(&spec.into())},
+            ],
+            "ports": [{"containerPort": PORT, "protocol": "TCP"}],
+            "resources": size::predictor(artifacts, &spec.generation, cpus, is_on_vllm),
+            // The deployer has the deadline, so this one allows a day.
+            "startupProbe": {"httpGet": {"path": "/healthz", "port": PORT}, "periodSeconds": 2, "failureThreshold": 43_200},
+            "livenessProbe": probe("/healthz"),
+            "readinessProbe": probe("/readyz"),
+        });
+        merge(&mut container, &own);
+        container
+    }
+
+    /// All flags are in `command`, which leaves `args` to the overlay.
+    fn tiltyard_container(&self, name: &str, mut flags: Vec<String>) -> Value {
+        flags.insert(0, "tiltyard-predictor".to_owned());
+        json!({
+            "name": name,
+            "image": self.pods.predictor_image,
+            "command": flags,
+            "env": [
+                {"name": "TILTYARD_S3_ENDPOINT", "value": self.s3_endpoint.as_deref().unwrap_or_default()},
+                {"name": "AWS_REGION", "value": self.s3_region},
+                self.secret("AWS_ACCESS_KEY_ID", false),
+                self.secret("AWS_SECRET_ACCESS_KEY", false),
+                self.secret("AWS_SESSION_TOKEN", true),
+            ],
+            "volumeMounts": [{"name": "scratch", "mountPath": SCRATCH}],
+            "securityContext": unprivileged(true),
+            // That is how a container's last words reach the submitter.
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        })
+    }
+
+    fn secret(&self, key: &str, optional: bool) -> Value {
+        let reference =
+            json!({"name": self.pods.predictor_secret, "key": key, "optional": optional});
+        json!({"name": key, "valueFrom": {"secretKeyRef": reference}})
+    }
+}
+
+fn unprivileged(is_read_only: bool) -> Value {
+    json!({
+        "allowPrivilegeEscalation": false,
+        "readOnlyRootFilesystem": is_read_only,
+        "capabilities": {"drop": ["ALL"]},
+    })
+}
+
+/// The kubelet would put a secret in place of a submitter's `$(AWS_SECRET_ACCESS_KEY)`, and KServe
+/// reads `{{` as a template. Both can only be inside a string, where JSON has another spelling.
+fn inert_json(settings: &PredictorSettings) -> String {
+    json!(settings).to_string().replace('$', r"\u0024").replace("{{", r"{\u007b")
+}

@@ -1,0 +1,195 @@
+//! A client for vLLM's `/v1/completions`, which llama.cpp's server speaks nearly as well.
+//!
+//! It sends token ids and every sampling field, so that neither the server's tokenizer nor its
+//! defaults have any say.
+
+mod answer;
+
+use std::time::Duration;
+
+use eventsource_stream::Eventsource;
+use futures_util::StreamExt;
+use reqwest::{StatusCode, Url};
+use serde::Serialize;
+use serde_json::Value;
+use tiltyard_domain::failure::{excerpt, with_sources};
+use tiltyard_engine::{
+    Outline,
+    generate::{Output, Request, Scored},
+};
+
+use self::answer::{Answer, Replies};
+use crate::{error::PredictError, runner::Priority};
+
+const HEALTH_LIMIT: Duration = Duration::from_secs(5);
+const HEALTH_POLL: Duration = Duration::from_millis(250);
+const ANSWER_LIMIT: Duration = Duration::from_mins(5);
+
+pub(crate) struct Vllm {
+    pub(crate) model: Outline,
+    name: String,
+    url: String,
+    http: reqwest::Client,
+}
+
+#[derive(Serialize)]
+struct Completion<'a> {
+    model: &'a str,
+    prompt: &'a [u32],
+    add_special_tokens: bool,
+    n: usize,
+    max_tokens: usize,
+    temperature: f32,
+    min_p: f32,
+    top_k: usize,
+    top_p: f32,
+    presence_penalty: f32,
+    frequency_penalty: f32,
+    repetition_penalty: f32,
+    seed: u32,
+    stop: &'a [String],
+    stop_token_ids: Vec<u32>,
+    ignore_eos: bool,
+    skip_special_tokens: bool,
+    logprobs: usize,
+    return_tokens_as_token_ids: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_logprobs: Option<usize>,
+    /// Lower goes first.
+    priority: u8,
+    stream: bool,
+}
+
+impl Vllm {
+    /// `name` is the one that the server knows the model by.
+    pub(crate) fn new(url: &Url, name: &str, model: Outline) -> anyhow::Result<Self> {
+        let url = url.as_str().trim_end_matches('/').trim_end_matches("/v1").to_owned();
+        let http =
+            tiltyard_runtime::net::inside_client(&Default::default(), url.starts_with("https"))?;
+        Ok(Self { model, name: name.to_owned(), url, http })
+    }
+
+    pub(crate) async fn check(&self) -> Result<(), PredictError> {
+        let answer =
+            self.http.get(format!("{}/health", self.url)).timeout(HEALTH_LIMIT).send().await;
+        answer.and_then(reqwest::Response::error_for_status).map(drop).map_err(broken)
+    }
+
+    /// It loads for minutes, and whoever started this process has the deadline.
+    pub(crate) async fn until_healthy(&self) {
+        if let Err(error) = self.check().await {
+            tracing::info!("waiting, because {error}");
+        }
+        while self.check().await.is_err() {
+            tokio::time::sleep(HEALTH_POLL).await;
+        }
+    }
+
+    /// `on_text` gets the first candidate as it is written.
+    pub(crate) async fn generate(
+        &self,
+        request: &Request,
+        priority: Priority,
+        on_text: impl Fn(&str),
+    ) -> Result<Output, PredictError> {
+        let prompt = if request.score_prompt {
+            self.score_prompt(request, priority).await?
+        } else {
+            Vec::new()
+        };
+        let body = self.completion(request, priority);
+        let mut replies = Replies::new(body.n, request.alternatives);
+        if request.max_tokens > 0 {
+            let mut events = self.send(&body).await?.bytes_stream().eventsource();
+            while let Some(event) = events.next().await.transpose().map_err(broken)? {
+                if event.data == "[DONE]" {
+                    break;
+                }
+                replies.add(Answer::parse(event.data.as_bytes())?, &on_text)?;
+            }
+            replies.check_finished()?;
+        }
+        let replies = replies.into_all().cycle().take(request.candidates).collect();
+        Ok(Output { prompt, cached_tokens: 0, replies })
+    }
+
+    /// A request of its own, since vLLM does not stream these.
+    async fn score_prompt(
+        &self,
+        request: &Request,
+        priority: Priority,
+    ) -> Result<Vec<Scored>, PredictError> {
+        let body = Completion {
+            n: 1,
+            max_tokens: 1,
+            prompt_logprobs: Some(request.alternatives),
+            stream: false,
+            ..self.completion(request, priority)
+        };
+        let bytes = self.send(&body).await?.bytes().await.map_err(broken)?;
+        Answer::parse(&bytes)?.scores_of(&request.prompt, request.alternatives)
+    }
+
+    fn completion<'a>(&'a self, request: &'a Request, priority: Priority) -> Completion<'a> {
+        let sampling = request.sampling;
+        let mut stop_token_ids = request.ending_tokens(&self.model);
+        stop_token_ids.retain(|&token| self.model.tokenizer.has(token));
+        stop_token_ids.sort_unstable();
+        stop_token_ids.dedup();
+        Completion {
+            model: &self.name,
+            prompt: &request.prompt,
+            add_special_tokens: false,
+            // vLLM refuses several greedy candidates, which would all be the same.
+            n: if sampling.is_greedy() { 1 } else { request.candidates },
+            max_tokens: request.max_tokens,
+            temperature: if sampling.is_greedy() { 0.0 } else { sampling.temperature },
+            min_p: sampling.min_p,
+            top_k: sampling.top_k.min(self.model.dimensions.vocabulary),
+            top_p: sampling.top_p,
+            presence_penalty: sampling.presence_penalty,
+            frequency_penalty: sampling.frequency_penalty,
+            repetition_penalty: sampling.repetition_penalty,
+            seed: spread(request.seed),
+            stop: &request.stop,
+            stop_token_ids,
+            ignore_eos: request.ignore_eos,
+            skip_special_tokens: true,
+            // With 0, llama.cpp would not report even the token that it chose.
+            logprobs: request.alternatives.max(1),
+            return_tokens_as_token_ids: true,
+            prompt_logprobs: None,
+            priority: u8::from(matches!(priority, Priority::Background)),
+            stream: true,
+        }
+    }
+
+    async fn send(&self, body: &Completion<'_>) -> Result<reqwest::Response, PredictError> {
+        let post = self.http.post(format!("{}/v1/completions", self.url)).timeout(ANSWER_LIMIT);
+        let response = post.json(body).send().await.map_err(broken)?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let text = response.text().await.map_err(broken)?;
+        let error: Value = serde_json::from_str(&text).unwrap_or_default();
+        let message = excerpt(error["error"]["message"].as_str().unwrap_or(&text));
+        Err(match status {
+            StatusCode::BAD_REQUEST => {
+                PredictError::Invalid(format!("the generator refused it: {message}"))
+            }
+            StatusCode::TOO_MANY_REQUESTS => PredictError::Overloaded,
+            _ => PredictError::Generator(format!("it answered {status}: {message}")),
+        })
+    }
+}
+
+/// Candidate i gets the seed plus i, so near seeds would share candidates. llama.cpp takes 32 bits.
+fn spread(seed: u64) -> u32 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    (seed.wrapping_mul(GOLDEN_RATIO) >> 33) as u32
+}
+
+fn broken(error: impl std::error::Error) -> PredictError {
+    PredictError::Generator(with_sources(&error))
+}

@@ -1,0 +1,134 @@
+//! The few calls to the API server that everything else is built from.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Context;
+use futures_util::StreamExt;
+use kube::{
+    Api, Client, Config,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+        Preconditions, WatchParams,
+    },
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde_json::Value;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{KubeError, Namespace, Object, SERVICE_LABEL};
+
+const CALL_LIMIT: Duration = Duration::from_secs(30);
+/// A watch can miss news, so it is never trusted for longer than this.
+const WATCH_SECONDS: u32 = 5;
+/// However busy an object is, or however quickly a watch fails.
+const LOOK_INTERVAL_MIN: Duration = Duration::from_millis(250);
+/// An API server that has just started refuses everyone, until it has read its roles and its CRDs.
+const START_UP_DELAYS: [Duration; 3] =
+    [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
+
+/// Never reads the user's own kubeconfig, which may name any cluster.
+pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
+    let config = match kubeconfig {
+        Some(path) => {
+            let options = KubeConfigOptions::default();
+            let read = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
+            read.await.with_context(|| format!("cannot use TILTYARD_KUBECONFIG, {}", path.display()))?
+        }
+        None => Config::incluster().context(
+            "this is not a pod with a service account; set TILTYARD_KUBECONFIG, or use the local backend",
+        )?,
+    };
+    Ok(Client::try_from(config)?)
+}
+
+pub(super) struct InferenceServices(Api<DynamicObject>);
+
+/// One name at one moment.
+pub(super) struct Sighting {
+    pub(super) object: Option<Object>,
+    version: String,
+}
+
+impl InferenceServices {
+    pub(super) fn new(client: Client, namespace: &Namespace) -> Self {
+        let kind = GroupVersionKind::gvk("serving.kserve.io", "v1beta1", "InferenceService");
+        Self(Api::namespaced_with(client, &namespace.to_string(), &ApiResource::from_gvk(&kind)))
+    }
+
+    pub(super) async fn labelled(&self) -> Result<Vec<Object>, KubeError> {
+        let ours = ListParams::default().labels(SERVICE_LABEL);
+        Ok(call(|| self.0.list(&ours)).await?.items.into_iter().map(Into::into).collect())
+    }
+
+    /// By a list, because the 404 of a get could also mean that KServe is missing.
+    pub(super) async fn look(&self, name: &str) -> Result<Sighting, KubeError> {
+        let named = ListParams::default().fields(&selector(name));
+        let mut list = call(|| self.0.list(&named)).await?;
+        let version = list.metadata.resource_version.unwrap_or_default();
+        Ok(Sighting { object: list.items.pop().map(Into::into), version })
+    }
+
+    /// Returns when the object may have changed since it was seen.
+    pub(super) async fn watch(&self, name: &str, since: Option<&Sighting>) {
+        let earliest = Instant::now() + LOOK_INTERVAL_MIN;
+        let named = WatchParams::default().fields(&selector(name)).timeout(WATCH_SECONDS);
+        let news = async { self.0.watch(&named, &since?.version).await.ok()?.boxed().next().await };
+        timeout(Duration::from_secs(WATCH_SECONDS.into()), Box::pin(news)).await.ok();
+        sleep_until(earliest).await;
+    }
+
+    pub(super) async fn apply(&self, name: &str, manifest: &Value) -> Result<Object, KubeError> {
+        let (how, patch) =
+            (PatchParams::apply("tiltyard").force().validation_strict(), Patch::Apply(manifest));
+        let apply = || async {
+            self.0.patch(name, &how, &patch).await.map_err(|mut error| {
+                // A field that the schema lacks gets a 500. A real fault of the server gives a reason.
+                if let kube::Error::Api(status) = &mut error
+                    && status.code == 500
+                    && status.reason.is_empty()
+                {
+                    status.code = 422;
+                }
+                error
+            })
+        };
+        Ok(call(apply).await?.into())
+    }
+
+    /// That very object, and not a later one of its name. It stays until its pods have gone.
+    pub(super) async fn delete(&self, object: &Object) -> Result<(), KubeError> {
+        let only = Preconditions { uid: Some(object.uid.clone()), resource_version: None };
+        let how = DeleteParams::foreground().preconditions(only);
+        let delete = || async {
+            match self.0.delete(&object.name, &how).await {
+                Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => {
+                    Ok(())
+                }
+                result => result.map(drop),
+            }
+        };
+        call(delete).await
+    }
+}
+
+async fn call<T, F: Future<Output = kube::Result<T>>>(
+    request: impl Fn() -> F,
+) -> Result<T, KubeError> {
+    let mut delays = START_UP_DELAYS.into_iter();
+    loop {
+        let silent =
+            |_| KubeError::Unavailable(format!("no answer within {}s", CALL_LIMIT.as_secs()));
+        let result = timeout(CALL_LIMIT, Box::pin(request()))
+            .await
+            .map_err(silent)?
+            .map_err(KubeError::from);
+        match (&result, delays.next()) {
+            (Err(KubeError::Refused(_) | KubeError::Missing(_)), Some(delay)) => sleep(delay).await,
+            _ => return result,
+        }
+    }
+}
+
+fn selector(name: &str) -> String {
+    format!("metadata.name={name}")
+}

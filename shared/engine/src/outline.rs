@@ -1,0 +1,72 @@
+//! All of a model but its weights: enough to write its prompts and to read its replies.
+
+use std::{path::Path, sync::Arc};
+
+use serde_json::Value;
+use tiltyard_domain::artifact::Role;
+
+use crate::{
+    ModelError, Tokenizer,
+    architecture::{Architecture, Dimensions},
+    checkpoint::{
+        CONFIG_FILE, GENERATION_CONFIG_FILE, Json, SPECIAL_TOKENS_FILE, TOKENIZER_CONFIG_FILE,
+        read_json, read_optional_json,
+    },
+};
+
+#[derive(Clone)]
+pub struct Outline {
+    pub tokenizer: Arc<Tokenizer>,
+    pub dimensions: Dimensions,
+    /// Any of these ends a reply.
+    pub(crate) end_tokens: Vec<u32>,
+}
+
+impl Outline {
+    /// Of a generator.
+    pub fn load(folder: &Path) -> Result<Self, ModelError> {
+        let config = read_json(folder, CONFIG_FILE)?;
+        Self::assemble(
+            folder,
+            &config,
+            Architecture::recognize(&config, Role::Generator)?.dimensions(),
+        )
+    }
+
+    pub(crate) fn assemble(
+        folder: &Path,
+        config: &Json,
+        dimensions: Dimensions,
+    ) -> Result<Self, ModelError> {
+        let mut tokenizer = Tokenizer::load(folder)?;
+        tokenizer.limit_to(dimensions.vocabulary);
+        let end_tokens = end_tokens(folder, config, &tokenizer)?;
+        Ok(Self { tokenizer: Arc::new(tokenizer), dimensions, end_tokens })
+    }
+}
+
+/// Models name their end-of-turn token in any of four files, so all of them count.
+fn end_tokens(folder: &Path, config: &Json, tokenizer: &Tokenizer) -> Result<Vec<u32>, ModelError> {
+    let generation = read_optional_json(folder, GENERATION_CONFIG_FILE)?;
+    let naming = [
+        read_optional_json(folder, TOKENIZER_CONFIG_FILE)?,
+        read_optional_json(folder, SPECIAL_TOKENS_FILE)?,
+    ];
+    let by_name = naming.iter().filter_map(|file| {
+        let token = file.get("eos_token")?;
+        tokenizer.token(token.as_str().or(token["content"].as_str())?)
+    });
+    let by_number =
+        [config, &generation].into_iter().flat_map(|file| tokens_at(file, "eos_token_id"));
+    Ok(by_number.chain(by_name).collect())
+}
+
+/// A setting that is one token, or a list of them.
+pub(crate) fn tokens_at<'a>(file: &'a Json, key: &str) -> impl Iterator<Item = u32> + use<'a> {
+    let values = match file.get(key) {
+        Some(Value::Array(list)) => &list[..],
+        Some(one) => std::slice::from_ref(one),
+        None => &[],
+    };
+    values.iter().filter_map(|value| value.as_u64()?.try_into().ok())
+}
