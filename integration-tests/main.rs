@@ -10,6 +10,7 @@ mod arena;
 mod cache;
 mod chaos;
 mod checkpoints;
+mod configuration;
 mod dry_run;
 mod failures;
 mod families;

@@ -49,7 +49,7 @@ fn column(board: &Value, pointer: &str) -> Value {
 }
 
 /// One vote for each number, each by a voter of its own. `a` wins `percent` of every hundred.
-fn votes(numbers: Range<u32>, [a, b]: [&str; 2], percent: u32) -> Vec<FeedVote> {
+pub(crate) fn votes(numbers: Range<u32>, [a, b]: [&str; 2], percent: u32) -> Vec<FeedVote> {
     let vote = |number: u32| FeedVote {
         battle_id: format!("{a}-{b}-{number}"),
         voter: number.to_string(),

@@ -81,6 +81,8 @@ impl Rig {
         fs::write(self.scratch.path("nats.conf"), config.replace("sync_interval: always", ""))
             .unwrap();
         fs::write(self.scratch.path("keys.conf"), "").unwrap();
+        fs::copy(repository("deploy/nats/accounts.conf"), self.scratch.path("accounts.conf"))
+            .unwrap();
         let mut command = Command::new(nats_server().await);
         command.args(["--config", "nats.conf"]).current_dir(self.scratch.path(""));
         command.envs([("SERVICES_PASSWORD", SECRET), ("OPERATOR_PASSWORD", SECRET)]);

@@ -7,7 +7,7 @@ use tokio::sync::OnceCell;
 use super::{Cli, fixture};
 
 /// The judges are seeded noise, so their verdicts mean nothing.
-pub(super) async fn small() -> [(&'static str, &'static str); 5] {
+pub(crate) async fn small() -> [(&'static str, &'static str); 5] {
     static JUDGES: OnceCell<[String; 2]> = OnceCell::const_new();
     let quantize = async || [artifact("tiny-roberta").await, artifact("tiny-bert").await];
     let [character, safety] = JUDGES.get_or_init(quantize).await;

@@ -2,18 +2,20 @@
 
 mod authority;
 mod hub;
-mod judges;
+pub(crate) mod judges;
 mod minio;
 mod platform;
 mod predictor;
 mod process;
 mod relay;
+mod submissions;
 mod tools;
 
 use std::{
     fs,
     net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
+    sync::atomic::{AtomicU32, Ordering},
     time::Duration,
 };
 
@@ -25,10 +27,10 @@ pub(crate) use self::{
     hub::{MockHub, Weights},
     minio::Minio,
     platform::{Platform, SERVICES, nats_server},
-    predictor::{Predictor, http},
+    predictor::{Predictor, http, http_builder},
     process::{Cli, Running, descendants, is_alive, is_stopped, program, send},
     relay::{Relay, Trouble},
-    tools::{succeed, tool},
+    tools::{given, succeed, tool, tool_path},
 };
 
 /// Only a test that is going to fail waits this long.
@@ -53,9 +55,15 @@ pub(crate) async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Opt
     patiently(what, wait).await
 }
 
-/// For a server that cannot pick its own port.
+/// For a server that cannot pick its own port. It is below the range from which the kernel picks, so
+/// no other connection takes it meanwhile, nor while the server is down.
 pub(crate) fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+    const PORTS: u32 = 12_000;
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    // Another run of the tests starts somewhere else.
+    let next = || (std::process::id() % PORTS * 997 + TAKEN.fetch_add(1, Ordering::SeqCst)) % PORTS;
+    let bind = |_| TcpListener::bind(("127.0.0.1", 20_000 + next() as u16)).ok();
+    (0..PORTS).find_map(bind).unwrap().local_addr().unwrap()
 }
 
 pub(crate) fn borrowed<'a>(variables: &'a [(&'static str, String)]) -> Vec<(&'a str, &'a str)> {

@@ -9,7 +9,6 @@ use std::{
 };
 
 use rustix::process::Signal;
-use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::{
@@ -118,39 +117,6 @@ impl Platform {
             .collect()
     }
 
-    /// Returns the id.
-    pub(crate) async fn submit(&self, arguments: &[&str]) -> String {
-        self.json(&[&["submit"], arguments].concat()).await["submission_id"]
-            .as_str()
-            .unwrap()
-            .to_owned()
-    }
-
-    /// The record, once no stage is due.
-    pub(crate) async fn at_rest(&self, id: &str) -> Value {
-        eventually("the submission to come to rest", async || {
-            Some(self.json(&["status", id]).await).filter(|record| record["stage"].is_null())
-        })
-        .await
-    }
-
-    /// What it waits for, once it does.
-    pub(crate) async fn waiting(&self, id: &str) -> Value {
-        eventually("the submission to wait", async || {
-            let mut record = self.json(&["status", id]).await;
-            assert_eq!(record["status"], "pending", "{record}");
-            Some(record["waiting"].take()).filter(|waiting| !waiting.is_null())
-        })
-        .await
-    }
-
-    pub(crate) async fn until_status(&self, id: &str, status: &str) -> Value {
-        eventually(status, async || {
-            Some(self.json(&["status", id]).await).filter(|record| record["status"] == status)
-        })
-        .await
-    }
-
     /// The same commands, with a new key of this developer's. Also returns its id and the key.
     pub(crate) async fn developer(&self, name: &str) -> (Cli, String, String) {
         let created = self.json(&["keys", "create", name]).await;
@@ -170,22 +136,6 @@ impl Platform {
         let files = files_under(self.data("services"));
         let file = files.iter().find(|file| file.ends_with(&format!("/{name}"))).unwrap();
         std::fs::read_to_string(self.data(&format!("services/{file}"))).unwrap()
-    }
-
-    /// The log, once it has the text. The lines that announce a fact come just after that fact.
-    pub(crate) async fn log_up_to(&self, id: &str, text: &str) -> String {
-        eventually(text, async || {
-            Some(self.text(&["logs", id]).await).filter(|log| log.contains(text))
-        })
-        .await
-    }
-
-    /// The types of its facts.
-    pub(crate) async fn story(&self, id: &str) -> String {
-        let history = self.json(&["history", id]).await;
-        let types: Vec<_> =
-            history.as_array().unwrap().iter().map(|fact| fact["type"].as_str().unwrap()).collect();
-        types.join(" ")
     }
 
     /// As a user outside the platform.

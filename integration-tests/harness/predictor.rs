@@ -6,15 +6,12 @@ use serde_json::Value;
 
 use super::{Running, program};
 
+pub(crate) fn http_builder() -> reqwest::ClientBuilder {
+    tiltyard_runtime::net::client_builder().no_proxy().timeout(super::PATIENCE)
+}
+
 pub(crate) fn http() -> reqwest::Client {
-    #[expect(deprecated, reason = "ring is the provider that the programs use")]
-    rustls::crypto::ring::default_provider().install_default().ok();
-    reqwest::Client::builder()
-        .no_proxy()
-        .tls_certs_only([])
-        .timeout(super::PATIENCE)
-        .build()
-        .unwrap()
+    http_builder().tls_certs_only([]).build().unwrap()
 }
 
 pub(crate) struct Predictor {

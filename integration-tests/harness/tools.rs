@@ -14,8 +14,17 @@ fn tools() -> String {
     )
 }
 
+/// The path of other people's data, which is not in this repository.
+pub(crate) fn given(variable: &str) -> String {
+    env::var(variable).unwrap_or_else(|_| panic!("set {variable}; docs/testing.md says to what"))
+}
+
+pub(crate) fn tool_path(name: &str) -> String {
+    format!("{}/{name}", tools())
+}
+
 pub(crate) fn tool(name: &str) -> Command {
-    let mut command = Command::new(format!("{}/{name}", tools()));
+    let mut command = Command::new(tool_path(name));
     command.env("PATH", format!("{}:{}", tools(), env::var("PATH").unwrap())).kill_on_drop(true);
     command
 }

@@ -1,16 +1,14 @@
 //! Against LLMFAO: 8,931 crowd votes on 59 models, and the Bradley-Terry table published with them
 //! (Dmitry Ustalov, CC BY 4.0).
 
-use std::{env, fs};
+use std::fs;
 
-use crate::harness::Cli;
+use crate::harness::{Cli, given};
 
 #[tokio::test]
 #[ignore = "make interop"]
 async fn ratings_of_real_crowd_votes_match_the_published_table() {
-    let Ok(folder) = env::var("TILTYARD_LLMFAO") else {
-        return println!("skipped: TILTYARD_LLMFAO names no folder with LLMFAO's votes and table");
-    };
+    let folder = given("TILTYARD_LLMFAO");
     let ours = Cli::default().json(&["rate", &format!("{folder}/crowd-comparisons.csv")]).await;
     let published = fs::read_to_string(format!("{folder}/published-bradley-terry.csv")).unwrap();
     let offset = |line: &str| {

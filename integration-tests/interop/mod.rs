@@ -2,8 +2,10 @@
 
 mod chat_templates;
 mod clients;
+mod compose;
 mod gateway;
 mod judges;
+mod kubernetes;
 mod llmfao;
 mod minio;
 mod quota;

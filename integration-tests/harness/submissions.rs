@@ -1,0 +1,65 @@
+//! Submitting, and waiting on what comes of it, wherever the platform runs.
+
+use serde_json::Value;
+
+use super::{Cli, eventually};
+
+impl Cli {
+    /// Returns the id.
+    pub(crate) async fn submit(&self, arguments: &[&str]) -> String {
+        self.json(&[&["submit"], arguments].concat()).await["submission_id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    }
+
+    /// The record, once no stage is due.
+    pub(crate) async fn at_rest(&self, id: &str) -> Value {
+        eventually("the submission to come to rest", async || {
+            Some(self.json(&["status", id]).await).filter(|record| record["stage"].is_null())
+        })
+        .await
+    }
+
+    /// What it waits for, once it does.
+    pub(crate) async fn waiting(&self, id: &str) -> Value {
+        eventually("the submission to wait", async || {
+            let mut record = self.json(&["status", id]).await;
+            assert_eq!(record["status"], "pending", "{record}");
+            Some(record["waiting"].take()).filter(|waiting| !waiting.is_null())
+        })
+        .await
+    }
+
+    pub(crate) async fn until_status(&self, id: &str, status: &str) -> Value {
+        eventually(status, async || {
+            Some(self.json(&["status", id]).await).filter(|record| record["status"] == status)
+        })
+        .await
+    }
+
+    /// The log, once it has the text. The lines that announce a fact come just after that fact.
+    pub(crate) async fn log_up_to(&self, id: &str, text: &str) -> String {
+        eventually(text, async || {
+            Some(self.text(&["logs", id]).await).filter(|log| log.contains(text))
+        })
+        .await
+    }
+
+    /// The types of its facts.
+    pub(crate) async fn story(&self, id: &str) -> String {
+        let history = self.json(&["history", id]).await;
+        let types: Vec<_> =
+            history.as_array().unwrap().iter().map(|fact| fact["type"].as_str().unwrap()).collect();
+        types.join(" ")
+    }
+
+    /// As [`Self::json`], for a command that may be repeated until the platform answers.
+    pub(crate) async fn json_at_last(&self, arguments: &[&str]) -> Value {
+        eventually(&arguments.join(" "), async || {
+            let output = self.output(&[arguments, &["--json"]].concat()).await;
+            output.status.success().then(|| serde_json::from_slice(&output.stdout).unwrap())
+        })
+        .await
+    }
+}

@@ -1,0 +1,164 @@
+//! Plays KServe's controller: runs each InferenceService's pod, and reports on it as KServe does.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::{
+    sync::watch,
+    task::{AbortHandle, JoinSet},
+    time::sleep,
+};
+
+use super::{
+    api_server::SERVICES,
+    node::{Node, Pod, items, text},
+};
+use crate::harness::{Running, http};
+
+const FINALIZER: &str = "inferenceservice.finalizers";
+const POLL: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mood {
+    Working,
+    /// New pods wait for a node until the mood changes.
+    OutOfNodes,
+    /// New services are called ready, and get no pod.
+    Lying,
+    /// Pods stop, and their objects stay until the mood changes.
+    SlowToDelete,
+}
+
+pub(super) async fn run(node: Arc<Node>, mood: watch::Receiver<Mood>) {
+    let (mut tasks, mut pods) = (JoinSet::new(), HashMap::<String, AbortHandle>::new());
+    loop {
+        sleep(POLL).await;
+        while let Some(ended) = tasks.try_join_next() {
+            assert!(ended.is_ok() || ended.is_err_and(|error| error.is_cancelled()));
+        }
+        let Ok(list) = node.api.call(Method::GET, SERVICES, Value::Null).await else { continue };
+        for object in items(&list["items"])
+            .iter()
+            .filter(|it| it["spec"]["predictor"]["containers"].is_array())
+        {
+            let metadata = &object["metadata"];
+            let set_finalizers = async |finalizers: &[&str]| {
+                let patch = json!({"metadata": {"finalizers": finalizers, "resourceVersion": metadata["resourceVersion"]}});
+                node.api
+                    .call(Method::PATCH, &format!("{SERVICES}/{}", text(&metadata["name"])), patch)
+                    .await
+                    .ok();
+            };
+            let uid = text(&metadata["uid"]);
+            if !metadata["deletionTimestamp"].is_null() {
+                pods.remove(uid).inspect(|pod| pod.abort());
+                if *mood.borrow() != Mood::SlowToDelete {
+                    set_finalizers(&[]).await;
+                }
+            } else if metadata["finalizers"].is_null() {
+                set_finalizers(&[FINALIZER]).await;
+            } else if !pods.contains_key(uid) {
+                pods.insert(
+                    uid.to_owned(),
+                    tasks.spawn(serve(Arc::clone(&node), object.clone(), mood.clone())),
+                );
+            }
+        }
+    }
+}
+
+async fn serve(node: Arc<Node>, mut object: Value, mut mood: watch::Receiver<Mood>) {
+    let name = text(&object["metadata"]["name"]).to_owned();
+    let mut spec = object["spec"]["predictor"].take();
+    spec.as_object_mut().unwrap().retain(|field, _| !field.ends_with("Replicas"));
+    let pod = Pod { namespace: "tiltyard-models", name, spec };
+    let report = Report { node: &node, name: &pod.name };
+    if let Err(refusal) = admit(&node, &pod).await {
+        let failure = json!({"reason": "InvalidPredictorSpec", "message": refusal});
+        return report.set("False", "InvalidSpec", failure).await;
+    }
+    if *mood.borrow() == Mood::Lying {
+        return report.set("True", "UpToDate", Value::Null).await;
+    }
+    report.set("False", "InProgress", Value::Null).await;
+    mood.wait_for(|mood| *mood != Mood::OutOfNodes).await.unwrap();
+    for restarts in 1.. {
+        let (container, code) = run_once(&node, &pod, &report).await;
+        let failure = json!({
+            "reason": "ModelLoadFailed",
+            "message": node.log(&pod.name, container),
+            "exitCode": code,
+            "modelRevisionName": restarts.to_string(),
+        });
+        report.set("False", "BlockedByFailedLoad", failure).await;
+        sleep(POLL).await;
+    }
+}
+
+/// Has the API server check the pod that KServe would make, as strictly as its namespace asks.
+async fn admit(node: &Node, pod: &Pod) -> Result<(), String> {
+    let path =
+        format!("api/v1/namespaces/{}/pods?dryRun=All&fieldValidation=Strict", pod.namespace);
+    let body = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": pod.name}, "spec": pod.spec});
+    loop {
+        match node.api.call(Method::POST, &path, body.clone()).await {
+            Ok(_) => return Ok(()),
+            Err((400 | 403 | 422, refusal)) if !refusal.contains("not yet ready") => {
+                return Err(refusal);
+            }
+            Err(_) => sleep(POLL).await,
+        }
+    }
+}
+
+/// Returns the container that ended, and its exit code. A test that needs `vllm` plays it itself.
+async fn run_once<'a>(node: &Node, pod: &'a Pod, report: &Report<'_>) -> (&'a str, i32) {
+    for container in items(&pod.spec["initContainers"]) {
+        let status = node.command(pod, container).await.status().await.unwrap();
+        if !status.success() {
+            return (text(&container["name"]), status.code().unwrap_or(137));
+        }
+    }
+    let container = &pod.spec["containers"][0];
+    let mut process = Running::start(&mut node.command(pod, container).await);
+    if process.line().await.is_some() {
+        let probe = &container["readinessProbe"]["httpGet"];
+        let address = node.address(&pod.name, probe["port"].as_u64().unwrap() as u16);
+        let url = format!("http://{address}{}", text(&probe["path"]));
+        while !http().get(&url).send().await.is_ok_and(|answer| answer.status().is_success()) {
+            sleep(POLL).await;
+        }
+        report.set("True", "UpToDate", Value::Null).await;
+        process.line().await;
+    }
+    (text(&container["name"]), process.child.wait().await.unwrap().code().unwrap_or(137))
+}
+
+struct Report<'a> {
+    node: &'a Node,
+    name: &'a str,
+}
+
+impl Report<'_> {
+    async fn set(&self, ready: &str, transition: &str, failure: Value) {
+        let why = json!({"reason": "MinimumReplicasUnavailable", "message": "Deployment does not have minimum availability."});
+        let conditions = ["PredictorReady", "Ready"].map(|kind| {
+            let mut condition = if ready == "True" { json!({}) } else { why.clone() };
+            (condition["type"], condition["status"]) = (kind.into(), ready.into());
+            condition
+        });
+        let patch = json!({"status": {
+            "conditions": conditions,
+            "address": {"url": format!("http://{}", self.node.address(self.name, 8080))},
+            "modelStatus": {"transitionStatus": transition, "lastFailureInfo": failure},
+        }});
+        let path = format!("{SERVICES}/{}/status?fieldValidation=Strict", self.name);
+        while let Err((code, message)) =
+            self.node.api.call(Method::PATCH, &path, patch.clone()).await
+        {
+            assert!(!matches!(code, 400 | 422), "{message}");
+            sleep(POLL).await;
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Two copies of every service, while NATS loses its leaders.
+
+use async_nats::jetstream;
+use futures_util::{TryStreamExt, future::join_all};
+use prost::Message;
+use serde_json::Value;
+use tiltyard_wire::{
+    arena::VoteBatch,
+    events::{Spec, SubmissionRequest},
+    status::Receipt,
+};
+
+use super::{
+    api_server::SERVICES,
+    site::{MODEL_BUCKET, NATS_PODS, SECRET, Site},
+};
+use crate::{
+    arena::votes,
+    harness::{MockHub, Weights, eventually, files_under, fixture},
+    intake::next,
+};
+
+const IDS: [&str; 4] = ["acme-chat_v1", "acme-chat_v2", "acme-chat_v3", "acme-chat_v4"];
+const BATCHES: u32 = 20;
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "make interop"]
+async fn nothing_is_lost_with_the_leader_on_debians_oldest_nats() {
+    Box::pin(nothing_is_lost("nats-server-oldest")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "make interop"]
+async fn nothing_is_lost_with_the_leader_on_debians_newest_nats() {
+    Box::pin(nothing_is_lost("nats-server-newest")).await;
+}
+
+async fn nothing_is_lost(nats_server: &str) {
+    let hub = MockHub::start(&[("chat", &fixture("tiny-llama"))], Weights::Stalled).await;
+    // A stage whose message is delivered again after an election loses an attempt.
+    let settings = [("HF_ENDPOINT", hub.url.as_str()), ("TILTYARD_ATTEMPTS", "6")];
+    let mut site = Site::start(nats_server, 2, &settings).await;
+    let context = jetstream::new(site.nats(&NATS_PODS, "services", SECRET).await);
+
+    a_developer_submits_through_each_server(&site).await;
+    hub.until_asked_for_weights(2).await;
+    let stories = join_all(IDS[..3].iter().map(|id| site.story(id))).await;
+    let claims = stories.iter().filter(|story| story.contains("claimed")).count();
+    assert_eq!((claims, hub.requests_for_weights().len()), (2, 2), "each mkmlizer takes one job");
+
+    hub.set(Weights::Served);
+    eventually("a stored model", async || {
+        join_all(IDS[..3].iter().map(|id| site.story(id)))
+            .await
+            .concat()
+            .contains("quantized")
+            .then_some(())
+    })
+    .await;
+    feed_votes(&site).await;
+    let before = histories(&site, &IDS[..3]).await;
+    let leader = leader_of(&context, "FACTS").await;
+    site.kill_nats(&leader).await;
+
+    let submit = ["submit", "acme/chat", "--request-id", "during-the-election"];
+    assert_eq!(site.json_at_last(&submit).await["submission_id"], IDS[3]);
+    feed_votes(&site).await;
+    until_all_are(&site, "deployed").await;
+    for (before, after) in before.iter().zip(histories(&site, &IDS).await) {
+        assert!(after.starts_with(before), "{before:#?} became {after:#?}");
+        assert_eq!(after.iter().filter(|fact| fact["type"] == "quantized").count(), 1);
+    }
+
+    site.start_nats(&leader).await;
+    site.until_nats_is_whole().await;
+    until_every_stream_has_three_current_copies(&context).await;
+    let leader = leader_of(&context, "FACTS").await;
+    for id in IDS {
+        site.json_at_last(&["chat", id, "-m", "Hello"]).await;
+        site.json_at_last(&["teardown", id]).await;
+    }
+    site.kill_nats(&leader).await;
+    until_all_are(&site, "torndown").await;
+
+    assert_eq!(site.json_at_last(&["list"]).await.as_array().unwrap().len(), IDS.len());
+    assert_eq!(site.json_at_last(&["leaderboard"]).await["votes"], BATCHES * 5);
+    assert_eq!(site.api().get(SERVICES).await["items"], Value::Array(vec![]));
+    assert!(site.minio.store().holdings(MODEL_BUCKET).await.unwrap().is_empty());
+    for pod in ["mkmlizer-0", "mkmlizer-1"] {
+        let scratch = site.node.path(pod, "/var/lib/tiltyard/model-cache");
+        eventually("its own sweep", async || files_under(&scratch).is_empty().then_some(())).await;
+    }
+    site.every_service_is_still_running();
+}
+
+async fn a_developer_submits_through_each_server(site: &Site) {
+    let created = site.json(&["keys", "create", "ada"]).await;
+    let [user, key] = ["id", "key"].map(|field| created[field].as_str().unwrap());
+    // Once all three know the key, none is still reloading.
+    let clients = join_all(NATS_PODS.map(async |pod| site.nats(&[pod], user, key).await)).await;
+    for (client, id) in clients.iter().zip(IDS) {
+        let mut receipts = client.subscribe("tiltyard.receipt.ada").await.unwrap();
+        let spec = Some(Spec { model_repo: "acme/chat".to_owned(), ..Spec::default() });
+        let request = SubmissionRequest { spec, request_id: id.to_owned(), ..Default::default() };
+        let receipt = eventually("a receipt", async || {
+            client.request("tiltyard.submit.ada", request.encode_to_vec().into()).await.ok()?;
+            // A receipt is not kept, so one is lost if it outruns the subscription.
+            tokio::time::timeout(std::time::Duration::from_secs(10), next::<Receipt>(&mut receipts))
+                .await
+                .ok()
+        });
+        assert_eq!(receipt.await.submission_id(), id);
+    }
+}
+
+/// Each call sends them all, as a feed in doubt would. It returns once they are stored.
+async fn feed_votes(site: &Site) {
+    let feed = site.nats(&NATS_PODS, "operator", SECRET).await;
+    for batch in 0..BATCHES {
+        let votes = votes(batch * 5..batch * 5 + 5, [IDS[0], IDS[1]], 50);
+        let payload = VoteBatch { votes, ..VoteBatch::default() }.encode_to_vec();
+        eventually("a batch to be stored", async || {
+            let answer = feed.request("tiltyard.vote.test", payload.clone().into()).await.ok()?;
+            serde_json::from_slice::<Value>(&answer.payload).unwrap()["error"]
+                .is_null()
+                .then_some(())
+        })
+        .await;
+    }
+}
+
+async fn histories(site: &Site, ids: &[&str]) -> Vec<Vec<Value>> {
+    let history = async |id: &&str| {
+        serde_json::from_value(site.json_at_last(&["history", id]).await).unwrap()
+    };
+    join_all(ids.iter().map(history)).await
+}
+
+async fn until_all_are(site: &Site, status: &str) {
+    for id in IDS {
+        let record = eventually(id, async || {
+            Some(site.json_at_last(&["status", id]).await)
+                .filter(|record| record["stage"].is_null())
+        });
+        let record = record.await;
+        assert!(record["status"] == status && record["failure"].is_null(), "{record}");
+    }
+}
+
+async fn leader_of(context: &jetstream::Context, stream: &str) -> String {
+    eventually("a leader", async || {
+        context.get_stream(stream).await.ok()?.cached_info().cluster.clone()?.leader
+    })
+    .await
+}
+
+async fn until_every_stream_has_three_current_copies(context: &jetstream::Context) {
+    eventually("the copies to catch up", async || {
+        let names: Vec<String> = context.stream_names().try_collect().await.ok()?;
+        assert_eq!(names.len(), 13, "{names:?}");
+        for name in names {
+            let info = context.get_stream(name).await.ok()?.cached_info().clone();
+            assert_eq!(info.config.num_replicas, 3);
+            (info.cluster?.replicas.iter().filter(|peer| peer.current).count() == 2)
+                .then_some(())?;
+        }
+        Some(())
+    })
+    .await;
+}
