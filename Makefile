@@ -1,4 +1,4 @@
-# `demo` and `test` need only Rust, make and a C compiler. The other targets
+# `demo`, `test` and `dist` need only Rust, make and a C compiler. The other targets
 # also need micromamba, with which they install their tools outside the checkout.
 
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tiltyard
@@ -9,7 +9,9 @@ BIN := $(TILTYARD_TOOLS)/bin
 TOOLS := $(TILTYARD_TOOLS)/.installed-$(firstword $(shell cat tools/*.txt | cksum))
 TEST := cargo test --locked --workspace
 
-.PHONY: demo test interop chaos gpu lint bench fixtures
+VERSION = $(lastword $(subst @, ,$(shell cargo pkgid tiltyard)))
+
+.PHONY: demo test dist interop chaos gpu lint bench fixtures snapshot tools
 
 demo:
 	cargo build --locked
@@ -18,9 +20,13 @@ demo:
 test:
 	$(TEST)
 
+dist:
+	cargo build --locked --release
+	tools/pack $(TARGET)/release $(TARGET)/dist/tiltyard-$(VERSION)-$(shell uname -m)-linux.tar.gz
+
 interop: $(TOOLS)
 	LD_LIBRARY_PATH="$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/nvidia/cuda_nvrtc/lib" \
-		$(TEST) interop -- --ignored --nocapture
+		$(TEST) $(or $(ONLY),interop) -- --ignored --nocapture
 
 chaos: $(TOOLS)
 	$(TEST) the_long_run -- --ignored --nocapture
@@ -31,6 +37,10 @@ gpu:
 lint: $(TOOLS)
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(BIN)/cargo-machete
+	$(BIN)/cargo-deny --locked check licenses sources
+	$(BIN)/buf lint proto
+	$(BIN)/buf breaking proto --against proto/snapshot.binpb
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -43,6 +53,13 @@ bench: $(TOOLS)
 fixtures: $(TOOLS)
 	$(BIN)/python integration-tests/fixtures/make_fixtures.py
 
+# Before a release: what every later version must still accept.
+snapshot: $(TOOLS)
+	$(BIN)/buf build proto --exclude-source-info --output proto/snapshot.binpb
+	$(TEST) write_this_versions_keepsake -- --ignored
+
+tools: $(TOOLS)
+
 $(TOOLS):
 	@command -v micromamba >/dev/null || { echo "This needs micromamba: https://mamba.readthedocs.io" >&2; exit 1; }
 	rm -rf $(TILTYARD_TOOLS)
@@ -50,4 +67,6 @@ $(TOOLS):
 	$(BIN)/pip install --quiet --requirement tools/pip.txt
 	$(BIN)/python -m venv $(TILTYARD_TOOLS)/chaiverse
 	$(TILTYARD_TOOLS)/chaiverse/bin/pip install --quiet --requirement tools/chaiverse.txt
+	tools/debian-nats bookworm $(BIN)/nats-server-oldest
+	tools/debian-nats testing $(BIN)/nats-server-newest
 	touch $@

@@ -4,7 +4,18 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import accuracy, gateway, generation, pipeline, quantizing, ranking, rating, scale, voting
+from . import (
+    accuracy,
+    gateway,
+    generation,
+    pipeline,
+    quantizing,
+    ranking,
+    rating,
+    scale,
+    sizing,
+    voting,
+)
 from .workshop import Workshop
 
 SUITES = {
@@ -17,6 +28,7 @@ SUITES = {
     "accuracy": accuracy.run,
     "rating": rating.run,
     "voting": voting.run,
+    "sizing": sizing.run,
 }
 NEED_LLAMA_CPP = {"generation", "quantizing", "accuracy"}
 
