@@ -63,6 +63,8 @@ pub(crate) enum Command {
     Rate(Rate),
     /// Keeps developers' accounts current on a nats-server of your own; run one beside each server
     NatsAccounts(NatsAccounts),
+    /// Prints a script with which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
     /// Becomes a program that is stopped when its parent dies
     #[command(hide = true)]
     Tether {

@@ -2,43 +2,26 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
-use tiltyard_runtime::{net::Trust, settings::DataDirSetting};
+use anyhow::anyhow;
+use tiltyard_runtime::{
+    net::{
+        Trust,
+        grpc::{Clients, Signed},
+    },
+    settings::DataDirSetting,
+};
 use tiltyard_wire::{
     admin::admin_service_client::AdminServiceClient,
     arena::arena_service_client::ArenaServiceClient,
 };
-use tonic::{
-    Request, Response, Status,
-    metadata::AsciiMetadataValue,
-    service::{Interceptor, interceptor::InterceptedService},
-    transport::Channel,
-};
+use tonic::{Response, Status};
 
 use crate::{arguments::Remote, connection::Connection};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// A page of records whose templates are as long as they may be.
-const MESSAGE_MAX_BYTES: usize = 256 << 20;
 
-pub(crate) type Client = AdminServiceClient<InterceptedService<Channel, Bearer>>;
-pub(crate) type ArenaClient = ArenaServiceClient<InterceptedService<Channel, Bearer>>;
-
-/// Both speak over one connection.
-pub(crate) struct Clients {
-    pub(crate) admin: Client,
-    pub(crate) arena: ArenaClient,
-}
-
-#[derive(Clone)]
-pub(crate) struct Bearer(AsciiMetadataValue);
-
-impl Interceptor for Bearer {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
-        Ok(request)
-    }
-}
+pub(crate) type Client = AdminServiceClient<Signed>;
+pub(crate) type ArenaClient = ArenaServiceClient<Signed>;
 
 /// The local token is never sent to a server that was named by hand.
 pub(crate) async fn find(remote: Remote, data_dir: &DataDirSetting) -> anyhow::Result<Clients> {
@@ -59,17 +42,9 @@ pub(crate) async fn connect(server: &str, token: &str, trust: &Trust) -> anyhow:
     let endpoint = trust.endpoint(&url)?;
     let channel = endpoint.connect_timeout(CONNECT_LIMIT).connect().await.map_err(|error| {
         let cause = anyhow::Error::from(error).root_cause().to_string();
-        anyhow!("cannot reach the platform at {server} ({cause}); is `tiltyard up` running?")
+        anyhow!("cannot reach the platform at {server} ({cause}); check that address, and that `tiltyard up` is running")
     })?;
-    let bearer = format!("Bearer {}", token.trim())
-        .parse()
-        .context("the token has characters that no token has")?;
-    let service = InterceptedService::new(channel, Bearer(bearer));
-    Ok(Clients {
-        admin: AdminServiceClient::new(service.clone())
-            .max_decoding_message_size(MESSAGE_MAX_BYTES),
-        arena: ArenaServiceClient::new(service).max_decoding_message_size(MESSAGE_MAX_BYTES),
-    })
+    Ok(Clients::new(channel, token.parse().map_err(anyhow::Error::msg)?))
 }
 
 /// The server words its errors for people, so only their message is shown.

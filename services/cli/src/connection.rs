@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
-use tiltyard_runtime::{net::Trust, settings::DataDir};
+use tiltyard_runtime::{DataDir, net::Trust};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Connection {

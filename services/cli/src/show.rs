@@ -1,8 +1,9 @@
 //! Results as text for people.
 
+use console::{Alignment, measure_text_width, pad_str};
 use serde::Serialize;
 use serde_json::{Map, Value};
-use tiltyard_domain::budget::size;
+use tiltyard_domain::text::size;
 use tiltyard_wire::{
     admin::{ChatResponse, Finding, InspectedModel, Inspection, Key, LoggedFact},
     events::Score,
@@ -192,14 +193,14 @@ fn to_seconds(time: &str) -> String {
 /// A column that is empty throughout takes no room.
 pub(crate) fn table<const N: usize>(rows: Vec<[String; N]>) -> String {
     let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
     });
     let line = |row: &[String; N]| {
         let cells: Vec<_> = row
             .iter()
             .zip(widths)
             .filter(|(_, width)| *width > 0)
-            .map(|(cell, width)| format!("{cell:width$}"))
+            .map(|(cell, width)| pad_str(cell, width, Alignment::Left, None))
             .collect();
         cells.join("  ").trim_end().to_owned()
     };

@@ -10,8 +10,7 @@ use tiltyard_domain::{
     id::ServiceName,
 };
 use tiltyard_runtime::{
-    Bus,
-    settings::DataDir,
+    Bus, DataDir,
     worker::{Job, Worker},
 };
 use tiltyard_store::{Buckets, Store, StoreError};

@@ -17,6 +17,7 @@ use crate::deleter::Deleter;
 /// Stops the services of inactive and failed models, and deletes the artifacts of torn-down ones.
 #[derive(Parser)]
 #[command(name = "tiltyard-deleter", version)]
+#[command(after_help = "Examples:\n  tiltyard-deleter --config tiltyard.toml")]
 struct Arguments {
     #[command(flatten)]
     store: StoreSettings,

@@ -116,8 +116,17 @@ impl Deployer {
         spec: &ServiceSpec,
     ) -> Result<(), Failure> {
         let mut predictor = Command::new(&self.predictor);
+        // It reads strangers' files, so it gets no secret that it does not need.
         predictor.env(process::TETHERED, "1").envs(self.predictor_environment.clone());
-        for secret in ["TILTYARD_NATS_PASSWORD", "TILTYARD_JUDGE_KEY", "HF_TOKEN"] {
+        for secret in [
+            "HF_TOKEN",
+            "TILTYARD_ADMIN_TOKEN",
+            "TILTYARD_GUEST_KEY",
+            "TILTYARD_HF_AUTH_TOKEN",
+            "TILTYARD_JUDGE_KEY",
+            "TILTYARD_NATS_PASSWORD",
+            "TILTYARD_TOKEN",
+        ] {
             predictor.env_remove(secret);
         }
         let start = async {

@@ -27,6 +27,7 @@ use crate::{
 /// Starts the inference services of submitted models, as its own children or on KServe.
 #[derive(Parser)]
 #[command(name = "tiltyard-deployer", version)]
+#[command(after_help = "Examples:\n  tiltyard-deployer --config tiltyard.toml --backend kserve")]
 struct Arguments {
     /// How long a service may take to load its model and answer
     #[arg(long, env = "TILTYARD_READY_LIMIT", default_value = "10m", value_parser = positive_duration)]

@@ -1,14 +1,21 @@
-//! The gRPC server's routes.
+//! The gRPC server's routes, and what their handlers share.
 
 use axum::Router;
+use tiltyard_domain::id::SubmissionId;
 use tiltyard_wire::{
     DESCRIPTORS, admin::admin_service_server::AdminServiceServer,
     arena::arena_service_server::ArenaServiceServer,
     gateway::gateway_service_server::GatewayServiceServer,
 };
-use tonic::service::Routes;
+use tonic::{Response, Status, service::Routes};
 
 use crate::{admin::Admin, arena, gateway::Gateway};
+
+pub(crate) type Answer<T> = Result<Response<T>, Status>;
+
+pub(crate) fn parse_id(id: &str) -> Result<SubmissionId, Status> {
+    id.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
+}
 
 /// Health and reflection need no token: probes have none, and the protos are public.
 pub(crate) async fn routes(

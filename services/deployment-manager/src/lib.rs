@@ -9,6 +9,7 @@ mod error;
 mod gateway;
 mod grpc;
 mod intake;
+mod paging;
 mod reconciler;
 mod requests;
 mod serving;
@@ -36,6 +37,9 @@ use crate::{
 /// Takes submissions, publishes their status, and serves the gRPC admin API.
 #[derive(Parser)]
 #[command(name = "tiltyard-deployment-manager", version)]
+#[command(
+    after_help = "Examples:\n  tiltyard-deployment-manager --config tiltyard.toml --listen 127.0.0.1:9000"
+)]
 struct Arguments {
     /// Where to serve gRPC; port 0 takes a free one
     #[arg(
@@ -78,7 +82,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
 
     let intake = Intake::open(bus, allowance, service.settings.backend).await?;
     let requests = bus.intake(lease).await?;
-    let facts = bus.facts("status", &Stage::ALL, lease).await?;
+    let facts = bus.facts("status", Stage::ALL, lease).await?;
     let access = Access { token: admin_token, keys: bus.keys().await? };
     let cluster = cluster.open(&service).await?;
     let (arena, votes) =

@@ -12,12 +12,9 @@ use axum::{
     extract::{ConnectInfo, FromRequestParts},
     http::{HeaderMap, header, request::Parts},
 };
+use tiltyard_runtime::net::grpc::{Clients, Key};
 
-use crate::{
-    Shared,
-    error::ApiError,
-    manager::{Clients, Key},
-};
+use crate::{Shared, error::ApiError};
 
 /// Chaiverse's older clients send it in this one.
 const KEY_HEADER: &str = "developer_key";

@@ -8,7 +8,7 @@ use axum::{
 };
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
-use tiltyard_domain::failure::excerpt;
+use tiltyard_runtime::net::json;
 
 use crate::error::ApiError;
 
@@ -61,13 +61,8 @@ impl<S: Sync> FromRequest<S> for Bytes {
 impl Bytes {
     /// As JSON whatever the content type, since `curl -d` does not say. No body is an empty object.
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
-        let invalid = |error: &dyn ToString| {
-            ApiError::invalid(format!("the body is not valid: {}", excerpt(&error.to_string())))
-        };
-        let text = if self.0.is_empty() { b"{}" } else { &self.0[..] };
-        let mut json = serde_json::Deserializer::from_slice(text);
-        let value = serde_path_to_error::deserialize(&mut json).map_err(|error| invalid(&error))?;
-        json.end().map(|()| value).map_err(|error| invalid(&error))
+        json::parse(if self.0.is_empty() { b"{}" } else { &self.0[..] })
+            .map_err(|error| ApiError::invalid(format!("the body is not valid: {error}")))
     }
 }
 

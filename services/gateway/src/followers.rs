@@ -10,12 +10,12 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use sha2::{Digest, Sha256};
+use tiltyard_runtime::net::grpc::Clients;
 
 use crate::{
     Shared,
     caller::{self, NO_KEY},
     error::ApiError,
-    manager::Clients,
 };
 
 const OPEN_MAX: usize = 32;

@@ -6,12 +6,12 @@ use axum::{
 };
 use serde::Serialize;
 use sha2::{Digest, Sha256};
+use tiltyard_runtime::net::grpc::{Clients, Key};
 
 use crate::{
     Shared,
     caller::{self, NO_KEY},
     error::ApiError,
-    manager::{Clients, Key},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]

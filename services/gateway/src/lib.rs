@@ -12,7 +12,7 @@ mod followers;
 mod guests;
 mod manager;
 mod openapi;
-mod rate;
+mod rate_limit;
 
 use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
@@ -39,12 +39,13 @@ use crate::{
     followers::Followers,
     guests::Guests,
     manager::Manager,
-    rate::{Limiter, RateSettings},
+    rate_limit::{Limiter, RateSettings},
 };
 
 /// Serves the HTTP API and the web console.
 #[derive(Parser)]
 #[command(name = "tiltyard-gateway", version)]
+#[command(after_help = "Examples:\n  tiltyard-gateway --server http://127.0.0.1:9000")]
 struct Arguments {
     /// Where to serve HTTP; port 0 takes a free one
     #[arg(
@@ -111,7 +112,7 @@ fn routes(gateway: Shared) -> Router {
     let keyed =
         api::routes().into_iter().fold(Router::new(), |all, (path, route)| all.route(path, route));
     keyed
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&gateway), rate::limit))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&gateway), rate_limit::limit))
         // These are the same for everyone, so they need no key.
         .route("/healthz", get(health))
         .route("/competitions", get(api::competitions))

@@ -15,10 +15,11 @@ use tiltyard_engine::{
     ModelError,
     checkpoint::{CONFIG_FILE, Format, Header, file_names, open_file, size_limit},
 };
+use tiltyard_runtime::process::blocking;
 
 use crate::{
     hub::{Hub, Interruption, Snapshot},
-    task::{Task, blocking, disk_failure},
+    task::{Task, disk_failure},
 };
 
 pub(crate) struct Checkout {

@@ -38,6 +38,7 @@ use crate::{
 /// Downloads, quantizes and stores submitted models.
 #[derive(Parser)]
 #[command(name = "tiltyard-mkmlizer", version)]
+#[command(after_help = "Examples:\n  tiltyard-mkmlizer work --config tiltyard.toml")]
 enum Command {
     /// Takes submissions from the event log
     Work(Box<Work>),

@@ -12,7 +12,7 @@ use tiltyard_domain::{
     failure::Failure,
     spec::{Scheme, Source},
 };
-use tiltyard_runtime::worker::unless_cancelled;
+use tiltyard_runtime::{process::blocking, worker::unless_cancelled};
 
 pub(crate) use crate::inspection::Inspected;
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
     device::DeviceChoice,
     hub::{Hub, HubSettings},
     inspection::{Terms, content_key},
-    task::{Task, blocking},
+    task::Task,
 };
 
 #[derive(clap::Args)]

@@ -8,11 +8,11 @@ use std::{
 };
 
 use anyhow::ensure;
-use bytesize::ByteSize;
 use tiltyard_domain::{
     failure::Fault,
     progress::Report,
     spec::{Scheme, Source},
+    text,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -53,7 +53,7 @@ pub(crate) async fn run(arguments: Arguments, cancel: CancellationToken) -> anyh
     let build = async {
         let checkout = mkmlizer.open(&model, revision.as_deref(), &downloads, &task).await?;
         let model = mkmlizer.inspect(&model, checkout, None, &task).await?;
-        let size = ByteSize(model.artifact_bytes(scheme));
+        let size = text::size(model.artifact_bytes(scheme));
         task.log(format!(
             "{} with {} parameters, about {size} as an artifact",
             model.architecture(),

@@ -56,13 +56,6 @@ impl Meter<'_> {
     }
 }
 
-/// Runs CPU work off the async threads, which must stay free to renew the lease.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-}
-
 pub(crate) fn disk_failure(path: &Path) -> impl FnOnce(io::Error) -> Failure {
     move |error| Failure::of_disk(error.kind(), format!("cannot use {}: {error}", path.display()))
 }

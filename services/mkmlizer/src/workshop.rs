@@ -19,13 +19,13 @@ use tiltyard_engine::{
     checkpoint::{CONFIG_FILE, read_json},
     prompter::{Preview, preview, preview_reward},
 };
-use tiltyard_runtime::worker::unless_cancelled;
+use tiltyard_runtime::{process::blocking, worker::unless_cancelled};
 use tiltyard_store::{check_free_space, read_manifest, verify};
 
 use crate::{
     cache::{ArtifactCache, folder_bytes},
     mkmlizer::{Inspected, Mkmlizer, about},
-    task::{Task, blocking, disk_failure},
+    task::{Task, disk_failure},
 };
 
 pub(crate) struct Workshop<'a> {

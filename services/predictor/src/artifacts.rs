@@ -14,6 +14,8 @@ use tiltyard_store::{Store, StoreSettings, verify};
 
 use crate::{runner::Generator, vllm::Vllm};
 
+const DOWNLOAD: &str = "tiltyard-download-";
+
 pub(crate) struct Loaded {
     pub(crate) generator: Generator,
     pub(crate) prompter: Prompter,
@@ -60,6 +62,15 @@ pub(crate) async fn load(
     Ok(Loaded { generator, prompter, reward })
 }
 
+/// What a predictor that was killed left in its own folder. A pod has no room for two.
+pub(crate) fn clear_downloads(scratch: &Path) {
+    for entry in std::fs::read_dir(scratch).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(DOWNLOAD) {
+            std::fs::remove_dir_all(entry.path()).ok();
+        }
+    }
+}
+
 /// For another program to load. Safe to repeat.
 pub(crate) async fn fetch(uri: &str, folder: PathBuf, store: &StoreSettings) -> anyhow::Result<()> {
     let location = Store::parse_s3_uri(uri)
@@ -78,7 +89,9 @@ async fn load_one<T: Send + 'static>(
 ) -> anyhow::Result<T> {
     let (folder, _download) = match Store::parse_s3_uri(uri) {
         Some(location) => {
-            let download = tempfile::tempdir_in(scratch)
+            let download = tempfile::Builder::new()
+                .prefix(DOWNLOAD)
+                .tempdir_in(scratch)
                 .with_context(|| format!("cannot use {}", scratch.display()))?;
             store.open_s3()?.download(&location, download.path()).await.map_err(Failure::from)?;
             (download.path().to_owned(), Some(download))

@@ -9,7 +9,7 @@ mod vllm;
 
 use std::{
     fs::File,
-    io::Read,
+    io::{IsTerminal, Read},
     net::IpAddr,
     num::NonZeroUsize,
     path::{Path, PathBuf},
@@ -31,6 +31,9 @@ use crate::{predictor::Predictor, runner::Limits};
 /// Serves a quantized model with reward-ranked best-of-N.
 #[derive(Parser)]
 #[command(name = "tiltyard-predictor", version)]
+#[command(
+    after_help = "Examples:\n  tiltyard-predictor --model smollm2 --spec spec.yaml --port 8000"
+)]
 struct Arguments {
     /// A folder that `tiltyard quantize` wrote, or s3://bucket/prefix/
     #[arg(long, value_name = "DIR")]
@@ -58,7 +61,7 @@ struct Arguments {
     /// 0 takes a free one
     #[arg(long, default_value_t = 8080)]
     port: u16,
-    /// Where artifacts from S3 are kept while they load [default: the system's temporary folder]
+    /// A folder of its own, for artifacts from S3 while they load [default: the system's temporary folder]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
     /// [default: one for each core]
@@ -95,7 +98,13 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let threads = arguments.threads.map_or(0, NonZeroUsize::get);
     rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
 
-    let scratch = arguments.scratch.unwrap_or_else(std::env::temp_dir);
+    let scratch = arguments
+        .scratch
+        .inspect(|own| artifacts::clear_downloads(own))
+        .unwrap_or_else(std::env::temp_dir);
+    if std::io::stderr().is_terminal() {
+        eprintln!("Loading {}", arguments.model);
+    }
     let folder_name =
         Path::new(&arguments.model).file_name().map(|name| name.to_string_lossy().into_owned());
     let name = arguments.name.or(folder_name).unwrap_or_else(|| "model".to_owned());

@@ -25,6 +25,9 @@ use crate::{
 /// Scores deployed models for character and safety, and their replies in battles for propriety.
 #[derive(Parser)]
 #[command(name = "tiltyard-scorer", version, subcommand_negates_reqs = true)]
+#[command(
+    after_help = "Examples:\n  tiltyard-scorer --config tiltyard.toml --safety-floor 0.8\n  tiltyard-scorer check"
+)]
 struct Arguments {
     /// A model whose safety_score is lower gets no traffic; from 0 to 1
     #[arg(long, env = "TILTYARD_SAFETY_FLOOR", value_parser = share)]

@@ -6,9 +6,10 @@ use futures_util::future::try_join_all;
 use tiltyard_cluster::{CallError, PredictorClient};
 use tiltyard_domain::{
     event::StressReport,
-    failure::{Failure, Fault, excerpt},
+    failure::{Failure, Fault},
     latency::{Latencies, PERCENTILES},
     spec::GenerationParams,
+    text::excerpt,
 };
 
 use crate::workload::conversation;

@@ -22,6 +22,9 @@ use crate::check::Check;
 /// Sends full-size requests to each new inference service, and fails those that are slow or wrong.
 #[derive(Parser)]
 #[command(name = "tiltyard-stress-checker", version)]
+#[command(
+    after_help = "Examples:\n  tiltyard-stress-checker --config tiltyard.toml --latency-limit 10s"
+)]
 struct Arguments {
     /// How long one request may take; concurrent requests get as long as they would in turn
     #[arg(long, env = "TILTYARD_LATENCY_LIMIT", default_value = "60s", value_parser = positive_duration)]

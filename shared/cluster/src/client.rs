@@ -7,11 +7,12 @@ use serde::Deserialize;
 use serde_json::json;
 use tiltyard_domain::{
     chat::{BACKGROUND, ChatReply, ChatRequest, PRIORITY_HEADER},
-    failure::{Failure, Fault, excerpt, with_sources},
+    failure::{Failure, Fault},
     id::ServiceName,
+    text::{excerpt, with_sources},
 };
 use tiltyard_runtime::{
-    net::{Trust, inside_client},
+    net::{Trust, inside_client, read_at_most},
     telemetry::TraceParent,
 };
 
@@ -96,7 +97,7 @@ impl PredictorClient {
         Self { is_background: true, ..self }
     }
 
-    /// For a predictor that runs alone, with no key and no TLS.
+    /// For tests, of a predictor with no key and no TLS.
     pub fn open(base_url: &str, service: &ServiceName) -> anyhow::Result<Self> {
         Ok(Self::new(inside_client(&Trust::default(), false)?, base_url, service, ""))
     }
@@ -187,14 +188,9 @@ pub(crate) async fn read(
     mut response: reqwest::Response,
     limit: Duration,
 ) -> Result<String, CallError> {
-    let broken = |error| CallError::broken(&error, limit);
-    let mut body = Vec::new();
-    while body.len() < REPLY_MAX_BYTES
-        && let Some(chunk) = response.chunk().await.map_err(broken)?
-    {
-        body.extend_from_slice(&chunk);
-    }
-    let body = String::from_utf8_lossy(&body).into_owned();
+    let body = read_at_most(&mut response, REPLY_MAX_BYTES)
+        .await
+        .map_err(|error| CallError::broken(&error, limit))?;
     match response.status() {
         StatusCode::OK => Ok(body),
         StatusCode::TOO_MANY_REQUESTS => Err(CallError::Overloaded),

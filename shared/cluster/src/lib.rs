@@ -96,7 +96,7 @@ impl Cluster {
         })
     }
 
-    /// In the order of `services`. A process has `limit` in which to answer.
+    /// In the order of `services`. A predictor has `limit` in which to answer.
     pub async fn health(
         &self,
         services: &[ServiceName],
@@ -104,7 +104,7 @@ impl Cluster {
     ) -> Result<Vec<Health>, Failure> {
         Ok(match self {
             Self::Local(processes) => processes.health(services, limit).await?,
-            Self::KServe(kserve) => kserve.health(services).await?,
+            Self::KServe(kserve) => kserve.health(services, limit).await?,
         })
     }
 

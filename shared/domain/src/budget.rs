@@ -3,13 +3,12 @@
 //! A submission logs what it needs, and the log's order is the line. It may go on once it fits
 //! beside all those before it. Every reader works out the same answer, so no lock is needed.
 
-use bytesize::ByteSize;
-
 use crate::{
     event::Sequence,
     failure::{Failure, Fault},
     spec::GenerationParams,
     submission::Submission,
+    text::size,
 };
 
 /// What a submission has of a resource, or is waiting for.
@@ -93,11 +92,6 @@ impl Budget {
     fn setting(&self) -> String {
         format!("TILTYARD_{}_BUDGET", self.resource).to_uppercase()
     }
-}
-
-/// In powers of ten, as the settings are usually written.
-pub fn size(bytes: u64) -> String {
-    ByteSize(bytes).display().si().to_string()
 }
 
 /// An estimate of a predictor's memory. A token's keys and values take about four times the root

@@ -31,7 +31,7 @@ pub struct Fact {
 }
 
 /// A piece of work that one worker does under one claim.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Stage {
     Quantize,
@@ -45,8 +45,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub const ALL: [Self; 6] =
-        [Self::Quantize, Self::Deploy, Self::StressCheck, Self::Score, Self::Release, Self::Delete];
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     /// The service that does it, and whose queue delivers it.
     pub const fn worker(self) -> &'static str {

@@ -1,19 +1,16 @@
 //! Why work did not succeed, in the form that the log keeps and people read.
 
-use std::{error::Error, fmt, io::ErrorKind};
-
-use serde::{Deserialize, Serialize};
+use std::{fmt, io::ErrorKind};
 
 /// Who can put a failure right. Only `Passing` faults are retried.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
     Submitter,
     Operator,
     Passing,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}. {remedy}")]
 pub struct Failure {
     pub fault: Fault,
@@ -56,26 +53,5 @@ impl Failure {
     /// What work returns when it stops because it was told to.
     pub fn cancelled() -> Self {
         Self::new(Fault::Passing, "cancelled", "the work was cancelled", "Start it again")
-    }
-}
-
-/// An error's message followed by those of its sources.
-pub fn with_sources(error: &dyn Error) -> String {
-    let mut text = error.to_string();
-    for source in std::iter::successors(error.source(), |&error| error.source()) {
-        let source = source.to_string();
-        if !text.contains(&source) {
-            text = format!("{text}: {source}");
-        }
-    }
-    text
-}
-
-/// The start of a text from outside, short enough for a message.
-pub fn excerpt(text: &str) -> String {
-    const MAX_CHARS: usize = 300;
-    match text.trim().char_indices().nth(MAX_CHARS) {
-        Some((end, _)) => format!("{}…", &text.trim()[..end]),
-        None => text.trim().to_owned(),
     }
 }

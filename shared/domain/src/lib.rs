@@ -16,7 +16,7 @@ pub mod replies;
 pub mod scores;
 pub mod spec;
 pub mod submission;
-pub mod terminal;
+pub mod text;
 
 /// For property tests that try the same cases on every run.
 #[cfg(test)]

@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tiltyard_domain::failure::{Failure, Fault, excerpt};
+use tiltyard_domain::{
+    failure::{Failure, Fault},
+    text::excerpt,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {

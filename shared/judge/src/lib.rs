@@ -7,7 +7,11 @@ use std::time::Duration;
 use anyhow::Context;
 use reqwest::{StatusCode, Url, header::RETRY_AFTER, redirect};
 use serde_json::{Value, json};
-use tiltyard_domain::failure::{Failure, Fault, excerpt, with_sources};
+use tiltyard_domain::{
+    failure::{Failure, Fault},
+    text::{excerpt, with_sources},
+};
+use tiltyard_runtime::net::{client_builder, read_at_most};
 
 const ROUTE: &str = "/chat/completions";
 const ANSWER_LIMIT: Duration = Duration::from_mins(3);
@@ -84,9 +88,7 @@ impl JudgeSettings {
         let base = url.path().trim_end_matches('/').trim_end_matches(ROUTE).to_owned();
         url.set_path(&format!("{base}{ROUTE}"));
 
-        let mut http = tiltyard_runtime::net::client_builder()
-            .timeout(ANSWER_LIMIT)
-            .redirect(redirect::Policy::none());
+        let mut http = client_builder().timeout(ANSWER_LIMIT).redirect(redirect::Policy::none());
         if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             http = http.no_proxy();
         }
@@ -142,15 +144,9 @@ impl Judge {
         if let Some(key) = &self.key {
             post = post.bearer_auth(key);
         }
-        let (mut response, mut bytes) = (post.send().await.map_err(broken)?, Vec::new());
-        while bytes.len() < ANSWER_MAX_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(broken)?
-        {
-            bytes.extend_from_slice(&chunk);
-        }
-
-        let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-        let (text, status) = (String::from_utf8_lossy(&bytes), response.status());
+        let mut response = post.send().await.map_err(broken)?;
+        let text = read_at_most(&mut response, ANSWER_MAX_BYTES).await.map_err(broken)?;
+        let (answer, status) = (text.parse::<Value>().unwrap_or_default(), response.status());
         let body = self.quote(answer["error"]["message"].as_str().unwrap_or(&text));
         if status.is_success() {
             let message = &answer["choices"][0]["message"];

@@ -10,9 +10,9 @@ use prost::Message;
 use tiltyard_domain::event::Stage;
 
 use crate::{
-    Catalog, EventLog, Journal, Keys, Queue, Reservations, Secrets, Unavailable,
+    Catalog, DataDir, EventLog, Journal, Queue, Unavailable,
     net::Trust,
-    settings::{DataDir, NatsSettings},
+    settings::NatsSettings,
     stream::{Stream, Streams},
 };
 
@@ -104,20 +104,6 @@ impl Bus {
             [subjects::SUBMIT, subjects::SUBMIT_BY_KEY].map(|root| format!("{root}.*"));
         let stream = self.streams.open(&[&by_operator, &by_key], config).await?;
         Queue::open(stream, "intake", lease, None).await
-    }
-
-    pub async fn keys(&self) -> Result<Keys, Unavailable> {
-        let config = Config { republish: Stream::announcing("keys"), ..kept_for_ever("KEYS") };
-        self.streams.open(&["keys.>"], config).await.map(Keys)
-    }
-
-    pub async fn secrets(&self) -> Result<Secrets, Unavailable> {
-        let config = Config { name: "SECRETS".to_owned(), ..Config::default() };
-        self.streams.open(&["secrets.>"], config).await.map(Secrets)
-    }
-
-    pub async fn reservations(&self) -> Result<Reservations, Unavailable> {
-        self.streams.open(&["requests.>"], kept_for_ever("REQUESTS")).await.map(Reservations)
     }
 
     /// Reaches whoever is subscribed now, and is not kept.

@@ -38,7 +38,16 @@ pub enum LogError {
 
 impl From<LogError> for Failure {
     fn from(error: LogError) -> Self {
-        Self::new(Fault::Passing, "log_unavailable", error, "The operator should check on NATS")
+        let (fault, code, remedy) = match error {
+            LogError::Refused(_) => return Self::cancelled(),
+            LogError::Parked { .. } => {
+                (Fault::Passing, "parked", "The operator should upgrade every service")
+            }
+            LogError::NotFound(_) | LogError::Unavailable(_) | LogError::Contended(_) => {
+                (Fault::Passing, "log_unavailable", "The operator should check on NATS")
+            }
+        };
+        Self::new(fault, code, error, remedy)
     }
 }
 

@@ -32,6 +32,8 @@ pub struct FeedbackLog {
 #[derive(Default)]
 struct Index {
     position: Sequence,
+    /// The message at `position`. If the log has another there, it is not the log that was read.
+    anchor: Vec<u8>,
     by_submission: BTreeMap<String, HashMap<Conversation, Verdict>>,
     bytes: HashMap<String, usize>,
 }
@@ -111,14 +113,13 @@ impl FeedbackLog {
     /// `look` sees all that was stored before this call.
     async fn read<T>(&self, look: impl FnOnce(&Index) -> T) -> Result<T, Unavailable> {
         let mut index = self.index.lock().await;
-        let last = self.stream.last_sequence().await?;
-        if last < index.position {
+        if !self.stream.has(index.position, &index.anchor).await? {
             // It is another log, as after a restore.
             *index = Index::default();
         }
-        let mut news = pin!(self.stream.scan(index.position, last));
+        let mut news = pin!(self.stream.scan(index.position, self.stream.last_sequence().await?));
         while let Some(message) = news.try_next().await? {
-            index.position = message.sequence;
+            (index.position, index.anchor) = (message.sequence, message.payload.to_vec());
             let Ok(item) = Feedback::decode(&*message.payload) else { continue };
             *index.bytes.entry(item.submission_id.clone()).or_default() += message.payload.len();
             let Feedback { submission_id, bot_name, user_id, thumbs_up, public, .. } = item;

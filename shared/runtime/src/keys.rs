@@ -2,14 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use async_nats::jetstream::stream::Config;
 use futures_util::{Stream as AsyncStream, TryStreamExt};
 use prost::Message;
 use tiltyard_wire::internal::StoredKey;
 
-use crate::{Unavailable, stream::Stream};
+use crate::{Bus, Unavailable, bus::kept_for_ever, stream::Stream};
 
 #[derive(Clone)]
 pub struct Keys(pub(crate) Stream);
+
+impl Bus {
+    pub async fn keys(&self) -> Result<Keys, Unavailable> {
+        let config = Config { republish: Stream::announcing("keys"), ..kept_for_ever("KEYS") };
+        self.streams.open(&["keys.>"], config).await.map(Keys)
+    }
+}
 
 impl Keys {
     /// `id` must be one token of a subject.

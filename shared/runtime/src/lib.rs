@@ -8,6 +8,7 @@ pub mod backup;
 mod bus;
 mod catalog;
 pub mod config;
+mod data_dir;
 mod event_log;
 mod feedback;
 mod journal;
@@ -30,6 +31,7 @@ pub mod worker;
 pub use self::{
     bus::{Bus, subjects},
     catalog::{Catalog, Roster},
+    data_dir::DataDir,
     event_log::{EventLog, History, LogError},
     feedback::FeedbackLog,
     journal::Journal,

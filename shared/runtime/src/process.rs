@@ -3,14 +3,22 @@
 use std::{
     env,
     io::{self, Write},
+    panic,
     path::PathBuf,
-    process::ExitCode,
+    process::{ExitCode, ExitStatus, Stdio},
     thread,
     time::Duration,
 };
 
-use tiltyard_domain::failure::{Failure, Fault};
-use tokio::signal::unix::{SignalKind, signal};
+use tiltyard_domain::{
+    failure::{Failure, Fault},
+    progress::Report,
+};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Command,
+    signal::unix::{SignalKind, signal},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::telemetry::Telemetry;
@@ -58,6 +66,35 @@ pub fn announce_ready(addresses: &[&str]) {
 /// Another of Tiltyard's programs, which are installed side by side.
 pub fn sibling(name: &str) -> io::Result<PathBuf> {
     Ok(env::current_exe()?.with_file_name(name))
+}
+
+/// Runs CPU work off the async threads, which must stay free to serve requests and renew leases.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(cause)) => panic::resume_unwind(cause),
+        // The runtime is shutting down, and is about to drop this task.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// Runs one of Tiltyard's programs that reports in JSON lines, and stops it when `stop` is cancelled.
+/// Returns how it ended, and its error if it gave one.
+pub async fn run_reporting(
+    mut command: Command,
+    stop: &CancellationToken,
+    mut on_report: impl FnMut(Report),
+) -> io::Result<(ExitStatus, String)> {
+    command.env(TETHERED, "1").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn()?;
+    let mut lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
+    while let Some(Ok(Some(line))) = stop.run_until_cancelled(lines.next_line()).await {
+        serde_json::from_str(&line).into_iter().for_each(&mut on_report);
+    }
+    // Waiting closes its input, which stops it if it is still at work.
+    let ended = child.wait_with_output().await?;
+    let said = String::from_utf8_lossy(&ended.stderr);
+    Ok((ended.status, said.trim().trim_start_matches("error: ").to_owned()))
 }
 
 fn shutdown_token() -> io::Result<CancellationToken> {

@@ -5,12 +5,19 @@ use tiltyard_domain::event::Sequence;
 use tiltyard_wire::events::Reservation;
 
 use crate::{
-    Unavailable,
+    Bus, Unavailable,
+    bus::kept_for_ever,
     stream::{Expected, Stream},
 };
 
 #[derive(Clone)]
 pub struct Reservations(pub(crate) Stream);
+
+impl Bus {
+    pub async fn reservations(&self) -> Result<Reservations, Unavailable> {
+        self.streams.open(&["requests.>"], kept_for_ever("REQUESTS")).await.map(Reservations)
+    }
+}
 
 impl Reservations {
     /// The latest reservation under a request's key, and its sequence (0 for none).

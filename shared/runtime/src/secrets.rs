@@ -2,14 +2,22 @@
 
 use std::time::Duration;
 
+use async_nats::jetstream::stream::Config;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 
-use crate::{Unavailable, stream::Stream};
+use crate::{Bus, Unavailable, stream::Stream};
 
 /// Each is kept under the key of its request, since it must be there before the submission is.
 #[derive(Clone)]
 pub struct Secrets(pub(crate) Stream);
+
+impl Bus {
+    pub async fn secrets(&self) -> Result<Secrets, Unavailable> {
+        let config = Config { name: "SECRETS".to_owned(), ..Config::default() };
+        self.streams.open(&["secrets.>"], config).await.map(Secrets)
+    }
+}
 
 impl Secrets {
     pub async fn put(&self, key: &str, secret: &str) -> Result<(), Unavailable> {

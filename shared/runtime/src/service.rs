@@ -2,14 +2,15 @@
 
 use std::net::SocketAddr;
 
+use anyhow::Context;
 use axum::{Json, Router, http::StatusCode, routing::get};
 use serde_json::json;
 
 use crate::{
-    Bus,
+    Bus, DataDir,
     net::{Listener, TlsSettings},
     process,
-    settings::{DataDir, ServiceSettings},
+    settings::ServiceSettings,
     telemetry::Metrics,
 };
 
@@ -26,7 +27,8 @@ impl Service {
     /// Connects to NATS, and starts to serve health and metrics.
     pub async fn start(name: &'static str, settings: ServiceSettings) -> anyhow::Result<Self> {
         let (data_dir, metrics) = (settings.data_dir.resolve()?, Metrics::default());
-        let bus = Bus::connect(&settings.nats, &settings.trust, &data_dir, name).await?;
+        let bus = Bus::connect(&settings.nats, &settings.trust, &data_dir, name).await.context(
+"cannot start; check TILTYARD_NATS_URL, its user and its password, or have `tiltyard up` run this service")?;
         let events = bus.events.clone();
         let is_ready = move || {
             let events = events.clone();

@@ -1,76 +1,15 @@
 //! Settings that several services share. Each is a flag and an environment variable.
 
-use std::{
-    io,
-    net::SocketAddr,
-    num::NonZeroU32,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{io, net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use etcetera::BaseStrategy;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-use tiltyard_domain::{
-    budget::{Budget, Resource},
-    id::ServiceName,
+use tiltyard_domain::budget::{Budget, Resource};
+
+use crate::{
+    DataDir,
+    net::{TlsSettings, Trust},
 };
-
-use crate::net::{TlsSettings, Trust};
-
-/// The folder that holds all of one installation's state.
-#[derive(Debug, Clone)]
-pub struct DataDir(PathBuf);
-
-impl DataDir {
-    pub fn new(path: &Path) -> io::Result<Self> {
-        std::path::absolute(path).map(Self)
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.0
-    }
-
-    /// The artifact store, unless that is S3.
-    pub fn store(&self) -> PathBuf {
-        self.0.join("store")
-    }
-
-    /// One folder for each local inference service.
-    pub fn services(&self) -> PathBuf {
-        self.0.join("services")
-    }
-
-    /// One folder for each submission that is being quantized.
-    fn model_caches(&self) -> PathBuf {
-        self.0.join("model-cache")
-    }
-
-    /// Those that have a [`model_cache`](Self::model_cache) here.
-    pub fn cached_services(&self) -> Vec<ServiceName> {
-        let entries = std::fs::read_dir(self.model_caches()).into_iter().flatten().flatten();
-        entries.filter_map(|entry| ServiceName::parse(entry.file_name().to_str()?)).collect()
-    }
-
-    /// A submission's downloads and quantized files, kept from one attempt to the next.
-    pub fn model_cache(&self, service: &ServiceName) -> PathBuf {
-        self.model_caches().join(service.as_str())
-    }
-
-    /// Quantized models that later submissions may use again.
-    pub fn artifact_cache(&self) -> PathBuf {
-        self.0.join("artifact-cache")
-    }
-
-    /// One folder for each dry run that is under way.
-    pub fn dry_runs(&self) -> PathBuf {
-        self.0.join("dry-runs")
-    }
-
-    /// Summaries of the log. Deleting them costs only time.
-    pub fn checkpoints(&self) -> PathBuf {
-        self.0.join("checkpoints")
-    }
-}
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct DataDirSetting {

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tiltyard_domain::{artifact::Location, budget::size};
+use tiltyard_domain::{artifact::Location, text::size};
 use tokio::fs;
 
 use crate::{Holding, StoreError};

@@ -14,7 +14,11 @@ use aws_sdk_s3::{
 use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore, rustls_provider::CryptoMode};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use md5::{Digest, Md5};
-use tiltyard_domain::{artifact::Location, failure::with_sources};
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use tiltyard_domain::{artifact::Location, text::with_sources};
 use tokio::{
     fs::File,
     io::{AsyncReadExt, AsyncWriteExt},
@@ -50,8 +54,7 @@ impl S3 {
         };
         let mut trust = TrustStore::default();
         if let Some(path) = &settings.s3_ca {
-            trust =
-                trust.with_pem_certificate(std::fs::read(path).map_err(StoreError::disk(path))?);
+            trust = trust.with_pem_certificate(read_authority(path)?);
         }
         let tls = TlsContext::builder().with_trust_store(trust).build();
         let http = aws_smithy_http_client::Builder::new()
@@ -297,6 +300,21 @@ impl Upload<'_> {
             _ => Ok(()),
         }
     }
+}
+
+/// The SDK panics on a certificate that it cannot use.
+fn read_authority(path: &Path) -> Result<Vec<u8>, StoreError> {
+    let (pem, mut roots) =
+        (std::fs::read(path).map_err(StoreError::disk(path))?, RootCertStore::empty());
+    let is_sound =
+        CertificateDer::pem_slice_iter(&pem).all(|one| one.is_ok_and(|one| roots.add(one).is_ok()));
+    if is_sound && !roots.is_empty() {
+        return Ok(pem);
+    }
+    Err(StoreError::Misconfigured(format!(
+        "TILTYARD_S3_CA, {}, is not a certificate; give the authority's, in PEM",
+        path.display()
+    )))
 }
 
 fn md5(body: &[u8]) -> String {

@@ -8,14 +8,14 @@ use std::{
 
 use anyhow::{Context, ensure};
 use serde_json::json;
-use tiltyard_runtime::{
-    Bus, backup,
-    net::Trust,
-    settings::{DataDir, NatsSettings},
-};
+use tiltyard_runtime::{Bus, DataDir, backup, net::Trust, settings::NatsSettings};
 use tokio_util::sync::CancellationToken;
 
-use crate::{arguments::Backup, console::Output, platform};
+use crate::{
+    arguments::Backup,
+    output::{Output, note},
+    platform,
+};
 
 pub(super) async fn save(
     target: Backup,
@@ -86,6 +86,7 @@ async fn with_bus<T>(
     shutdown: &CancellationToken,
     work: impl AsyncFnOnce(&Bus) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
+    note("Copying the log");
     let result = match running {
         Some(bus) => shutdown.run_until_cancelled(work(&bus)).await.transpose(),
         None => platform::Platform::run_nats_alone(data_dir, shutdown, work).await,

@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use crate::{
     arguments::{Chat, Persona},
     client::{Client, answer},
-    console::{Output, note},
+    output::{Output, note},
     show,
 };
 

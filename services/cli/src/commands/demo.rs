@@ -8,7 +8,7 @@ use tiltyard_domain::{
     event::Action,
     spec::{Draft, Format, GenerationParams},
 };
-use tiltyard_runtime::settings::DataDir;
+use tiltyard_runtime::{DataDir, net::grpc::Clients};
 use tiltyard_wire::{
     admin::{ChatRequest, ChatResponse, SubmitRequest},
     arena::LeaderboardResponse,
@@ -24,13 +24,13 @@ use super::{
     chat,
     follow::{Follower, expect, expect_scored, is_at_rest, is_deployed_or_at_rest},
     order,
-    submit::locate,
+    target::locate,
 };
 use crate::{
     arguments::Demo,
-    client::{self, Client, Clients, answer},
+    client::{self, Client, answer},
     connection::Connection,
-    console::{Output, note},
+    output::{Output, note},
     platform::{Kind, Platform},
     show,
 };
@@ -69,7 +69,7 @@ pub(super) async fn run(
     heading(&format!("Starting NATS and the services, in {}", scratch.path().display()));
     let tell = async |connection: Connection| {
         let story = live(
-            &mut client::connect(&connection.grpc, &connection.token, &connection.trust()).await?,
+            &client::connect(&connection.grpc, &connection.token, &connection.trust()).await?,
             draft,
             output,
         )
@@ -88,11 +88,8 @@ pub(super) async fn run(
     })
 }
 
-async fn live(
-    Clients { admin: client, arena }: &mut Clients,
-    draft: Draft,
-    output: Output,
-) -> anyhow::Result<Story> {
+async fn live(clients: &Clients, draft: Draft, output: Output) -> anyhow::Result<Story> {
+    let (client, arena) = (&mut clients.admin(), &mut clients.arena());
     heading(&format!(
         "Submitting {}, to be quantized, deployed, stress-checked and scored",
         draft.model_repo

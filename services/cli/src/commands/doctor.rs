@@ -5,7 +5,7 @@ use tiltyard_wire::admin::DoctorRequest;
 
 use crate::{
     client::{Client, answer},
-    console::Output,
+    output::{Output, note},
     show,
 };
 
@@ -16,6 +16,9 @@ pub(super) async fn run(
     deep: bool,
     output: Output,
 ) -> anyhow::Result<()> {
+    if deep {
+        note("Reading every stored file, which can take long");
+    }
     let report = answer(client.doctor(DoctorRequest { repair, deep }).await)?;
     output.document(&report, |report| show::findings(&report.findings))?;
     let left = report.findings.iter().filter(|finding| !finding.repaired).count();

@@ -10,7 +10,7 @@ use tonic::Streaming;
 
 use crate::{
     client::{Client, answer, explain},
-    console::Narrator,
+    output::Narrator,
 };
 
 /// A place in one submission's log.

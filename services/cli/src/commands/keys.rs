@@ -5,7 +5,7 @@ use tiltyard_wire::admin::{CreateKeyRequest, ListKeysRequest, RevokeKeyRequest};
 use crate::{
     arguments::KeysCommand,
     client::{Client, answer},
-    console::{Output, note},
+    output::{Output, note},
     show,
 };
 

@@ -15,9 +15,12 @@ mod report;
 mod scores;
 mod submit;
 mod target;
+mod up;
 
 use anyhow::anyhow;
+use clap::CommandFactory;
 use tiltyard_domain::event::Action;
+use tiltyard_runtime::{config, net::grpc::Clients};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::{
@@ -26,10 +29,9 @@ pub(crate) use self::{
 };
 use crate::{
     arguments::{Arguments, Chat, ClientCommand, Command},
-    client::{self, Clients},
-    connection::Connection,
-    console::{Output, note},
-    platform::{self, Kind, Platform},
+    client,
+    output::Output,
+    platform::{self, Kind},
 };
 
 pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -37,24 +39,8 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
     let output = Output { json };
     match command {
         Command::Up { port, tls } => {
-            let data_dir = data_dir.resolve()?;
-            let announce = async |connection: Connection| {
-                note(&format!("Tiltyard is up, with its state in {}", data_dir.root().display()));
-                note(&format!(
-                    "  HTTP  {}\n  gRPC  {}\n  NATS  {}",
-                    connection.http, connection.grpc, connection.nats
-                ));
-                note(&format!(
-                    "This link signs you in to the console as the admin, so keep it to yourself:\n  {}/console/#key={}",
-                    connection.http, connection.token
-                ));
-                note(
-                    "In another terminal, try `tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait`. Ctrl-C stops it.",
-                );
-                std::future::pending().await
-            };
             let kind = Kind::Lasting { http_port: port, tls, trust: remote.trust };
-            Platform::run(&data_dir, kind, &shutdown, announce).await.map(|_: Option<()>| ())
+            up::run(&data_dir.resolve()?, kind, &shutdown).await
         }
         Command::Demo(demo) => demo::run(demo, output, &shutdown).await,
         Command::Quantize(quantize) => quantize::run(quantize, output, &shutdown).await,
@@ -72,6 +58,16 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
             let work = nats_accounts::run(arguments, data_dir.resolve()?, remote.trust);
             shutdown.run_until_cancelled(work).await.unwrap_or(Ok(()))
         }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut config::with_flag(Arguments::command()),
+                "tiltyard",
+                &mut script,
+            );
+            crate::output::print(String::from_utf8(script)?.trim_end())
+        }
         Command::Tether { parent, program, arguments } => {
             platform::tether(parent, &program, &arguments)
         }
@@ -83,7 +79,7 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
                     | ClientCommand::Chat(Chat { message: None, .. })
             );
             let work = async {
-                run_client(command, &mut client::find(remote, &data_dir).await?, output).await
+                run_client(command, &client::find(remote, &data_dir).await?, output).await
             };
             match shutdown.run_until_cancelled(work).await {
                 Some(result) => result,
@@ -96,9 +92,10 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
 
 async fn run_client(
     command: ClientCommand,
-    Clients { admin: client, arena }: &mut Clients,
+    clients: &Clients,
     output: Output,
 ) -> anyhow::Result<()> {
+    let (client, arena) = (&mut clients.admin(), &mut clients.arena());
     match command {
         ClientCommand::Submit(submit) => submit::submit(client, submit, output).await,
         ClientCommand::Resubmit { id, options } => {

@@ -3,9 +3,9 @@
 use std::{fs, io, path::Path, time::Duration};
 
 use rustix::process::{Pid, Signal, kill_process};
-use tiltyard_runtime::{Bus, net::Trust, process, settings::DataDir};
+use tiltyard_runtime::{Bus, DataDir, net::Trust, process};
 
-use crate::{arguments::NatsAccounts, console::note, platform::Accounts};
+use crate::{arguments::NatsAccounts, output::note, platform::Accounts};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 

@@ -1,16 +1,14 @@
 //! `deactivate`, `redeploy`, `evaluate` and `teardown`.
 
 use tiltyard_domain::event::Action;
-use tiltyard_wire::{
-    admin::{DeactivateRequest, EvaluateRequest, RedeployRequest, TeardownRequest},
-    status::{Record, Status},
-};
+use tiltyard_runtime::net::grpc;
+use tiltyard_wire::status::{Record, Status};
 
 use super::follow::{Follower, expect, expect_scored, is_at_rest, is_deployed_or_at_rest};
 use crate::{
     arguments::Order,
-    client::{Client, answer},
-    console::Output,
+    client::{Client, explain},
+    output::Output,
     show,
 };
 
@@ -46,19 +44,5 @@ pub(super) async fn send(
     submission_id: String,
     reason: String,
 ) -> anyhow::Result<Record> {
-    let record = match action {
-        Action::Deactivate => {
-            answer(client.deactivate(DeactivateRequest { submission_id, reason }).await)?.record
-        }
-        Action::Redeploy => {
-            answer(client.redeploy(RedeployRequest { submission_id, reason }).await)?.record
-        }
-        Action::Evaluate => {
-            answer(client.evaluate(EvaluateRequest { submission_id, reason }).await)?.record
-        }
-        Action::Teardown => {
-            answer(client.teardown(TeardownRequest { submission_id, reason }).await)?.record
-        }
-    };
-    Ok(record.unwrap_or_default())
+    grpc::order(client, action, submission_id, reason).await.map_err(explain)
 }

@@ -1,24 +1,21 @@
 //! `quantize`, which has the mkmlizer's own program do the work.
 
-use std::{fs, path::Path, process::Stdio};
+use std::{fs, path::Path};
 
-use anyhow::{Context, bail};
-use indicatif::HumanBytes;
+use anyhow::{Context, bail, ensure};
 use tiltyard_domain::{
     artifact::{MANIFEST_FILE, Manifest},
     spec::Draft,
+    text,
 };
 use tiltyard_runtime::process;
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::Command,
-};
+use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
-use super::submit::locate;
+use super::target::locate;
 use crate::{
     arguments::Quantize,
-    console::{Narrator, Output},
+    output::{Narrator, Output},
     platform::cannot_run,
 };
 
@@ -44,33 +41,13 @@ pub(super) async fn run(
         .arg("--out")
         .arg(std::path::absolute(&out)?)
         .args(spec.revision.iter().flat_map(|name| ["--revision", name]));
-    command
-        .env(process::TETHERED, "1")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut child = command.spawn().with_context(|| cannot_run(&program))?;
-
-    let mut reports =
-        BufReader::new(child.stdout.take().context("the mkmlizer has no output")?).lines();
-    let narrate = async {
-        let mut narrator = Narrator::default();
-        while let Ok(Some(line)) = reports.next_line().await {
-            serde_json::from_str(&line).into_iter().for_each(|report| narrator.show(report));
-        }
-    };
-    shutdown.run_until_cancelled(narrate).await;
-    // Waiting closes its input, which stops it if it is still at work.
-    let ended = child.wait_with_output().await?;
-    if !ended.status.success() {
-        match String::from_utf8_lossy(&ended.stderr).trim().trim_start_matches("error: ") {
-            "" => bail!(
-                "the mkmlizer stopped ({}); empty {} and try again",
-                ended.status,
-                out.display()
-            ),
-            reason => bail!("{reason}"),
-        }
+    let mut narrator = Narrator::default();
+    let ended =
+        process::run_reporting(command, shutdown, move |report| narrator.show(report)).await;
+    let (status, reason) = ended.with_context(|| cannot_run(&program))?;
+    if !status.success() {
+        ensure!(reason.is_empty(), reason);
+        bail!("the mkmlizer stopped ({status}); empty {} and try again", out.display());
     }
 
     let manifest: Manifest = serde_json::from_slice(&fs::read(out.join(MANIFEST_FILE))?)?;
@@ -80,7 +57,7 @@ pub(super) async fn run(
             .map(|error| format!(", relative error {error:.4}"))
             .unwrap_or_default();
         let (name, count, size) =
-            (&manifest.architecture, manifest.parameters, HumanBytes(manifest.bytes()));
+            (&manifest.architecture, manifest.parameters, text::size(manifest.bytes()));
         format!("Wrote {}: {name}, {count} parameters, {size}{error}", out.display())
     })
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -11,7 +11,7 @@ use serde::Serialize;
 use tiltyard_domain::arena::{Anchor, Rating, Ratings, file::Votes};
 
 use crate::{
-    console::{Output, note},
+    output::{Output, note, standard_input},
     show,
 };
 
@@ -65,7 +65,7 @@ pub(super) fn run(Rate { votes: path, anchor }: Rate, output: Output) -> anyhow:
 
 fn read(path: &Path) -> anyhow::Result<Votes> {
     let source: Box<dyn Read> =
-        if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        if path == "-" { Box::new(standard_input()) } else { Box::new(File::open(path)?) };
     Ok(Votes::read(source)?)
 }
 

@@ -11,7 +11,7 @@ use tiltyard_wire::{
 use super::follow::Follower;
 use crate::{
     client::{Client, answer, explain},
-    console::{Narrator, Output, log_line, note},
+    output::{Narrator, Output, log_line, note, warn},
     show,
 };
 
@@ -60,7 +60,7 @@ pub(super) async fn render(
     output: Output,
 ) -> anyhow::Result<()> {
     let rendered = answer(client.render(RenderRequest { submission_id }).await)?;
-    super::submit::warn(&rendered.warnings);
+    warn(&rendered.warnings);
     let manifest: serde_json::Value = serde_json::from_str(&rendered.json)?;
     let yaml = serde_saphyr::to_string(&manifest)?;
     output.document(&manifest, |_| yaml.trim_end().to_owned())

@@ -8,7 +8,7 @@ use tiltyard_wire::{
 
 use crate::{
     client::{Client, answer},
-    console::Output,
+    output::Output,
     show,
 };
 

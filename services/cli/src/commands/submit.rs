@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde::Serialize;
+use tiltyard_runtime::process::blocking;
 use tiltyard_wire::{
     admin::{Change, Inspection, ResubmitRequest, SubmitRequest},
     status::{Record, Status},
@@ -10,12 +11,12 @@ use tiltyard_wire::{
 
 use super::{
     follow::{Follower, expect, is_deployed_or_at_rest},
-    target,
+    target::{self, locate},
 };
 use crate::{
     arguments::{Submit, SubmitOptions},
     client::{Client, answer},
-    console::{Output, note},
+    output::{Output, note, warn},
     show,
 };
 
@@ -33,7 +34,11 @@ pub(super) async fn submit(
     output: Output,
 ) -> anyhow::Result<()> {
     let Submit { target, dry_run, developer, options } = submit;
-    let (draft, token) = target::read(&target, &with_absolute_folders(options.changes))?;
+    let (draft, token) =
+        blocking(move || target::read(&target, &with_absolute_folders(options.changes))).await?;
+    if dry_run {
+        note("Checking the spec and the models' small files");
+    }
     let request_id = options.request_id.unwrap_or_default();
     let token = token.map(|token| token.expose().to_owned()).or(options.hf_auth_token);
     let request = SubmitRequest {
@@ -90,10 +95,6 @@ async fn conclude(
     expect(&record, Status::Deployed)
 }
 
-pub(super) fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
-}
-
 fn with_absolute_folders(mut changes: Vec<Change>) -> Vec<Change> {
     for change in changes
         .iter_mut()
@@ -102,30 +103,4 @@ fn with_absolute_folders(mut changes: Vec<Change>) -> Vec<Change> {
         change.value = locate(&change.value, &[Path::new("")]);
     }
     changes
-}
-
-/// The absolute path of a folder in one of `places`, since the platform runs somewhere else. As in
-/// transformers, a folder wins over a Hub repository of the same name, which is left as it is.
-pub(super) fn locate(model: &str, places: &[&Path]) -> String {
-    let paths =
-        || places.iter().map(|place| place.join(model)).filter(|_| !model.trim().is_empty());
-    let found = paths().find(|path| path.is_dir()).and_then(|path| {
-        // Links are kept, because the last part of the path names the submission.
-        let ends_in_a_name = !model.trim_end_matches('/').ends_with('.');
-        if ends_in_a_name && !model.contains("..") {
-            std::path::absolute(path)
-        } else {
-            path.canonicalize()
-        }
-        .ok()
-    });
-    let missing = || {
-        paths()
-            .next()
-            .filter(|_| model.starts_with('.'))
-            .and_then(|path| std::path::absolute(path).ok())
-    };
-    found
-        .or_else(missing)
-        .map_or_else(|| model.to_owned(), |path| path.to_string_lossy().into_owned())
 }

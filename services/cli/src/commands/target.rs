@@ -1,16 +1,12 @@
 //! What the argument of `submit` names: a spec file, standard input, or a model.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{fs::File, io::Read, path::Path};
 
 use anyhow::Context;
 use tiltyard_domain::spec::{Draft, Format, SPEC_MAX_BYTES, Secret, Written};
 use tiltyard_wire::admin::Change;
 
-use super::submit::{locate, warn};
+use crate::output::{standard_input, warn};
 
 const STANDARD_INPUT: &str = "-";
 
@@ -34,7 +30,7 @@ fn read_as_written(target: &str) -> anyhow::Result<Written> {
     let (path, here) = (Path::new(target), Path::new(""));
     let format = Format::of(path).filter(|_| !target.contains("://"));
     let source: Box<dyn Read> = if target == STANDARD_INPUT {
-        Box::new(io::stdin())
+        Box::new(standard_input())
     } else if path.is_dir() || (!path.exists() && format.is_none()) {
         return Ok(Draft { model_repo: locate(target, &[here]), ..Draft::default() }.into());
     } else {
@@ -49,4 +45,30 @@ fn read_as_written(target: &str) -> anyhow::Result<Written> {
         *model = locate(model, &places);
     }
     Ok(written)
+}
+
+/// The absolute path of a folder in one of `places`, since the platform runs somewhere else. As in
+/// transformers, a folder wins over a Hub repository of the same name, which is left as it is.
+pub(super) fn locate(model: &str, places: &[&Path]) -> String {
+    let paths =
+        || places.iter().map(|place| place.join(model)).filter(|_| !model.trim().is_empty());
+    let found = paths().find(|path| path.is_dir()).and_then(|path| {
+        // Links are kept, because the last part of the path names the submission.
+        let ends_in_a_name = !model.trim_end_matches('/').ends_with('.');
+        if ends_in_a_name && !model.contains("..") {
+            std::path::absolute(path)
+        } else {
+            path.canonicalize()
+        }
+        .ok()
+    });
+    let missing = || {
+        paths()
+            .next()
+            .filter(|_| model.starts_with('.'))
+            .and_then(|path| std::path::absolute(path).ok())
+    };
+    found
+        .or_else(missing)
+        .map_or_else(|| model.to_owned(), |path| path.to_string_lossy().into_owned())
 }

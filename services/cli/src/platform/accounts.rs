@@ -13,7 +13,7 @@ use tiltyard_runtime::{Bus, Keys, net::Trust, settings::NatsSettings, subjects::
 use tiltyard_wire::internal::StoredKey;
 use tokio::time::sleep;
 
-use crate::console::note;
+use crate::output::note;
 
 const PROBE_DELAY: Duration = Duration::from_millis(50);
 const PROBES_MAX: usize = 200;

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use tiltyard_runtime::{process, settings::DataDir};
+use tiltyard_runtime::{DataDir, process};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{ChildStdin, Command},
@@ -22,10 +22,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::console::note;
+use crate::output::note;
 
 const STOP_LIMIT: Duration = Duration::from_secs(15);
-const SILENT_WAIT: Duration = Duration::from_secs(5);
+pub(super) const SILENT_WAIT: Duration = Duration::from_secs(5);
 const LAST_LINES: usize = 5;
 const RESTART_DELAY_MIN: Duration = Duration::from_millis(100);
 const RESTART_DELAY_MAX: Duration = Duration::from_secs(10);

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use tokio::process::Command;
 
-use crate::console::note;
+use crate::output::note;
 
 const PROGRAM: &str = "nats-server";
 

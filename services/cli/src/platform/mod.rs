@@ -11,10 +11,10 @@ use std::{collections::BTreeMap, env, process::Stdio, sync::Arc};
 use anyhow::Context;
 use futures_util::future::{join_all, select_all};
 use tiltyard_runtime::{
-    Bus,
+    Bus, DataDir,
     net::{TlsSettings, Trust},
     process,
-    settings::{DataDir, NatsSettings},
+    settings::NatsSettings,
 };
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;

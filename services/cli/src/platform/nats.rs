@@ -9,10 +9,15 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::json;
-use tiltyard_runtime::{net::TlsSettings, settings::DataDir};
+use tiltyard_runtime::{DataDir, net::TlsSettings};
 use tokio::{process::Command, time::sleep};
 
-use super::{child::Child, install::find_nats_server, state::State};
+use super::{
+    child::{Child, SILENT_WAIT},
+    install::find_nats_server,
+    state::State,
+};
+use crate::output::note;
 
 pub(super) const SERVICES_USER: &str = "services";
 pub(super) const OPERATOR_USER: &str = "operator";
@@ -42,7 +47,9 @@ pub(super) async fn spawn(
 
     let folder = data_dir.root().join("nats");
     fs::remove_dir_all(ports_folder(data_dir)).ok();
-    fs::create_dir_all(ports_folder(data_dir))?;
+    let unwritable =
+        || format!("cannot write in {}; set TILTYARD_DATA_DIR to another", folder.display());
+    fs::create_dir_all(ports_folder(data_dir)).with_context(unwritable)?;
     let mut config = if version[..] < FIRST_WITH_SYNC[..] {
         CONFIG.replace("sync_interval: always", "")
     } else {
@@ -53,7 +60,7 @@ pub(super) async fn spawn(
             json!({"cert_file": absolute(cert)?, "key_file": absolute(key)?, "timeout": 10});
         config += &format!("tls: {files}\n");
     }
-    fs::write(folder.join("nats.conf"), config)?;
+    fs::write(folder.join("nats.conf"), config).with_context(unwritable)?;
     fs::write(folder.join("accounts.conf"), ACCOUNTS)?;
     // Keys work once the log has been read, which may have changed while nothing followed it.
     fs::write(keys_file(data_dir), "")?;
@@ -90,10 +97,15 @@ pub(super) async fn url(data_dir: &DataDir, server: &mut Child) -> anyhow::Resul
             }
         }
     };
+    let patience = async {
+        sleep(SILENT_WAIT).await;
+        note("Waiting for nats-server to read the log");
+        sleep(START_LIMIT).await;
+    };
     let url = tokio::select! {
         url = wait => Ok(url),
         death = server.death() => Err(death),
-        () = sleep(START_LIMIT) => Err(anyhow!("nats-server did not start; see logs/nats-server.log in the data directory")),
+        () = patience => Err(anyhow!("nats-server did not start; see logs/nats-server.log in the data directory")),
     }?;
     server.command.env(PORT_VARIABLE, url.rsplit(':').next().unwrap_or_default());
     Ok(url)

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
-use tiltyard_runtime::settings::DataDir;
+use tiltyard_runtime::DataDir;
 
 use crate::connection::{Connection, write_private};
 

@@ -25,6 +25,7 @@ use crate::deployer::artifacts;
 const CONTAINER: &str = "kserve-container";
 const PORT: u16 = 8080;
 const SCRATCH: &str = "/mnt/scratch";
+const AUTHORITY: &str = "/mnt/s3-authority";
 /// The image's own.
 const USER: u32 = 65532;
 
@@ -33,6 +34,7 @@ pub(crate) struct Templater {
     namespace: Namespace,
     s3_endpoint: Option<String>,
     s3_region: String,
+    has_s3_authority: bool,
     overlay: Overlay,
     vllm_overlay: Overlay,
 }
@@ -52,6 +54,7 @@ impl Templater {
             vllm_overlay: Overlay::read(pods.vllm_overlay.as_deref())?,
             s3_endpoint: store.s3_endpoint.clone(),
             s3_region: store.s3_region.clone(),
+            has_s3_authority: store.s3_ca.is_some(),
             pods,
             namespace,
         })
@@ -63,6 +66,10 @@ impl Templater {
         let mut pod = self.pod(submission, artifacts, is_on_vllm);
         if is_on_vllm {
             merge(&mut pod, &self.vllm_parts(&service, &artifacts.model)?);
+        }
+        if self.has_s3_authority {
+            let secret = json!({"secretName": self.pods.predictor_secret, "items": [{"key": "S3_CA", "path": "ca.pem"}]});
+            merge(&mut pod, &json!({"volumes": [{"name": "s3-authority", "secret": secret}]}));
         }
         let identity = json!({
             "apiVersion": "serving.kserve.io/v1beta1",
@@ -148,6 +155,7 @@ impl Templater {
             "resources": size::predictor(artifacts, &spec.generation, cpus, is_on_vllm),
             // The deployer has the deadline, so this one allows a day.
             "startupProbe": {"httpGet": {"path": "/healthz", "port": PORT}, "periodSeconds": 2, "failureThreshold": 43_200},
+            "lifecycle": drained(),
             "livenessProbe": probe("/healthz"),
             "readinessProbe": probe("/readyz"),
         });
@@ -158,6 +166,11 @@ impl Templater {
     /// All flags are in `command`, which leaves `args` to the overlay.
     fn tiltyard_container(&self, name: &str, mut flags: Vec<String>) -> Value {
         flags.insert(0, "tiltyard-predictor".to_owned());
+        let mut mounts = vec![json!({"name": "scratch", "mountPath": SCRATCH})];
+        if self.has_s3_authority {
+            flags.push(format!("--s3-ca={AUTHORITY}/ca.pem"));
+            mounts.push(json!({"name": "s3-authority", "mountPath": AUTHORITY, "readOnly": true}));
+        }
         json!({
             "name": name,
             "image": self.pods.predictor_image,
@@ -169,7 +182,7 @@ impl Templater {
                 self.secret("AWS_SECRET_ACCESS_KEY", false),
                 self.secret("AWS_SESSION_TOKEN", true),
             ],
-            "volumeMounts": [{"name": "scratch", "mountPath": SCRATCH}],
+            "volumeMounts": mounts,
             "securityContext": unprivileged(true),
             // That is how a container's last words reach the submitter.
             "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -181,6 +194,11 @@ impl Templater {
             json!({"name": self.pods.predictor_secret, "key": key, "optional": optional});
         json!({"name": key, "valueFrom": {"secretKeyRef": reference}})
     }
+}
+
+/// A pod gets requests for a moment after it is told to stop, and has some still to finish.
+fn drained() -> Value {
+    json!({"preStop": {"sleep": {"seconds": 15}}})
 }
 
 fn unprivileged(is_read_only: bool) -> Value {

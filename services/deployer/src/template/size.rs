@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 use tiltyard_domain::{
-    budget::{predictor_bytes, size},
+    budget::predictor_bytes,
     event::Artifacts,
     failure::{Failure, Fault},
     spec::GenerationParams,
+    text::size,
 };
 
 const GIB: u64 = 1 << 30;

@@ -6,7 +6,7 @@ use tiltyard_domain::{
 };
 use tiltyard_store::Store;
 
-use super::{SCRATCH, Templater, size, unprivileged};
+use super::{SCRATCH, Templater, drained, size, unprivileged};
 
 const FOLDER: &str = "/mnt/scratch/model";
 /// On the pod's loopback, so that only the predictor can call it.
@@ -59,6 +59,7 @@ impl Templater {
                 {"name": "scratch", "mountPath": SCRATCH, "readOnly": true},
                 {"name": "shared-memory", "mountPath": "/dev/shm"},
             ],
+            "lifecycle": drained(),
             "securityContext": security,
             "terminationMessagePolicy": "FallbackToLogsOnError",
         });

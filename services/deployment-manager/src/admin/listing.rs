@@ -1,19 +1,15 @@
 //! One page of submissions.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tiltyard_domain::{id::SubmissionId, submission::Submission};
+use tiltyard_domain::id::SubmissionId;
 use tiltyard_runtime::{Bus, LogError, Roster};
 use tiltyard_wire::{admin::ListResponse, status::Record};
 
-use crate::{access::Caller, arena::Records};
-
-const PAGE_DEFAULT: usize = 100;
-const PAGE_MAX: usize = 1000;
-pub(crate) const CONCURRENT_READS: usize = 16;
-
-pub(crate) fn page_size(asked: u32) -> usize {
-    if asked == 0 { PAGE_DEFAULT } else { PAGE_MAX.min(asked as usize) }
-}
+use crate::{
+    access::Caller,
+    arena::Records,
+    paging::{CONCURRENT_READS, page_size, readable},
+};
 
 pub(super) async fn page(
     bus: &Bus,
@@ -47,12 +43,4 @@ pub(super) async fn page(
     let records = stream::iter(newest_first.into_iter().rev()).map(record);
     let records: Vec<_> = records.buffered(CONCURRENT_READS).try_collect().await?;
     Ok(ListResponse { records: records.into_iter().flatten().collect(), next_before })
-}
-
-/// `None` for one that only a newer Tiltyard can read.
-pub(crate) async fn readable(bus: &Bus, id: &SubmissionId) -> Result<Option<Submission>, LogError> {
-    match bus.events.submission(id).await {
-        Err(LogError::Parked { .. }) => Ok(None),
-        submission => submission.map(Some),
-    }
 }

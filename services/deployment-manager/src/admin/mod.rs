@@ -1,6 +1,6 @@
 //! The admin API.
 
-pub(crate) mod listing;
+mod listing;
 mod scores;
 
 use std::{sync::Arc, time::Duration};
@@ -9,7 +9,6 @@ use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use tiltyard_cluster::Cluster;
 use tiltyard_domain::{
     event::{Action, Event},
-    id::SubmissionId,
     spec::{Draft, Written},
     submission::{Refusal, Submission},
 };
@@ -24,6 +23,7 @@ use crate::{
     access::{Access, Caller},
     arena::Arena,
     error::{RequestError, to_status},
+    grpc::{Answer, parse_id},
     intake::{self, Intake, RACES_MAX},
     serving::{self, CHAT_LIMIT},
     status,
@@ -34,8 +34,6 @@ const DOCTOR_LIMIT: Duration = Duration::from_mins(5);
 const DEEP_DOCTOR_LIMIT: Duration = Duration::from_hours(2);
 const RENDER_LIMIT: Duration = Duration::from_secs(30);
 const REASON_MAX_BYTES: usize = 500;
-
-pub(crate) type Answer<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Admin {
     pub(crate) access: Access,
@@ -286,8 +284,4 @@ impl Admin {
 
 fn or_random(request_id: String) -> String {
     if request_id.is_empty() { uuid::Uuid::new_v4().simple().to_string() } else { request_id }
-}
-
-pub(crate) fn parse_id(id: &str) -> Result<SubmissionId, Status> {
-    id.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
 }

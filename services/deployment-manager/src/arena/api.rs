@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     access::{Access, Caller},
-    admin::{Answer, parse_id},
     error::to_status,
+    grpc::{Answer, parse_id},
 };
 
 const COMPARED_MAX: usize = 100;

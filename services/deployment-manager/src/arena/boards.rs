@@ -1,6 +1,6 @@
 //! The ratings as they stand, and what they add to a record.
 
-use std::{collections::HashMap, panic, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use tiltyard_domain::{
@@ -11,7 +11,7 @@ use tiltyard_domain::{
     event::Sequence,
     submission::Submission,
 };
-use tiltyard_runtime::Unavailable;
+use tiltyard_runtime::{Unavailable, process::blocking};
 use tiltyard_wire::{arena::RatingPoint, status::Record, to_proto_time};
 use tokio::sync::Mutex;
 
@@ -50,7 +50,7 @@ impl Arena {
             self.votes.read(|ledger, position| (Arc::clone(ledger.tally(board)), position)).await?;
         if fits.get(&board).is_none_or(|fit| !Arc::ptr_eq(fit.tally(), &tally)) {
             let anchor = self.settings.anchor.clone().unwrap_or_default();
-            fits.insert(board, Arc::new(compute(move || Ratings::fit(tally, &anchor)).await));
+            fits.insert(board, Arc::new(blocking(move || Ratings::fit(tally, &anchor)).await));
         }
         Ok(Standings { ratings: Arc::clone(&fits[&board]), position })
     }
@@ -91,15 +91,5 @@ impl Records {
             win_ratio: score.win_ratio(),
             ..record
         }
-    }
-}
-
-/// Keeps arithmetic off the threads that serve requests.
-pub(super) async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(result) => result,
-        Err(Ok(cause)) => panic::resume_unwind(cause),
-        // The runtime is shutting down, and is about to drop this task.
-        Err(Err(_)) => std::future::pending().await,
     }
 }

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use prost::Message;
 use tiltyard_domain::{
     arena::ledger::{Origin, Refusal, Vote, Voter},
-    failure::excerpt,
     id::SubmissionId,
+    text::excerpt,
 };
 use tiltyard_runtime::{Delivery, LogError, subjects};
 use tiltyard_wire::{

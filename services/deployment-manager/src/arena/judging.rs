@@ -4,9 +4,10 @@ use futures_util::future::try_join;
 use tiltyard_domain::{
     arena::{Board, Winner, ledger::Origin, verdict},
     chat::ChatRequest,
-    failure::{Failure, excerpt},
+    failure::Failure,
     id::SubmissionId,
     submission::{self, Submission},
+    text::excerpt,
 };
 use tiltyard_judge::Judge;
 use tiltyard_wire::{

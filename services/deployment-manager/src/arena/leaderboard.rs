@@ -8,16 +8,16 @@ use tiltyard_domain::{
     id::SubmissionId,
     submission::{Status, Submission},
 };
-use tiltyard_runtime::{LogError, Roster};
+use tiltyard_runtime::{LogError, Roster, process::blocking};
 use tiltyard_wire::{
     arena::{self, LeaderboardRequest, LeaderboardResponse, Matchup, RatingPoint, Standing},
     status::Record,
 };
 
-use super::{Arena, battle::contenders, boards::compute};
+use super::{Arena, battle::contenders};
 use crate::{
     access::Caller,
-    admin::listing::{CONCURRENT_READS, page_size, readable},
+    paging::{CONCURRENT_READS, page_size, readable},
 };
 
 impl Arena {
@@ -45,7 +45,7 @@ impl Arena {
             response.judges = self.votes.read(|ledger, _| ledger.judges.clone()).await?;
         }
 
-        let (total, standings) = compute(move || page(&ratings, &deployed, &request)).await;
+        let (total, standings) = blocking(move || page(&ratings, &deployed, &request)).await;
         let records = self.records().await?;
         let with_record = async |standing: Standing| {
             let submission = match standing.submission_id.parse() {
@@ -67,10 +67,14 @@ impl Arena {
         Ok(LeaderboardResponse { total, standings: standings.try_collect().await?, ..response })
     }
 
-    /// The model that people rate best, of those that take traffic.
+    /// The model that people rate best, of those that take traffic. Until they have rated one, the
+    /// judges' best.
     pub(crate) async fn champion(&self) -> Result<Option<SubmissionId>, LogError> {
-        let ratings = self.standings(Board::Human).await?.ratings;
-        Ok(best_of(&ratings, &self.bus.catalog.read(contenders).await?))
+        let contenders = self.bus.catalog.read(contenders).await?;
+        Ok(match best_of(&self.standings(Board::Human).await?.ratings, &contenders) {
+            None => best_of(&self.standings(Board::Judged).await?.ratings, &contenders),
+            best => best,
+        })
     }
 
     pub(super) async fn head_to_head(

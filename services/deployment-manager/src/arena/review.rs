@@ -10,10 +10,10 @@ use tiltyard_domain::{
     event::Event,
     submission::Submission,
 };
-use tiltyard_runtime::{LogError, Roster};
+use tiltyard_runtime::{LogError, Roster, process::blocking};
 use tiltyard_wire::arena::RatingPoint;
 
-use super::{Arena, boards::compute};
+use super::Arena;
 
 impl Arena {
     pub(crate) async fn review_every(&self, interval: Duration) -> Infallible {
@@ -68,7 +68,7 @@ impl Arena {
             let (name, why) = retirement::next(&contenders, &ratings, board, live_min)?;
             Some((name.parse().ok()?, Event::Retired(Box::new(why))))
         };
-        let Some((id, event)) = compute(decide).await else { return Ok(false) };
+        let Some((id, event)) = blocking(decide).await else { return Ok(false) };
 
         // Only if the whole log is as it was, so that two managers cannot each take the last spare model.
         let retire = |_: &Submission| Ok(event.clone());

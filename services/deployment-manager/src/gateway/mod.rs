@@ -15,9 +15,9 @@ use tonic::{Request, Response, Status};
 
 use crate::{
     access::Access,
-    admin::{Answer, parse_id},
     arena::Arena,
     error::{RequestError, to_status},
+    grpc::{Answer, parse_id},
     serving::{CHAT_LIMIT, unanswered},
 };
 

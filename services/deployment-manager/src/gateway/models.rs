@@ -1,10 +1,10 @@
 //! The names by which OpenAI's clients ask for a model.
 
 use tiltyard_domain::{
-    failure::excerpt,
     id::SubmissionId,
     spec::GenerationParams,
     submission::{Status as Standing, Submission},
+    text::excerpt,
 };
 use tiltyard_wire::{gateway::Model, to_proto_time};
 use tokio::sync::OwnedSemaphorePermit;
@@ -61,7 +61,7 @@ impl Gateway {
             return self.arena.champion().await.map_err(to_status)?.ok_or_else(|| {
                 Status::not_found(
                     "there is no champion, because no deployed model has a rating yet; \
-                     vote on some battles, or name a submission",
+                     vote on some battles, run `tiltyard arena run`, or name a submission",
                 )
             });
         }

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use serde_json::json;
-use tiltyard_domain::{chat::ChatRequest, terminal::printable};
+use tiltyard_domain::{chat::ChatRequest, text::printable};
 use tiltyard_wire::admin::{self, GetRequest};
 
 use super::Reply;

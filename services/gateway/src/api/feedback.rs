@@ -4,14 +4,15 @@ use axum::Json;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tiltyard_domain::{chat::Message, terminal::printable};
+use tiltyard_domain::{chat::Message, text::printable};
+use tiltyard_runtime::net::json::merged;
 use tiltyard_wire::{
     from_proto_time,
     gateway::{Feedback, FeedbackMessage, ListFeedbackRequest, PostFeedbackRequest},
     to_proto_time,
 };
 
-use super::{Reply, merged};
+use super::Reply;
 use crate::{
     caller::Caller,
     extract::{Body, Id, Query},

@@ -16,7 +16,6 @@ use axum::{
     Json,
     routing::{MethodRouter, get, post},
 };
-use serde::Serialize;
 use serde_json::{Value, json};
 use tiltyard_domain::event::Action;
 
@@ -70,13 +69,4 @@ pub(crate) async fn competitions() -> Json<Value> {
         "submissions": null,
         "leaderboard_should_use_feedback": false,
     }]))
-}
-
-/// The fields of two objects as one. Those of the second win.
-fn merged(first: impl Serialize, second: impl Serialize) -> Value {
-    let mut all = json!(first);
-    if let (Value::Object(all), Value::Object(more)) = (&mut all, json!(second)) {
-        all.extend(more);
-    }
-    all
 }

@@ -12,7 +12,7 @@ use axum::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tiltyard_domain::failure::excerpt;
+use tiltyard_domain::text::excerpt;
 use tiltyard_wire::gateway::{CompleteRequest, CompleteResponse, ListModelsRequest, Model};
 use tonic::{Code, Status, Streaming};
 

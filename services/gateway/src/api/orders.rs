@@ -7,10 +7,8 @@ use axum::{
 };
 use serde::Deserialize;
 use tiltyard_domain::event::Action;
-use tiltyard_wire::{
-    admin::{DeactivateRequest, EvaluateRequest, RedeployRequest, TeardownRequest},
-    status::Record,
-};
+use tiltyard_runtime::net::grpc;
+use tiltyard_wire::status::Record;
 
 use super::Reply;
 use crate::{
@@ -44,20 +42,5 @@ async fn order(
     Id(submission_id): Id,
     Query(Why { reason }): Query<Why>,
 ) -> Reply<Record> {
-    let mut admin = caller.admin();
-    let record = match action {
-        Action::Deactivate => {
-            admin.deactivate(DeactivateRequest { submission_id, reason }).await?.into_inner().record
-        }
-        Action::Redeploy => {
-            admin.redeploy(RedeployRequest { submission_id, reason }).await?.into_inner().record
-        }
-        Action::Evaluate => {
-            admin.evaluate(EvaluateRequest { submission_id, reason }).await?.into_inner().record
-        }
-        Action::Teardown => {
-            admin.teardown(TeardownRequest { submission_id, reason }).await?.into_inner().record
-        }
-    };
-    Ok(Json(record.unwrap_or_default()))
+    Ok(Json(grpc::order(&mut caller.admin(), action, submission_id, reason).await?))
 }

@@ -4,7 +4,8 @@ use axum::Json;
 use futures_util::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tiltyard_domain::terminal::printable;
+use tiltyard_domain::text::printable;
+use tiltyard_runtime::net::json::merged;
 use tiltyard_wire::{
     admin::{
         GetRequest, HistoryRequest, HistoryResponse, ListRequest, ListResponse, LogsRequest,
@@ -14,7 +15,7 @@ use tiltyard_wire::{
     status::LogEntry,
 };
 
-use super::{Reply, merged};
+use super::Reply;
 use crate::{
     caller::Caller,
     extract::{Id, Query},

@@ -7,13 +7,14 @@ use tiltyard_domain::{
     prompt::{Formatter, PRESETS, Templates},
     spec::{GenerationParams, Problems, Written},
 };
+use tiltyard_runtime::net::json::merged;
 use tiltyard_wire::{
     admin::{SubmitRequest, SubmitResponse},
     events,
     gateway::IdentifyRequest,
 };
 
-use super::{Reply, merged};
+use super::Reply;
 use crate::{
     caller::Caller,
     error::ApiError,

@@ -1,11 +1,10 @@
 //! Decides every tensor's place in the artifact, before any of it is written.
 
-use safetensors::Dtype;
 use tiltyard_domain::{artifact::Role, spec::Scheme};
 use tiltyard_engine::{
     ModelError,
     architecture::{Architecture, EMBEDDING, LM_HEAD, TensorSpec},
-    checkpoint::{Json, Packing, Tensor, Tensors},
+    checkpoint::{Dtype, Json, Packing, Tensor, Tensors},
 };
 use tiltyard_kernels::quantize::Layout;
 

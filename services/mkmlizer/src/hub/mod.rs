@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use reqwest::{Response, StatusCode, Url, header};
 use serde::{Deserialize, de::DeserializeOwned};
-use tiltyard_domain::{artifact::is_plain_name, failure::with_sources};
+use tiltyard_domain::{artifact::is_plain_name, text::with_sources};
 
 pub(crate) use self::{error::HubError, reader::Interruption};
 

@@ -18,10 +18,11 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tiltyard_domain::failure::{Failure, Fault};
+use tiltyard_runtime::process::blocking;
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::*;
-use crate::task::{Task, blocking};
+use crate::task::Task;
 
 const WEIGHTS: &[u8] = b"0123456789";
 /// What `git hash-object` gives for `{}`.

@@ -8,13 +8,11 @@ use tiltyard_domain::{
     failure::{Failure, Fault},
 };
 use tiltyard_engine::{ModelError, checkpoint::open_file};
+use tiltyard_runtime::process::blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::Inspected;
-use crate::{
-    convert::CONVERTER_VERSION,
-    task::{Task, blocking},
-};
+use crate::{convert::CONVERTER_VERSION, task::Task};
 
 const PIECE_BYTES: usize = 1 << 20;
 

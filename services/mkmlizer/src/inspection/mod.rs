@@ -16,13 +16,13 @@ use tiltyard_engine::{
     architecture::Architecture,
     checkpoint::{CONFIG_FILE, Format, Json, Packing, SmallFiles, WeightFiles},
 };
-use tiltyard_runtime::worker::unless_cancelled;
+use tiltyard_runtime::{process::blocking, worker::unless_cancelled};
 
 pub(crate) use self::identity::content_key;
 use crate::{
     checkout::{Checkout, Stamp},
     convert::estimate_bytes,
-    task::{Task, blocking},
+    task::Task,
 };
 
 /// A model of which nothing is known to be wrong, short of reading its weights.

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use tiltyard_domain::failure::{Failure, Fault, excerpt};
+use tiltyard_domain::{
+    failure::{Failure, Fault},
+    text::excerpt,
+};
 use tiltyard_engine::{
     ModelError,
     checkpoint::{WeightFiles, read_json},

@@ -85,7 +85,7 @@ async fn an_inspection_foretells_the_artifact() {
         let folder = Folder::of(fixture);
         for scheme in [Scheme::Int8, Scheme::Int4] {
             let model = folder.inspect(None).await.unwrap();
-            assert!(model.tokenizer().count("The clock") > 0);
+            assert!(!model.tokenizer().encode("The clock").unwrap().is_empty());
             let (bytes, parameters) = (model.artifact_bytes(scheme), model.parameters());
             let manifest = folder.build(model, scheme).await.unwrap();
             assert_eq!(parameters, manifest.parameters);

@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use tiltyard_domain::chat::{BACKGROUND, PRIORITY_HEADER};
-use tiltyard_runtime::telemetry::Metrics;
+use tiltyard_runtime::{net, telemetry::Metrics};
 
 use crate::{error::PredictError, predictor::Predictor, runner::Priority};
 
@@ -96,13 +96,8 @@ fn read(body: Body) -> Result<Bytes, PredictError> {
 
 /// Whatever the content type, since `curl -d` does not say JSON.
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, PredictError> {
-    let invalid = |error: &dyn std::error::Error| {
-        PredictError::Invalid(format!("the request is not valid: {error}"))
-    };
-    let mut json = serde_json::Deserializer::from_slice(body);
-    let request = serde_path_to_error::deserialize(&mut json).map_err(|error| invalid(&error))?;
-    json.end().map_err(|error| invalid(&error))?;
-    Ok(request)
+    net::json::parse(body)
+        .map_err(|error| PredictError::Invalid(format!("the request is not valid: {error}")))
 }
 
 impl PredictError {

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tiltyard_domain::spec::{GenerationParams, Problems};
 use tiltyard_engine::generate::{Finish, Reply, Request};
+use tiltyard_runtime::net::json::merged;
 
 use crate::{
     error::PredictError,
@@ -245,11 +246,4 @@ fn finish_reason(reply: &Reply) -> &'static str {
         Finish::Stop => "stop",
         Finish::Length => "length",
     }
-}
-
-fn merged(mut object: Value, more: Value) -> Value {
-    if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
-        object.extend(more);
-    }
-    object
 }

@@ -2,6 +2,8 @@
 
 use std::{
     collections::VecDeque,
+    panic::{AssertUnwindSafe, catch_unwind},
+    process,
     sync::{Arc, mpsc},
     thread,
 };
@@ -25,10 +27,12 @@ pub(super) fn start(
 ) -> mpsc::Sender<(Ticket, Checked)> {
     let (orders, inbox) = mpsc::channel();
     let drive = move || drive(&model, reward.as_deref(), limits, inbox);
-    thread::spawn(move || match pool {
+    let run = move || match pool {
         Some(pool) => pool.install(drive),
         None => drive(),
-    });
+    };
+    // A predictor without its engine would look healthy, and so never be replaced.
+    thread::spawn(move || catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| process::abort()));
     orders
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tiltyard_domain::failure::excerpt;
+use tiltyard_domain::text::excerpt;
 use tiltyard_engine::generate::{Finish, Reply, Scored};
 
 use crate::error::PredictError;

@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use reqwest::{StatusCode, Url};
 use serde::Serialize;
 use serde_json::Value;
-use tiltyard_domain::failure::{excerpt, with_sources};
+use tiltyard_domain::text::{excerpt, with_sources};
 use tiltyard_engine::{
     Outline,
     generate::{Output, Request, Scored},

@@ -16,7 +16,7 @@ use tiltyard_domain::{
 };
 use tiltyard_engine::ModelError;
 use tiltyard_judge::JudgeSettings;
-use tiltyard_runtime::{background::Background, settings::DataDir, worker::Reporter};
+use tiltyard_runtime::{DataDir, background::Background, worker::Reporter};
 use tiltyard_wire::status::Verdict;
 use tokio::sync::OnceCell;
 
@@ -89,7 +89,7 @@ impl Panel {
         Ok(Self {
             critic: settings.endpoint.judge()?.map(Critic),
             has_floor: false,
-            shelf: Shelf { folder: data_dir.root().join("judges"), threads: threads.clone() },
+            shelf: Shelf { folder: data_dir.judges(), threads: threads.clone() },
             settings,
             threads,
             inference: OnceCell::new(),

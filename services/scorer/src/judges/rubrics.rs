@@ -1,10 +1,7 @@
 //! The scores that take a language model to give.
 
 use serde_json::json;
-use tiltyard_domain::{
-    failure::{Failure, excerpt},
-    scores::Measure,
-};
+use tiltyard_domain::{failure::Failure, scores::Measure, text::excerpt};
 use tiltyard_judge::Judge;
 use tiltyard_wire::status::{Conversation, Verdict};
 

@@ -4,7 +4,6 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    process::Stdio,
 };
 
 use serde_json::Value;
@@ -21,10 +20,8 @@ use tiltyard_engine::{
 };
 use tiltyard_kernels::Cpu;
 use tiltyard_runtime::{process, worker::Reporter};
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::Command,
-};
+use tokio::process::Command;
+use tokio_util::sync::CancellationToken;
 
 use super::{Threads, faulty};
 
@@ -110,23 +107,17 @@ async fn quantize(source: &Source, artifact: &Path, report: &Reporter) -> Result
     let mut command = Command::new(process::sibling("tiltyard-mkmlizer").map_err(broken)?);
     command.args(["quantize", source.as_str(), "--device", "cpu", "--out"]).arg(artifact);
     // Its standard error should hold nothing but the reason for a failure.
-    command.env(process::TETHERED, "1").env("TILTYARD_LOG", "off").kill_on_drop(true);
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .map_err(broken)?;
-    let mut lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
-    while let Some(line) = lines.next_line().await.map_err(broken)? {
-        if let Ok(progress @ Report::Progress { .. }) = serde_json::from_str(&line) {
-            report(progress);
+    command.env("TILTYARD_LOG", "off").kill_on_drop(true);
+    let progress = |said| {
+        if matches!(said, Report::Progress { .. }) {
+            report(said)
         }
-    }
-    let ended = child.wait_with_output().await.map_err(broken)?;
-    let said = String::from_utf8_lossy(&ended.stderr);
-    let failure = faulty(said.trim().trim_start_matches("error: "));
-    match ended.status.code() {
+    };
+    let (status, said) = process::run_reporting(command, &CancellationToken::new(), progress)
+        .await
+        .map_err(broken)?;
+    let failure = faulty(said);
+    match status.code() {
         Some(0) => Ok(()),
         Some(code) if code == i32::from(process::PASSING_FAULT) => {
             Err(Failure { fault: Fault::Passing, ..failure })

@@ -15,7 +15,7 @@ use kube::{
 use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{KubeError, Namespace, Object, SERVICE_LABEL};
+use super::{DEPLOYMENT_LABEL, KubeError, Namespace, Object, SERVICE_LABEL, State};
 
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 /// A watch can miss news, so it is never trusted for longer than this.
@@ -41,7 +41,10 @@ pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client>
     Ok(Client::try_from(config)?)
 }
 
-pub(super) struct InferenceServices(Api<DynamicObject>);
+pub(super) struct InferenceServices {
+    services: Api<DynamicObject>,
+    pods: Api<DynamicObject>,
+}
 
 /// One name at one moment.
 pub(super) struct Sighting {
@@ -51,28 +54,48 @@ pub(super) struct Sighting {
 
 impl InferenceServices {
     pub(super) fn new(client: Client, namespace: &Namespace) -> Self {
-        let kind = GroupVersionKind::gvk("serving.kserve.io", "v1beta1", "InferenceService");
-        Self(Api::namespaced_with(client, &namespace.to_string(), &ApiResource::from_gvk(&kind)))
+        let api = |group, version, kind| {
+            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+            Api::namespaced_with(client.clone(), &namespace.to_string(), &resource)
+        };
+        Self {
+            services: api("serving.kserve.io", "v1beta1", "InferenceService"),
+            pods: api("", "v1", "Pod"),
+        }
     }
 
     pub(super) async fn labelled(&self) -> Result<Vec<Object>, KubeError> {
         let ours = ListParams::default().labels(SERVICE_LABEL);
-        Ok(call(|| self.0.list(&ours)).await?.items.into_iter().map(Into::into).collect())
+        Ok(call(|| self.services.list(&ours)).await?.items.into_iter().map(Into::into).collect())
     }
 
     /// By a list, because the 404 of a get could also mean that KServe is missing.
     pub(super) async fn look(&self, name: &str) -> Result<Sighting, KubeError> {
         let named = ListParams::default().fields(&selector(name));
-        let mut list = call(|| self.0.list(&named)).await?;
+        let mut list = call(|| self.services.list(&named)).await?;
         let version = list.metadata.resource_version.unwrap_or_default();
         Ok(Sighting { object: list.items.pop().map(Into::into), version })
+    }
+
+    /// What is wrong with one of its pods, to which KServe copies its labels.
+    pub(super) async fn state_of_pods(&self, object: &Object) -> Option<State> {
+        let (service, deployment) = object.service.as_ref().zip(object.deployment.as_ref())?;
+        let own = ListParams::default()
+            .labels(&format!("{SERVICE_LABEL}={service},{DEPLOYMENT_LABEL}={deployment}"));
+        let pods = call(|| self.pods.list(&own))
+            .await
+            .inspect_err(|error| tracing::warn!("{error}"))
+            .ok()?;
+        let mut live = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+        live.find_map(|pod| State::of_pod(&pod.data["status"]))
     }
 
     /// Returns when the object may have changed since it was seen.
     pub(super) async fn watch(&self, name: &str, since: Option<&Sighting>) {
         let earliest = Instant::now() + LOOK_INTERVAL_MIN;
         let named = WatchParams::default().fields(&selector(name)).timeout(WATCH_SECONDS);
-        let news = async { self.0.watch(&named, &since?.version).await.ok()?.boxed().next().await };
+        let news =
+            async { self.services.watch(&named, &since?.version).await.ok()?.boxed().next().await };
         timeout(Duration::from_secs(WATCH_SECONDS.into()), Box::pin(news)).await.ok();
         sleep_until(earliest).await;
     }
@@ -81,7 +104,7 @@ impl InferenceServices {
         let (how, patch) =
             (PatchParams::apply("tiltyard").force().validation_strict(), Patch::Apply(manifest));
         let apply = || async {
-            self.0.patch(name, &how, &patch).await.map_err(|mut error| {
+            self.services.patch(name, &how, &patch).await.map_err(|mut error| {
                 // A field that the schema lacks gets a 500. A real fault of the server gives a reason.
                 if let kube::Error::Api(status) = &mut error
                     && status.code == 500
@@ -100,7 +123,7 @@ impl InferenceServices {
         let only = Preconditions { uid: Some(object.uid.clone()), resource_version: None };
         let how = DeleteParams::foreground().preconditions(only);
         let delete = || async {
-            match self.0.delete(&object.name, &how).await {
+            match self.services.delete(&object.name, &how).await {
                 Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => {
                     Ok(())
                 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use tiltyard_domain::failure::{Failure, Fault, excerpt, with_sources};
+use tiltyard_domain::{
+    failure::{Failure, Fault},
+    text::{excerpt, with_sources},
+};
 use tiltyard_runtime::process::PASSING_FAULT;
 
 /// 128 and SIGKILL, which is how the kernel ends a container that is out of memory.
@@ -57,7 +60,7 @@ impl From<KubeError> for Failure {
             KubeError::Refused(_) => (
                 Operator,
                 "cluster_refused",
-                "The operator should check the service's Role, and the namespace's quotas and policies",
+                "The operator should check the Role, the overlay, and the namespace's quotas and policies",
             ),
             KubeError::Missing(_) => (
                 Operator,

@@ -8,12 +8,17 @@ mod object;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use serde_json::Value;
 use tiltyard_domain::{failure::Failure, id::ServiceName};
 use tokio::time::Instant;
 
 pub(crate) use self::api::connect;
-use self::{addresses::Addresses, api::InferenceServices, object::State};
+use self::{
+    addresses::Addresses,
+    api::{InferenceServices, Sighting},
+    object::State,
+};
 pub use self::{error::KubeError, names::Namespace, object::Object};
 use crate::{CallError, Health, PredictorClient};
 
@@ -94,42 +99,51 @@ impl KServe {
         loop {
             let sighting = self.api.look(&name).await;
             let is_late = Instant::now() >= deadline;
-            let why = match sighting {
-                Err(error) if is_late => return Err(error),
-                Err(ref error) => error.to_string(),
-                Ok(ref sighting) => {
-                    let same = sighting
-                        .object
-                        .clone()
-                        .filter(|it| it.uid == applied.uid && !it.is_being_deleted);
-                    let Some(Object { state, address, .. }) = same else {
-                        return Err(KubeError::Deleted(name));
-                    };
-                    match (state, address) {
-                        (State::Invalid(why), _) => return Err(KubeError::Invalid(why)),
-                        (State::LoadFailed { why, exit_code }, _)
-                            if is_late
-                                || first_failure.get_or_insert_with(Instant::now).elapsed()
-                                    >= limits.load_grace =>
-                        {
-                            return Err(KubeError::LoadFailed { name, why, exit_code });
-                        }
-                        (State::LoadFailed { why, .. } | State::Unready(why), _) => why,
-                        (State::Ready, None) => "KServe gives it no address".to_owned(),
-                        (State::Ready, Some(url)) => {
-                            match self.at(&url, service).probe(PROBE_LIMIT).await {
-                                Ok(()) => return Ok(()),
-                                Err(error) => format!("KServe calls it ready, but {error}"),
-                            }
-                        }
-                    }
-                }
+            let mut is_believed = || {
+                is_late
+                    || first_failure.get_or_insert_with(Instant::now).elapsed() >= limits.load_grace
             };
-            if is_late {
-                return Err(KubeError::NotReady { name, limit: limits.ready, why });
+            let state = match sighting {
+                Ok(ref sighting) => self.examine(service, applied, sighting).await?,
+                Err(error) if is_late => return Err(error),
+                Err(ref error) => State::Unready(error.to_string()),
+            };
+            match state {
+                State::Ready => return Ok(()),
+                State::Invalid(why) => return Err(KubeError::Invalid(why)),
+                State::PodRefused(why) if is_believed() => return Err(KubeError::Refused(why)),
+                State::LoadFailed { why, exit_code } if is_believed() => {
+                    return Err(KubeError::LoadFailed { name, why, exit_code });
+                }
+                State::Unready(why) if is_late => {
+                    return Err(KubeError::NotReady { name, limit: limits.ready, why });
+                }
+                _ => self.api.watch(&name, sighting.as_ref().ok()).await,
             }
-            self.api.watch(&name, sighting.as_ref().ok()).await;
         }
+    }
+
+    /// KServe's verdict, checked against the pods and against a real request.
+    async fn examine(
+        &self,
+        service: &ServiceName,
+        applied: &Object,
+        sighting: &Sighting,
+    ) -> Result<State, KubeError> {
+        let same =
+            sighting.object.as_ref().filter(|it| it.uid == applied.uid && !it.is_being_deleted);
+        let object = same.ok_or_else(|| KubeError::Deleted(applied.name.clone()))?;
+        Ok(match (&object.state, &object.address) {
+            (State::Ready, None) => State::Unready("KServe gives it no address".to_owned()),
+            (State::Ready, Some(url)) => match self.at(url, service).probe(PROBE_LIMIT).await {
+                Ok(()) => State::Ready,
+                Err(error) => State::Unready(format!("KServe calls it ready, but {error}")),
+            },
+            (State::Unready(_), _) => {
+                self.api.state_of_pods(object).await.unwrap_or(object.state.clone())
+            }
+            (other, _) => other.clone(),
+        })
     }
 
     pub(crate) async fn delete(&self, object: &Object) -> Result<(), KubeError> {
@@ -163,23 +177,28 @@ impl KServe {
         Ok(labelled.filter_map(|object| Some((object.service.clone()?, object))).collect())
     }
 
-    pub(crate) async fn health(&self, services: &[ServiceName]) -> Result<Vec<Health>, KubeError> {
+    pub(crate) async fn health(
+        &self,
+        services: &[ServiceName],
+        limit: Duration,
+    ) -> Result<Vec<Health>, KubeError> {
         let all = self.api.labelled().await?;
         let by_name = HashMap::<_, _>::from_iter(all.iter().map(|object| (&object.name, object)));
-        let health = |service| {
+        let health = async |service| {
             let found = by_name.get(&self.namespace.object_name(service));
-            match found
-                .filter(|object| !object.is_being_deleted)
-                .map(|object| object.state.trouble())
-            {
-                None => Health::Gone("its InferenceService was deleted".to_owned()),
-                Some(Some(why)) => {
+            let Some(object) = found.filter(|object| !object.is_being_deleted) else {
+                return Health::Gone("its InferenceService was deleted".to_owned());
+            };
+            match (object.state.trouble(), &object.address) {
+                (None, _) => Health::Up,
+                // KServe also calls it unready while a further pod waits for a node.
+                (_, Some(url)) if self.at(url, service).ping(limit).await.is_ok() => Health::Up,
+                (Some(why), _) => {
                     Health::Silent(format!("its InferenceService stayed unready: {why}"))
                 }
-                Some(None) => Health::Up,
             }
         };
-        Ok(services.iter().map(health).collect())
+        Ok(join_all(services.iter().map(health)).await)
     }
 
     pub(crate) async fn client(&self, service: &ServiceName) -> Result<PredictorClient, CallError> {

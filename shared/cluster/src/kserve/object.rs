@@ -2,7 +2,7 @@
 
 use kube::api::DynamicObject;
 use serde_json::Value;
-use tiltyard_domain::{failure::excerpt, id::ServiceName};
+use tiltyard_domain::{id::ServiceName, text::excerpt};
 
 use super::{DEPLOYMENT_LABEL, SERVICE_LABEL};
 
@@ -30,6 +30,8 @@ pub(super) enum State {
         why: String,
         exit_code: Option<i64>,
     },
+    /// No pod can be made, as over a quota.
+    PodRefused(String),
     Invalid(String),
 }
 
@@ -54,27 +56,56 @@ impl State {
     fn of(status: &Value) -> Self {
         let conditions = status["conditions"].as_array().map_or(&[][..], Vec::as_slice);
         let condition = |kind| conditions.iter().find(|condition| condition["type"] == kind);
+        let transition = status["modelStatus"]["transitionStatus"].as_str();
+        // It is never cleared, so at other times it may be long out of date.
+        let is_current = matches!(transition, Some("InvalidSpec" | "BlockedByFailedLoad"));
         let failure = &status["modelStatus"]["lastFailureInfo"];
-        let accounts = [Some(failure), condition("PredictorReady"), condition("Ready")];
+        let accounts =
+            [is_current.then_some(failure), condition("PredictorReady"), condition("Ready")];
         let mut accounts = accounts.into_iter().flatten().filter(|it| it["status"] != "True");
         let why = accounts.find_map(account).unwrap_or_else(|| match conditions {
             [] => "KServe's controller has not given it a status".to_owned(),
             _ => "KServe gives no reason".to_owned(),
         });
-        match status["modelStatus"]["transitionStatus"].as_str() {
+        match transition {
             Some("InvalidSpec") => Self::Invalid(why),
             _ if condition("Ready").is_some_and(|ready| ready["status"] == "True") => Self::Ready,
             Some("BlockedByFailedLoad") => {
                 Self::LoadFailed { why, exit_code: failure["exitCode"].as_i64() }
             }
+            _ if condition("PredictorReady").is_some_and(|it| it["reason"] == "FailedCreate") => {
+                Self::PodRefused(why)
+            }
             _ => Self::Unready(why),
         }
+    }
+
+    /// KServe reports on one container of a pod, and late. The pod itself says more, and at once.
+    pub(super) fn of_pod(status: &Value) -> Option<Self> {
+        let list = |field: &str| status[field].as_array().into_iter().flatten();
+        let containers = || list("initContainerStatuses").chain(list("containerStatuses"));
+        let failed = containers().find_map(|container| {
+            let is_backing_off = container["state"]["waiting"]["reason"] == "CrashLoopBackOff";
+            let end = &container[if is_backing_off { "lastState" } else { "state" }]["terminated"];
+            let exit_code = end["exitCode"].as_i64().filter(|&code| code != 0)?;
+            let why = format!("the container {}: {}", container["name"].as_str()?, account(end)?);
+            Some(Self::LoadFailed { why, exit_code: Some(exit_code) })
+        });
+        let unscheduled = list("conditions").filter(|it| it["type"] == "PodScheduled");
+        let held_up =
+            containers().map(|container| &container["state"]["waiting"]).chain(unscheduled);
+        failed.or_else(|| {
+            held_up.filter(|it| it["message"].is_string()).find_map(account).map(Self::Unready)
+        })
     }
 
     pub(super) fn trouble(&self) -> Option<&str> {
         match self {
             Self::Ready => None,
-            Self::Unready(why) | Self::LoadFailed { why, .. } | Self::Invalid(why) => Some(why),
+            Self::Unready(why)
+            | Self::LoadFailed { why, .. }
+            | Self::PodRefused(why)
+            | Self::Invalid(why) => Some(why),
         }
     }
 }
@@ -100,12 +131,39 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_that_fails_beside_a_ready_one_leaves_the_service_ready() {
+    fn an_old_failure_does_not_hide_the_present_reason() {
         let status = json!({
-            "conditions": [{"type": "Ready", "status": "True"}],
-            "modelStatus": {"transitionStatus": "BlockedByFailedLoad"},
+            "conditions": [{"type": "Ready", "status": "False", "reason": "Present"}],
+            "modelStatus": {"transitionStatus": "InProgress", "lastFailureInfo": {"message": "old"}},
         });
-        assert_eq!(State::of(&status), State::Ready);
+        assert_eq!(State::of(&status), State::Unready("Present".to_owned()));
+    }
+
+    #[test]
+    fn a_pod_names_the_container_that_crashed_or_the_image_that_it_lacks() {
+        let pod = |vllm| {
+            json!({
+                "initContainerStatuses": [{"name": "fetch", "state": {"terminated": {"exitCode": 0, "reason": "Completed"}}}],
+                "containerStatuses": [vllm],
+            })
+        };
+        let ended = json!({"terminated": {"exitCode": 1, "reason": "Error", "message": "a\nCUDA out of memory\n"}});
+        let crashed = json!({"name": "vllm", "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": ended});
+        let why = "the container vllm: Error: CUDA out of memory".to_owned();
+        assert_eq!(
+            State::of_pod(&pod(crashed)),
+            Some(State::LoadFailed { why, exit_code: Some(1) })
+        );
+        assert_eq!(
+            State::of_pod(&pod(json!({"state": {"running": {}}, "lastState": ended}))),
+            None
+        );
+        let unpulled =
+            json!({"state": {"waiting": {"reason": "ErrImagePull", "message": "not found"}}});
+        assert_eq!(
+            State::of_pod(&pod(unpulled)),
+            Some(State::Unready("ErrImagePull: not found".to_owned()))
+        );
     }
 
     #[test]

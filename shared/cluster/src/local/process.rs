@@ -14,7 +14,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process};
-use tiltyard_domain::{failure::excerpt, id::ServiceName};
+use tiltyard_domain::{id::ServiceName, text::excerpt};
 use tokio::time::{sleep, timeout};
 
 use super::ProcessError;

@@ -16,10 +16,7 @@ pub enum ConversationsError {
 
 /// Never empty.
 pub fn read(bytes: &[u8]) -> Result<Vec<ChatRequest>, ConversationsError> {
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    if malformed {
-        return Err(ConversationsError::Encoding);
-    }
+    let text = crate::text::decode(bytes).map_err(|_| ConversationsError::Encoding)?;
     let chats: Vec<ChatRequest> = if text.trim_start().starts_with('[') {
         serde_json::from_str(&text)?
     } else {

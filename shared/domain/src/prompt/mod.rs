@@ -8,7 +8,7 @@ mod template;
 mod text;
 mod truncate;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub use self::{
     chat_template::{ChatTemplate, TemplateError},
@@ -27,8 +27,7 @@ use crate::{chat::ChatRequest, spec::Problems};
 pub const PRESETS: &[&str] = <Preset as strum::VariantNames>::VARIANTS;
 
 /// A formatter as it is written in a spec. What is left out comes from the preset.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Templates {
     /// Pygmalion's format if there is none.
     pub preset: Option<String>,

@@ -2,7 +2,7 @@
 
 use strum::VariantNames;
 
-use crate::{failure::excerpt, spec::nearest};
+use crate::{spec::nearest, text::excerpt};
 
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, strum::Display, strum::VariantArray, VariantNames,

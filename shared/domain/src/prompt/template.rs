@@ -1,7 +1,7 @@
 //! The part of Python's `str.format` that formatters use: `{name}`, `{{` and `}}`.
 
 use super::Text;
-use crate::failure::excerpt;
+use crate::text::excerpt;
 
 const TEMPLATE_MAX_BYTES: usize = 8192;
 /// Bounds how much larger than its request a prompt can grow.

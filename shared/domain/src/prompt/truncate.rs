@@ -5,8 +5,6 @@
 
 use std::cell::OnceCell;
 
-use serde::Serialize;
-
 use super::{ChatTemplate, Content, Layout, Names, RenderError, TemplateError, Text, Turn};
 use crate::chat::ChatRequest;
 
@@ -20,7 +18,7 @@ pub struct Rendered {
 }
 
 /// What did not fit.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Dropped {
     /// From the end of the memory.
     pub memory_chars: usize,

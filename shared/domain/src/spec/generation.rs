@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, ops::RangeInclusive};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Problems;
 
@@ -10,8 +10,7 @@ const END_TOKENS_MAX: usize = 32;
 const REPETITION_PENALTY_MAX: f64 = 10.0;
 const STOPPING_WORD_MAX_BYTES: usize = 128;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct GenerationParams {
     /// 0 always takes the likeliest token.
     pub temperature: f64,

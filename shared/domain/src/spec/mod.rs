@@ -22,8 +22,8 @@ pub use self::{
     written::Written,
 };
 use crate::{
-    failure::excerpt,
     prompt::{Formatter, Templates},
+    text::excerpt,
 };
 
 const MODEL_NAME_MAX_CHARS: usize = 100;

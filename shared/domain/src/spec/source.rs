@@ -45,7 +45,7 @@ impl FromStr for Source {
         } else if text.is_empty() {
             Err(format!("is required; {REMEDY}"))
         } else {
-            Err(format!("{:?} names no model; {REMEDY}", crate::failure::excerpt(text)))
+            Err(format!("{:?} names no model; {REMEDY}", crate::text::excerpt(text)))
         }
     }
 }

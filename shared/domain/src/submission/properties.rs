@@ -10,14 +10,6 @@ use super::{
 };
 use crate::event::{Action, Outcome};
 
-const STAGES: [Stage; 6] = [
-    Stage::Quantize,
-    Stage::Deploy,
-    Stage::StressCheck,
-    Stage::Score,
-    Stage::Release,
-    Stage::Delete,
-];
 const ACTIONS: [Action; 4] =
     [Action::Deactivate, Action::Redeploy, Action::Evaluate, Action::Teardown];
 
@@ -32,7 +24,7 @@ enum Step {
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     let outcome = prop_oneof![
-        select(&STAGES[..]).prop_map(success),
+        select(Stage::ALL).prop_map(success),
         select(vec![None, Some(Duration::ZERO), Some(Duration::MAX)]).prop_map(failure),
         Just(Outcome::Yielded),
         Just(Outcome::Reserved { bytes: 5 }),
@@ -41,7 +33,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     ];
     let event = prop_oneof![
         3 => select(&ACTIONS[..]).prop_map(|action| Event::Requested { action, reason: String::new() }),
-        2 => (select(&STAGES[..]), 0..3u32).prop_map(|(stage, attempt)| Event::Claimed { stage, attempt }),
+        2 => (select(Stage::ALL), 0..3u32).prop_map(|(stage, attempt)| Event::Claimed { stage, attempt }),
         1 => Just(retirement()),
         1 => any::<bool>().prop_map(|pinned| Event::PinChanged { pinned }),
         1 => Just(Event::ServiceLost { reason: "a crash".to_owned() }),

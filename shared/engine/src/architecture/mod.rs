@@ -16,7 +16,7 @@ mod spec;
 #[cfg(test)]
 mod tests;
 
-use tiltyard_domain::{artifact::Role, failure::excerpt};
+use tiltyard_domain::{artifact::Role, text::excerpt};
 use tiltyard_kernels::{Heads, Rows};
 
 pub use self::spec::{EMBEDDING, LM_HEAD, TensorSpec};

@@ -7,7 +7,7 @@ use std::{
 
 use tiltyard_domain::{
     artifact::{INDEX_FILE, is_plain_name},
-    failure::excerpt,
+    text::excerpt,
 };
 
 use super::{Json, read_json};

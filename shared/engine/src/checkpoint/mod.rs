@@ -16,6 +16,8 @@ pub(crate) use self::{
     files::read_optional_json,
     weights::{Table, Weights},
 };
+pub use safetensors::Dtype;
+
 pub use self::{
     files::{SmallFiles, file_names, open_file, read_json, read_small, size_limit},
     header::Header,

@@ -11,7 +11,7 @@ use std::{
 
 use anamnesis::{AnamnesisError, ParseLimits};
 use tempfile::NamedTempFile;
-use tiltyard_domain::failure::excerpt;
+use tiltyard_domain::text::excerpt;
 
 use super::{
     Tensor,

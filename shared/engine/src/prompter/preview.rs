@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use serde::Serialize;
 use tiltyard_domain::{
     failure::Failure,
     prompt::{Dropped, Formatter},
@@ -23,7 +22,7 @@ const FORMATS: [(&str, &str); 5] = [
     ("</s>", "Llama 2 and Mistral"),
 ];
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Preview {
     /// Exactly what the predictor would make of the sample chat.
     pub prompt: String,

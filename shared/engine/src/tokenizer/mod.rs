@@ -94,11 +94,6 @@ impl Tokenizer {
         self.encode_guarded(text).map_err(|error| ModelError::malformed(TOKENIZER_FILE, error))
     }
 
-    /// A text that cannot be encoded counts as empty here, and is reported when it is encoded.
-    pub fn count(&self, text: &str) -> usize {
-        self.encode(text).map_or(0, |tokens| tokens.len())
-    }
-
     /// The end of `text` that takes about `tokens` tokens.
     pub fn tail<'a>(&self, text: &'a str, tokens: usize) -> &'a str {
         let Ok(encoding) = self.inner.encode(text, false) else { return text };

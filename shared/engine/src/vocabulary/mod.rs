@@ -13,7 +13,7 @@ mod wordpiece;
 use std::panic;
 
 use serde_json::{Value, json};
-use tiltyard_domain::failure::excerpt;
+use tiltyard_domain::text::excerpt;
 use tokenizers::{PostProcessorWrapper, Tokenizer};
 
 use self::settings::{Added, Settings};

@@ -18,9 +18,8 @@ use tokio::sync::Mutex;
 
 use super::checkpoint;
 use crate::{
-    Bus, Queue, Unavailable,
+    Bus, DataDir, Queue, Unavailable,
     bus::{kept_for_ever, requests},
-    settings::DataDir,
     stream::{Expected, Stream},
     subjects,
 };

@@ -2,8 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-use anyhow::ensure;
-use tiltyard_domain::spec::Problems;
+use tiltyard_domain::{spec::Problems, text};
 use toml::{Table, Value};
 
 use super::schema;
@@ -12,10 +11,7 @@ type Variables = BTreeMap<&'static str, String>;
 
 /// A file that a person wrote: UTF-8, or UTF-16 with a byte order mark.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let bytes = fs::read(path)?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!malformed, "it is neither UTF-8 nor UTF-16 text; save it as UTF-8");
-    Ok(text.into_owned())
+    Ok(text::decode(&fs::read(path)?)?.into_owned())
 }
 
 pub(super) fn read(path: &Path) -> anyhow::Result<Variables> {

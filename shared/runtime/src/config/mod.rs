@@ -41,13 +41,17 @@ pub fn matches(command: clap::Command) -> clap::ArgMatches {
         eprintln!("error: {error:#}");
         process::exit(USAGE_ERROR);
     }
-    // Only so that help and completions know it.
+    with_flag(command).get_matches()
+}
+
+/// Only so that help and completions know it: [`matches`] has taken it out by then.
+pub fn with_flag(command: clap::Command) -> clap::Command {
     let flag = Arg::new("config").long("config").env(VARIABLE).hide_env_values(true).global(true);
     let flag = flag
         .value_parser(clap::value_parser!(OsString))
         .value_name("FILE")
         .value_hint(ValueHint::FilePath);
-    command.arg(flag.help("A TOML file of settings; variables and flags override it")).get_matches()
+    command.arg(flag.help("A TOML file of settings; variables and flags override it"))
 }
 
 /// A process cannot safely change its own environment, so it replaces itself with one that has it.

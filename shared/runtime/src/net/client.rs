@@ -18,3 +18,17 @@ pub fn client_builder() -> reqwest::ClientBuilder {
     super::tls::cryptography().install_default().ok();
     reqwest::Client::builder()
 }
+
+/// Stops reading soon after `max_bytes`.
+pub async fn read_at_most(
+    response: &mut reqwest::Response,
+    max_bytes: usize,
+) -> reqwest::Result<String> {
+    let mut body = Vec::new();
+    while body.len() < max_bytes
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    Ok(String::from_utf8_lossy(&body).into_owned())
+}

@@ -18,10 +18,7 @@ use async_nats::{
     },
 };
 use futures_util::{Stream as AsyncStream, StreamExt, TryFutureExt, TryStreamExt};
-use tiltyard_domain::{
-    event::Sequence,
-    failure::{Failure, with_sources},
-};
+use tiltyard_domain::{event::Sequence, failure::Failure, text::with_sources};
 
 pub(crate) use self::open::Streams;
 use self::patience::Patience;

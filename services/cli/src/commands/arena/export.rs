@@ -5,7 +5,7 @@ use tiltyard_wire::arena::{ExportFormat, ExportVotesRequest};
 use super::BoardChoice;
 use crate::{
     client::{ArenaClient, answer, explain},
-    console::{Output, note},
+    output::{Output, note},
 };
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub(super) async fn run(
     while let Some(chunk) = chunks.message().await.map_err(explain)? {
         (ties, without_text) = (ties + chunk.ties, without_text + chunk.without_text);
         if !chunk.lines.is_empty() {
-            crate::console::print(&chunk.lines.join("\n"))?;
+            crate::output::print(&chunk.lines.join("\n"))?;
         }
     }
     if ties + without_text > 0 {

@@ -8,7 +8,7 @@ use tiltyard_wire::{
 use super::{BoardChoice, percent};
 use crate::{
     client::{ArenaClient, answer},
-    console::Output,
+    output::Output,
     show,
 };
 

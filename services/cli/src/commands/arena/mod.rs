@@ -15,7 +15,7 @@ use tiltyard_wire::{
 use crate::{
     arguments::Persona,
     client::{ArenaClient, answer},
-    console::Output,
+    output::Output,
     show,
 };
 

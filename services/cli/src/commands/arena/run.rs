@@ -17,7 +17,7 @@ use tonic::Code;
 use super::leaderboard;
 use crate::{
     client::{ArenaClient, answer, explain},
-    console::{Output, note},
+    output::{Output, note},
 };
 
 const BUILT_IN: &[u8] = include_bytes!("../../../../../examples/conversations.jsonl");

@@ -14,7 +14,7 @@ pub use self::{
     write::{CSV_HEADER, Row, cell as csv_cell},
 };
 use super::{Tally, Winner};
-use crate::failure::excerpt;
+use crate::text::excerpt;
 
 /// The header must be within this much of the start.
 const BUFFER_BYTES: usize = 256 << 10;

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
 
 use super::{Naming, ReadError, Votes, at_line, plain};
-use crate::failure::excerpt;
+use crate::text::excerpt;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, error::Error as StdError, thread, time::SystemT
 use jiff::{Timestamp, fmt::strtime};
 use minijinja::{Environment, Error, ErrorKind, Value, context, syntax::SyntaxConfig};
 
-use crate::{failure::excerpt, prompt::Text};
+use crate::{prompt::Text, text::excerpt};
 
 /// Templates that describe tools have up to a third of this.
 const SOURCE_MAX_BYTES: usize = 64 << 10;

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 pub(super) use self::literal::parse as parse_literal;
 use super::{Problems, secret::redact};
-use crate::failure::excerpt;
+use crate::text::excerpt;
 
 /// Far more than a record with its whole log, and far less than weights named by mistake.
 pub const SPEC_MAX_BYTES: usize = 1 << 20;
@@ -74,11 +74,7 @@ pub(super) fn parse(bytes: &[u8], named: Option<Format>) -> Result<Value, FileEr
     if bytes.len() > SPEC_MAX_BYTES {
         return Err(FileError::TooLarge);
     }
-    // A byte order mark overrides UTF-8 here, as PowerShell and Notepad need.
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    if malformed || text.contains('\0') {
-        return Err(FileError::Encoding);
-    }
+    let text = crate::text::decode(bytes).map_err(|_| FileError::Encoding)?;
     // A template of several lines must not depend on the system that saved it.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let text = without_code_fence(&text);

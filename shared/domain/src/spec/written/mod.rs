@@ -7,7 +7,7 @@ mod value;
 use serde_json::{Map, Value};
 
 use super::{Draft, FileError, Format, Problems, Secret, Spec, file};
-use crate::{failure::excerpt, prompt::Templates};
+use crate::{prompt::Templates, text::excerpt};
 
 /// The field that a problem of the whole spec is filed under.
 const WHOLE: &str = "spec";
@@ -199,16 +199,6 @@ impl Draft {
     /// [`Written::read`], for a file that has no token and nobody to warn.
     pub fn read(bytes: &[u8], format: Format) -> Result<Self, FileError> {
         Ok(Written::read(bytes, Some(format))?.into_draft()?)
-    }
-
-    /// [`Written::set`], where there is no place for a token and nobody to warn.
-    pub fn set(&self, key: &str, value: &str) -> Result<Self, Problems> {
-        let mut written = Written::from(self.clone());
-        written.set(key, value);
-        if written.token.is_some() {
-            written.problems.add(key, "cannot be set here; submit a spec that has it");
-        }
-        written.into_draft()
     }
 }
 

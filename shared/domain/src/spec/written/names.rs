@@ -1,6 +1,6 @@
 //! The names that a spec knows, and what to say of one that it does not.
 
-use crate::{failure::excerpt, spec::problems::nearest};
+use crate::{spec::problems::nearest, text::excerpt};
 
 pub(super) const FIELDS: [&str; 10] = [
     "model_repo",

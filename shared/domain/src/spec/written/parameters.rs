@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Map, Value};
 
 use super::{Written, names, value};
-use crate::{failure::excerpt, spec::GenerationParams};
+use crate::{spec::GenerationParams, text::excerpt};
 
 impl Written {
     /// `strays` were written at the top level. A record repeats some there, for display.

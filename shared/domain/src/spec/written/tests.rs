@@ -302,15 +302,20 @@ fn a_token_is_kept_apart_and_no_message_repeats_it() {
         };
         assert!(!said.contains(token), "{said}");
     }
-    assert!(
-        !Draft::default().set("hf_token", "sesame").unwrap_err().to_string().contains("sesame")
-    );
+    let mut written = Written::default();
+    written.set("hf_token", "sesame");
+    assert!(!format!("{written:?} {:?}", written.resolve()).contains("sesame"));
 }
 
 #[test]
 fn a_change_takes_the_type_of_its_field() {
     let base = Draft::from(&read(JSON).resolve().unwrap());
-    let set = |key, value| base.set(key, value).unwrap();
+    let changed = |key, value| {
+        let mut written = Written::from(base.clone());
+        written.set(key, value);
+        written.into_draft()
+    };
+    let set = |key, value| changed(key, value).unwrap();
     assert_eq!(set("generation_params.best_of", "2").generation_params.best_of, 2);
     assert_eq!(set("best_of", "null").generation_params.best_of, 4);
     assert_eq!(set("stopping_words", r#"["."]"#).generation_params.stopping_words, ["."]);
@@ -330,7 +335,7 @@ fn a_change_takes_the_type_of_its_field() {
         ("formatter.bot", "x", "did you mean bot_template?"),
         ("best", "1", "did you mean best_of?"),
     ] {
-        assert_says(&[base.set(key, value).unwrap_err().to_string()], &[problem]);
+        assert_says(&[changed(key, value).unwrap_err().to_string()], &[problem]);
     }
 }
 

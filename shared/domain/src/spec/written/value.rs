@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::failure::excerpt;
+use crate::text::excerpt;
 
 /// Several times the fields of a record. It bounds the number of problems reported.
 const FIELDS_MAX: usize = 256;

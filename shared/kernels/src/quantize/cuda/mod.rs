@@ -41,7 +41,8 @@ pub struct Cuda {
 impl Cuda {
     /// Takes the first GPU that `CUDA_VISIBLE_DEVICES` allows.
     pub fn open() -> Result<Self, CudaError> {
-        // SAFETY: this only loads the system's driver library. cudarc would panic without it.
+        // cudarc would panic without the driver library.
+        // SAFETY: loading it runs its initializers, which are NVIDIA's own and need nothing of us.
         if !unsafe { cudarc::driver::sys::is_culib_present() } {
             return Err(CudaError::NoDriver);
         }
@@ -96,7 +97,8 @@ impl Cuda {
 }
 
 pub(super) fn compile() -> Result<Ptx, CudaError> {
-    // SAFETY: this only loads the system's NVRTC library. cudarc would panic without it.
+    // cudarc would panic without the NVRTC library.
+    // SAFETY: loading it runs its initializers, which are NVIDIA's own and need nothing of us.
     if !unsafe { cudarc::nvrtc::sys::is_culib_present() } {
         return Err(CudaError::NoCompiler);
     }

@@ -3,12 +3,16 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-use tiltyard_domain::progress::{Level, Report};
-pub(crate) use tiltyard_domain::terminal::printable;
+use tiltyard_domain::{
+    progress::{Level, Report},
+    text::size,
+};
 
-const BAR: &str = "{msg} [{bar:30}] {bytes}/{total_bytes}, {eta} left";
+pub(crate) use tiltyard_domain::text::printable;
+
+const BAR: &str = "{msg} [{bar:30}] {decimal_bytes}/{decimal_total_bytes}, {eta} left";
 /// Without a terminal, progress gets a line each time that it passes one of this many parts.
 const PLAIN_STEPS: u64 = 4;
 
@@ -54,6 +58,18 @@ pub(crate) fn note(text: &str) {
     writeln!(io::stderr(), "{}", printable(text)).ok();
 }
 
+pub(crate) fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+}
+
+/// Says so, if reading standard input means waiting for a person.
+pub(crate) fn standard_input() -> io::Stdin {
+    if io::stdin().is_terminal() {
+        note("Reading standard input. Ctrl-D ends it.");
+    }
+    io::stdin()
+}
+
 pub(crate) fn log_line(level: Level, text: &str) -> String {
     match level {
         Level::Info => text.to_owned(),
@@ -90,11 +106,7 @@ impl Narrator {
                 let step = done_bytes.saturating_mul(PLAIN_STEPS) / total_bytes.max(1);
                 if step > self.plain_step {
                     self.plain_step = step;
-                    note(&format!(
-                        "{task}: {} of {}",
-                        HumanBytes(done_bytes),
-                        HumanBytes(total_bytes)
-                    ));
+                    note(&format!("{task}: {} of {}", size(done_bytes), size(total_bytes)));
                 }
             }
         }

@@ -1,0 +1,86 @@
+//! The examples at the end of each command's `--help`.
+
+use clap::{Command, CommandFactory};
+
+use crate::arguments::Arguments;
+
+const FIRST_STEPS: [&str; 4] = [
+    "demo",
+    "up",
+    "submit HuggingFaceTB/SmolLM2-135M-Instruct --set formatter=chat_template --wait",
+    "list",
+];
+
+/// Each is shown by the command that it starts with.
+const EXAMPLES: &[&str] = &[
+    "up",
+    "up --port 9090 --config tiltyard.toml",
+    "demo",
+    "demo --model HuggingFaceTB/SmolLM2-360M-Instruct",
+    "quantize HuggingFaceTB/SmolLM2-135M-Instruct --out smollm2 --scheme int4",
+    "backup log.backup",
+    "restore log.backup --data-dir new-home",
+    "rate votes.csv --anchor gpt-4=1200",
+    "nats-accounts --file keys.conf --pid-file nats.pid --nats-url 127.0.0.1:4222 --nats-user services --nats-password secret",
+    "completions bash",
+    "submit acme/chat-7b --set formatter=chat_template --wait",
+    "submit spec.yaml --dry-run",
+    "submit ./my-model --set best_of=8 --set reward_repo=acme/reward",
+    "resubmit acme-chat-7b_v1 --set temperature=0.8 --wait",
+    "status acme-chat-7b_v1 --json",
+    "list --limit 20",
+    "scores acme-chat-7b_v1 --samples",
+    "history acme-chat-7b_v1",
+    "logs acme-chat-7b_v1 --follow",
+    "watch",
+    "watch acme-chat-7b_v1",
+    "chat acme-chat-7b_v1",
+    "chat acme-chat-7b_v1 --message Hello --candidates",
+    "deactivate acme-chat-7b_v1 --wait",
+    "redeploy acme-chat-7b_v1 --wait",
+    "evaluate acme-chat-7b_v1 --wait",
+    "teardown acme-chat-7b_v1 --wait",
+    "leaderboard",
+    "leaderboard --judged --deployed",
+    "arena battle Hello",
+    "arena vote BATTLE_ID a",
+    "arena run --judge acme-chat-7b_v1 --battles 30",
+    "arena export --format pairs",
+    "keys create ada",
+    "keys revoke ada",
+    "render acme-chat-7b_v1",
+    "doctor --repair",
+];
+
+pub(crate) fn command() -> Command {
+    Arguments::command().after_help(text(FIRST_STEPS)).mut_subcommands(|command| {
+        let own = Vec::from_iter(examples_of(&command));
+        command.after_help(text(own))
+    })
+}
+
+fn examples_of(command: &Command) -> impl Iterator<Item = &'static str> {
+    EXAMPLES.iter().copied().filter(|line| line.split(' ').next() == Some(command.get_name()))
+}
+
+fn text<'a>(examples: impl IntoIterator<Item = &'a str>) -> String {
+    examples.into_iter().fold("Examples:".to_owned(), |text, line| text + "\n  tiltyard " + line)
+}
+
+#[cfg(test)]
+mod tests {
+    use tiltyard_runtime::config;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        for shown in command().get_subcommands().filter(|command| !command.is_hide_set()) {
+            assert!(examples_of(shown).next().is_some(), "{shown}");
+        }
+        for line in FIRST_STEPS.iter().chain(EXAMPLES) {
+            let words = ["tiltyard"].into_iter().chain(line.split(' '));
+            config::with_flag(command()).try_get_matches_from(words).expect(line);
+        }
+    }
+}

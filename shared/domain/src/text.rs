@@ -1,0 +1,57 @@
+//! Text as people write it, and as messages show it.
+
+use std::{borrow::Cow, error::Error};
+
+use bytesize::ByteSize;
+
+#[derive(Debug, thiserror::Error)]
+#[error("it is neither UTF-8 nor UTF-16 text; save it as UTF-8")]
+pub struct NotText;
+
+/// A byte order mark overrides UTF-8, as PowerShell and Notepad need.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed || text.contains('\0') { Err(NotText) } else { Ok(text) }
+}
+
+/// In powers of ten, as the settings are usually written.
+pub fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}
+
+/// An error's message followed by those of its sources.
+pub fn with_sources(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for source in std::iter::successors(error.source(), |&error| error.source()) {
+        let source = source.to_string();
+        if !text.contains(&source) {
+            text = format!("{text}: {source}");
+        }
+    }
+    text
+}
+
+/// The start of a text from outside, short enough for a message.
+pub fn excerpt(text: &str) -> String {
+    const MAX_CHARS: usize = 300;
+    match text.trim().char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => format!("{}…", &text.trim()[..end]),
+        None => text.trim().to_owned(),
+    }
+}
+
+/// Replies and names come from strangers, and must not drive the terminal.
+pub fn printable(text: &str) -> String {
+    let is_harmless = |c: char| !c.is_control() || matches!(c, '\n' | '\t');
+    text.chars()
+        .map(|c| if is_harmless(c) { c.to_string() } else { c.escape_default().to_string() })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_characters_are_shown_and_not_obeyed() {
+        assert_eq!(super::printable("é\u{1b}[2J\r\u{9b}\n"), "é\\u{1b}[2J\\r\\u{9b}\n");
+    }
+}
