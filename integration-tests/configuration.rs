@@ -54,8 +54,14 @@ async fn one_file_serves_every_service_and_a_variable_overrides_it() {
         "model_bucket = 'from-the-file'\nmodel_quota = 0\n[replicas]\nmin = 2\nmax = 3",
     )
     .unwrap();
-    let platform =
-        Platform::start(&[("TILTYARD_CONFIG", &file), ("TILTYARD_REPLICAS_MAX", "7")]).await;
+    let platform = Platform::start(&[
+        ("TILTYARD_CONFIG", &file),
+        ("TILTYARD_REPLICAS_MAX", "7"),
+        ("TILTYARD_LEESE", "1s"),
+    ])
+    .await;
+    let said = fs::read_to_string(platform.scratch.path("up.log")).unwrap();
+    assert_in_order(&said, &["TILTYARD_LEESE is not a setting; did you mean TILTYARD_LEASE?"]);
 
     let submitted = platform
         .output(&["submit", &fixture("tiny-llama"), "--set", "platform=vllm", "--wait"])

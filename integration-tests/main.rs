@@ -18,6 +18,8 @@ mod gateway;
 mod harness;
 mod intake;
 mod interop;
+mod keepsakes;
+mod layout;
 mod life;
 mod predictor;
 mod prompts;

@@ -82,7 +82,7 @@ async fn a_chat_is_formatted_truncated_and_ranked_by_the_reward_model() {
     );
     assert_eq!(score(&reward, read, &[""]), scores[..1]);
     let context = &read[..read.find("Ada says:").unwrap() + "Ada says:".len()];
-    assert!((240..=256 - 10).contains(&reward.tokenizer().count(context)));
+    assert!((240..=256 - 10).contains(&reward.tokenizer().encode(context).unwrap().len()));
 
     let batch = predictor.post("/v1/models/m:predict", &json!({"instances": vec![chat; 33]})).await;
     assert_eq!(batch["predictions"], json!(vec![reply; 33]));

@@ -57,7 +57,10 @@ fn a_preview_shows_the_prompt_and_what_truncation_dropped() {
         &short.prompt,
         &["Odile's Persona: Odile runs", "####\n\n<START>\n", "there?\nOdile:"],
     );
-    assert_eq!((short.tokens, short.window), (tokenizer(&model).count(&short.prompt), 512));
+    assert_eq!(
+        (short.tokens, short.window),
+        (tokenizer(&model).encode(&short.prompt).unwrap().len(), 512)
+    );
     assert!(short.tokens <= 512 && short.dropped.prompt_chars > 0 && short.dropped.whole_turns > 0);
     assert_eq!((short.dropped.memory_chars, short.warnings), (0, vec![]));
 
@@ -156,7 +159,10 @@ async fn a_control_token_is_one_in_markup_and_plain_text_when_a_user_types_it() 
     fs::write(format!("{model}/chat_template.jinja"), CHATML).unwrap();
     // This vocabulary spells both alike, but only the first is a control token.
     let (control, twin) = ("<|im_end|>", "<|im_end|<");
-    assert!(tokenizer(&model).count(control) == 1 && tokenizer(&model).count(twin) > 5);
+    assert!(
+        tokenizer(&model).encode(control).unwrap().len() == 1
+            && tokenizer(&model).encode(twin).unwrap().len() > 5
+    );
     for formatter in ["chatml", "chat_template"] {
         let predictor = serve(&scratch, &model, json!({"formatter": formatter})).await;
         let chat = json!({"user_name": twin, "memory": twin, "chat_history": [{"sender": "user", "message": twin}]});
@@ -187,7 +193,10 @@ async fn a_token_without_a_row_and_settings_left_by_training_change_no_prompt() 
         (serve(&scratch, &model, json!({})).await, "The clock <|spare|> was slow.");
     assert!(tokenizer(&model).encode(text).unwrap().iter().any(|&token| token >= 384));
     let answer = predictor.complete(&json!({"prompt": text})).await;
-    assert_eq!(prompt_tokens(&answer), tokenizer(&fixture("tiny-llama")).count(text));
+    assert_eq!(
+        prompt_tokens(&answer),
+        tokenizer(&fixture("tiny-llama")).encode(text).unwrap().len()
+    );
     assert!(prompt_tokens(&say(&predictor, "You", text).await) > prompt_tokens(&answer));
 }
 

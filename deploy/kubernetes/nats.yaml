@@ -44,6 +44,8 @@ spec:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: DoNotSchedule
+          # Otherwise a control-plane node counts as an empty place.
+          nodeTaintsPolicy: Honor
           labelSelector:
             matchLabels: {app.kubernetes.io/name: nats}
       initContainers:
@@ -72,6 +74,7 @@ spec:
               valueFrom: {secretKeyRef: {name: tiltyard, key: NATS_OPERATOR_PASSWORD}}
             - name: ROUTE
               valueFrom: {secretKeyRef: {name: tiltyard, key: NATS_ROUTE_PASSWORD}}
+            # All three must be letters and digits alone, since they go into settings and URLs as they are.
             # In quotes, or NATS would read a password that starts with a digit as a number.
             - {name: SERVICES_PASSWORD, value: '"$(SERVICES)"'}
             - {name: OPERATOR_PASSWORD, value: '"$(OPERATOR)"'}
@@ -102,7 +105,6 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /nats/config, readOnly: true}
             - {name: run, mountPath: /nats/run}
-            - {name: store, mountPath: /nats/store}
           securityContext: *unprivileged
         - name: accounts
           image: tiltyard
@@ -119,9 +121,9 @@ spec:
           securityContext: *unprivileged
       volumes:
         - {name: config, configMap: {name: nats}}
-        - {name: run, emptyDir: {sizeLimit: 64Mi}}
+  # It has the accounts too, so that a server that restarts refuses no key meanwhile.
   volumeClaimTemplates:
-    - metadata: {name: store}
+    - metadata: {name: run}
       spec:
         accessModes: [ReadWriteOnce]
         resources:

@@ -37,7 +37,7 @@ spec:
     - from: [{podSelector: {matchLabels: {app.kubernetes.io/name: nats}}}]
       ports: [{port: 6222}]
 ---
-# A predictor reads strangers' files, so it reaches only DNS and HTTPS, for S3.
+# A predictor reads strangers' files, so it reaches only DNS, and S3 on HTTPS's port or MinIO's.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: predictors, namespace: tiltyard-models}
@@ -55,4 +55,4 @@ spec:
         - namespaceSelector: {matchLabels: {tiltyard/monitoring: "true"}}
       ports: [{port: 8080}]
   egress:
-    - ports: [{port: 53, protocol: UDP}, {port: 53}, {port: 443}]
+    - ports: [{port: 53, protocol: UDP}, {port: 53}, {port: 443}, {port: 9000}]

@@ -15,6 +15,7 @@ spec:
         - name: service
           command: [tiltyard-deployment-manager]
           ports: [{name: grpc, containerPort: 9000}]
+          lifecycle: {preStop: {sleep: {seconds: 15}}}
           env:
             - name: TILTYARD_NATS_PASSWORD
               valueFrom: {secretKeyRef: {name: tiltyard, key: TILTYARD_NATS_PASSWORD}}
@@ -51,6 +52,7 @@ spec:
         - name: service
           command: [tiltyard-gateway]
           ports: [{name: http, containerPort: 8080}]
+          lifecycle: {preStop: {sleep: {seconds: 15}}}
           env:
             - name: TILTYARD_GUEST_KEY
               valueFrom: {secretKeyRef: {name: tiltyard, key: TILTYARD_GUEST_KEY, optional: true}}

@@ -45,8 +45,8 @@ impl Fault {
     /// One list for each kind.
     pub(super) fn all(has_s3: bool) -> Vec<Vec<Self>> {
         let in_stages = Stage::ALL
-            .into_iter()
-            .flat_map(|stage| [Point::Claimed(stage), Point::Done(stage), Point::Reported(stage)]);
+            .iter()
+            .flat_map(|&stage| [Point::Claimed(stage), Point::Done(stage), Point::Reported(stage)]);
         let points = Vec::from_iter(in_stages.chain([Point::Reserved, Point::Accepted]));
         let at = |blow| Vec::from_iter(points.iter().map(|&point| Self::At(point, blow)));
         let both = |fault: fn(Blow) -> Self| vec![fault(Blow::Kill), fault(Blow::Freeze)];
@@ -55,7 +55,7 @@ impl Fault {
             at(Blow::Kill),
             at(Blow::Freeze),
             points.iter().copied().map(Self::Lost).collect(),
-            Stage::ALL.map(Self::TeardownDuring).into(),
+            Stage::ALL.iter().copied().map(Self::TeardownDuring).collect(),
             both(Self::Predictor),
             both(|blow| Self::Process("gateway", blow)),
             vec![Self::Process("nats-server", Blow::Kill); 3],

@@ -197,7 +197,7 @@ async fn check(
     log.values().for_each(|facts| invariants::claims_and_outcomes_are_in_order(facts));
     let torn_down = invariants::stages_torn_down(&log);
     // A teardown during a teardown adds nothing to the log.
-    for stage in Stage::ALL.into_iter().filter(|&stage| stage != Stage::Delete) {
+    for stage in Stage::ALL.iter().copied().filter(|&stage| stage != Stage::Delete) {
         assert!(
             torn_down.contains(&stage) || !faults.contains(&Fault::TeardownDuring(stage)),
             "{stage}"

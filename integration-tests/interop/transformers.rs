@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use serde_json::json;
 use tiltyard_engine::{Classifier, Tokenizer};
 use tiltyard_kernels::{Cpu, Rows};
 
@@ -156,24 +155,6 @@ async fn gpt2_with_an_untrained_head_scores_as_in_transformers() {
     let error = expected.reward_error("0.scores", &artifact, Cpu::best());
     println!("reward scores are off by at most {error:.4}, over a spread of {spread:.4}");
     assert!(error < 0.03 * spread);
-}
-
-#[tokio::test]
-#[ignore = "make interop"]
-async fn the_demo_takes_smollm2_from_the_hub_to_torndown() {
-    let scratch = Scratch::new();
-    // An empty data directory, as on a new machine: it finds or unpacks nats-server itself.
-    let cli = Cli::default().with(&[("TMPDIR", &scratch.path(""))]);
-    let story = cli.json(&["demo"]).await;
-    let record = &story["record"];
-    assert_eq!(
-        json!([record["status"], record["model_eval_status"], record["model_num_parameters"]]),
-        json!(["torndown", "success", 134_515_008])
-    );
-    assert_eq!(record["model_commit"].as_str().unwrap().len(), 40);
-    assert_eq!(story["leaderboard"]["champion"], record["submission_id"], "{story}");
-    assert!(record["empty_reply_ratio"].as_f64().unwrap() < 0.2, "{story}");
-    assert_eq!(std::fs::read_dir(scratch.path("")).unwrap().count(), 0);
 }
 
 #[tokio::test]

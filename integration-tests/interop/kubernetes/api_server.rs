@@ -20,7 +20,7 @@ pub(super) const SERVICES: &str =
     "apis/serving.kserve.io/v1beta1/namespaces/tiltyard-models/inferenceservices";
 const ADMIN_TOKEN: &str = "only-for-this-test";
 
-pub(super) struct ApiServer {
+pub(crate) struct ApiServer {
     server: Mutex<Option<Child>>,
     _etcd: Child,
     etcd_url: String,
@@ -32,7 +32,7 @@ pub(super) struct ApiServer {
 
 impl ApiServer {
     /// With KServe's CRD installed.
-    pub(super) async fn start() -> Self {
+    pub(crate) async fn start() -> Self {
         let (scratch, authority) = (Scratch::new(), Authority::new());
         let [etcd_url, peer] = [(); 2].map(|()| format!("http://{}", free_address()));
         let mut etcd = tool("etcd");
@@ -104,8 +104,12 @@ impl ApiServer {
         let mut command = tool("kubectl");
         command
             .env("HOME", self.scratch.path(""))
-            .args(["--kubeconfig", &self.kubeconfig("admin", ADMIN_TOKEN)]);
+            .args(["--kubeconfig", &self.admins_kubeconfig()]);
         command
+    }
+
+    pub(crate) fn admins_kubeconfig(&self) -> String {
+        self.kubeconfig("admin", ADMIN_TOKEN)
     }
 
     /// A file that holds a real token of that service account.
@@ -135,7 +139,7 @@ impl ApiServer {
     }
 
     /// As the admin. An error is the server's status and message, or 0 if it did not answer.
-    pub(super) async fn call(
+    pub(crate) async fn call(
         &self,
         method: Method,
         path: &str,

@@ -17,6 +17,9 @@ use super::{
 use crate::harness::{Running, http};
 
 const FINALIZER: &str = "inferenceservice.finalizers";
+const UNAVAILABLE: &str =
+    "MinimumReplicasUnavailable: Deployment does not have minimum availability.";
+const PODS: &str = "api/v1/namespaces/tiltyard-models/pods";
 const POLL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +29,8 @@ pub(super) enum Mood {
     OutOfNodes,
     /// New services are called ready, and get no pod.
     Lying,
+    /// New services are called invalid.
+    Rejecting,
     /// Pods stop, and their objects stay until the mood changes.
     SlowToDelete,
 }
@@ -74,34 +79,46 @@ async fn serve(node: Arc<Node>, mut object: Value, mut mood: watch::Receiver<Moo
     spec.as_object_mut().unwrap().retain(|field, _| !field.ends_with("Replicas"));
     let pod = Pod { namespace: "tiltyard-models", name, spec };
     let report = Report { node: &node, name: &pod.name };
-    if let Err(refusal) = admit(&node, &pod).await {
-        let failure = json!({"reason": "InvalidPredictorSpec", "message": refusal});
-        return report.set("False", "InvalidSpec", failure).await;
+    let first_mood = *mood.borrow();
+    match first_mood {
+        Mood::Lying => return report.set("Ready", "UpToDate", json!({})).await,
+        Mood::Rejecting => {
+            let failure = json!({"reason": "InvalidPredictorSpec", "message": "not today"});
+            return report.set(UNAVAILABLE, "InvalidSpec", failure).await;
+        }
+        _ => {}
     }
-    if *mood.borrow() == Mood::Lying {
-        return report.set("True", "UpToDate", Value::Null).await;
+    if let Err(refusal) = admit(&node, &pod, &object["metadata"]["labels"]).await {
+        return report.set(&format!("FailedCreate: {refusal}"), "InProgress", json!({})).await;
     }
-    report.set("False", "InProgress", Value::Null).await;
+    report.set(UNAVAILABLE, "InProgress", json!({})).await;
+    let unscheduled = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3 nodes"});
+    report.set_pod(json!({"conditions": [unscheduled]})).await;
     mood.wait_for(|mood| *mood != Mood::OutOfNodes).await.unwrap();
+    report.set_pod(json!({"conditions": []})).await;
     for restarts in 1.. {
         let (container, code) = run_once(&node, &pod, &report).await;
-        let failure = json!({
-            "reason": "ModelLoadFailed",
-            "message": node.log(&pod.name, container),
-            "exitCode": code,
-            "modelRevisionName": restarts.to_string(),
-        });
-        report.set("False", "BlockedByFailedLoad", failure).await;
+        let message = node.log(&pod.name, container);
+        // KServe looks at no other container.
+        if container == "kserve-container" {
+            let failure = json!({"reason": "ModelLoadFailed", "message": message, "exitCode": code, "modelRevisionName": restarts.to_string()});
+            report.set(UNAVAILABLE, "BlockedByFailedLoad", failure).await;
+        } else {
+            let state =
+                json!({"terminated": {"exitCode": code, "reason": "Error", "message": message}});
+            let status = json!({"name": container, "state": state, "image": "", "imageID": "", "ready": false, "restartCount": restarts});
+            report.set_pod(json!({"initContainerStatuses": [status]})).await;
+        }
         sleep(POLL).await;
     }
 }
 
-/// Has the API server check the pod that KServe would make, as strictly as its namespace asks.
-async fn admit(node: &Node, pod: &Pod) -> Result<(), String> {
-    let path =
-        format!("api/v1/namespaces/{}/pods?dryRun=All&fieldValidation=Strict", pod.namespace);
-    let body = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": pod.name}, "spec": pod.spec});
+/// Creates the pod that KServe would, which the API server checks as strictly as its namespace asks.
+async fn admit(node: &Node, pod: &Pod, labels: &Value) -> Result<(), String> {
+    let path = format!("{PODS}?fieldValidation=Strict");
+    let body = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": pod.name, "labels": labels}, "spec": pod.spec});
     loop {
+        node.api.call(Method::DELETE, &format!("{PODS}/{}", pod.name), Value::Null).await.ok();
         match node.api.call(Method::POST, &path, body.clone()).await {
             Ok(_) => return Ok(()),
             Err((400 | 403 | 422, refusal)) if !refusal.contains("not yet ready") => {
@@ -129,7 +146,7 @@ async fn run_once<'a>(node: &Node, pod: &'a Pod, report: &Report<'_>) -> (&'a st
         while !http().get(&url).send().await.is_ok_and(|answer| answer.status().is_success()) {
             sleep(POLL).await;
         }
-        report.set("True", "UpToDate", Value::Null).await;
+        report.set("Ready", "UpToDate", json!({})).await;
         process.line().await;
     }
     (text(&container["name"]), process.child.wait().await.unwrap().code().unwrap_or(137))
@@ -141,19 +158,31 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
-    async fn set(&self, ready: &str, transition: &str, failure: Value) {
-        let why = json!({"reason": "MinimumReplicasUnavailable", "message": "Deployment does not have minimum availability."});
-        let conditions = ["PredictorReady", "Ready"].map(|kind| {
-            let mut condition = if ready == "True" { json!({}) } else { why.clone() };
-            (condition["type"], condition["status"]) = (kind.into(), ready.into());
-            condition
+    /// `state` is `Ready`, or a reason and its message. As in KServe, a failure is never cleared.
+    async fn set(&self, state: &str, transition: &str, failure: Value) {
+        let conditions = ["PredictorReady", "Ready"].map(|kind| match state.split_once(": ") {
+            Some((reason, message)) => {
+                json!({"type": kind, "status": "False", "reason": reason, "message": message})
+            }
+            None => json!({"type": kind, "status": "True"}),
         });
-        let patch = json!({"status": {
+        let status = json!({
             "conditions": conditions,
             "address": {"url": format!("http://{}", self.node.address(self.name, 8080))},
             "modelStatus": {"transitionStatus": transition, "lastFailureInfo": failure},
-        }});
-        let path = format!("{SERVICES}/{}/status?fieldValidation=Strict", self.name);
+        });
+        self.patch(SERVICES, status).await;
+    }
+
+    async fn set_pod(&self, status: Value) {
+        self.patch(PODS, status).await;
+    }
+
+    async fn patch(&self, kind: &str, status: Value) {
+        let (path, patch) = (
+            format!("{kind}/{}/status?fieldValidation=Strict", self.name),
+            json!({"status": status}),
+        );
         while let Err((code, message)) =
             self.node.api.call(Method::PATCH, &path, patch.clone()).await
         {

@@ -17,6 +17,7 @@ use crate::harness::{assert_in_order, eventually, fixture, http};
 const NATS: &str = "nats-server-newest";
 const ID: &str = "tiny-llama_v1";
 const NAME: &str = "tiny-llama-v1";
+const GRACE: (&str, &str) = ("TILTYARD_LOAD_GRACE", "1s");
 
 async fn until(site: &Site, name: &str, pointer: &str, holds: impl Fn(&Value) -> bool) -> Value {
     eventually(pointer, async || {
@@ -31,8 +32,8 @@ async fn until_waiting_for_a_node(site: &Site, name: &str) -> Value {
 }
 
 /// Returns the bytes that were there.
-async fn overwrite(site: &Site, file: &str, bytes: &[u8]) -> Vec<u8> {
-    let (store, place) = (site.minio.store(), Location::new(MODEL_BUCKET, NAME).unwrap());
+async fn overwrite(site: &Site, name: &str, file: &str, bytes: &[u8]) -> Vec<u8> {
+    let (store, place) = (site.minio.store(), Location::new(MODEL_BUCKET, name).unwrap());
     let copy = site.minio.scratch.path("copy");
     store.get(&place, file, copy.as_ref()).await.unwrap();
     let before = fs::read(&copy).unwrap();
@@ -49,6 +50,7 @@ async fn a_model_lives_and_dies_on_kserve() {
     it_loads_on_through_a_new_deployer_and_a_restart_of_the_api_server(&mut site).await;
     it_is_what_render_prints_and_a_template_cannot_read_its_secrets(&site).await;
     it_answers_while_the_api_server_is_down(&site).await;
+    it_is_left_alone_while_it_answers_whatever_kserve_calls_it(&mut site).await;
     it_comes_back_when_somebody_deletes_it(&site).await;
     its_artifacts_stay_until_it_is_gone(&site).await;
     the_sweep_takes_only_what_the_log_shows_dead(&site).await;
@@ -129,6 +131,26 @@ async fn it_answers_while_the_api_server_is_down(site: &Site) {
     assert_eq!(site.story(ID).await, before);
 }
 
+async fn it_is_left_alone_while_it_answers_whatever_kserve_calls_it(site: &mut Site) {
+    let (before, path) = (site.story(ID).await, format!("{SERVICES}/{NAME}/status"));
+    let unready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+    site.api().call(Method::PATCH, &path, unready).await.unwrap();
+    // One check would be enough to give it up. The other's loss shows that there has been one.
+    site.replace("deployer", &[("TILTYARD_READY_LIMIT", "400ms"), ("TILTYARD_ATTEMPTS", "1000")])
+        .await;
+    site.api()
+        .call(Method::DELETE, &format!("{SERVICES}/tiny-llama-v2"), Value::Null)
+        .await
+        .unwrap();
+    eventually("a check", async || {
+        site.story("tiny-llama_v2").await.contains("service_lost").then_some(())
+    })
+    .await;
+    site.replace("deployer", &[("TILTYARD_ATTEMPTS", "1000")]).await;
+    assert_eq!(site.at_rest("tiny-llama_v2").await["status"], "deployed");
+    assert_eq!(site.story(ID).await, before);
+}
+
 async fn it_comes_back_when_somebody_deletes_it(site: &Site) {
     site.api().call(Method::DELETE, &format!("{SERVICES}/{NAME}"), Value::Null).await.unwrap();
     eventually("the loss", async || site.story(ID).await.contains("service_lost").then_some(()))
@@ -188,9 +210,10 @@ async fn each_failure_on_kserve_is_reported_in_the_clusters_own_words() {
     site.submit(&[&fixture("tiny-llama"), "--wait"]).await;
     site.json(&["deactivate", ID, "--wait"]).await;
 
-    let sound = overwrite(&site, "config.json", b"{}").await;
+    let sound = overwrite(&site, NAME, "config.json", b"{}").await;
     let damage = ["failed to load: ModelLoadFailed", "config.json has 2 bytes"];
-    fails(&mut site, ("TILTYARD_LOAD_GRACE", "1s"), "load_failed", &damage).await;
+    fails(&mut site, &[GRACE], "load_failed", &damage).await;
+    a_container_that_kserve_does_not_look_at_is_named_too(&site).await;
     site.replace("deployer", &[]).await;
     site.json(&["redeploy", ID]).await;
     let restarts = "/status/modelStatus/lastFailureInfo/modelRevisionName";
@@ -198,7 +221,7 @@ async fn each_failure_on_kserve_is_reported_in_the_clusters_own_words() {
         it.as_str().is_some_and(|count| count.parse::<u32>().unwrap() > 3)
     })
     .await;
-    overwrite(&site, "config.json", &sound).await;
+    overwrite(&site, NAME, "config.json", &sound).await;
     assert_eq!(
         site.at_rest(ID).await["status"],
         "deployed",
@@ -207,38 +230,35 @@ async fn each_failure_on_kserve_is_reported_in_the_clusters_own_words() {
     site.json(&["deactivate", ID, "--wait"]).await;
 
     for (mood, why) in [
-        (Mood::OutOfNodes, "MinimumReplicasUnavailable"),
+        (Mood::OutOfNodes, "Unschedulable: 0/3 nodes"),
         (Mood::Lying, "KServe calls it ready, but"),
     ] {
         site.mood.send_replace(mood);
         fails(
             &mut site,
-            ("TILTYARD_READY_LIMIT", "8s"),
+            &[("TILTYARD_READY_LIMIT", "8s")],
             "not_ready",
             &["not ready within 8s", why],
         )
         .await;
     }
+    site.mood.send_replace(Mood::Rejecting);
+    fails(&mut site, &[], "invalid_service", &["InvalidPredictorSpec: not today"]).await;
     site.mood.send_replace(Mood::Working);
 
     let overlay = site.node.scratch.path("overlay.yaml");
-    for (text, why) in [
-        ("{nodeSelecter: {a: b}}", "nodeSelecter"),
-        ("{hostNetwork: true}", "violates PodSecurity"),
+    for (text, code, why) in [
+        ("{nodeSelecter: {a: b}}", "invalid_service", "nodeSelecter"),
+        ("{hostNetwork: true}", "cluster_refused", "violates PodSecurity"),
     ] {
         fs::write(&overlay, format!("spec: {{predictor: {text}}}")).unwrap();
-        fails(
-            &mut site,
-            ("TILTYARD_OVERLAY", &overlay),
-            "invalid_service",
-            &[why, "correct the overlay"],
-        )
-        .await;
+        fails(&mut site, &[("TILTYARD_OVERLAY", &overlay), GRACE], code, &[why, "the overlay"])
+            .await;
     }
     let reader = site.api().kubeconfig_of("caller").await;
     fails(
         &mut site,
-        ("TILTYARD_KUBECONFIG", &reader),
+        &[("TILTYARD_KUBECONFIG", &reader)],
         "cluster_refused",
         &["cannot patch resource"],
     )
@@ -247,9 +267,20 @@ async fn each_failure_on_kserve_is_reported_in_the_clusters_own_words() {
     a_deletion_that_never_ends_names_what_holds_it(&mut site).await;
 }
 
+async fn a_container_that_kserve_does_not_look_at_is_named_too(site: &Site) {
+    site.mood.send_replace(Mood::OutOfNodes);
+    let id = site.submit(&[&fixture("tiny-llama"), "--set", "platform=vllm"]).await;
+    until_waiting_for_a_node(site, "tiny-llama-v2").await;
+    overwrite(site, "tiny-llama-v2", "config.json", b"{}").await;
+    site.mood.send_replace(Mood::Working);
+    let failure = site.at_rest(&id).await["failure"].take();
+    assert_in_order(failure["message"].as_str().unwrap(), &["the container fetch", "has 2 bytes"]);
+    site.json(&["teardown", &id, "--wait"]).await;
+}
+
 /// A failed deployment leaves no object behind.
-async fn fails(site: &mut Site, setting: (&str, &str), code: &str, parts: &[&str]) {
-    site.replace("deployer", &[setting]).await;
+async fn fails(site: &mut Site, settings: &[(&str, &str)], code: &str, parts: &[&str]) {
+    site.replace("deployer", settings).await;
     site.json(&["redeploy", ID]).await;
     let failure = site.at_rest(ID).await["failure"].take();
     assert_eq!(failure["code"], code, "{failure}");

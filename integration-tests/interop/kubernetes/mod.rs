@@ -10,4 +10,4 @@ mod node;
 mod site;
 mod vllm;
 
-pub(super) use self::node::rewrite;
+pub(super) use self::{api_server::ApiServer, node::rewrite};

@@ -134,6 +134,16 @@ impl Node {
                     fs::write(format!("{folder}/{file}"), rewrite(&content, table)).unwrap();
                 }
             }
+            let secret = volume.map_or(&Value::Null, |volume| &volume["secret"]);
+            for item in items(&secret["items"]) {
+                let content = &self.data(pod, "secrets", text(&secret["secretName"])).await
+                    [text(&item["key"])];
+                fs::write(
+                    format!("{folder}/{}", text(&item["path"])),
+                    BASE64_STANDARD.decode(content).unwrap(),
+                )
+                .unwrap();
+            }
         }
     }
 

@@ -13,7 +13,8 @@ use super::{
     node::{Node, Pod, items, text},
 };
 use crate::harness::{
-    Cli, Minio, Running, SERVICES, eventually, http, judges, repository, succeed, tool_path,
+    Authority, Cli, Minio, Running, SERVICES, eventually, http, judges, repository, succeed,
+    tool_path,
 };
 
 /// It starts with a digit, which NATS would take for a number.
@@ -29,6 +30,7 @@ pub(super) struct Site {
     pub(super) mood: watch::Sender<Mood>,
     _controller: JoinSet<()>,
     pub(super) minio: Minio,
+    _authority: Authority,
     pub(super) node: Arc<Node>,
 }
 
@@ -43,7 +45,8 @@ impl Deref for Site {
 impl Site {
     /// `nats_server` is a tool's name, and `settings` are the operator's own.
     pub(super) async fn start(nats_server: &str, copies: usize, settings: &[(&str, &str)]) -> Self {
-        let (api, minio) = tokio::join!(ApiServer::start(), Minio::start());
+        let authority = Authority::new();
+        let (api, minio) = tokio::join!(ApiServer::start(), Minio::with_tls(Some(&authority)));
         let node = Arc::new(Node::new(Arc::new(api), tool_path(nats_server)));
         install(&node, &minio, settings).await;
         let (mood, mut controller) = (watch::Sender::new(Mood::Working), JoinSet::new());
@@ -51,7 +54,16 @@ impl Site {
         let server = format!("http://{}", node.address("deployment-manager-0", 9000));
         let cli = Cli::default().with(&[("TILTYARD_SERVER", &server), ("TILTYARD_TOKEN", SECRET)]);
         let (services, nats) = Default::default();
-        let mut site = Self { cli, services, nats, mood, _controller: controller, minio, node };
+        let mut site = Self {
+            cli,
+            services,
+            nats,
+            mood,
+            _controller: controller,
+            minio,
+            _authority: authority,
+            node,
+        };
 
         for pod in NATS_PODS {
             site.start_nats(pod).await;
@@ -154,8 +166,10 @@ impl Site {
 /// The example overlay, and on it one with the test's own store and judges.
 async fn install(node: &Node, minio: &Minio, settings: &[(&str, &str)]) {
     let store = minio.settings();
+    let ca = store.s3_ca.unwrap();
     let brisk = [
         ("TILTYARD_S3_ENDPOINT", store.s3_endpoint.as_deref().unwrap()),
+        ("TILTYARD_S3_CA", ca.to_str().unwrap()),
         ("TILTYARD_PREDICTOR_CPUS", "1"),
         ("TILTYARD_RETRY_DELAY", "200ms"),
         ("TILTYARD_HEALTH_INTERVAL", "500ms"),
@@ -166,6 +180,7 @@ async fn install(node: &Node, minio: &Minio, settings: &[(&str, &str)]) {
     );
     let literals = Vec::from_iter(all.iter().map(|(name, value)| format!("{name}={value}")));
     let s3 = [
+        format!("S3_CA={}", fs::read_to_string(&ca).unwrap()),
         format!("AWS_ACCESS_KEY_ID={}", store.s3_access_key_id.unwrap()),
         format!("AWS_SECRET_ACCESS_KEY={}", store.s3_secret_access_key.unwrap()),
     ];

@@ -30,6 +30,7 @@ const ID: &str = "huggingfacetb-smollm2-13_4735_v1";
 const NAME: &str = "huggingfacetb-smollm2-13-4735-v1";
 
 type Requests = Arc<Mutex<Vec<Value>>>;
+type Rule<'a> = &'a dyn Fn(&Value) -> bool;
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "make interop"]
@@ -177,7 +178,7 @@ fn check_protocol(request: &Value) {
     };
     let from = |low: i64| move |it: &Value| it.as_i64().is_some_and(|it| it >= low);
     let ids = |it: &Value| it.as_array().is_some_and(|all| all.iter().all(Value::is_u64));
-    let rules: [(&str, &dyn Fn(&Value) -> bool); 21] = [
+    let rules: [(&str, Rule); 21] = [
         ("model", &|it| it == NAME),
         ("prompt", &ids),
         ("add_special_tokens", &|it| it == false),
