@@ -21,6 +21,7 @@ mod interop;
 mod keepsakes;
 mod layout;
 mod life;
+mod newcomer;
 mod predictor;
 mod prompts;
 mod quantize;

@@ -64,7 +64,7 @@ async fn a_start_that_fails_says_why() {
     let port = taken.local_addr().unwrap().port().to_string();
     assert_in_order(
         &cli.error(&["up", "--port", &port]).await,
-        &["gateway stopped", &port, "choose another port"],
+        &["cannot listen", &port, "--port"],
     );
     for (variable, value, cause) in [
         ("TILTYARD_LATENCY_LIMIT", "soon", "such as 500ms, 30s or 2h"),

@@ -120,6 +120,7 @@ pub(crate) enum ClientCommand {
     /// Scores a deployed model again
     Evaluate(Order),
     /// Stops a model's service and deletes its artifacts, whatever its status
+    #[command(visible_alias = "delete")]
     Teardown(Order),
     /// Submits a submission's spec again
     Resubmit {

@@ -14,7 +14,7 @@ use tiltyard_wire::{
     admin::admin_service_client::AdminServiceClient,
     arena::arena_service_client::ArenaServiceClient,
 };
-use tonic::{Response, Status};
+use tonic::{Code, Response, Status};
 
 use crate::{arguments::Remote, connection::Connection};
 
@@ -52,6 +52,10 @@ pub(crate) fn explain(status: Status) -> anyhow::Error {
     match std::error::Error::source(&status) {
         Some(_) => {
             anyhow!("the connection to the platform was lost; is `tiltyard up` still running?")
+        }
+        // That is how an answer looks that is not gRPC.
+        None if matches!(status.code(), Code::Internal | Code::Unimplemented) => {
+            anyhow!("{}; --server must be the gRPC address, and not the HTTP one", status.message())
         }
         None => anyhow!("{}", status.message()),
     }

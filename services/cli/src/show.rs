@@ -29,6 +29,10 @@ pub(crate) fn record(record: &Record) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
+pub(crate) fn standing(record: &Record) -> String {
+    format!("{} is {}", record.submission_id, word(record.status().as_str_name()))
+}
+
 pub(crate) fn scores(scores: &[Score]) -> impl Iterator<Item = String> {
     scores.iter().filter_map(|score| Some(score.clone().read()?.to_string()))
 }

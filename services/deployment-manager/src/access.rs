@@ -69,7 +69,7 @@ impl Access {
         }
         let wrong = || {
             Status::unauthenticated(
-                "the token is missing or wrong; send `authorization: Bearer <token>` with your key, or the token in connection.json",
+                "the token is missing or wrong; give a key from `tiltyard keys create`, or the token in connection.json, as --token or as `authorization: Bearer <token>`",
             )
         };
         let stored = self.keys.get(id_of(given).ok_or_else(wrong)?).await.map_err(unavailable)?;

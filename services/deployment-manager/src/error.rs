@@ -16,7 +16,9 @@ pub(crate) enum RequestError {
         "{developer} has the {quota} live models that the quota allows; deactivate or tear down one, or have the operator raise TILTYARD_MODEL_QUOTA"
     )]
     OverQuota { developer: Developer, quota: usize },
-    #[error("that is another developer's; use their key, or an admin token")]
+    #[error(
+        "that is another developer's; use their key, or an admin token, which an admin makes with `tiltyard keys create NAME --admin`"
+    )]
     NotYours,
     /// As another service reported it.
     #[error("{}: {}", .0.code, .0)]

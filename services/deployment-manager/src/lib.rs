@@ -9,6 +9,7 @@ mod error;
 mod gateway;
 mod grpc;
 mod intake;
+mod lookup;
 mod paging;
 mod reconciler;
 mod requests;

@@ -13,7 +13,8 @@ pub(crate) fn ensure_deployed(id: &SubmissionId, status: Standing) -> Result<(),
         Standing::Deployed => return Ok(()),
         Standing::Pending => "wait until it is deployed",
         Standing::Inactive => "redeploy it first",
-        Standing::Failed | Standing::TornDown => "resubmit it",
+        Standing::Failed => "`tiltyard status` says why; put that right, and resubmit it",
+        Standing::TornDown => "resubmit it",
     };
     Err(Status::failed_precondition(format!("{id} is {status}; {remedy}")))
 }

@@ -122,7 +122,7 @@ fn routes(gateway: Shared) -> Router {
             ApiError::new(
                 StatusCode::NOT_FOUND,
                 "not_found",
-                "there is no such route; /openapi.json lists them",
+                "there is no such route; /openapi.json lists them, and the base URL for OpenAI's clients ends in one /v1",
             )
         })
         .method_not_allowed_fallback(async |method: Method| {

@@ -84,7 +84,9 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
             match shutdown.run_until_cancelled(work).await {
                 Some(result) => result,
                 None if ends_by_interrupt => Ok(()),
-                None => Err(anyhow!("interrupted; the platform goes on with what it had accepted")),
+                None => Err(anyhow!(
+                    "interrupted; the platform goes on with any submission or order that it had accepted, as `tiltyard list` shows"
+                )),
             }
         }
     }

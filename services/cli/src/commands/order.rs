@@ -29,7 +29,10 @@ pub(super) async fn run(
     let record = follower
         .narrate_until(if action == Action::Redeploy { is_deployed_or_at_rest } else { is_at_rest })
         .await?;
-    output.document(&record, show::record)?;
+    output.document(
+        &record,
+        if action == Action::Evaluate { show::record } else { show::standing },
+    )?;
     match action {
         Action::Deactivate => expect(&record, Status::Inactive),
         Action::Redeploy => expect(&record, Status::Deployed),

@@ -39,6 +39,10 @@ pub(super) async fn submit(
     if dry_run {
         note("Checking the spec and the models' small files");
     }
+    // It may still be one on the platform's machine.
+    if draft.model_repo.starts_with('/') && !Path::new(&draft.model_repo).is_dir() {
+        note(&format!("warning: there is no folder {} on this machine", draft.model_repo));
+    }
     let request_id = options.request_id.unwrap_or_default();
     let token = token.map(|token| token.expose().to_owned()).or(options.hf_auth_token);
     let request = SubmitRequest {
@@ -92,7 +96,9 @@ async fn conclude(
     let record =
         Follower::new(client, &record.submission_id).narrate_until(is_deployed_or_at_rest).await?;
     output.document(&record, show::record)?;
-    expect(&record, Status::Deployed)
+    expect(&record, Status::Deployed)?;
+    note(&format!("\n{0} is deployed. Try `tiltyard chat {0}`.", record.submission_id));
+    Ok(())
 }
 
 fn with_absolute_folders(mut changes: Vec<Change>) -> Vec<Change> {

@@ -6,7 +6,7 @@ mod install;
 mod nats;
 mod state;
 
-use std::{collections::BTreeMap, env, process::Stdio, sync::Arc};
+use std::{collections::BTreeMap, env, net::TcpListener, process::Stdio, sync::Arc};
 
 use anyhow::Context;
 use futures_util::future::{join_all, select_all};
@@ -124,14 +124,13 @@ impl<'a> Platform<'a> {
         // Their errors are plainer here than from whichever child reads them first.
         tls.server()?;
         trust.authority()?;
-        Ok(Self {
-            data_dir,
-            http_port,
-            tls,
-            trust,
-            state: State::open(data_dir).await?,
-            tiers: Vec::new(),
-        })
+        let state = State::open(data_dir).await?;
+        if let Some(port) = http_port {
+            TcpListener::bind(("127.0.0.1", port)).with_context(|| {
+                format!("cannot listen on port {port}; choose another with --port")
+            })?;
+        }
+        Ok(Self { data_dir, http_port, tls, trust, state, tiers: Vec::new() })
     }
 
     async fn start_nats(&mut self) -> anyhow::Result<(String, Bus)> {

@@ -21,10 +21,11 @@ use tonic::{Request, Response, Status};
 
 use crate::{
     access::{Access, Caller},
-    arena::Arena,
-    error::{RequestError, to_status},
+    arena::{Arena, CHAMPION},
+    error::to_status,
     grpc::{Answer, parse_id},
     intake::{self, Intake, RACES_MAX},
+    lookup,
     serving::{self, CHAT_LIMIT},
     status,
 };
@@ -102,7 +103,7 @@ impl AdminService for Admin {
 
     async fn get(&self, request: Request<GetRequest>) -> Answer<GetResponse> {
         let (caller, request) = self.access.open(request).await?;
-        let submission = self.find(&caller, &request.submission_id).await?;
+        let submission = self.find_or_champion(&caller, &request.submission_id).await?;
         Ok(Response::new(GetResponse { record: Some(self.record(&submission).await?) }))
     }
 
@@ -149,7 +150,7 @@ impl AdminService for Admin {
     async fn chat(&self, request: Request<ChatRequest>) -> Answer<ChatResponse> {
         let (caller, request) = self.access.open(request).await?;
         let Submission { accepted, status, .. } =
-            self.find(&caller, &request.submission_id).await?;
+            self.find_or_champion(&caller, &request.submission_id).await?;
         serving::ensure_deployed(&accepted.id, status)?;
         let call = async {
             self.cluster
@@ -236,11 +237,15 @@ impl Admin {
     }
 
     async fn find(&self, caller: &Caller, id: &str) -> Result<Submission, Status> {
-        let submission = self.bus.events.submission(&parse_id(id)?).await.map_err(to_status)?;
-        if !caller.may_act_for(&submission.accepted.developer) {
-            return Err(RequestError::NotYours.into());
+        lookup::find(&self.bus, caller, id).await
+    }
+
+    /// For requests that change nothing, since the champion can be another at any moment.
+    async fn find_or_champion(&self, caller: &Caller, name: &str) -> Result<Submission, Status> {
+        match name {
+            CHAMPION => self.find(caller, self.arena.reigning_champion().await?.as_str()).await,
+            id => self.find(caller, id).await,
         }
-        Ok(submission)
     }
 
     /// A request that is already met succeeds, and adds nothing to the log.

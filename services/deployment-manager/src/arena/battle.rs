@@ -52,9 +52,15 @@ impl Arena {
         };
         let mut field = self.bus.catalog.read(of_others).await.map_err(to_status)?;
         if let Some(absent) = among.iter().find(|id| !field.contains(id)) {
+            self.bus.events.submission(absent).await.map_err(to_status)?;
             return Err(Status::failed_precondition(format!(
                 "{absent} takes no traffic; `tiltyard status {absent}` says why"
             )));
+        }
+        if among.len() == 1 {
+            return Err(Status::invalid_argument(
+                "a battle needs two models; name another, or none to use all",
+            ));
         }
         field.retain(|id| among.is_empty() || among.contains(id));
         let ratings = self.standings(board).await.map_err(to_status)?.ratings;
@@ -88,7 +94,7 @@ impl Arena {
                 return Ok((self.battles.add(&mut battle).await.map_err(to_status)?, battle));
             }
         }
-        Err(unplayed(failure))
+        Err(unplayed(failure, voter.is_some()))
     }
 
     async fn reply(&self, id: &SubmissionId, chat: &ChatRequest) -> Result<String, CallError> {
@@ -111,8 +117,11 @@ fn check(conversation: admin::ChatRequest) -> Result<admin::ChatRequest, Status>
 }
 
 /// Which model failed is in that model's log. Here it would give away who is in the next battle.
-fn unplayed(last_failure: Option<CallError>) -> Status {
+fn unplayed(last_failure: Option<CallError>, spares_own: bool) -> Status {
     match last_failure {
+        None if !spares_own => Status::failed_precondition(
+            "a battle needs two models that take traffic; submit or redeploy another",
+        ),
         None => Status::failed_precondition(
             "a battle needs two models that take traffic and are not the voter's own; submit or redeploy another",
         ),

@@ -63,7 +63,7 @@ impl Arena {
         let Some(id) = ranker else {
             return self.judge.as_ref().map(Bench::Endpoint).ok_or_else(|| {
                 Status::failed_precondition(
-                    "there is no judge; name a deployed submission that has a reward model, or start \
+                    "there is no judge; name a deployed submission with --judge, or start \
                      the platform with TILTYARD_JUDGE_URL and TILTYARD_JUDGE_MODEL",
                 )
             });

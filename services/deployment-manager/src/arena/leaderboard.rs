@@ -17,8 +17,12 @@ use tiltyard_wire::{
 use super::{Arena, battle::contenders};
 use crate::{
     access::Caller,
+    error::to_status,
     paging::{CONCURRENT_READS, page_size, readable},
 };
+
+/// What stands for the best-rated model, in place of its id.
+pub(crate) const CHAMPION: &str = "champion";
 
 impl Arena {
     pub(super) async fn leaderboard(
@@ -74,6 +78,15 @@ impl Arena {
         Ok(match best_of(&self.standings(Board::Human).await?.ratings, &contenders) {
             None => best_of(&self.standings(Board::Judged).await?.ratings, &contenders),
             best => best,
+        })
+    }
+
+    pub(crate) async fn reigning_champion(&self) -> Result<SubmissionId, tonic::Status> {
+        self.champion().await.map_err(to_status)?.ok_or_else(|| {
+            tonic::Status::not_found(
+                "there is no champion, because no deployed model has a rating yet; \
+         vote on some battles, run `tiltyard arena run`, or name a submission of yours",
+            )
         })
     }
 

@@ -21,7 +21,9 @@ use tiltyard_runtime::{
     arena::{Battles, RatingLog, VoteLog},
 };
 
-pub(crate) use self::{api::Api, boards::Records, settings::Settings, voting::OPEN_FOR};
+pub(crate) use self::{
+    api::Api, boards::Records, leaderboard::CHAMPION, settings::Settings, voting::OPEN_FOR,
+};
 use self::{boards::Fits, pace::Pace};
 
 pub(crate) struct Arena {

@@ -15,9 +15,10 @@ use tonic::{Request, Response, Status};
 
 use crate::{
     access::Access,
-    arena::Arena,
-    error::{RequestError, to_status},
+    arena::{Arena, CHAMPION},
+    error::to_status,
     grpc::{Answer, parse_id},
+    lookup,
     serving::{CHAT_LIMIT, unanswered},
 };
 
@@ -56,7 +57,7 @@ impl GatewayService for Gateway {
     async fn complete(&self, request: Request<CompleteRequest>) -> Answer<Self::CompleteStream> {
         let (caller, CompleteRequest { model, json }) = self.access.open(request).await?;
         let id = self.resolve(&caller, &model).await?;
-        let place = if model == models::CHAMPION {
+        let place = if model == CHAMPION {
             self.admit_to_champion(&caller, &id, &json).await?
         } else {
             None
@@ -76,11 +77,8 @@ impl GatewayService for Gateway {
     ) -> Answer<PostFeedbackResponse> {
         let (caller, request) = self.access.open(request).await?;
         let given = request.feedback.unwrap_or_default();
-        let id = parse_id(&given.submission_id)?;
-        let accepted = self.bus.events.submission(&id).await.map_err(to_status)?.accepted;
-        if !caller.may_act_for(&accepted.developer) {
-            return Err(RequestError::NotYours.into());
-        }
+        let accepted = lookup::find(&self.bus, &caller, &given.submission_id).await?.accepted;
+        let id = accepted.id;
         if !caller.is_admin {
             let stored = self.feedback.bytes().await.map_err(to_status)?;
             let used = self.bus.catalog.read(|roster| {

@@ -13,11 +13,10 @@ use tonic::Status;
 use super::Gateway;
 use crate::{
     access::Caller,
+    arena::CHAMPION,
     error::{RequestError, to_status},
     serving::ensure_deployed,
 };
-
-pub(super) const CHAMPION: &str = "champion";
 
 impl Gateway {
     pub(super) async fn models(&self, caller: &Caller) -> Result<Vec<Model>, Status> {
@@ -58,12 +57,7 @@ impl Gateway {
         name: &str,
     ) -> Result<SubmissionId, Status> {
         if name == CHAMPION {
-            return self.arena.champion().await.map_err(to_status)?.ok_or_else(|| {
-                Status::not_found(
-                    "there is no champion, because no deployed model has a rating yet; \
-                     vote on some battles, run `tiltyard arena run`, or name a submission",
-                )
-            });
+            return self.arena.reigning_champion().await;
         }
         let id: SubmissionId = name.parse().map_err(|_| {
             Status::not_found(format!(

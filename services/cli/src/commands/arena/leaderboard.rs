@@ -8,10 +8,11 @@ use tiltyard_wire::{
 use super::{BoardChoice, percent};
 use crate::{
     client::{ArenaClient, answer},
-    output::Output,
+    output::{Output, note},
     show,
 };
 
+const FEW_BATTLES: u64 = 30;
 const COLUMNS: [&str; 13] = [
     "RANK",
     "SUBMISSION_ID",
@@ -54,7 +55,17 @@ pub(crate) async fn run(
         page_size: limit,
         offset,
     };
-    output.document(&answer(client.leaderboard(request).await)?, text)
+    let shown = answer(client.leaderboard(request).await)?;
+    output.document(&shown, text)?;
+    if shown.votes == 0 && !board.judged {
+        let judged = LeaderboardRequest { board: Board::Judged.into(), page_size: 1, ..request };
+        if let votes @ 1.. = answer(client.leaderboard(judged).await)?.votes {
+            note(&format!(
+                "Models have judged {votes} battles: see `tiltyard leaderboard --judged`."
+            ));
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn text(board: &LeaderboardResponse) -> String {
@@ -84,6 +95,11 @@ pub(crate) fn text(board: &LeaderboardResponse) -> String {
         ),
         (_, votes) => format!("{votes} votes by people. Anchor: {}.", board.anchor),
     }];
+    if board.standings.iter().filter_map(|row| row.rating).any(|it| it.battles < FEW_BATTLES) {
+        notes.push(format!(
+            "A rating from under {FEW_BATTLES} battles says little; see its interval."
+        ));
+    }
     if groups > 1 {
         notes.push(format!("Note that {}.", show::unlinked(groups)));
     }

@@ -15,7 +15,7 @@ use tiltyard_wire::{
 use crate::{
     arguments::Persona,
     client::{ArenaClient, answer},
-    output::Output,
+    output::{Output, note},
     show,
 };
 
@@ -95,6 +95,9 @@ pub(super) async fn run(
         Command::Compare { ids, board } => {
             let request = HeadToHeadRequest { board: board.into(), submission_ids: ids };
             let matchups = answer(client.head_to_head(request).await)?.matchups;
+            if !board.judged && matchups.iter().all(|one| one.wins_a + one.wins_b + one.ties == 0) {
+                note("Nobody has voted on these pairs. Add --judged for models' verdicts.");
+            }
             output.document(&matchups, |matchups| comparison(matchups))
         }
         Command::Export(arguments) => export::run(client, arguments, output).await,
