@@ -1,9 +1,11 @@
 //! Two copies of every service, while NATS loses its leaders.
 
+use std::collections::BTreeMap;
+
 use async_nats::jetstream;
 use futures_util::{TryStreamExt, future::join_all};
 use prost::Message;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tiltyard_wire::{
     arena::VoteBatch,
     events::{Spec, SubmissionRequest},
@@ -12,11 +14,12 @@ use tiltyard_wire::{
 
 use super::{
     api_server::SERVICES,
+    node::items,
     site::{MODEL_BUCKET, NATS_PODS, SECRET, Site},
 };
 use crate::{
     arena::votes,
-    harness::{MockHub, Weights, eventually, files_under, fixture},
+    harness::{MockHub, Weights, eventually, files_under, fixture, http},
     intake::next,
 };
 
@@ -66,14 +69,23 @@ async fn nothing_is_lost(nats_server: &str) {
     assert_eq!(site.json_at_last(&submit).await["submission_id"], IDS[3]);
     feed_votes(&site).await;
     until_all_are(&site, "deployed").await;
+    eventually("the votes", async || {
+        (site.json_at_last(&["leaderboard"]).await["votes"] == BATCHES * 5).then_some(())
+    })
+    .await;
     for (before, after) in before.iter().zip(histories(&site, &IDS).await) {
         assert!(after.starts_with(before), "{before:#?} became {after:#?}");
         assert_eq!(after.iter().filter(|fact| fact["type"] == "quantized").count(), 1);
     }
 
+    if nats_server.ends_with("oldest") {
+        // As the docs say. From its own disk, 2.9 replays appends that had been refused.
+        std::fs::remove_dir_all(site.node.path(&leader, "/nats/run/store")).unwrap();
+    }
     site.start_nats(&leader).await;
     site.until_nats_is_whole().await;
     until_every_stream_has_three_current_copies(&context).await;
+    until_the_copies_are_equal(&site).await;
     let leader = leader_of(&context, "FACTS").await;
     for id in IDS {
         site.json_at_last(&["chat", id, "-m", "Hello"]).await;
@@ -165,6 +177,28 @@ async fn until_every_stream_has_three_current_copies(context: &jetstream::Contex
                 .then_some(())?;
         }
         Some(())
+    })
+    .await;
+}
+
+/// By each server's own account, since the leader calls a copy current that has only been sent everything.
+async fn until_the_copies_are_equal(site: &Site) {
+    let streams_of = async |pod| {
+        let url = format!("http://{}/jsz?accounts=true&streams=true", site.node.address(pod, 8222));
+        let report: Value = http().get(url).send().await.ok()?.json().await.ok()?;
+        let streams =
+            items(&report["account_details"]).iter().flat_map(|it| items(&it["stream_detail"]));
+        let kept = streams.filter(|stream| stream["name"] == "FACTS" || stream["name"] == "VOTES");
+        let state = |it: &Value| {
+            (it["name"].to_string(), json!([it["state"]["last_seq"], it["state"]["bytes"]]))
+        };
+        Some(BTreeMap::from_iter(kept.map(state))).filter(|streams| streams.len() == 2)
+    };
+    eventually("the copies to be equal", async || {
+        let [first, second, third] = &join_all(NATS_PODS.map(streams_of)).await[..] else {
+            unreachable!()
+        };
+        (first.is_some() && first == second && second == third).then_some(())
     })
     .await;
 }
