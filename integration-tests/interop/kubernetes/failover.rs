@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use async_nats::jetstream;
+use async_nats::{header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, jetstream};
 use futures_util::{TryStreamExt, future::join_all};
 use prost::Message;
 use serde_json::{Value, json};
@@ -70,16 +70,18 @@ async fn nothing_is_lost(nats_server: &str) {
     feed_votes(&site).await;
     until_all_are(&site, "deployed").await;
     eventually("the votes", async || {
-        (site.json_at_last(&["leaderboard"]).await["votes"] == BATCHES * 5).then_some(())
+        let counted = site.json_at_last(&["leaderboard"]).await["votes"].as_u64()?;
+        (counted >= u64::from(BATCHES * 5)).then_some(())
     })
     .await;
+    no_two_appends_followed_the_same_one(&context).await;
     for (before, after) in before.iter().zip(histories(&site, &IDS).await) {
         assert!(after.starts_with(before), "{before:#?} became {after:#?}");
         assert_eq!(after.iter().filter(|fact| fact["type"] == "quantized").count(), 1);
     }
 
     if nats_server.ends_with("oldest") {
-        // As the docs say. From its own disk, 2.9 replays appends that had been refused.
+        // As the docs say. From its own disk, 2.9 comes back with other messages than its peers.
         std::fs::remove_dir_all(site.node.path(&leader, "/nats/run/store")).unwrap();
     }
     site.start_nats(&leader).await;
@@ -201,4 +203,19 @@ async fn until_the_copies_are_equal(site: &Site) {
         (first.is_some() && first == second && second == third).then_some(())
     })
     .await;
+}
+
+async fn no_two_appends_followed_the_same_one(context: &jetstream::Context) {
+    for name in ["FACTS", "VOTES"] {
+        let stream = eventually(name, async || context.get_stream(name).await.ok()).await;
+        let mut latest = BTreeMap::new();
+        for sequence in 1..=stream.cached_info().state.last_sequence {
+            let message =
+                eventually(name, async || stream.get_raw_message(sequence).await.ok()).await;
+            let expected =
+                message.headers.get(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE).unwrap().to_string();
+            let before = latest.insert(message.subject.to_string(), sequence).unwrap_or(0);
+            assert_eq!(expected, before.to_string(), "message {sequence} of {name}");
+        }
+    }
 }

@@ -70,6 +70,7 @@ pub(crate) struct Stream {
     /// How many messages a scan reads ahead.
     scan_batch: usize,
     patience: Patience,
+    is_replicated: bool,
 }
 
 impl Stream {
@@ -234,8 +235,13 @@ impl Stream {
         if let Some(TraceParent(parent)) = TraceParent::current() {
             message = message.header(TraceParent::HEADER, parent);
         }
+        // A cluster on 2.9 checks the subject before it has stored the appends that are under way, and so
+        // lets two through. It finds equal ids as it stores. Later versions would remember a refused id.
+        if self.is_replicated && !self.client.is_server_compatible(2, 10, 0) {
+            message = message.message_id(format!("{subject}-after-{}", expected.on_subject));
+        }
         match self.publish(subject, message).await? {
-            Ok(ack) => Ok(Some(ack.sequence)),
+            Ok(ack) => Ok((!ack.duplicate).then_some(ack.sequence)),
             Err(error) if is_conflict(&error) => Ok(None),
             Err(error) => Err(Unavailable::new(error)),
         }

@@ -44,6 +44,7 @@ impl Streams {
             Ok(handle)
         };
         let handle = patience.with(open).await?;
-        Ok(Stream { client, context, handle, scan_batch: SCAN_BATCH, patience })
+        let is_replicated = num_replicas.max(handle.cached_info().config.num_replicas) > 1;
+        Ok(Stream { client, context, handle, scan_batch: SCAN_BATCH, patience, is_replicated })
     }
 }
