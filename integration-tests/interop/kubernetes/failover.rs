@@ -45,6 +45,7 @@ async fn nothing_is_lost(nats_server: &str) {
     let mut site = Site::start(nats_server, 2, &settings).await;
     let context = jetstream::new(site.nats(&NATS_PODS, "services", SECRET).await);
 
+    until_every_stream_has_three_current_copies(&context).await;
     a_developer_submits_through_each_server(&site).await;
     hub.until_asked_for_weights(2).await;
     let stories = join_all(IDS[..3].iter().map(|id| site.story(id))).await;
@@ -80,20 +81,21 @@ async fn nothing_is_lost(nats_server: &str) {
         assert_eq!(after.iter().filter(|fact| fact["type"] == "quantized").count(), 1);
     }
 
-    if nats_server.ends_with("oldest") {
-        // As the docs say. From its own disk, 2.9 comes back with other messages than its peers.
-        std::fs::remove_dir_all(site.node.path(&leader, "/nats/run/store")).unwrap();
+    // A 2.9 server cannot be relied on to rejoin, as the docs say, so there the two others go on alone.
+    let rejoins = !nats_server.ends_with("oldest");
+    if rejoins {
+        site.start_nats(&leader).await;
+        site.until_nats_is_whole().await;
+        until_every_stream_has_three_current_copies(&context).await;
+        until_the_copies_are_equal(&site).await;
     }
-    site.start_nats(&leader).await;
-    site.until_nats_is_whole().await;
-    until_every_stream_has_three_current_copies(&context).await;
-    until_the_copies_are_equal(&site).await;
-    let leader = leader_of(&context, "FACTS").await;
     for id in IDS {
         site.json_at_last(&["chat", id, "-m", "Hello"]).await;
         site.json_at_last(&["teardown", id]).await;
     }
-    site.kill_nats(&leader).await;
+    if rejoins {
+        site.kill_nats(&leader_of(&context, "FACTS").await).await;
+    }
     until_all_are(&site, "torndown").await;
 
     assert_eq!(site.json_at_last(&["list"]).await.as_array().unwrap().len(), IDS.len());

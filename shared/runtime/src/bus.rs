@@ -60,8 +60,7 @@ impl Bus {
         let client = sign_in(settings, trust, service).await?;
         if settings.nats_replicas > 1 && !client.is_server_compatible(2, 10, 0) {
             tracing::warn!(
-                "a nats-server 2.9 that rejoins its cluster after a crash can hold other messages than \
- its peers; upgrade it, or empty its store before it rejoins"
+                "a nats-server 2.9 that rejoins its cluster can hold other messages than its peers; upgrade it"
             );
         }
         let streams = Streams { client: client.clone(), replicas: settings.nats_replicas.into() };
