@@ -112,11 +112,9 @@ impl ArenaService for Api {
         &self,
         request: Request<JudgeBattleRequest>,
     ) -> Answer<JudgeBattleResponse> {
-        let JudgeBattleRequest { conversation, judge_submission_id: judge, submission_ids } =
-            self.access.open_as_admin(request).await?;
-        let ranker = (!judge.is_empty()).then(|| parse_id(&judge)).transpose()?;
-        let among = parse_ids(&submission_ids)?;
-        self.arena.judge_battle(conversation, ranker, &among).await.map(Response::new)
+        let request = self.access.open_as_admin(request).await?;
+        let among = parse_ids(&request.submission_ids)?;
+        self.arena.judge_battle(request, &among).await.map(Response::new)
     }
 
     async fn export_votes(

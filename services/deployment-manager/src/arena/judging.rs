@@ -10,14 +10,11 @@ use tiltyard_domain::{
     text::excerpt,
 };
 use tiltyard_judge::Judge;
-use tiltyard_wire::{
-    admin,
-    arena::{self, JudgeBattleResponse},
-};
+use tiltyard_wire::arena::{self, JudgeBattleRequest, JudgeBattleResponse};
 use tonic::Status;
 
 use super::{Arena, battle::REPLY_LIMIT};
-use crate::error::to_status;
+use crate::{error::to_status, grpc::parse_id};
 
 const VERDICT_MAX_TOKENS: u32 = 400;
 
@@ -33,10 +30,11 @@ type Ruling = Result<Winner, String>;
 impl Arena {
     pub(super) async fn judge_battle(
         &self,
-        conversation: Option<admin::ChatRequest>,
-        ranker: Option<SubmissionId>,
+        request: JudgeBattleRequest,
         among: &[SubmissionId],
     ) -> Result<JudgeBattleResponse, Status> {
+        let JudgeBattleRequest { conversation, judge_submission_id: id, .. } = request;
+        let ranker = (!id.is_empty()).then(|| parse_id(&id)).transpose()?;
         let bench = self.bench(ranker).await?;
         let (battle_id, battle) = self.play(Board::Judged, conversation, among, None).await?;
         let chat = ChatRequest::from(battle.conversation.clone().unwrap_or_default());

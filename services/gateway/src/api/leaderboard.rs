@@ -76,7 +76,7 @@ async fn read(
     };
     let mut standings = Vec::new();
     let board = loop {
-        let mut page = reader.clients.arena().leaderboard(request).await?.into_inner();
+        let mut page = reader.clients.arena().leaderboard(request.clone()).await?.into_inner();
         let is_empty = page.standings.is_empty();
         standings.append(&mut page.standings);
         request.offset = standings.len() as u32;

@@ -50,12 +50,13 @@ pub(crate) async fn run(
     output: Output,
 ) -> anyhow::Result<()> {
     let request = LeaderboardRequest {
+        judge: String::new(),
         board: board.into(),
         deployed_only: deployed,
         page_size: limit,
         offset,
     };
-    let shown = answer(client.leaderboard(request).await)?;
+    let shown = answer(client.leaderboard(request.clone()).await)?;
     output.document(&shown, text)?;
     if shown.votes == 0 && !board.judged {
         let judged = LeaderboardRequest { board: Board::Judged.into(), page_size: 1, ..request };

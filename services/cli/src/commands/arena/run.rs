@@ -79,6 +79,7 @@ pub(crate) async fn play(client: &mut ArenaClient, run: Run) -> anyhow::Result<S
             conversation: Some(ChatRequest::from(chat.clone())),
             judge_submission_id: run.judge.clone().unwrap_or_default(),
             submission_ids: run.ids.clone(),
+            judge: None,
         };
         fruitless += 1;
         let outcome = match client.judge_battle(request).await.map(tonic::Response::into_inner) {
