@@ -86,7 +86,7 @@ async fn an_endpoint_judges_both_orders_and_retires_nothing_until_the_operator_s
 
     write(&["Fair"]);
     let text = platform.text(&[&run[..], &["120"]].concat()).await;
-    assert_in_order(&text, &[&wordy, &terse, "122 model-labelled votes, by critic (122)"]);
+    assert_in_order(&text, &[&wordy, &terse, "122 model-labelled votes, by critic."]);
     let record = platform.json(&["status", &terse]).await;
     assert_eq!(
         json!([record["status"], record["num_battles"], record["celo_rating"]]),

@@ -1,6 +1,7 @@
 //! Battles, votes, ratings and retirement, on a running platform.
 
 mod battles;
+mod boards;
 mod feed;
 mod judging;
 mod retirement;
@@ -10,7 +11,8 @@ use std::ops::Range;
 use prost::Message;
 use serde_json::Value;
 use tiltyard_wire::arena::{
-    FeedVote, VoteBatch, VoteReceipt, Winner, arena_service_client::ArenaServiceClient,
+    CountedVote, CountedVotes, FeedVote, VoteBatch, VoteReceipt, Winner,
+    arena_service_client::ArenaServiceClient, counted_vote::Origin,
 };
 use tonic::{Request, transport::Channel};
 
@@ -62,6 +64,22 @@ pub(crate) fn votes(numbers: Range<u32>, [a, b]: [&str; 2], percent: u32) -> Vec
         }),
     };
     numbers.map(vote).collect()
+}
+
+/// Writes a judge's verdicts into the vote log, as a manager does. Returns their position there.
+pub(crate) async fn store_verdicts(platform: &Platform, judge: &str, votes: Vec<FeedVote>) -> u64 {
+    let verdict = |FeedVote { battle_id, played_at, model_a, model_b, winner, .. }| CountedVote {
+        battle_id: format!("{judge}/{battle_id}"),
+        origin: Some(Origin::Judge(judge.to_owned())),
+        played_at,
+        model_a,
+        model_b,
+        winner,
+    };
+    let batch = CountedVotes { votes: votes.into_iter().map(verdict).collect() };
+    let jetstream = platform.jetstream().await;
+    let sent = jetstream.publish("votes.counted", batch.encode_to_vec().into()).await.unwrap();
+    sent.await.unwrap().sequence
 }
 
 /// A chat product that sends its votes over NATS.

@@ -351,6 +351,7 @@ paths:
       security: [{ bearer: [] }, { developerKey: [] }, {}]
       parameters:
         - { $ref: "#/components/parameters/Board" }
+        - { $ref: "#/components/parameters/Judge" }
         - { $ref: "#/components/parameters/StartDate" }
         - { $ref: "#/components/parameters/EndDate" }
       responses:
@@ -367,6 +368,7 @@ paths:
       security: [{ bearer: [] }, { developerKey: [] }, {}]
       parameters:
         - { $ref: "#/components/parameters/Board" }
+        - { $ref: "#/components/parameters/Judge" }
         - { $ref: "#/components/parameters/StartDate" }
         - { $ref: "#/components/parameters/EndDate" }
       responses:
@@ -383,6 +385,7 @@ paths:
       security: [{ bearer: [] }, { developerKey: [] }, {}]
       parameters:
         - { $ref: "#/components/parameters/Board" }
+        - { $ref: "#/components/parameters/Judge" }
         - { name: models, in: query, required: true, schema: { type: string }, description: "2 to 100 ids, separated by commas" }
       responses:
         "200":
@@ -399,6 +402,7 @@ paths:
       parameters:
         - { $ref: "#/components/parameters/Id" }
         - { $ref: "#/components/parameters/Board" }
+        - { $ref: "#/components/parameters/Judge" }
       responses:
         "200":
           description: Success
@@ -413,6 +417,7 @@ paths:
       security: [{ bearer: [] }, { developerKey: [] }, {}]
       parameters:
         - { $ref: "#/components/parameters/Board" }
+        - { $ref: "#/components/parameters/Judge" }
         - { $ref: "#/components/parameters/StartDate" }
         - { $ref: "#/components/parameters/EndDate" }
       responses:
@@ -429,6 +434,7 @@ paths:
       security: [{ bearer: [] }, { developerKey: [] }, {}]
       parameters:
         - { $ref: "#/components/parameters/Board" }
+        - { $ref: "#/components/parameters/Judge" }
         - { $ref: "#/components/parameters/StartDate" }
         - { $ref: "#/components/parameters/EndDate" }
       responses:
@@ -533,6 +539,11 @@ components:
     Id: { name: id, in: path, required: true, schema: { type: string }, example: acme-chat-7b_v1 }
     Reason: { name: reason, in: query, schema: { type: string }, description: For the history }
     Board: { name: board, in: query, schema: { enum: [human, judged], default: human } }
+    Judge:
+      name: judge
+      in: query
+      schema: { type: string }
+      description: Whose verdicts. It implies board=judged, which by itself is the board of the judge that counts
     StartDate:
       name: start_date
       in: query
@@ -718,7 +729,9 @@ components:
       properties:
         anchor: { type: string, description: "What fixes the scale, in words" }
         votes: { type: integer }
-        judges: { type: object, additionalProperties: { type: integer } }
+        judge: { type: [string, "null"], description: The judge whose board this is }
+        counting_judge: { type: [string, "null"], description: The judge whose verdicts may crown and retire }
+        judges: { type: object, additionalProperties: { type: integer }, description: "On a judge's board, the verdicts of every judge" }
         champion: { type: [string, "null"] }
         rows: { type: array, items: { $ref: "#/components/schemas/Row" } }
     LatestLeaderboard:

@@ -42,6 +42,7 @@ const EXAMPLES: &[&str] = &[
     "teardown acme-chat-7b_v1 --wait",
     "leaderboard",
     "leaderboard --judged --deployed",
+    "leaderboard --judge acme/reward",
     "arena battle Hello",
     "arena vote BATTLE_ID a",
     "arena run --judge acme-chat-7b_v1 --battles 30",

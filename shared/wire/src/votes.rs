@@ -11,20 +11,11 @@ use crate::{
     events, from_proto_time, to_proto_time,
 };
 
-impl From<arena::Board> for Board {
-    fn from(board: arena::Board) -> Self {
-        match board {
-            arena::Board::Unspecified | arena::Board::Human => Self::Human,
-            arena::Board::Judged => Self::Judged,
-        }
-    }
-}
-
-impl From<Board> for arena::Board {
-    fn from(board: Board) -> Self {
+impl From<&Board> for arena::Board {
+    fn from(board: &Board) -> Self {
         match board {
             Board::Human => Self::Human,
-            Board::Judged => Self::Judged,
+            Board::Judge(_) => Self::Judged,
         }
     }
 }
@@ -109,7 +100,7 @@ impl arena::Battle {
 impl From<Retirement> for events::Retired {
     fn from(why: Retirement) -> Self {
         Self {
-            board: why.board.to_string(),
+            board: why.board.kind().to_owned(),
             battles: why.battles,
             rating: why.rating,
             field_rating: why.field_rating,
@@ -124,7 +115,7 @@ impl From<Retirement> for events::Retired {
 impl events::Retired {
     pub(crate) fn read(self) -> Option<Retirement> {
         Some(Retirement {
-            board: self.board.parse().ok()?,
+            board: read_board(&self.board, String::new())?,
             battles: self.battles,
             rating: self.rating,
             field_rating: self.field_rating,
@@ -134,4 +125,8 @@ impl events::Retired {
             rule: self.rule,
         })
     }
+}
+
+fn read_board(kind: &str, judge: String) -> Option<Board> {
+    [Board::Human, Board::Judge(judge)].into_iter().find(|board| board.kind() == kind)
 }

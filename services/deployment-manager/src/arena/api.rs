@@ -52,7 +52,7 @@ impl ArenaService for Api {
         }
         let developer = (!caller.is_admin).then_some(&caller.name);
         let (battle_id, battle) =
-            self.arena.play(Board::Human, conversation, &[], developer).await?;
+            self.arena.play(&Board::Human, conversation, &[], developer).await?;
         let [reply_a, reply_b] = [0, 1].map(|side| battle.replies[side].text.clone());
         Ok(Response::new(StartBattleResponse { battle_id, reply_a, reply_b }))
     }
@@ -82,7 +82,8 @@ impl ArenaService for Api {
         request: Request<LeaderboardRequest>,
     ) -> Answer<LeaderboardResponse> {
         let (caller, request) = self.access.open(request).await?;
-        self.arena.leaderboard(&caller, request).await.map(Response::new).map_err(to_status)
+        let board = self.arena.board(request.board(), &request.judge).await?;
+        self.arena.leaderboard(&caller, &board, request).await.map(Response::new).map_err(to_status)
     }
 
     async fn head_to_head(
@@ -94,8 +95,9 @@ impl ArenaService for Api {
             return Err(Status::invalid_argument(format!("name 2 to {COMPARED_MAX} submissions")));
         }
         let ids = parse_ids(&request.submission_ids)?;
-        let matchups = self.arena.head_to_head(request.board().into(), &ids).await;
-        Ok(Response::new(HeadToHeadResponse { matchups: matchups.map_err(to_status)? }))
+        let board = self.arena.board(request.board(), &request.judge).await?;
+        let matchups = self.arena.head_to_head(&board, &ids).await.map_err(to_status)?;
+        Ok(Response::new(HeadToHeadResponse { matchups, judge: board.judge().map(str::to_owned) }))
     }
 
     async fn rating_history(
@@ -104,8 +106,9 @@ impl ArenaService for Api {
     ) -> Answer<RatingHistoryResponse> {
         let (_, request) = self.access.open(request).await?;
         let id = parse_id(&request.submission_id)?;
-        let points = self.arena.rating_history(request.board().into(), &id).await;
-        Ok(Response::new(RatingHistoryResponse { points: points.map_err(to_status)? }))
+        let board = self.arena.board(request.board(), &request.judge).await?;
+        let points = self.arena.rating_history(&board, &id).await.map_err(to_status)?;
+        Ok(Response::new(RatingHistoryResponse { points, judge: board.judge().map(str::to_owned) }))
     }
 
     async fn judge_battle(
@@ -122,7 +125,8 @@ impl ArenaService for Api {
         request: Request<ExportVotesRequest>,
     ) -> Answer<Self::ExportVotesStream> {
         let request = self.access.open_as_admin(request).await?;
-        let chunks = Arc::clone(&self.arena).export(request.board().into(), request.format());
+        let board = self.arena.board(request.board(), &request.judge).await?;
+        let chunks = Arc::clone(&self.arena).export(board, request.format());
         Ok(Response::new(chunks.map_err(to_status).boxed()))
     }
 

@@ -39,7 +39,7 @@ impl Arena {
     /// A developer would know their own model's replies, so those of the `voter` stay out.
     pub(super) async fn play(
         &self,
-        board: Board,
+        board: &Board,
         conversation: Option<admin::ChatRequest>,
         among: &[SubmissionId],
         voter: Option<&Developer>,

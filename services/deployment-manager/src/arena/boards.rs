@@ -5,17 +5,24 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 use tiltyard_domain::{
     arena::{
-        Board, Rating, Ratings,
+        Board, Judges, Rating, Ratings,
         eligibility::{Entry, Minimums, ineligible_reason},
     },
     event::Sequence,
     submission::Submission,
+    text::excerpt,
 };
 use tiltyard_runtime::{Unavailable, process::blocking};
-use tiltyard_wire::{arena::RatingPoint, status::Record, to_proto_time};
+use tiltyard_wire::{
+    arena::{self, RatingPoint},
+    status::Record,
+    to_proto_time,
+};
 use tokio::sync::Mutex;
+use tonic::Status;
 
 use super::Arena;
+use crate::error::to_status;
 
 /// The latest fit of each board.
 pub(super) type Fits = Mutex<HashMap<Board, Arc<Ratings>>>;
@@ -43,16 +50,54 @@ pub(crate) struct Records {
 }
 
 impl Arena {
-    /// They cover every vote that was counted before this call.
-    pub(super) async fn standings(&self, board: Board) -> Result<Standings, Unavailable> {
-        let mut fits = self.fits.lock().await;
-        let (tally, position) =
-            self.votes.read(|ledger, position| (Arc::clone(ledger.tally(board)), position)).await?;
-        if fits.get(&board).is_none_or(|fit| !Arc::ptr_eq(fit.tally(), &tally)) {
-            let anchor = self.settings.anchor.clone().unwrap_or_default();
-            fits.insert(board, Arc::new(blocking(move || Ratings::fit(tally, &anchor)).await));
+    pub(super) async fn judges(&self) -> Result<Judges, Unavailable> {
+        self.votes.read(|ledger, _| ledger.judges()).await
+    }
+
+    pub(super) fn counting_judge<'a>(&'a self, judges: &'a Judges) -> Option<&'a str> {
+        judges.counting(self.settings.counting_judge.as_deref())
+    }
+
+    /// It is empty while no judge counts.
+    pub(super) async fn counting_board(&self) -> Result<Board, Unavailable> {
+        let judges = self.judges().await?;
+        Ok(Board::Judge(self.counting_judge(&judges).unwrap_or_default().to_owned()))
+    }
+
+    /// The board that a request's two fields name.
+    pub(super) async fn board(&self, kind: arena::Board, judge: &str) -> Result<Board, Status> {
+        match (kind, judge) {
+            (arena::Board::Unspecified | arena::Board::Human, "") => Ok(Board::Human),
+            (arena::Board::Judged, "") => self.counting_board().await.map_err(to_status),
+            (arena::Board::Human, _) => Err(Status::invalid_argument(
+                "the human board has no judge; leave out either the board or the judge",
+            )),
+            (arena::Board::Unspecified | arena::Board::Judged, typed) => {
+                let judges = self.judges().await.map_err(to_status)?;
+                let counting = self.counting_judge(&judges).filter(|name| *name == typed);
+                let found = judges.find(typed).or(counting);
+                found
+                    .map(|name| Board::Judge(name.to_owned()))
+                    .ok_or_else(|| unknown(typed, &judges))
+            }
         }
-        Ok(Standings { ratings: Arc::clone(&fits[&board]), position })
+    }
+
+    /// They cover every vote that was counted before this call.
+    pub(super) async fn standings(&self, board: &Board) -> Result<Standings, Unavailable> {
+        let mut fits = self.fits.lock().await;
+        let (tally, position) = self
+            .votes
+            .read(|ledger, position| (ledger.tally(board).cloned().unwrap_or_default(), position))
+            .await?;
+        if fits.get(board).is_none_or(|fit| !Arc::ptr_eq(fit.tally(), &tally)) {
+            let anchor = self.settings.anchor.clone().unwrap_or_default();
+            fits.insert(
+                board.clone(),
+                Arc::new(blocking(move || Ratings::fit(tally, &anchor)).await),
+            );
+        }
+        Ok(Standings { ratings: Arc::clone(&fits[board]), position })
     }
 
     pub(crate) async fn records(&self) -> Result<Records, Unavailable> {
@@ -60,12 +105,22 @@ impl Arena {
             battles: self.settings.eligible_battles,
             propriety_verdicts: self.settings.eligible_verdicts,
         };
-        Ok(Records { ratings: self.standings(Board::Human).await?.ratings, minimums })
+        Ok(Records { ratings: self.standings(&Board::Human).await?.ratings, minimums })
     }
 
     pub(crate) async fn record(&self, submission: &Submission) -> Result<Record, Unavailable> {
         Ok(self.records().await?.of(submission))
     }
+}
+
+fn unknown(typed: &str, Judges(judges): &Judges) -> Status {
+    let names = Vec::from_iter(judges.keys().map(|name| format!("{name:?}")));
+    let remedy = if names.is_empty() {
+        "`tiltyard arena run` has a judge decide some battles".to_owned()
+    } else {
+        format!("use one of {}", names.join(", "))
+    };
+    Status::not_found(format!("no judge named {:?} has a board; {remedy}", excerpt(typed)))
 }
 
 impl Records {

@@ -23,13 +23,15 @@ impl Arena {
         format: ExportFormat,
     ) -> impl Stream<Item = Result<ExportVotesResponse, Unavailable>> {
         async_stream::try_stream! {
-            let (mut chunk, mut bytes) = (ExportVotesResponse::default(), 0);
+            let judge = board.judge().map(str::to_owned);
+            let blank = ExportVotesResponse { judge, ..ExportVotesResponse::default() };
+            let (mut chunk, mut bytes) = (blank.clone(), 0);
             if matches!(format, ExportFormat::Unspecified | ExportFormat::Csv) {
                 chunk.lines.push(CSV_HEADER.to_owned());
             }
             let mut batches = pin!(self.votes.scan());
             while let Some(batch) = batches.try_next().await? {
-                for vote in batch.into_iter().filter(move |vote| vote.board() == board) {
+                for vote in batch.into_iter().filter(|vote| vote.board() == board) {
                     match self.line(&vote, format).await? {
                         Some(line) => {
                             bytes += line.len();
@@ -40,7 +42,7 @@ impl Arena {
                     }
                     if bytes >= CHUNK_BYTES {
                         bytes = 0;
-                        yield std::mem::take(&mut chunk);
+                        yield std::mem::replace(&mut chunk, blank.clone());
                     }
                 }
             }

@@ -36,12 +36,17 @@ impl Arena {
         let JudgeBattleRequest { conversation, judge_submission_id: id, .. } = request;
         let ranker = (!id.is_empty()).then(|| parse_id(&id)).transpose()?;
         let bench = self.bench(ranker).await?;
-        let (battle_id, battle) = self.play(Board::Judged, conversation, among, None).await?;
+        let judge = match &bench {
+            Bench::Endpoint(judge) => judge.name().to_owned(),
+            Bench::Ranker(ranker) => name(ranker),
+        };
+        let (battle_id, battle) =
+            self.play(&Board::Judge(judge.clone()), conversation, among, None).await?;
         let chat = ChatRequest::from(battle.conversation.clone().unwrap_or_default());
         let replies = [0, 1].map(|side| battle.replies[side].text.as_str());
-        let (judge, ruling) = match &bench {
-            Bench::Endpoint(judge) => (judge.name().to_owned(), ask(judge, &chat, replies).await),
-            Bench::Ranker(ranker) => (name(ranker), self.rank(ranker, &chat, replies).await),
+        let ruling = match &bench {
+            Bench::Endpoint(judge) => ask(judge, &chat, replies).await,
+            Bench::Ranker(ranker) => self.rank(ranker, &chat, replies).await,
         };
         let ruling = ruling.map_err(to_status)?;
         if let Ok(winner) = ruling

@@ -28,9 +28,10 @@ impl Arena {
     pub(super) async fn leaderboard(
         &self,
         caller: &Caller,
+        board: &Board,
         request: LeaderboardRequest,
     ) -> Result<LeaderboardResponse, LogError> {
-        let board = request.board().into();
+        let judges = self.judges().await?;
         let ratings = self.standings(board).await?.ratings;
         let (deployed, contenders, live) = self
             .bus
@@ -43,10 +44,12 @@ impl Arena {
             anchor: ratings.anchor().to_string(),
             votes: ratings.tally().votes(),
             champion: best_of(&ratings, &contenders).map(|id| id.to_string()),
+            judge: board.judge().map(str::to_owned),
+            counting_judge: self.counting_judge(&judges).map(str::to_owned),
             ..LeaderboardResponse::default()
         };
-        if board == Board::Judged {
-            response.judges = self.votes.read(|ledger, _| ledger.judges.clone()).await?;
+        if *board != Board::Human {
+            response.judges = judges.0;
         }
 
         let (total, standings) = blocking(move || page(&ratings, &deployed, &request)).await;
@@ -75,8 +78,10 @@ impl Arena {
     /// judges' best.
     pub(crate) async fn champion(&self) -> Result<Option<SubmissionId>, LogError> {
         let contenders = self.bus.catalog.read(contenders).await?;
-        Ok(match best_of(&self.standings(Board::Human).await?.ratings, &contenders) {
-            None => best_of(&self.standings(Board::Judged).await?.ratings, &contenders),
+        Ok(match best_of(&self.standings(&Board::Human).await?.ratings, &contenders) {
+            None => {
+                best_of(&self.standings(&self.counting_board().await?).await?.ratings, &contenders)
+            }
             best => best,
         })
     }
@@ -92,7 +97,7 @@ impl Arena {
 
     pub(super) async fn head_to_head(
         &self,
-        board: Board,
+        board: &Board,
         ids: &[SubmissionId],
     ) -> Result<Vec<Matchup>, LogError> {
         let ratings = self.standings(board).await?.ratings;
@@ -116,11 +121,12 @@ impl Arena {
 
     pub(super) async fn rating_history(
         &self,
-        board: Board,
+        board: &Board,
         id: &SubmissionId,
     ) -> Result<Vec<RatingPoint>, LogError> {
         self.bus.events.submission(id).await?;
-        let mut points = self.rating_log.points(board, id).await?;
+        let first_judge = self.votes.first_judge().await?;
+        let mut points = self.rating_log.points(board, id, first_judge).await?;
         points.extend(self.standings(board).await?.point(id.as_str()));
         Ok(points)
     }

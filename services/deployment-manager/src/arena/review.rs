@@ -13,7 +13,7 @@ use tiltyard_domain::{
 use tiltyard_runtime::{LogError, Roster, process::blocking};
 use tiltyard_wire::arena::RatingPoint;
 
-use super::Arena;
+use super::{Arena, settings::RetireBy};
 
 impl Arena {
     pub(crate) async fn review_every(&self, interval: Duration) -> Infallible {
@@ -26,16 +26,20 @@ impl Arena {
     }
 
     async fn review(&self) -> Result<(), LogError> {
-        for board in Board::ALL {
-            self.extend_histories(board).await?;
+        let judged = self.judges().await?.0.into_keys().map(Board::Judge);
+        for board in [Board::Human].into_iter().chain(judged) {
+            self.extend_histories(&board).await?;
         }
-        if let Some(board) = self.settings.retire_by.board() {
-            while self.retire_one(board).await? {}
-        }
+        let retiring = match self.settings.retire_by {
+            RetireBy::Human => Board::Human,
+            RetireBy::Judged => self.counting_board().await?,
+            RetireBy::Nobody => return Ok(()),
+        };
+        while self.retire_one(&retiring).await? {}
         Ok(())
     }
 
-    async fn extend_histories(&self, board: Board) -> Result<(), LogError> {
+    async fn extend_histories(&self, board: &Board) -> Result<(), LogError> {
         let standings = self.standings(board).await?;
         let ids = |roster: &Roster| {
             Vec::from_iter(roster.live.values().map(|submission| submission.accepted.id.clone()))
@@ -54,7 +58,7 @@ impl Arena {
     }
 
     /// Whether to look again at once.
-    async fn retire_one(&self, board: Board) -> Result<bool, LogError> {
+    async fn retire_one(&self, board: &Board) -> Result<bool, LogError> {
         let ratings = self.standings(board).await?.ratings;
         let (position, live) = (self.bus.catalog)
             .read(|roster| {
@@ -62,10 +66,10 @@ impl Arena {
                 (roster.position, Vec::from_iter(live.cloned()))
             })
             .await?;
-        let live_min = self.settings.live_models_min;
+        let (board, live_min) = (board.clone(), self.settings.live_models_min);
         let decide = move || {
-            let contenders = Vec::from_iter(live.iter().map(|one| contender(one, board)));
-            let (name, why) = retirement::next(&contenders, &ratings, board, live_min)?;
+            let contenders = Vec::from_iter(live.iter().map(|one| contender(one, &board)));
+            let (name, why) = retirement::next(&contenders, &ratings, &board, live_min)?;
             Some((name.parse().ok()?, Event::Retired(Box::new(why))))
         };
         let Some((id, event)) = blocking(decide).await else { return Ok(false) };
@@ -80,11 +84,10 @@ impl Arena {
     }
 }
 
-fn contender(submission: &Submission, board: Board) -> Contender<'_> {
-    let earlier = submission.retirement.as_ref().filter(|earlier| earlier.board == board);
+fn contender<'a>(submission: &'a Submission, board: &Board) -> Contender<'a> {
     Contender {
         name: submission.accepted.id.as_str(),
         is_pinned: submission.is_pinned,
-        battles_heard: earlier.map_or(0, |earlier| earlier.battles),
+        battles_heard: submission.retirement.as_ref().map_or(0, |why| why.battles_heard(board)),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use tiltyard_domain::arena::{Anchor, Board};
+use tiltyard_domain::arena::{Anchor, Judges};
 use tiltyard_judge::JudgeSettings;
 
 #[derive(Clone, clap::Args)]
@@ -17,6 +17,9 @@ pub(crate) struct Settings {
     /// The battles that one voter may start in a minute
     #[arg(long, env = "TILTYARD_BATTLES_PER_MINUTE", default_value = "60")]
     pub(super) battles_per_minute: NonZeroU32,
+    /// The judge whose verdicts count, as `leaderboard --judged` names it [default: that with most]
+    #[arg(long, env = "TILTYARD_COUNTING_JUDGE", value_name = "NAME", value_parser = counting_judge)]
+    pub(super) counting_judge: Option<String>,
     /// Whose votes may deactivate a model
     #[arg(long, env = "TILTYARD_RETIRE_BY", value_enum, default_value = "human")]
     pub(super) retire_by: RetireBy,
@@ -40,12 +43,12 @@ pub(super) enum RetireBy {
     Nobody,
 }
 
-impl RetireBy {
-    pub(super) fn board(self) -> Option<Board> {
-        match self {
-            Self::Human => Some(Board::Human),
-            Self::Judged => Some(Board::Judged),
-            Self::Nobody => None,
+fn counting_judge(name: &str) -> Result<String, &'static str> {
+    match name.trim() {
+        "" => Err("name a judge, or leave the setting out"),
+        name if Judges::is_likelihood(name) => {
+            Err("a model's likelihood is no judge, so its verdicts cannot count; name another")
         }
+        name => Ok(name.to_owned()),
     }
 }

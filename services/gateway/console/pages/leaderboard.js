@@ -3,7 +3,16 @@ import { interval, scale } from "../charts.js";
 import { fill, h } from "../dom.js";
 import * as format from "../format.js";
 import { headToHead } from "../panels/head-to-head.js";
-import { attempt, badge, empty, heading, notice, options, submissionPage } from "../parts.js";
+import {
+  attempt,
+  badge,
+  empty,
+  field,
+  heading,
+  notice,
+  options,
+  submissionPage,
+} from "../parts.js";
 
 const ROWS_AT_ONCE = 100;
 
@@ -20,17 +29,20 @@ const COLUMNS = [
 ];
 
 export default async function leaderboard({ me, query }) {
-  const board = query.get("board") === "judged" ? "judged" : "human";
-  const ratings = await get(`/ratings?board=${board}`);
+  const judge = query.get("judge") ?? "";
+  const board = judge || query.get("board") === "judged" ? "judged" : "human";
+  const ratings = await get(`/ratings?${new URLSearchParams({ board, judge })}`);
+  // By name from here on, since another judge may come to count.
+  const choice = { board, judge: ratings.judge ?? "" };
   const errors = h("div");
   const exportCsv = ({ target }) =>
-    attempt([target], errors, "Nothing was exported", () => download(board));
+    attempt([target], errors, "Nothing was exported", () => download(choice));
   const tab = (name, text) =>
     h("a", { href: `?board=${name}`, "aria-current": board === name && "page" }, text);
   const source =
     board === "human"
       ? format.plural(ratings.votes, "blind vote")
-      : `${format.plural(ratings.votes, "verdict")} by models`;
+      : `${format.plural(ratings.votes, "verdict")} by ${ratings.judge ?? "a judge"}`;
   const top = heading(
     "Leaderboard",
     `Ratings from ${source}, with 95% intervals.`,
@@ -49,7 +61,31 @@ export default async function leaderboard({ me, query }) {
       ),
     ];
   }
-  return [top, errors, ratings.votes === 0 && noVotes(board), standings(ratings, me, board)];
+  return [
+    top,
+    errors,
+    judgePicker(ratings),
+    ratings.votes === 0 && noVotes(board),
+    standings(ratings, me, choice),
+  ];
+}
+
+/** Each judge has a board of its own. */
+function judgePicker({ judge, counting_judge, judges }) {
+  const names = Object.keys(judges);
+  if (names.every((name) => name === judge)) return null;
+  const label = (name) => {
+    const verdicts = format.plural(judges[name] ?? 0, "verdict");
+    return `${name} (${verdicts}${name === counting_judge ? ", counts" : ""})`;
+  };
+  const all = [...new Set([judge ?? "", ...names])].map((name) => [name, name && label(name)]);
+  const onchange = ({ target }) =>
+    location.assign(`?${new URLSearchParams({ board: "judged", judge: target.value })}`);
+  return field(
+    "Judge",
+    h("select", { onchange }, options(all)),
+    "Only the judge that counts can make a champion or retire a model.",
+  );
 }
 
 function noVotes(board) {
@@ -70,12 +106,12 @@ function noVotes(board) {
   return notice("plain", "Nothing is rated yet", advice);
 }
 
-function standings(ratings, me, board) {
+function standings(ratings, me, choice) {
   const rated = ratings.rows.filter((row) => row.celo_rating != null);
   const place = scale(rated.flatMap((row) => [row.celo_low, row.celo_high]));
   const hasGroups = rated.some((row) => row.group > 1);
   const view = { column: null, sign: 1, limit: ROWS_AT_ONCE };
-  const [table, more, matchups] = [h("table.standings"), h("div.more"), headToHead(board)];
+  const [table, more, matchups] = [h("table.standings"), h("div.more"), headToHead(choice)];
   const search = h("input", {
     type: "search",
     placeholder: "Filter by name",
@@ -192,8 +228,9 @@ const by =
     return sign * (typeof a === "string" ? a.localeCompare(b) : a - b);
   };
 
-async function download(board) {
-  const href = URL.createObjectURL(await (await send(`/ratings.csv?board=${board}`)).blob());
-  h("a", { href, download: `tiltyard-${board}.csv` }).click();
+async function download(choice) {
+  const response = await send(`/ratings.csv?${new URLSearchParams(choice)}`);
+  const href = URL.createObjectURL(await response.blob());
+  h("a", { href, download: `tiltyard-${choice.board}.csv` }).click();
   URL.revokeObjectURL(href);
 }

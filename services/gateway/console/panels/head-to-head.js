@@ -8,7 +8,7 @@ import { card, refusal } from "../parts.js";
 const MODELS_MAX = 8;
 const TYPING_PAUSE_MS = 150;
 
-export function headToHead(board) {
+export function headToHead(choice) {
   const element = h("div");
   let [shown, timer] = ["", null];
 
@@ -21,7 +21,7 @@ export function headToHead(board) {
     if (rows.length < 2) return void fill(element);
     timer = setTimeout(async () => {
       const content = await get(
-        `/ratings/head-to-head?${new URLSearchParams({ board, models })}`,
+        `/ratings/head-to-head?${new URLSearchParams({ ...choice, models })}`,
       ).then(
         ({ matchups }) => table(rows, matchups),
         (error) => refusal("The table cannot be shown", error),

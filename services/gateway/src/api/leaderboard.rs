@@ -59,6 +59,7 @@ type Row = Map<String, Value>;
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Choice {
     board: Board,
+    judge: String,
     /// These two bound when a model was submitted.
     start_date: Option<Timestamp>,
     end_date: Option<Timestamp>,
@@ -71,6 +72,7 @@ async fn read(
 ) -> Result<(LeaderboardResponse, Vec<Row>), ApiError> {
     let mut request = LeaderboardRequest {
         board: choice.board.into(),
+        judge: choice.judge,
         page_size: u32::MAX,
         ..Default::default()
     };
@@ -79,6 +81,8 @@ async fn read(
         let mut page = reader.clients.arena().leaderboard(request.clone()).await?.into_inner();
         let is_empty = page.standings.is_empty();
         standings.append(&mut page.standings);
+        // Another judge may have come to count by the next page.
+        request.judge = page.judge().to_owned();
         request.offset = standings.len() as u32;
         if is_empty || request.offset >= page.total {
             break page;
@@ -126,11 +130,16 @@ fn row(standing: &Standing, record: &Record, thumbs: Thumbs) -> Row {
 }
 
 pub(super) async fn ranked(Reader(reader): Reader, Query(choice): Query<Choice>) -> Reply {
-    let (LeaderboardResponse { anchor, votes, judges, champion, .. }, rows) =
-        read(reader, choice).await?;
-    Ok(Json(
-        json!({"anchor": anchor, "votes": votes, "judges": judges, "champion": champion, "rows": rows}),
-    ))
+    let (board, rows) = read(reader, choice).await?;
+    Ok(Json(json!({
+        "anchor": board.anchor,
+        "votes": board.votes,
+        "judge": board.judge,
+        "counting_judge": board.counting_judge,
+        "judges": board.judges,
+        "champion": board.champion,
+        "rows": rows,
+    })))
 }
 
 pub(super) async fn csv(

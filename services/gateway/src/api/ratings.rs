@@ -15,7 +15,10 @@ use crate::{
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Board {
+    /// The human board, unless a judge is named.
     #[default]
+    #[serde(skip)]
+    Unspecified,
     Human,
     Judged,
 }
@@ -23,6 +26,7 @@ pub(super) enum Board {
 impl From<Board> for i32 {
     fn from(board: Board) -> Self {
         match board {
+            Board::Unspecified => arena::Board::Unspecified.into(),
             Board::Human => arena::Board::Human.into(),
             Board::Judged => arena::Board::Judged.into(),
         }
@@ -34,16 +38,18 @@ impl From<Board> for i32 {
 pub(super) struct Among {
     #[serde(default)]
     board: Board,
+    #[serde(default)]
+    judge: String,
     /// Ids, separated by commas.
     models: String,
 }
 
 pub(super) async fn head_to_head(
     Reader(reader): Reader,
-    Query(Among { board, models }): Query<Among>,
+    Query(Among { board, judge, models }): Query<Among>,
 ) -> Reply<HeadToHeadResponse> {
     let submission_ids = models.split(',').map(str::to_owned).collect();
-    let request = HeadToHeadRequest { board: board.into(), submission_ids };
+    let request = HeadToHeadRequest { board: board.into(), judge, submission_ids };
     Ok(Json(reader.clients.arena().head_to_head(request).await?.into_inner()))
 }
 
@@ -51,13 +57,14 @@ pub(super) async fn head_to_head(
 #[serde(default, deny_unknown_fields)]
 pub(super) struct On {
     board: Board,
+    judge: String,
 }
 
 pub(super) async fn over_time(
     Reader(reader): Reader,
     Id(submission_id): Id,
-    Query(On { board }): Query<On>,
+    Query(On { board, judge }): Query<On>,
 ) -> Reply<RatingHistoryResponse> {
-    let request = RatingHistoryRequest { board: board.into(), submission_id };
+    let request = RatingHistoryRequest { board: board.into(), judge, submission_id };
     Ok(Json(reader.clients.arena().rating_history(request).await?.into_inner()))
 }

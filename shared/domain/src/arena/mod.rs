@@ -1,5 +1,6 @@
 //! Battles between models, the votes on them, and what follows from the votes.
 
+mod board;
 pub mod conversations;
 pub mod eligibility;
 pub mod file;
@@ -11,6 +12,7 @@ mod tally;
 pub mod verdict;
 
 pub use self::{
+    board::{Board, Judges},
     rating::{Anchor, Rating, Ratings},
     tally::{Score, Tally},
 };
@@ -31,18 +33,6 @@ impl Winner {
             Self::Tie => Self::Tie,
         }
     }
-}
-
-/// People's votes and models' verdicts are never added together.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum Board {
-    Human,
-    Judged,
-}
-
-impl Board {
-    pub const ALL: [Self; 2] = [Self::Human, Self::Judged];
 }
 
 #[cfg(test)]

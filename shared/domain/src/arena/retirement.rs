@@ -42,13 +42,23 @@ pub struct Retirement {
     pub rule: String,
 }
 
+impl Retirement {
+    /// How many of the model's battles on `board` had been heard. One that names no judge may have
+    /// been of any.
+    pub fn battles_heard(&self, board: &Board) -> u64 {
+        let is_of_any_judge = self.board.kind() == board.kind() && self.board.judge().is_none();
+        if self.board == *board || is_of_any_judge { self.battles } else { 0 }
+    }
+}
+
 impl fmt::Display for Retirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { board, battles, rating, field_rating, evidence, evidence_needed, .. } = self;
         write!(
             f,
-            "rated {rating:.0} against the field's {field_rating:.0} after {battles} {board} votes, \
-             with evidence of {evidence:.0} to 1 where {evidence_needed} is needed"
+            "rated {rating:.0} against the field's {field_rating:.0} after {}, \
+             with evidence of {evidence:.0} to 1 where {evidence_needed} is needed",
+            board.describe_votes(*battles)
         )
     }
 }
@@ -58,7 +68,7 @@ impl fmt::Display for Retirement {
 pub fn next<'a>(
     contenders: &[Contender<'a>],
     ratings: &Ratings,
-    board: Board,
+    board: &Board,
     live_min: usize,
 ) -> Option<(&'a str, Retirement)> {
     if contenders.len() <= live_min {
@@ -75,7 +85,7 @@ fn test(
     contender: &Contender,
     all: &[Contender],
     ratings: &Ratings,
-    board: Board,
+    board: &Board,
 ) -> Option<Retirement> {
     let battles = ratings.tally().score(contender.name).battles();
     if battles < contender.battles_heard + BATTLES_NEEDED {
@@ -92,7 +102,7 @@ fn test(
     let evidence = Some(evidence(gap)).filter(|evidence| *evidence >= EVIDENCE_NEEDED)?;
     let rating = ratings.of(contender.name)?.rating;
     Some(Retirement {
-        board,
+        board: board.clone(),
         battles,
         rating,
         field_rating: rating - gap.points,
@@ -130,7 +140,7 @@ mod tests {
         contenders: &[Contender<'a>],
         live_min: usize,
     ) -> Option<(&'a str, Retirement)> {
-        next(contenders, &Ratings::fit(Tally::of(results), &Anchor::Field), Board::Human, live_min)
+        next(contenders, &Ratings::fit(Tally::of(results), &Anchor::Field), &Board::Human, live_min)
     }
 
     #[test]
@@ -150,7 +160,7 @@ mod tests {
         tally.add("a", "b", Score { wins: 0, losses: 0, ties: 100_000 });
         let flooded = Ratings::fit(tally, &anchor);
         assert!(width(&flooded) > 0.95 * width(&decisive));
-        assert_eq!(next(&["a", "b", "it"].map(live), &flooded, Board::Human, 2), None);
+        assert_eq!(next(&["a", "b", "it"].map(live), &flooded, &Board::Human, 2), None);
     }
 
     #[test]
@@ -167,6 +177,19 @@ mod tests {
             retired(&ONE_WEAK, &[live("a"), live("b"), weak], 2).is_some()
         };
         assert_eq!([1901, 1900].map(after), [false, true]);
+    }
+
+    #[test]
+    fn a_hearing_before_one_judge_is_none_before_another() {
+        let (_, why) = retired(&ONE_WEAK, &["a", "b", "weak"].map(live), 2).unwrap();
+        let judge = |name: &str| Board::Judge(name.to_owned());
+        let heard = |board| {
+            let why = Retirement { board, ..why.clone() };
+            [Board::Human, judge("critic"), judge("rival")].map(|board| why.battles_heard(&board))
+        };
+        assert_eq!(heard(Board::Human), [2000, 0, 0]);
+        assert_eq!(heard(judge("critic")), [0, 2000, 0]);
+        assert_eq!(heard(judge("")), [0, 2000, 2000]);
     }
 
     #[test]

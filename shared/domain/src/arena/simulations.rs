@@ -71,7 +71,7 @@ impl Arena {
                 battles_heard: 0,
             };
             let live = Vec::from_iter(self.live.iter().map(contender));
-            match retirement::next(&live, &self.ratings, Board::Human, 2) {
+            match retirement::next(&live, &self.ratings, &Board::Human, 2) {
                 Some((name, why)) if name == NAMES[0] => return Some(why.battles),
                 Some((name, _)) => self.live.retain(|&model| NAMES[model] != name),
                 None => {}

@@ -1,6 +1,6 @@
 //! The ledger on disk, with the position in the vote log that it covers.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use prost::Message;
 use tiltyard_domain::arena::{
@@ -8,9 +8,11 @@ use tiltyard_domain::arena::{
     ledger::{Ledger, Recent, Trace, Voter},
 };
 
-use super::votes::Reading;
+use super::votes::{FirstJudge, Reading};
 use crate::sealed;
 
+/// Tags 4 to 6 are those of a layout that added all judges together. Such a file has no `recent`
+/// here, so the log is read in its place.
 #[derive(Message)]
 struct Checkpoint {
     #[prost(uint64, tag = "1")]
@@ -19,12 +21,20 @@ struct Checkpoint {
     anchor: Vec<u8>,
     #[prost(message, repeated, tag = "3")]
     human: Vec<SavedPair>,
-    #[prost(message, repeated, tag = "4")]
-    judged: Vec<SavedPair>,
-    #[prost(btree_map = "string, uint64", tag = "5")]
-    judges: BTreeMap<String, u64>,
-    #[prost(message, repeated, tag = "6")]
+    #[prost(message, repeated, tag = "7")]
+    judged: Vec<SavedBoard>,
+    #[prost(message, repeated, tag = "8")]
     recent: Vec<SavedRecent>,
+    #[prost(message, optional, tag = "9")]
+    first_judge: Option<FirstJudge>,
+}
+
+#[derive(Message)]
+struct SavedBoard {
+    #[prost(string, tag = "1")]
+    judge: String,
+    #[prost(message, repeated, tag = "2")]
+    pairs: Vec<SavedPair>,
 }
 
 #[derive(Message)]
@@ -59,7 +69,8 @@ struct SavedTrace {
     voter: Option<u64>,
 }
 
-pub(super) async fn save(path: &Path, Reading { ledger, position, anchor, .. }: &Reading) {
+pub(super) async fn save(path: &Path, reading: &Reading) {
+    let Reading { ledger, position, anchor, first_judge, .. } = reading;
     let pairs = |tally: &Tally| {
         Vec::from_iter(tally.entries().map(|(a, b, Score { wins, losses, ties })| SavedPair {
             a: a.to_owned(),
@@ -82,15 +93,18 @@ pub(super) async fn save(path: &Path, Reading { ledger, position, anchor, .. }: 
         position: *position,
         anchor: anchor.clone(),
         human: pairs(&ledger.human),
-        judged: pairs(&ledger.judged),
-        judges: ledger.judges.clone(),
+        judged: (ledger.judged.iter())
+            .map(|(judge, tally)| SavedBoard { judge: judge.clone(), pairs: pairs(tally) })
+            .collect(),
+        first_judge: first_judge.clone(),
         recent: ledger.recent.iter().map(recent).collect(),
     };
     sealed::save(path, &checkpoint).await;
 }
 
 pub(super) async fn load(path: &Path) -> Option<Reading> {
-    let Checkpoint { position, anchor, human, judged, judges, recent } = sealed::load(path).await?;
+    let Checkpoint { position, anchor, human, judged, recent, first_judge } =
+        sealed::load(path).await?;
     let tally = |pairs: Vec<SavedPair>| {
         Arc::new(Tally::from_iter(pairs.iter().map(|pair| {
             (&*pair.a, &*pair.b, Score { wins: pair.wins, losses: pair.losses, ties: pair.ties })
@@ -101,6 +115,7 @@ pub(super) async fn load(path: &Path) -> Option<Reading> {
     let recent = <[SavedRecent; 2]>::try_from(recent)
         .ok()?
         .map(|saved| Recent::restore(saved.traces.into_iter().map(trace), saved.horizon));
-    let ledger = Ledger { human: tally(human), judged: tally(judged), judges, recent };
-    Some(Reading { ledger, position, anchor, unsaved: 0 })
+    let judged = judged.into_iter().map(|board| (board.judge, tally(board.pairs))).collect();
+    let ledger = Ledger { human: tally(human), judged, recent };
+    Some(Reading { ledger, position, anchor, first_judge, unsaved: 0 })
 }

@@ -5,4 +5,8 @@ mod checkpoint;
 mod ratings;
 mod votes;
 
-pub use self::{battles::Battles, ratings::RatingLog, votes::VoteLog};
+pub use self::{
+    battles::Battles,
+    ratings::RatingLog,
+    votes::{FirstJudge, VoteLog},
+};

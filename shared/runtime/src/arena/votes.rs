@@ -48,8 +48,19 @@ pub(super) struct Reading {
     pub(super) position: Sequence,
     /// The message at `position`. If the log has another there, it is not the log that was read.
     pub(super) anchor: Vec<u8>,
+    pub(super) first_judge: Option<FirstJudge>,
     /// Votes since the checkpoint.
     pub(super) unsaved: usize,
+}
+
+/// The judge of the log's first verdict.
+#[derive(Clone, Message)]
+pub struct FirstJudge {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// The last position at which it was the only one.
+    #[prost(uint64, tag = "2")]
+    pub alone_until: Sequence,
 }
 
 impl Reading {
@@ -63,6 +74,10 @@ impl Reading {
         for vote in votes {
             self.ledger.count(vote);
             self.unsaved += 1;
+        }
+        let mut judges = self.ledger.judged.keys();
+        if let (Some(name), None) = (judges.next(), judges.next()) {
+            self.first_judge = Some(FirstJudge { name: name.clone(), alone_until: position });
         }
     }
 }
@@ -95,6 +110,10 @@ impl VoteLog {
         let mut state = self.state.lock().await;
         let reading = self.catch_up(&mut state).await?;
         Ok(look(&reading.ledger, reading.position))
+    }
+
+    pub async fn first_judge(&self) -> Result<Option<FirstJudge>, Unavailable> {
+        Ok(self.catch_up(&mut *self.state.lock().await).await?.first_judge.clone())
     }
 
     /// Counts those of `votes` that the ledger takes, and says of each whether it did. They must fit

@@ -47,6 +47,7 @@ const SETTINGS: &[(&str, Kind)] = &[
     ("TILTYARD_CHARACTER_JUDGE", Kind::Text),
     ("TILTYARD_CONVERSATIONS", Kind::Path),
     ("TILTYARD_CONVERSATION_LIMIT", Kind::Count),
+    ("TILTYARD_COUNTING_JUDGE", Kind::Text),
     ("TILTYARD_CRASH_LIMIT", Kind::Count),
     ("TILTYARD_DATA_DIR", Kind::Path),
     ("TILTYARD_DELETE_LIMIT", Kind::Time),

@@ -1,11 +1,12 @@
 //! `leaderboard`.
 
+use tiltyard_domain::arena::Judges;
 use tiltyard_wire::{
     arena::{Board, LeaderboardRequest, LeaderboardResponse, Standing},
     json::word,
 };
 
-use super::{BoardChoice, percent};
+use super::{BoardChoice, NO_JUDGE, percent};
 use crate::{
     client::{ArenaClient, answer},
     output::{Output, note},
@@ -46,23 +47,19 @@ pub(crate) struct Leaderboard {
 
 pub(crate) async fn run(
     client: &mut ArenaClient,
-    Leaderboard { board, deployed, limit, offset }: Leaderboard,
+    Leaderboard { board: choice, deployed, limit, offset }: Leaderboard,
     output: Output,
 ) -> anyhow::Result<()> {
-    let request = LeaderboardRequest {
-        judge: String::new(),
-        board: board.into(),
-        deployed_only: deployed,
-        page_size: limit,
-        offset,
-    };
+    let (board, judge) = choice.fields();
+    let request =
+        LeaderboardRequest { judge, board, deployed_only: deployed, page_size: limit, offset };
     let shown = answer(client.leaderboard(request.clone()).await)?;
     output.document(&shown, text)?;
-    if shown.votes == 0 && !board.judged {
+    if shown.votes == 0 && choice.is_human() {
         let judged = LeaderboardRequest { board: Board::Judged.into(), page_size: 1, ..request };
         if let votes @ 1.. = answer(client.leaderboard(judged).await)?.votes {
             note(&format!(
-                "Models have judged {votes} battles: see `tiltyard leaderboard --judged`."
+                "A model has judged {votes} battles: see `tiltyard leaderboard --judged`."
             ));
         }
     }
@@ -80,22 +77,7 @@ pub(crate) fn text(board: &LeaderboardResponse) -> String {
         }
     }
 
-    let judges = board.judges.iter().map(|(judge, count)| format!("{judge} ({count})"));
-    let mut notes = vec![match (board.board(), board.votes) {
-        (Board::Judged, 0) => {
-            "No battle has been judged. `tiltyard arena run` plays some.".to_owned()
-        }
-        (_, 0) => {
-            "Nobody has voted. Try `tiltyard arena battle`, or --judged for models' verdicts."
-                .to_owned()
-        }
-        (Board::Judged, votes) => format!(
-            "{votes} model-labelled votes, by {}. Anchor: {}.",
-            Vec::from_iter(judges).join(", "),
-            board.anchor
-        ),
-        (_, votes) => format!("{votes} votes by people. Anchor: {}.", board.anchor),
-    }];
+    let mut notes = sources(board);
     if board.standings.iter().filter_map(|row| row.rating).any(|it| it.battles < FEW_BATTLES) {
         notes.push(format!(
             "A rating from under {FEW_BATTLES} battles says little; see its interval."
@@ -108,6 +90,40 @@ pub(crate) fn text(board: &LeaderboardResponse) -> String {
         notes.push(format!("There are {} rows in all; see --limit and --offset.", board.total));
     }
     format!("{}\n\n{}", show::table(rows), notes.join("\n")).trim_start().to_owned()
+}
+
+/// Whose votes these are, and which other judges have a board.
+fn sources(board: &LeaderboardResponse) -> Vec<String> {
+    let LeaderboardResponse { votes, anchor, judge, counting_judge, .. } = board;
+    let mut notes = vec![match (board.board(), judge, votes) {
+        (_, Some(judge), 0) => {
+            format!("{judge} has judged no battle. `tiltyard arena run` plays some.")
+        }
+        (_, Some(judge), _) => {
+            format!("{votes} model-labelled votes, by {judge}. Anchor: {anchor}.")
+        }
+        (Board::Judged, None, _) => NO_JUDGE.to_owned(),
+        (_, None, 0) => {
+            "Nobody has voted. Try `tiltyard arena battle`, or --judged for a judge's verdicts."
+                .to_owned()
+        }
+        (_, None, _) => format!("{votes} votes by people. Anchor: {anchor}."),
+    }];
+    match (judge, counting_judge) {
+        (Some(judge), _) if Judges::is_likelihood(judge) => {
+            notes.push("Likelihood is no judge, so these verdicts count for nothing.".to_owned());
+        }
+        (Some(judge), Some(counting)) if judge != counting => {
+            notes.push(format!("The judge that counts is {counting}."));
+        }
+        _ => {}
+    }
+    let others = board.judges.iter().filter(|(name, _)| Some(*name) != judge.as_ref());
+    let others = Vec::from_iter(others.map(|(name, count)| format!("{name:?} ({count})")));
+    if !others.is_empty() {
+        notes.push(format!("Other boards, for `leaderboard --judge`: {}.", others.join(", ")));
+    }
+    notes
 }
 
 fn row(standing: &Standing, with_group: bool) -> [String; COLUMNS.len()] {

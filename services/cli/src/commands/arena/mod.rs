@@ -4,11 +4,13 @@ mod export;
 pub(super) mod leaderboard;
 pub(super) mod run;
 
-use tiltyard_domain::{arena::Board, chat::Message};
+use clap::builder::NonEmptyStringValueParser;
+use tiltyard_domain::chat::Message;
 use tiltyard_wire::{
     admin::{ChatMessage, ChatRequest},
     arena::{
-        self, HeadToHeadRequest, Matchup, PinRequest, StartBattleRequest, VoteRequest, Winner,
+        Board, HeadToHeadRequest, HeadToHeadResponse, Matchup, PinRequest, StartBattleRequest,
+        VoteRequest, Winner,
     },
 };
 
@@ -18,6 +20,9 @@ use crate::{
     output::{Output, note},
     show,
 };
+
+const NO_JUDGE: &str =
+    "No judge has a verdict that counts. `tiltyard arena run` plays some battles.";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -34,7 +39,7 @@ pub(crate) enum Command {
         #[arg(value_parser = winner)]
         winner: Winner,
     },
-    /// Plays battles that a model judges, for the judged board
+    /// Plays battles that a model judges, for that judge's board
     Run(run::Run),
     /// Shows how models have done against each other, and the chance that one beats another
     Compare {
@@ -43,7 +48,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         board: BoardChoice,
     },
-    /// Prints every vote, for `tiltyard rate` or for training
+    /// Prints every vote of one board, for `tiltyard rate` or for training
     Export(export::Export),
     /// Spares a model from auto-deactivation
     Pin { id: String },
@@ -51,16 +56,25 @@ pub(crate) enum Command {
     Unpin { id: String },
 }
 
-#[derive(clap::Args, Clone, Copy)]
+#[derive(clap::Args)]
 pub(crate) struct BoardChoice {
-    /// Uses models' verdicts instead of people's votes
+    /// Uses the verdicts of the judge that counts, instead of people's votes
     #[arg(long)]
-    pub(super) judged: bool,
+    judged: bool,
+    /// Uses the verdicts of this judge, as `leaderboard --judged` names it
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    judge: Option<String>,
 }
 
-impl From<BoardChoice> for i32 {
-    fn from(choice: BoardChoice) -> Self {
-        arena::Board::from(if choice.judged { Board::Judged } else { Board::Human }).into()
+impl BoardChoice {
+    fn is_human(&self) -> bool {
+        !self.judged && self.judge.is_none()
+    }
+
+    /// A request's `board` and `judge`.
+    fn fields(&self) -> (i32, String) {
+        let board = if self.is_human() { Board::Human } else { Board::Judged };
+        (board.into(), self.judge.clone().unwrap_or_default())
     }
 }
 
@@ -92,18 +106,30 @@ pub(super) async fn run(
             })
         }
         Command::Run(arguments) => run::command(client, arguments, output).await,
-        Command::Compare { ids, board } => {
-            let request = HeadToHeadRequest { board: board.into(), submission_ids: ids };
-            let matchups = answer(client.head_to_head(request).await)?.matchups;
-            if !board.judged && matchups.iter().all(|one| one.wins_a + one.wins_b + one.ties == 0) {
-                note("Nobody has voted on these pairs. Add --judged for models' verdicts.");
-            }
-            output.document(&matchups, |matchups| comparison(matchups))
-        }
+        Command::Compare { ids, board } => compare(client, ids, board, output).await,
         Command::Export(arguments) => export::run(client, arguments, output).await,
         Command::Pin { id } => pin(client, id, true, output).await,
         Command::Unpin { id } => pin(client, id, false, output).await,
     }
+}
+
+async fn compare(
+    client: &mut ArenaClient,
+    submission_ids: Vec<String>,
+    choice: BoardChoice,
+    output: Output,
+) -> anyhow::Result<()> {
+    let (board, judge) = choice.fields();
+    let request = HeadToHeadRequest { board, judge, submission_ids };
+    let HeadToHeadResponse { matchups, judge } = answer(client.head_to_head(request).await)?;
+    if let Some(judge) = judge {
+        note(&format!("These are the verdicts of {judge}."));
+    } else if !choice.is_human() {
+        note(NO_JUDGE);
+    } else if matchups.iter().all(|one| one.wins_a + one.wins_b + one.ties == 0) {
+        note("Nobody has voted on these pairs. Add --judged for a judge's verdicts.");
+    }
+    output.document(&matchups, |matchups| comparison(matchups))
 }
 
 async fn pin(

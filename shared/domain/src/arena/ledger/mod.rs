@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 
 pub use self::recent::{Recent, Trace};
-use super::{Board, Tally, Winner};
+use super::{Board, Judges, Tally, Winner};
 use crate::id::SubmissionId;
 
 /// How far a sender's clock may be ahead.
@@ -46,7 +46,7 @@ pub struct Vote {
 
 impl Vote {
     pub fn board(&self) -> Board {
-        if self.judge().is_some() { Board::Judged } else { Board::Human }
+        self.judge().map_or(Board::Human, |judge| Board::Judge(judge.to_owned()))
     }
 
     pub fn judge(&self) -> Option<&str> {
@@ -93,19 +93,23 @@ pub enum Refusal {
 pub struct Ledger {
     /// Copied on writing, so that whoever holds one can tell by its address whether it is current.
     pub human: Arc<Tally>,
-    pub judged: Arc<Tally>,
-    /// The number of verdicts of each judge.
-    pub judges: BTreeMap<String, u64>,
+    /// By the judge's name.
+    pub judged: BTreeMap<String, Arc<Tally>>,
     /// Of the arena's own battles, and of those from feeds.
     pub recent: [Recent; 2],
 }
 
 impl Ledger {
-    pub fn tally(&self, board: Board) -> &Arc<Tally> {
+    /// `None` for a judge without a verdict.
+    pub fn tally(&self, board: &Board) -> Option<&Arc<Tally>> {
         match board {
-            Board::Human => &self.human,
-            Board::Judged => &self.judged,
+            Board::Human => Some(&self.human),
+            Board::Judge(judge) => self.judged.get(judge),
         }
+    }
+
+    pub fn judges(&self) -> Judges {
+        Judges(self.judged.iter().map(|(judge, tally)| (judge.clone(), tally.votes())).collect())
     }
 
     /// Which of `votes` may follow, each judged as if the good ones before it had been counted.
@@ -139,10 +143,7 @@ impl Ledger {
     pub fn count(&mut self, vote: &Vote) {
         let tally = match &vote.origin {
             Origin::Voter(_) | Origin::Feed(_) => &mut self.human,
-            Origin::Judge(judge) => {
-                *self.judges.entry(judge.clone()).or_default() += 1;
-                &mut self.judged
-            }
+            Origin::Judge(judge) => self.judged.entry(judge.clone()).or_default(),
         };
         Arc::make_mut(tally).add(
             vote.models[0].as_str(),

@@ -46,10 +46,18 @@ fn a_hasty_voter_waits_for_the_next_minute_and_holds_up_nobody_else() {
 }
 
 #[test]
-fn a_judge_has_no_limit_and_a_board_of_its_own() {
+fn each_judge_has_no_limit_and_a_board_of_its_own() {
     let mut ledger = Ledger::default();
-    offer(&mut ledger, &["1", "2", "3"].map(|id| vote(id, 0, Origin::Judge("critic".to_owned()))));
-    assert_eq!((ledger.human.votes(), ledger.judged.votes(), ledger.judges["critic"]), (0, 3, 3));
+    let verdict = |id, judge: &str| vote(id, 0, Origin::Judge(judge.to_owned()));
+    offer(&mut ledger, &["1", "2", "3"].map(|id| verdict(id, "critic")));
+    offer(&mut ledger, &[Vote { winner: Winner::B, ..verdict("4", "rival") }]);
+
+    let score = |judge: &str| {
+        let score = ledger.tally(&Board::Judge(judge.to_owned()))?.score("x_v1");
+        Some((score.wins, score.losses))
+    };
+    assert_eq!(["critic", "rival", "other"].map(score), [Some((3, 0)), Some((0, 1)), None]);
+    assert_eq!((ledger.human.votes(), ledger.judges().0["critic"]), (0, 3));
 }
 
 #[test]
