@@ -292,12 +292,10 @@ async fn overload_is_refused_at_once_and_a_client_that_leaves_frees_its_place() 
 
 #[tokio::test]
 async fn a_faulty_request_is_told_what_is_wrong() {
-    let (predictor, ..) = serve("odd-llama", &["--cache-tokens", "1000"]).await;
+    let (predictor, ..) = serve("odd-llama", &["--cache-tokens", "300"]).await;
     for (path, request, status, message) in [
         ("completions", json!({}), 400, "missing field `prompt`"),
-        ("completions", json!({"prompt": ""}), 400, "the prompt is empty"),
-        ("completions", json!({"prompt": ["a", "b"]}), 400, "one prompt"),
-        ("completions", json!({"prompt": [[[1]]]}), 400, "one prompt"),
+        ("completions", json!({"prompt": [[[1]]]}), 400, "a list of such prompts"),
         (
             "completions",
             json!({"prompt": vec![5; 200], "echo": true, "logprobs": 20, "n": 64, "max_tokens": 0}),
@@ -306,30 +304,20 @@ async fn a_faulty_request_is_told_what_is_wrong() {
         ),
         (
             "chat/completions",
-            json!({"messages": [{"role": "user", "content": "a"}], "max_tokens": 250}),
+            json!({"messages": [{"role": "user", "content": "a ".repeat(500)}]}),
             400,
-            "context of 256",
+            "more than the 128 tokens that this model reads",
         ),
         ("completions", json!({"prompt": [384]}), 400, "only 384 tokens"),
-        ("completions", json!({"prompt": "a", "max_tokens": 256}), 400, "context of 256"),
-        (
-            "completions",
-            json!({"prompt": "a", "max_tokens": 200, "n": 8}),
-            400,
-            "the limit is 1000",
-        ),
+        ("completions", json!({"prompt": vec![5; 256]}), 400, "context of 256"),
+        ("completions", json!({"prompt": vec![5; 250], "n": 100}), 400, "KV cache of 300"),
         ("completions", json!({"prompt": "a", "n": 3, "best_of": 2}), 400, "best_of at least n"),
-        ("completions", json!({"prompt": "a", "top_p": 0}), 400, "top_p: 0 is out of range"),
-        (
-            "completions",
-            json!({"prompt": "a", "logit_bias": {"1": 5}}),
-            400,
-            "logit_bias: is not supported",
-        ),
+        ("completions", json!({"prompt": "a", "top_p": 2}), 400, "top_p: 2 is out of range"),
+        ("completions", json!({"prompt": "a", "logit_bias": {"384": 5}}), 400, "only 384 tokens"),
         ("completions", json!({"prompt": "a".repeat(2 << 20)}), 413, "larger than"),
         (
             "chat/completions",
-            json!({"messages": [{"role": "tool", "content": ""}]}),
+            json!({"messages": [{"role": "narrator", "content": ""}]}),
             400,
             "messages[0].role",
         ),

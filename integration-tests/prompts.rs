@@ -3,10 +3,14 @@
 use std::{fs, path::Path};
 
 use serde_json::{Value, json};
-use tiltyard_domain::{failure::Failure, spec::Written};
+use tiltyard_domain::{
+    chat::ChatRequest,
+    failure::Failure,
+    spec::{Settings, Written},
+};
 use tiltyard_engine::{
     Tokenizer,
-    prompter::{Preview, Prompter, preview, preview_reward},
+    prompter::{Preview, Prompter, TurnEnd, model_traits, preview, preview_reward},
 };
 use tiltyard_kernels::Cpu;
 
@@ -28,10 +32,14 @@ fn tokenizer(model: &str) -> Tokenizer {
     Tokenizer::load(Path::new(model)).unwrap()
 }
 
-fn look(model: &str, context: usize, mut spec: Value) -> Result<Preview, Failure> {
+pub(crate) fn settings(model: &str, context: usize, mut spec: Value) -> Settings {
     spec["model_repo"] = json!(model);
-    let spec = Written::from_json(spec).resolve().unwrap();
-    preview(Path::new(model), &tokenizer(model), context, &spec)
+    let traits = model_traits(Path::new(model), context).unwrap();
+    Written::from_json(spec).resolve().unwrap().settle(traits, None)
+}
+
+fn look(model: &str, context: usize, spec: Value) -> Result<Preview, Failure> {
+    preview(Path::new(model), &tokenizer(model), context, &settings(model, context, spec))
 }
 
 async fn serve(scratch: &Scratch, model: &str, spec: Value) -> Predictor {
@@ -52,7 +60,7 @@ fn prompt_tokens(answer: &Value) -> usize {
 #[test]
 fn a_preview_shows_the_prompt_and_what_truncation_dropped() {
     let model = fixture("tiny-llama");
-    let short = look(&model, 8192, json!({})).unwrap();
+    let short = look(&model, 8192, json!({"max_input_tokens": 512})).unwrap();
     assert_in_order(
         &short.prompt,
         &["Odile's Persona: Odile runs", "####\n\n<START>\n", "there?\nOdile:"],
@@ -64,15 +72,12 @@ fn a_preview_shows_the_prompt_and_what_truncation_dropped() {
     assert!(short.tokens <= 512 && short.dropped.prompt_chars > 0 && short.dropped.whole_turns > 0);
     assert_eq!((short.dropped.memory_chars, short.warnings), (0, vec![]));
 
-    let whole = look(&model, 8192, json!({"max_input_tokens": 4096})).unwrap();
+    let whole = look(&model, 8192, json!({})).unwrap();
     assert_eq!(whole.dropped, Default::default());
 
-    let spec = json!({"model_repo": "a/b", "reward_formatter": "chatml"});
-    let reward = preview_reward(
-        &tokenizer(&fixture("tiny-reward")),
-        &Written::from_json(spec).resolve().unwrap(),
-    )
-    .unwrap();
+    let (settings, reward) =
+        (settings(&model, 8192, json!({"reward_formatter": "chatml"})), fixture("tiny-reward"));
+    let reward = preview_reward(Path::new(&reward), &tokenizer(&reward), 320, &settings).unwrap();
     assert!(reward.window == 192 && reward.tokens <= 192);
     assert_in_order(&reward.warnings.join("\n"), &["reward_formatter has <|im_end|>", "ChatML"]);
 }
@@ -82,7 +87,7 @@ fn a_preview_warns_of_what_does_not_suit_the_model() {
     let scratch = Scratch::new();
     let model = scratch.copy_of("tiny-llama", "model");
     fs::write(format!("{model}/chat_template.jinja"), CHATML).unwrap();
-    let params = json!({"stopping_words": ["<|im_end|>", "</s>"], "eos_token_id": [383, 384], "max_input_tokens": 2048});
+    let params = json!({"stopping_words": ["<|im_end|>", "</s>"], "eos_token_id": [383, 384], "max_input_tokens": 2048, "max_output_tokens": 64});
     let warnings = look(&model, 1024, json!({"formatter": "llama3", "generation_params": params}))
         .unwrap()
         .warnings;
@@ -101,13 +106,16 @@ fn a_preview_warns_of_what_does_not_suit_the_model() {
     for formatter in ["chatml", "chat_template"] {
         assert_eq!(look(&model, 1024, json!({"formatter": formatter})).unwrap().warnings, [""; 0]);
     }
-    assert_eq!(look(&model, 80, json!({})).unwrap_err().code, "window_too_small");
+    assert_eq!(
+        look(&model, 80, json!({"max_output_tokens": 64})).unwrap_err().code,
+        "window_too_small"
+    );
 }
 
 #[test]
 fn a_preview_warns_of_tokens_without_a_row() {
     let model = fixture("tiny-llama");
-    let spec = Written::from_json(json!({"model_repo": "a/b"})).resolve().unwrap();
+    let spec = settings(&model, 1024, json!({}));
     let mut tokenizer = tokenizer(&model);
     tokenizer.limit_to(tokenizer.size() - 2);
     let warnings = preview(Path::new(&model), &tokenizer, 1024, &spec).unwrap().warnings;
@@ -252,22 +260,25 @@ async fn a_reply_ends_at_a_token_that_any_file_the_spec_or_the_formatter_names()
 }
 
 #[test]
-fn the_end_of_a_turn_is_the_control_token_after_a_bots_message() {
+fn a_turn_ends_at_the_control_tokens_or_the_words_that_lead_to_the_next() {
     let scratch = Scratch::new();
     let model = scratch.copy_of("tiny-llama", "model");
     fs::write(format!("{model}/chat_template.jinja"), CHATML).unwrap();
-    for (formatter, token) in [
-        (json!("chat_template"), Some(2)),
-        (json!("chatml"), Some(2)),
-        (json!({"preset": "chatml", "bot_template": "{message}\n"}), Some(1)),
-        (json!("llama3"), None),
-        (json!("pygmalion"), None),
+    let (tokenizer, chat) =
+        (tokenizer(&model), ChatRequest { bot_name: "Ada".to_owned(), ..Default::default() });
+    for (formatter, tokens, words) in [
+        (json!(null), &[2, 1][..], &[][..]),
+        (json!("chatml"), &[2, 1, 2], &[]),
+        (json!({"preset": "chatml", "bot_template": "{message}\n"}), &[1], &["\n"]),
+        (json!("pygmalion"), &[], &["\nYou:", "\nAda:"]),
     ] {
-        let spec = Written::from_json(json!({"model_repo": "a/b", "formatter": formatter}))
-            .resolve()
-            .unwrap();
-        let prompter = Prompter::load(Path::new(&model), &tokenizer(&model), 1024, &spec).unwrap();
-        assert_eq!(prompter.end_of_turn(), token, "{formatter}");
+        let settings = settings(&model, 1024, json!({"formatter": formatter}));
+        let prompter = Prompter::load(Path::new(&model), &tokenizer, 1024, &settings).unwrap();
+        let expected = TurnEnd {
+            tokens: tokens.to_vec(),
+            words: words.iter().map(ToString::to_string).collect(),
+        };
+        assert_eq!(prompter.turn_end(&tokenizer, &chat), expected, "{formatter}");
     }
 }
 

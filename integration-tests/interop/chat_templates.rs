@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use serde_json::{Value, json};
 use tiltyard_domain::{
     chat::{ChatRequest, Message},
-    spec::Written,
+    prompt::Overflow,
 };
 use tiltyard_engine::{
     Tokenizer,
@@ -13,7 +13,10 @@ use tiltyard_engine::{
 };
 
 use super::{succeed, tool};
-use crate::harness::{Scratch, fixture, repository};
+use crate::{
+    harness::{Scratch, fixture, repository},
+    prompts::settings,
+};
 
 const MEMORY: &str = "Ada mends \"clocks\" & <watches>.";
 const TURNS: [&str; 4] = [" Hello. ", "Is it slow?\nCafé 字", "A little.\n", "How {much}?"];
@@ -59,9 +62,7 @@ async fn chat_templates_give_the_tokens_that_transformers_gives() {
     let expected: Vec<Vec<u32>> = serde_json::from_str(&printed).unwrap();
     assert_eq!(expected.len(), cases.len());
 
-    let spec = Written::from_json(json!({"model_repo": "a/b", "formatter": "chat_template"}))
-        .resolve()
-        .unwrap();
+    let spec = settings(&smollm2, 8192, json!({"max_input_tokens": 512, "max_output_tokens": 64}));
     let senders = ["Bot", Message::USER].into_iter().cycle();
     let chat_history =
         senders.zip(TURNS).map(|(sender, text)| Message::new(sender, text)).collect();
@@ -69,7 +70,7 @@ async fn chat_templates_give_the_tokens_that_transformers_gives() {
     for ((folder, _), expected) in cases.iter().zip(expected) {
         let (folder, tokenizer) = (Path::new(folder), Tokenizer::load(Path::new(folder)).unwrap());
         let prompter = Prompter::load(folder, &tokenizer, 1024, &spec).unwrap();
-        let prompt = prompter.prompt(&tokenizer, &chat, &spec.generation).unwrap();
+        let prompt = prompter.prompt(&tokenizer, &chat, &spec.generation, Overflow::Cut).unwrap();
         assert_eq!(
             prompt.tokens,
             expected,
@@ -79,7 +80,7 @@ async fn chat_templates_give_the_tokens_that_transformers_gives() {
         );
     }
 
-    // The sample chat overflows the default window with a real vocabulary too.
+    // The sample chat overflows that window with a real vocabulary too.
     let folder = Path::new(&smollm2);
     let preview = preview(folder, &Tokenizer::load(folder).unwrap(), 8192, &spec).unwrap();
     assert!(preview.dropped.whole_turns > 0 && preview.warnings.is_empty(), "{preview:?}");

@@ -518,10 +518,27 @@ paths:
       summary: OpenAI's chat completion
       description: >-
         What the request leaves out is as in the submission's generation_params. A stream comes token by
-        token when best_of is 1, and otherwise in one piece once the candidates are ranked.
+        token when there is one candidate and no logprobs, and otherwise one piece for each choice. The
+        answer's dropped says which old turns did not fit. If the system message and the latest turn do
+        not, the error's code is context_length_exceeded.
       requestBody:
         required: true
         content: { application/json: { schema: { $ref: "#/components/schemas/CompletionRequest" } } }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { type: object } }
+            text/event-stream: { schema: { type: string } }
+        default: { $ref: "#/components/responses/OpenAiError" }
+  /v1/completions:
+    post:
+      operationId: createCompletion
+      tags: [OpenAI]
+      summary: OpenAI's text completion, with OpenAI's defaults and no formatter
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/TextCompletionRequest" } } }
       responses:
         "200":
           description: Success
@@ -761,19 +778,37 @@ components:
         object: { const: list }
         data: { type: array, items: { $ref: "#/components/schemas/Model" } }
     CompletionRequest:
+      allOf:
+        - { $ref: "#/components/schemas/CompletionOptions" }
+        - type: object
+          required: [messages]
+          properties:
+            messages:
+              type: array
+              items:
+                type: object
+                required: [role]
+                properties:
+                  role: { enum: [system, developer, user, assistant, tool, function] }
+                  content: { type: [string, array, "null"] }
+                  name: { type: string, description: Who speaks }
+            logprobs: { type: boolean }
+            top_logprobs: { type: integer }
+    TextCompletionRequest:
+      allOf:
+        - { $ref: "#/components/schemas/CompletionOptions" }
+        - type: object
+          required: [prompt]
+          properties:
+            prompt: { type: [string, array, "null"] }
+            echo: { type: boolean }
+            logprobs: { type: integer }
+    CompletionOptions:
       type: object
-      required: [model, messages]
+      required: [model]
       properties:
         model: { type: string, description: "A submission's id, or champion" }
-        messages:
-          type: array
-          items:
-            type: object
-            required: [role, content]
-            properties:
-              role: { enum: [system, developer, user, assistant] }
-              content: { type: [string, array] }
-              name: { type: string, description: "The bot's name, or on a user's message the user's" }
+        logit_bias: { type: object, additionalProperties: { type: number } }
         stream: { type: boolean }
         stream_options: { type: object, properties: { include_usage: { type: boolean } } }
         "n": { type: integer }

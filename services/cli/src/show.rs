@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use tiltyard_domain::text::size;
 use tiltyard_wire::{
-    admin::{ChatResponse, Finding, InspectedModel, Inspection, Key, LoggedFact},
+    admin::{ChatResponse, Dropped, Finding, InspectedModel, Inspection, Key, LoggedFact},
     events::Score,
     json::word,
     status::{Record, StatusUpdate},
@@ -88,30 +88,44 @@ pub(crate) fn inspection(record: &Record, inspection: &Inspection) -> String {
     let models = [("model", &inspection.model), ("reward model", &inspection.reward)];
     let models =
         models.into_iter().filter_map(|(role, model)| Some(inspected_model(role, model.as_ref()?)));
-    [summary].into_iter().chain(models).collect::<Vec<_>>().join("\n\n")
+    let params = record
+        .generation_params
+        .as_ref()
+        .map(|params| format!("Its generation_params would be {}", Value::from(fields(params))));
+    [summary].into_iter().chain(params).chain(models).collect::<Vec<_>>().join("\n\n")
 }
 
 fn inspected_model(role: &str, model: &InspectedModel) -> String {
     let InspectedModel { architecture, parameters, prompt, prompt_tokens, window_tokens, .. } =
         model;
     let cached = if model.cached { ", quantized already" } else { "" };
-    let dropped = model.dropped.unwrap_or_default();
-    let cuts = [
-        (dropped.memory_chars, "characters of the memory"),
-        (dropped.prompt_chars, "characters of the example prompt"),
-        (dropped.whole_turns, "of the oldest turns"),
-        (dropped.cut_turn_chars, "characters of the oldest turn that stays"),
-    ];
-    let cuts = Vec::from_iter(
-        cuts.iter().filter(|cut| cut.0 > 0).map(|(count, what)| format!("{count} {what}")),
-    );
-    let cuts = if cuts.is_empty() { "nothing".to_owned() } else { cuts.join(", ") };
+    let cuts = dropped(model.dropped).unwrap_or_else(|| "nothing".to_owned());
     format!(
         "The {role} loads: {architecture}, {parameters} parameters, about {}{cached}.\n\
          For a sample chat it reads these {prompt_tokens} tokens, of at most {window_tokens}; truncation dropped {cuts}.\n\
          ----\n{prompt}\n----",
         size(model.artifact_bytes)
     )
+}
+
+/// What a reply lost, at either end.
+pub(crate) fn cuts(reply: &ChatResponse) -> Vec<String> {
+    let unread = dropped(reply.dropped).map(|parts| format!("the model did not read {parts}"));
+    let unfinished =
+        reply.hit_limit.then(|| "the reply was cut off at max_output_tokens".to_owned());
+    unread.into_iter().chain(unfinished).collect()
+}
+
+fn dropped(dropped: Option<Dropped>) -> Option<String> {
+    let dropped = dropped?;
+    let cuts = [
+        (dropped.memory_chars, "characters of the memory"),
+        (dropped.prompt_chars, "characters of the example prompt"),
+        (dropped.whole_turns, "of the oldest turns"),
+        (dropped.cut_turn_chars, "characters of the oldest turn that stays"),
+    ];
+    let cuts = cuts.iter().filter(|cut| cut.0 > 0).map(|(count, what)| format!("{count} {what}"));
+    Some(Vec::from_iter(cuts).join(", ")).filter(|text| !text.is_empty())
 }
 
 fn stage(record: &Record) -> Option<String> {

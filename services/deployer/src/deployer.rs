@@ -54,7 +54,7 @@ impl Worker for Deployer {
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
         self.check_crashes(&job.submission)?;
         if let Some(artifacts) = &job.submission.artifacts {
-            let params = &job.submission.accepted.spec.generation;
+            let params = &job.submission.settings().generation;
             job.reserve(predictor_bytes(artifacts.bytes(), artifacts.model.parameters, params))
                 .await?;
         }
@@ -87,7 +87,7 @@ impl Deployer {
         Ok(ServiceSpec {
             model: uri(&artifacts.model)?,
             reward: artifacts.reward.as_ref().map(uri).transpose()?,
-            settings: (&submission.accepted.spec).into(),
+            settings: submission.settings().into(),
         })
     }
 

@@ -18,7 +18,7 @@ use tiltyard_runtime::{
 };
 use tiltyard_wire::{
     admin::{Inspection, SubmitRequest},
-    events::Reservation,
+    events::{Reservation, Settings},
 };
 use tokio::sync::Mutex;
 
@@ -145,7 +145,11 @@ impl Intake {
             hf_auth_token: token.as_ref().map_or("", Secret::expose).to_owned(),
             ..SubmitRequest::default()
         };
-        let inspection = self.bus.ask(Topic::Mkmlizer, &question, INSPECTION_LIMIT).await?;
+        let inspection: Inspection =
+            self.bus.ask(Topic::Mkmlizer, &question, INSPECTION_LIMIT).await?;
+        if let Some(settings) = inspection.settings.clone().and_then(Settings::read) {
+            accepted.spec = accepted.spec.with_settings(&settings);
+        }
         Ok((Submission::new(accepted, 0, Timestamp::now()), inspection))
     }
 

@@ -22,6 +22,10 @@ pub(crate) fn ensure_deployed(id: &SubmissionId, status: Standing) -> Result<(),
 pub(crate) fn unanswered(error: CallError) -> Status {
     match error {
         CallError::Refused(_) => Status::invalid_argument(error.to_string()),
+        CallError::TooLong(_) => Status::out_of_range(error.to_string()),
+        CallError::Oversized => {
+            Status::invalid_argument(format!("{error}; ask for fewer choices, tokens or logprobs"))
+        }
         CallError::Overloaded => Status::resource_exhausted(format!("{error}; try again shortly")),
         _ => Status::unavailable(format!(
             "{error}; the platform restarts a predictor that has died, so try again shortly"

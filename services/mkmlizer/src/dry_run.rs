@@ -11,14 +11,15 @@ use tiltyard_domain::{
     progress::{Level, Report},
     spec::Draft,
 };
-use tiltyard_wire::admin::{Dropped, InspectedModel, Inspection, SubmitRequest};
+use tiltyard_engine::prompter::Preview;
+use tiltyard_wire::admin::{InspectedModel, Inspection, SubmitRequest};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     task::{Task, disk_failure},
     worker::QuantizeWorker,
-    workshop::{Prospect, Workshop},
+    workshop::{Prospect, Survey, Workshop},
 };
 
 /// Less than the manager waits for.
@@ -52,7 +53,7 @@ impl QuantizeWorker {
             task: &Task { report: Arc::new(report), cancel },
             is_dry_run: true,
         };
-        let prospects =
+        let Survey { prospects, previews, settings } =
             timeout(TIME_LIMIT, workshop.survey(&Commits::default())).await.map_err(|_| {
                 let cause = format!(
                     "the models' small files were not read within {}s",
@@ -66,7 +67,7 @@ impl QuantizeWorker {
                 )
             })??;
 
-        let artifact_bytes = self.artifact_bytes(&prospects, &spec)?;
+        let artifact_bytes = self.artifact_bytes(&prospects, &settings)?;
         let mut budget_left_bytes = None;
         if let Some(budget) = self.budget {
             let taken = self
@@ -76,7 +77,7 @@ impl QuantizeWorker {
                 .read(|roster| budget.taken_before(Sequence::MAX, roster.live.values()));
             budget_left_bytes = Some(budget.bytes.saturating_sub(taken.await?));
         }
-        let mut models = prospects.into_iter().map(describe);
+        let mut models = prospects.into_iter().zip(previews).map(describe);
         Ok(Inspection {
             model: models.next(),
             reward: models.next(),
@@ -84,26 +85,21 @@ impl QuantizeWorker {
             budget_left_bytes,
             fits_now: budget_left_bytes.is_none_or(|left| artifact_bytes <= left),
             warnings: warnings.try_iter().collect(),
+            settings: Some((&settings).into()),
         })
     }
 }
 
-fn describe(prospect: Prospect) -> InspectedModel {
-    let (cached, dropped) = (prospect.is_built(), prospect.preview.dropped);
+fn describe((prospect, preview): (Prospect, Preview)) -> InspectedModel {
     InspectedModel {
+        cached: prospect.is_built(),
         architecture: prospect.architecture,
         commit: prospect.commit,
         parameters: prospect.parameters,
         artifact_bytes: prospect.bytes,
-        cached,
-        prompt: prospect.preview.prompt,
-        prompt_tokens: prospect.preview.tokens as u64,
-        window_tokens: prospect.preview.window as u64,
-        dropped: Some(Dropped {
-            memory_chars: dropped.memory_chars as u64,
-            prompt_chars: dropped.prompt_chars as u64,
-            whole_turns: dropped.whole_turns as u64,
-            cut_turn_chars: dropped.cut_turn_chars as u64,
-        }),
+        prompt: preview.prompt,
+        prompt_tokens: preview.tokens as u64,
+        window_tokens: preview.window as u64,
+        dropped: Some(preview.dropped.into()),
     }
 }

@@ -8,7 +8,7 @@ use tiltyard_domain::{
     event::{Artifacts, Commits, Stage, StoredModel, Success},
     failure::Failure,
     progress::Report,
-    spec::Spec,
+    spec::Settings,
 };
 use tiltyard_runtime::{
     Secrets, Service,
@@ -21,7 +21,7 @@ use crate::{
     cache::ArtifactCache,
     mkmlizer::Mkmlizer,
     task::Task,
-    workshop::{Built, Prospect, Workshop},
+    workshop::{Built, Prospect, Survey, Workshop},
 };
 
 pub(crate) struct QuantizeWorker {
@@ -80,13 +80,13 @@ impl QuantizeWorker {
             is_dry_run: false,
         };
 
-        let prospects =
+        let Survey { prospects, settings, .. } =
             workshop.survey(&job.submission.commits.clone().unwrap_or_default()).await?;
         if job.submission.commits.is_none() {
             let commit = |at: usize| prospects.get(at).and_then(|one| one.commit.clone());
             job.pin(Commits { model: commit(0), reward: commit(1) }).await?;
         }
-        let estimate = self.artifact_bytes(&prospects, &accepted.spec)?;
+        let estimate = self.artifact_bytes(&prospects, &settings)?;
         job.reserve(estimate).await?;
         unless_cancelled(&job.cancel, self.check_store(job, &prospects, estimate, task)).await?;
 
@@ -99,21 +99,23 @@ impl QuantizeWorker {
         for artifact in built {
             stored.push(self.upload(job, artifact, task).await?);
         }
-        Ok(Artifacts { model: stored.remove(0), reward: stored.pop() })
+        let is_stated = accepted.spec.with_settings(&settings) == accepted.spec;
+        let settings = (!is_stated).then_some(settings);
+        Ok(Artifacts { model: stored.remove(0), reward: stored.pop(), settings })
     }
 
     /// An estimate. Fails if no wait could make room for the models, in the store or in memory.
     pub(crate) fn artifact_bytes(
         &self,
         prospects: &[Prospect],
-        spec: &Spec,
+        settings: &Settings,
     ) -> Result<u64, Failure> {
         let bytes = prospects.iter().map(|prospect| prospect.bytes).sum();
         self.budget.map_or(Ok(()), |budget| budget.could_hold(bytes))?;
         self.memory.could_hold(predictor_bytes(
             bytes,
             prospects[0].parameters,
-            &spec.generation,
+            &settings.generation,
         ))?;
         Ok(bytes)
     }

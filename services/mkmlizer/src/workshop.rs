@@ -11,13 +11,13 @@ use tiltyard_domain::{
     artifact::{MANIFEST_FILE, Manifest, Role},
     event::Commits,
     failure::Failure,
-    spec::{Source, Spec},
+    spec::{ModelTraits, Settings, Source, Spec},
 };
 use tiltyard_engine::{
     Tokenizer,
-    architecture::Architecture,
+    architecture::{Architecture, Dimensions},
     checkpoint::{CONFIG_FILE, read_json},
-    prompter::{Preview, preview, preview_reward},
+    prompter::{Preview, model_traits, preview, preview_reward},
 };
 use tiltyard_runtime::{process::blocking, worker::unless_cancelled};
 use tiltyard_store::{check_free_space, read_manifest, verify};
@@ -39,15 +39,23 @@ pub(crate) struct Workshop<'a> {
     pub(crate) is_dry_run: bool,
 }
 
-/// A model that is known to suit the spec.
+/// A submission's models, which are known to suit its spec.
+pub(crate) struct Survey {
+    /// The model, then the reward model if there is one.
+    pub(crate) prospects: Vec<Prospect>,
+    /// In the same order.
+    pub(crate) previews: Vec<Preview>,
+    pub(crate) settings: Settings,
+}
+
 pub(crate) struct Prospect {
     pub(crate) role: Role,
     pub(crate) commit: Option<String>,
-    pub(crate) preview: Preview,
     pub(crate) architecture: String,
     pub(crate) parameters: u64,
     /// An estimate, unless it is built.
     pub(crate) bytes: u64,
+    traits: ModelTraits,
     /// Names the artifact. A dry run does not work it out for a folder.
     key: String,
     state: State,
@@ -68,6 +76,22 @@ impl Prospect {
         matches!(self.state, State::Built(_))
     }
 
+    fn preview(&self, settings: &Settings) -> Result<Preview, Failure> {
+        let look = match self.role {
+            Role::Generator => preview,
+            Role::Reward => preview_reward,
+        };
+        let context = self.traits.context as usize;
+        match &self.state {
+            State::Unbuilt(model) => look(model.folder(), model.tokenizer(), context, settings),
+            State::Built(built) => {
+                let mut tokenizer = Tokenizer::load(&built.folder)?;
+                tokenizer.limit_to(built.dimensions(self.role)?.vocabulary);
+                look(&built.folder, &tokenizer, context, settings)
+            }
+        }
+    }
+
     /// What building it would add to the workshop's folder.
     fn scratch_bytes(&self) -> u64 {
         let State::Unbuilt(model) = &self.state else { return 0 };
@@ -80,14 +104,26 @@ impl Prospect {
 }
 
 impl Workshop<'_> {
-    /// The model, then the reward model if there is one. No weights are downloaded.
-    pub(crate) async fn survey(&self, pinned: &Commits) -> Result<Vec<Prospect>, Failure> {
+    /// No weights are downloaded.
+    pub(crate) async fn survey(&self, pinned: &Commits) -> Result<Survey, Failure> {
+        let Spec { model, reward, .. } = self.spec;
         let revision = pinned.model.as_deref().or(self.spec.revision.as_deref());
-        let mut prospects = vec![self.prospect(&self.spec.model, revision, Role::Generator).await?];
-        if let Some(reward) = &self.spec.reward {
-            prospects.push(self.prospect(reward, pinned.reward.as_deref(), Role::Reward).await?);
+        let mut found = vec![self.prospect(model, revision, Role::Generator).await?];
+        if let Some(reward) = reward {
+            found.push(self.prospect(reward, pinned.reward.as_deref(), Role::Reward).await?);
         }
-        Ok(prospects)
+        let settings = self.spec.settle(found[0].traits, found.get(1).map(|it| it.traits));
+        let (mut prospects, mut previews) = (Vec::new(), Vec::new());
+        for (prospect, source) in found.into_iter().zip([model].into_iter().chain(reward)) {
+            let settings = settings.clone();
+            let (preview, prospect) =
+                blocking(move || (prospect.preview(&settings), prospect)).await;
+            let preview = preview.map_err(|failure| about(source.as_str(), failure))?;
+            preview.warnings.iter().for_each(|warning| self.task.warn(warning));
+            prospects.push(prospect);
+            previews.push(preview);
+        }
+        Ok(Survey { prospects, previews, settings })
     }
 
     pub(crate) async fn build_all(&self, prospects: Vec<Prospect>) -> Result<Vec<Built>, Failure> {
@@ -147,12 +183,10 @@ impl Workshop<'_> {
                 model.artifact_bytes(spec.scheme),
             ),
         };
-        let its_spec = Spec::clone(spec);
-        let (preview, state) = blocking(move || (state.preview(role, &its_spec), state)).await;
-        let preview = preview.map_err(|failure| about(source.as_str(), failure))?;
-        preview.warnings.iter().for_each(|warning| task.warn(warning));
+        let (traits, state) = blocking(move || (state.traits(role), state)).await;
+        let traits = traits.map_err(|failure| about(source.as_str(), failure))?;
         let (commit, key) = (origin.map(|(_, commit)| commit), self.key(&content));
-        Ok(Prospect { role, commit, preview, architecture, parameters, bytes, key, state })
+        Ok(Prospect { role, commit, architecture, parameters, bytes, traits, key, state })
     }
 
     fn key(&self, content: &str) -> String {
@@ -228,20 +262,16 @@ fn place(artifact: TempDir, folder: &Path) -> Result<(), Failure> {
 }
 
 impl State {
-    fn preview(&self, role: Role, spec: &Spec) -> Result<Preview, Failure> {
-        let look = |folder: &Path, tokenizer: &Tokenizer, context| match role {
-            Role::Generator => preview(folder, tokenizer, context, spec),
-            Role::Reward => preview_reward(tokenizer, spec),
-        };
-        match self {
-            Self::Unbuilt(model) => look(model.folder(), model.tokenizer(), model.context),
-            Self::Built(Built { folder, .. }) => {
-                let architecture = Architecture::recognize(&read_json(folder, CONFIG_FILE)?, role)?;
-                let (mut tokenizer, dimensions) =
-                    (Tokenizer::load(folder)?, architecture.dimensions());
-                tokenizer.limit_to(dimensions.vocabulary);
-                look(folder, &tokenizer, dimensions.context)
-            }
-        }
+    fn traits(&self, role: Role) -> Result<ModelTraits, Failure> {
+        Ok(match self {
+            Self::Unbuilt(model) => model_traits(model.folder(), model.context)?,
+            Self::Built(built) => model_traits(&built.folder, built.dimensions(role)?.context)?,
+        })
+    }
+}
+
+impl Built {
+    fn dimensions(&self, role: Role) -> Result<Dimensions, Failure> {
+        Ok(Architecture::recognize(&read_json(&self.folder, CONFIG_FILE)?, role)?.dimensions())
     }
 }

@@ -7,8 +7,15 @@ use std::{
 
 use anyhow::Context;
 use reqwest::Url;
-use tiltyard_domain::{artifact::Role, failure::Failure, spec::Spec};
-use tiltyard_engine::{Model, Outline, RewardModel, prompter::Prompter};
+use tiltyard_domain::{
+    artifact::Role,
+    failure::Failure,
+    spec::{GenerationParams, ModelTraits, Spec},
+};
+use tiltyard_engine::{
+    Model, Outline, RewardModel,
+    prompter::{Prompter, model_traits},
+};
 use tiltyard_kernels::Cpu;
 use tiltyard_store::{Store, StoreSettings, verify};
 
@@ -19,6 +26,7 @@ const DOWNLOAD: &str = "tiltyard-download-";
 pub(crate) struct Loaded {
     pub(crate) generator: Generator,
     pub(crate) prompter: Prompter,
+    pub(crate) params: GenerationParams,
     pub(crate) reward: Option<RewardModel>,
 }
 
@@ -31,7 +39,9 @@ pub(crate) async fn load(
     store: &StoreSettings,
     scratch: &Path,
 ) -> anyhow::Result<Loaded> {
-    let cpu = Cpu::best();
+    let (cpu, reward_formatter) = (Cpu::best(), spec.reward_formatter.clone());
+    // The two load side by side, and the generator's settings depend only on there being a reward model.
+    let reward_traits = reward.map(|_| ModelTraits::ASSUMED);
     let model = load_one(model, store, scratch, move |folder| {
         let generator = match remote {
             Some((url, name)) => Generator::Remote(Arc::new(Vllm::new(
@@ -44,22 +54,24 @@ pub(crate) async fn load(
             )),
         };
         let Outline { tokenizer, dimensions, .. } = generator.outline();
-        let prompter = Prompter::load(folder, &tokenizer, dimensions.context, &spec);
-        Ok((generator, prompter.map_err(Failure::from)?))
+        let traits = model_traits(folder, dimensions.context).map_err(Failure::from)?;
+        let settings = spec.settle(traits, reward_traits);
+        let prompter = Prompter::load(folder, &tokenizer, dimensions.context, &settings);
+        Ok((generator, prompter.map_err(Failure::from)?, settings.generation))
     });
     let reward = async {
         let Some(uri) = reward else { return Ok(None) };
         load_one(uri, store, scratch, move |folder| {
-            Ok(RewardModel::load(folder, cpu).map_err(Failure::from)?)
+            Ok(RewardModel::load_with(folder, cpu, &reward_formatter).map_err(Failure::from)?)
         })
         .await
         .map(Some)
     };
-    let ((generator, prompter), reward) = tokio::try_join!(model, reward)?;
+    let ((generator, prompter, params), reward) = tokio::try_join!(model, reward)?;
     if let Generator::Remote(vllm) = &generator {
         vllm.until_healthy().await;
     }
-    Ok(Loaded { generator, prompter, reward })
+    Ok(Loaded { generator, prompter, params, reward })
 }
 
 /// What a predictor that was killed left in its own folder. A pod has no room for two.

@@ -112,13 +112,12 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         &arguments.model,
         arguments.generator.map(|url| (url, name.clone())),
         arguments.reward.as_deref(),
-        spec.clone(),
+        spec,
         &arguments.store,
         &scratch,
     )
     .await?;
-    let routes =
-        http::routes(Predictor::start(name, spec, loaded, arguments.limits)?, arguments.key);
+    let routes = http::routes(Predictor::start(name, loaded, arguments.limits)?, arguments.key);
     process::announce_ready(&[&listener.url()]);
     listener.serve(routes).await
 }

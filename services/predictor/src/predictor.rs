@@ -2,29 +2,25 @@
 
 use std::sync::Arc;
 
-use tiltyard_domain::{
-    chat::ChatRequest,
-    prompt::Text,
-    spec::{GenerationParams, Spec},
-};
+use tiltyard_domain::{chat::ChatRequest, prompt::Overflow, spec::GenerationParams};
 use tiltyard_engine::{
     Outline, RewardModel,
     generate::Request,
-    prompter::{Prompter, reward_context, reward_window},
+    prompter::{Prompt, Prompter, RewardContext},
 };
 
 use crate::{
     artifacts::Loaded,
     error::PredictError,
-    runner::{Generator, Limits, Order, Priority, Runner, Updates},
+    runner::{Generator, Limits, Order, Pool, Priority, RewardInput, Runner, Updates},
 };
 
 pub(crate) struct Predictor {
     pub(crate) name: String,
-    pub(crate) spec: Spec,
+    pub(crate) params: GenerationParams,
     pub(crate) model: Outline,
     generator: Generator,
-    prompter: Prompter,
+    pub(crate) prompter: Prompter,
     pub(crate) reward: Option<Arc<RewardModel>>,
     runner: Runner,
     background: Runner,
@@ -33,14 +29,16 @@ pub(crate) struct Predictor {
 impl Predictor {
     pub(crate) fn start(
         name: String,
-        spec: Spec,
-        Loaded { generator, prompter, reward }: Loaded,
+        Loaded { generator, prompter, params, reward }: Loaded,
         limits: Limits,
     ) -> anyhow::Result<Arc<Self>> {
         let (model, reward) = (generator.outline(), reward.map(Arc::new));
-        let start = |priority| Runner::start(generator.clone(), reward.clone(), limits, priority);
+        let pool = Pool::new(limits.cache_tokens(&params));
+        let start = |priority| {
+            Runner::start(generator.clone(), reward.clone(), pool.clone(), limits, priority)
+        };
         let (runner, background) = (start(Priority::Normal)?, start(Priority::Background)?);
-        Ok(Arc::new(Self { name, spec, model, generator, prompter, reward, runner, background }))
+        Ok(Arc::new(Self { name, params, model, generator, prompter, reward, runner, background }))
     }
 
     /// Whether it could generate now.
@@ -69,11 +67,9 @@ impl Predictor {
         prepare: impl FnOnce(&Self) -> Result<(Order, T), PredictError> + Send + 'static,
     ) -> Result<(Updates, T), PredictError> {
         let (place, predictor) = (self.runner(priority).take_place()?, Arc::clone(self));
-        let queued = tokio::task::spawn_blocking(move || {
-            let (order, extra) = prepare(&predictor)?;
-            Ok((predictor.runner(priority).submit(place, order)?, extra))
-        });
-        queued.await.unwrap_or(Err(PredictError::EngineStopped))
+        let prepared = tokio::task::spawn_blocking(move || Ok((prepare(&predictor)?, place)));
+        let ((order, extra), place) = prepared.await.unwrap_or(Err(PredictError::EngineStopped))?;
+        Ok((self.runner(priority).submit(place, order).await?, extra))
     }
 
     /// Takes a place in the queue for work that needs no generation, and does it off the async threads.
@@ -89,30 +85,22 @@ impl Predictor {
         done.await.unwrap_or(Err(PredictError::EngineStopped))
     }
 
-    /// Also returns the prompt's text.
     pub(crate) fn chat_order(
         &self,
         chat: &ChatRequest,
         params: &GenerationParams,
-    ) -> Result<(Order, String), PredictError> {
-        let prompt = self.prompter.prompt(&self.model.tokenizer, chat, params)?;
-        let for_reward = (self.reward.as_ref())
-            .map(|reward| {
-                reward_context(&self.spec.reward_formatter, reward.tokenizer(), chat, params)
-            })
-            .transpose()?;
-        let mut request = request(prompt.tokens, params, chat.seed);
-        request.end_tokens.extend(self.prompter.end_of_turn());
-        let order = Order { request, reward_context: for_reward.map(|rendered| rendered.text) };
-        Ok((order, prompt.text.into()))
-    }
-
-    /// What the reward model reads of a prompt that is plain text.
-    pub(crate) fn reward_context(&self, prompt: &[u32], params: &GenerationParams) -> Option<Text> {
-        let tokenizer = self.reward.as_ref()?.tokenizer();
-        Some(Text::markup(
-            tokenizer.tail(&self.model.tokenizer.decode(prompt), reward_window(params)),
-        ))
+        overflow: Overflow,
+    ) -> Result<(Order, Prompt), PredictError> {
+        let prompt = self.prompter.prompt(&self.model.tokenizer, chat, params, overflow)?;
+        let turn_end = self.prompter.turn_end(&self.model.tokenizer, chat);
+        let mut request = request(prompt.tokens.clone(), params, chat.seed);
+        request.end_tokens.extend(turn_end.tokens);
+        request.stop.extend(turn_end.words);
+        let reward_input = (self.reward.is_some()).then(|| RewardInput {
+            context: RewardContext::Chat(chat.clone()),
+            params: params.clone(),
+        });
+        Ok((Order { request, reward_input }, prompt))
     }
 }
 
@@ -122,6 +110,7 @@ pub(crate) fn request(prompt: Vec<u32>, params: &GenerationParams, seed: Option<
         candidates: params.best_of as usize,
         max_tokens: params.max_output_tokens as usize,
         sampling: params.into(),
+        logit_bias: Vec::new(),
         stop: params.stopping_words.clone(),
         end_tokens: params.eos_token_id.clone(),
         ignore_eos: false,

@@ -207,7 +207,8 @@ fn metrics(played: &[Conversation]) -> ReplyMetrics {
 }
 
 fn narrate(job: &Job, card: &Scorecard) {
-    let ReplyMetrics { replies, repetition, empty_ratio, speaks_for_user_ratio } = &card.metrics;
+    let ReplyMetrics { replies, repetition, empty_ratio, speaks_for_user_ratio, .. } =
+        &card.metrics;
     let repetition = repetition.map_or("none".to_owned(), |overlap| format!("{overlap:.3}"));
     job.log(format!("{replies} replies: repetition {repetition}, empty {empty_ratio:.3}, speaking for the user {speaks_for_user_ratio:.3}"));
     card.scores.iter().for_each(|score| job.log(score.to_string()));

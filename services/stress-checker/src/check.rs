@@ -61,7 +61,7 @@ impl Check<'_> {
 
     /// Returns the seconds that it took.
     async fn request(&self, number: usize, limit: Duration) -> Result<f64, Failure> {
-        let chat = conversation(number, self.params.max_input_tokens);
+        let chat = conversation(number);
         let started = Instant::now();
         let reply = self.predictor.chat(&chat, limit).await.map_err(|error| match error {
             CallError::TimedOut(_) => too_slow(number, limit),
@@ -93,7 +93,7 @@ fn too_slow(number: usize, limit: Duration) -> Failure {
         Fault::Passing,
         "latency_limit_exceeded",
         format!("{which} missed the latency limit of {}s", limit.as_secs_f64()),
-        "Lower best_of or max_input_tokens, use a smaller model, or have the operator raise TILTYARD_LATENCY_LIMIT",
+        "Lower best_of, use a smaller model, or have the operator raise TILTYARD_LATENCY_LIMIT",
     )
 }
 
@@ -113,7 +113,11 @@ mod tests {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let check = Check {
             predictor: PredictorClient::open(&url, &ServiceName::parse("m-v1").unwrap()).unwrap(),
-            params: &GenerationParams { best_of: 2, ..GenerationParams::default() },
+            params: &GenerationParams {
+                best_of: 2,
+                stopping_words: vec!["\n".to_owned()],
+                ..GenerationParams::default()
+            },
             latency_limit: Duration::from_secs(60),
             log: &drop,
         };

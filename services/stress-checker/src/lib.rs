@@ -19,7 +19,7 @@ use tiltyard_runtime::{
 
 use crate::check::Check;
 
-/// Sends full-size requests to each new inference service, and fails those that are slow or wrong.
+/// Sends requests of a fixed size to each new inference service, and fails those that are slow or wrong.
 #[derive(Parser)]
 #[command(name = "tiltyard-stress-checker", version)]
 #[command(
@@ -60,8 +60,8 @@ impl Worker for StressChecker {
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
         let work = async {
             let check = Check {
-                predictor: self.cluster.client(&job.service()).await?,
-                params: &job.submission.accepted.spec.generation,
+                predictor: self.cluster.client(&job.service()).await?.within(workload::LIMITS),
+                params: &job.submission.settings().generation,
                 latency_limit: self.latency_limit,
                 log: &|line| job.log(line),
             };

@@ -1,6 +1,11 @@
-//! Conversations that fill a model's window, so that the check measures the worst case.
+//! Conversations of one size for every model, so that latencies compare and deploying stays quick.
 
-use tiltyard_domain::chat::{ChatRequest, Message};
+use tiltyard_domain::chat::{ChatRequest, Message, TokenLimits};
+
+const INPUT_TOKENS: u32 = 512;
+/// The size of Chaiverse's requests.
+pub(crate) const LIMITS: TokenLimits =
+    TokenLimits { max_input_tokens: Some(INPUT_TOKENS), max_output_tokens: Some(64) };
 
 /// Each request gets its own, near the start of its prompt, so that no cached prefix flatters it.
 const NAMES: [&str; 8] =
@@ -28,11 +33,11 @@ const EXCHANGES: [[&str; 2]; 4] = [
 /// Few tokenizers spend less than a token on this much English.
 const BYTES_PER_TOKEN: usize = 5;
 
-pub(crate) fn conversation(number: usize, window_tokens: u32) -> ChatRequest {
+pub(crate) fn conversation(number: usize) -> ChatRequest {
     let name = NAMES[number % NAMES.len()];
     let (mut chat_history, mut bytes) = (Vec::new(), 0);
     for [question, answer] in EXCHANGES.into_iter().cycle().skip(number) {
-        if bytes > window_tokens as usize * BYTES_PER_TOKEN {
+        if bytes > INPUT_TOKENS as usize * BYTES_PER_TOKEN {
             break;
         }
         bytes += question.len() + answer.len();

@@ -6,7 +6,9 @@ use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 use tiltyard_domain::{
-    chat::{BACKGROUND, ChatReply, ChatRequest, PRIORITY_HEADER},
+    chat::{
+        BACKGROUND, CONTEXT_LENGTH_EXCEEDED, ChatReply, ChatRequest, PRIORITY_HEADER, TokenLimits,
+    },
     failure::{Failure, Fault},
     id::ServiceName,
     text::{excerpt, with_sources},
@@ -18,7 +20,7 @@ use tiltyard_runtime::{
 
 use crate::kserve::KubeError;
 
-const REPLY_MAX_BYTES: usize = 4 << 20;
+pub(crate) const REPLY_MAX_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -34,6 +36,11 @@ pub enum CallError {
     Overloaded,
     #[error("the inference service refused the request: {0}")]
     Refused(String),
+    /// The request is valid, but the model cannot read that much.
+    #[error("{0}")]
+    TooLong(String),
+    #[error("the inference service's answer has more than {REPLY_MAX_BYTES} bytes")]
+    Oversized,
     #[error("the inference service answered {status}: {body}")]
     Failed { status: u16, body: String },
     #[error("the inference service gave a malformed reply ({problem}): {body}")]
@@ -55,13 +62,15 @@ impl From<CallError> for Failure {
             CallError::Unreachable(_) => (Fault::Passing, "service_unreachable", SEE_LOG),
             CallError::TimedOut(_) => (Fault::Passing, "service_timed_out", LIGHTEN),
             CallError::Overloaded => (Fault::Passing, "service_overloaded", LIGHTEN),
-            CallError::Refused(_) => (
+            CallError::Refused(_) | CallError::TooLong(_) => (
                 Fault::Submitter,
                 "request_refused",
                 "Change the formatter or the generation_params, and resubmit",
             ),
             CallError::Failed { .. } => (Fault::Passing, "service_error", SEE_LOG),
-            CallError::Malformed { .. } => (Fault::Passing, "malformed_reply", SEE_LOG),
+            CallError::Malformed { .. } | CallError::Oversized => {
+                (Fault::Passing, "malformed_reply", SEE_LOG)
+            }
         };
         Self::new(fault, code, error, remedy)
     }
@@ -74,6 +83,7 @@ pub struct PredictorClient {
     service: ServiceName,
     key: String,
     is_background: bool,
+    limits: Option<TokenLimits>,
 }
 
 impl PredictorClient {
@@ -89,12 +99,18 @@ impl PredictorClient {
             service: service.clone(),
             key: key.to_owned(),
             is_background: false,
+            limits: None,
         }
     }
 
     /// Its chats then yield the CPU to all other work, and take no place in anyone else's queue.
     pub fn in_background(self) -> Self {
         Self { is_background: true, ..self }
+    }
+
+    /// Its chats then read and write no more than this, whatever the submission allows.
+    pub fn within(self, limits: TokenLimits) -> Self {
+        Self { limits: Some(limits), ..self }
     }
 
     /// For tests, of a predictor with no key and no TLS.
@@ -129,7 +145,7 @@ impl PredictorClient {
         }
         let request = self
             .post(&format!("/v1/models/{}:predict", self.service))
-            .json(&json!({"instances": [request]}));
+            .json(&json!({"instances": [request], "parameters": self.limits}));
         let body = send(request, limit).await?;
         let malformed = |problem: String| CallError::Malformed { problem, body: excerpt(&body) };
         let Predictions { predictions: (reply,) } =
@@ -192,13 +208,16 @@ pub(crate) async fn read(
         .await
         .map_err(|error| CallError::broken(&error, limit))?;
     match response.status() {
+        StatusCode::OK if body.len() >= REPLY_MAX_BYTES => Err(CallError::Oversized),
         StatusCode::OK => Ok(body),
         StatusCode::TOO_MANY_REQUESTS => Err(CallError::Overloaded),
         StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => {
             let reply: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
             // KServe's errors are text, and OpenAI's are objects.
             let message = reply["error"].as_str().or(reply["error"]["message"].as_str());
-            Err(CallError::Refused(excerpt(message.unwrap_or(&body))))
+            let is_too_long = reply["error"]["code"] == CONTEXT_LENGTH_EXCEEDED;
+            let error = if is_too_long { CallError::TooLong } else { CallError::Refused };
+            Err(error(excerpt(message.unwrap_or(&body))))
         }
         status => Err(CallError::Failed { status: status.as_u16(), body: excerpt(&body) }),
     }

@@ -15,11 +15,12 @@ use tiltyard_domain::{
     failure::Failure,
     id::ServiceName,
     prompt::Templates,
-    spec::{GenerationParams, Spec},
+    spec::{GenerationParams, Settings},
 };
 
 pub use self::{
     client::{CallError, PredictorClient},
+    completion::Completion,
     settings::ClusterSettings,
 };
 
@@ -40,12 +41,12 @@ pub struct PredictorSettings {
     generation_params: GenerationParams,
 }
 
-impl From<&Spec> for PredictorSettings {
-    fn from(spec: &Spec) -> Self {
+impl From<Settings> for PredictorSettings {
+    fn from(settings: Settings) -> Self {
         Self {
-            formatter: spec.formatter.templates().clone(),
-            reward_formatter: spec.reward_formatter.templates().clone(),
-            generation_params: spec.generation.clone(),
+            formatter: settings.formatter.templates().clone(),
+            reward_formatter: settings.reward_formatter.templates().clone(),
+            generation_params: settings.generation,
         }
     }
 }

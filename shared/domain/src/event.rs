@@ -11,7 +11,7 @@ use crate::{
     id::{Developer, SubmissionId, request_key},
     latency::Latencies,
     scores::{Score, Scorecard},
-    spec::Spec,
+    spec::{Settings, Spec},
 };
 
 /// A position in the log. It only ever orders and names facts; it counts nothing.
@@ -196,6 +196,8 @@ pub struct Commits {
 pub struct Artifacts {
     pub model: StoredModel,
     pub reward: Option<StoredModel>,
+    /// What they are served with, unless the spec states all of that.
+    pub settings: Option<Settings>,
 }
 
 impl Artifacts {

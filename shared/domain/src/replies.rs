@@ -18,6 +18,16 @@ pub struct ReplyMetrics {
     pub empty_ratio: f64,
     /// Share of replies that go on to write the user's turn.
     pub speaks_for_user_ratio: f64,
+    /// `None` where it was not measured.
+    pub truncation: Option<Truncation>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Truncation {
+    /// Share of replies whose prompt lost some of the chat.
+    pub prompt_ratio: f64,
+    /// Share of replies that hit their limit of tokens.
+    pub reply_ratio: f64,
 }
 
 impl ReplyMetrics {
@@ -36,6 +46,7 @@ impl ReplyMetrics {
             speaks_for_user_ratio: mean(
                 replies().map(|(reply, user)| speaks_for(reply, user).into()),
             )?,
+            truncation: None,
         })
     }
 }

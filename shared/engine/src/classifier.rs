@@ -67,11 +67,22 @@ impl Classifier {
         second: Option<&Text>,
         keep: Keep,
     ) -> Result<Input, ModelError> {
-        let Model { dimensions, pad_token, .. } = self.model;
-        let is_known = |token: &u32| (*token as usize) < dimensions.vocabulary;
         let (first, second) =
             (self.content(first)?, second.map(|text| self.content(text)).transpose()?);
-        let mut input = self.framing.frame(&first, second.as_deref(), keep, dimensions.context)?;
+        let context = self.model.dimensions.context;
+        self.complete(self.framing.frame(&first, second.as_deref(), keep, context)?)
+    }
+
+    /// The same for what a chat template wrote, which gets no tokens but its own.
+    pub(crate) fn unframed_input(&self, text: &Text) -> Result<Input, ModelError> {
+        let mut tokens = self.tokenizer().encode_bare(text)?;
+        tokens.drain(..tokens.len().saturating_sub(self.model.dimensions.context));
+        self.complete(Input { tokens, types: Vec::new() })
+    }
+
+    fn complete(&self, mut input: Input) -> Result<Input, ModelError> {
+        let Model { dimensions, pad_token, .. } = self.model;
+        let is_known = |token: &u32| (*token as usize) < dimensions.vocabulary;
         if !input.tokens.iter().all(is_known) {
             return Err(ModelError::malformed(
                 TOKENIZER_FILE,

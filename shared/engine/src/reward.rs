@@ -3,7 +3,11 @@
 use std::path::Path;
 
 use rayon::prelude::*;
-use tiltyard_domain::prompt::Text;
+use tiltyard_domain::{
+    chat::ChatRequest,
+    prompt::{FormatterChoice, Text},
+    spec::GenerationParams,
+};
 use tiltyard_kernels::Cpu;
 
 use crate::{
@@ -12,26 +16,80 @@ use crate::{
     classifier::TEXTS_PER_PASS,
     framing::{Input, Keep},
     generate::common_prefix,
+    prompter::{PromptError, Reading, RewardContext, RewardPrompter, model_traits, spaced},
 };
 
-pub struct RewardModel(Classifier);
+/// Of the shared context in one pass, so that a long chat neither stalls generation nor takes
+/// memory for all of its activations.
+const SHARED_TOKENS_PER_PASS: usize = 256;
+
+pub struct RewardModel {
+    classifier: Classifier,
+    prompter: RewardPrompter,
+}
 
 impl RewardModel {
-    pub fn load(folder: &Path, cpu: Cpu) -> Result<Self, ModelError> {
+    /// It reads chats through its own chat template, or in Pygmalion's format if it has none.
+    pub fn load(folder: &Path, cpu: Cpu) -> Result<Self, PromptError> {
+        Self::load_with(folder, cpu, &FormatterChoice::default())
+    }
+
+    pub fn load_with(
+        folder: &Path,
+        cpu: Cpu,
+        formatter: &FormatterChoice,
+    ) -> Result<Self, PromptError> {
         let classifier = Classifier::load(folder, cpu)?;
         classifier.architecture.check_is_reward()?;
-        Ok(Self(classifier))
+        let context = classifier.model.dimensions.context;
+        let formatter = formatter.settle(model_traits(folder, context)?.has_chat_template);
+        let prompter = RewardPrompter::load(folder, classifier.tokenizer(), context, formatter)?;
+        Ok(Self { classifier, prompter })
     }
 
     pub fn tokenizer(&self) -> &Tokenizer {
-        self.0.tokenizer()
+        self.classifier.tokenizer()
     }
 
-    /// Prepares to score the context with each candidate, in which no control token is read.
+    /// The score of each reply to `chat`.
+    pub fn scores(&self, chat: &ChatRequest, replies: &[&str]) -> Result<Vec<f32>, PromptError> {
+        let context = RewardContext::Chat(chat.clone());
+        Ok(self.rank(&context, replies, &GenerationParams::default())?.finish())
+    }
+
+    /// Prepares to score replies that were generated with `params`. No control token is read in them.
+    pub fn rank(
+        &self,
+        context: &RewardContext,
+        replies: &[&str],
+        params: &GenerationParams,
+    ) -> Result<Ranking<'_>, PromptError> {
+        match self.prompter.read(self.classifier.tokenizer(), context, replies, params)? {
+            Reading::Continued(start) if !matches!(context, RewardContext::Chat(_)) => {
+                Ok(self.begin(&start.text, replies)?)
+            }
+            Reading::Closed(texts) => {
+                let inputs = texts.par_iter().map(|one| self.classifier.unframed_input(&one.text));
+                let inputs = inputs.collect::<Result<_, _>>()?;
+                Ok(self.ranking(inputs, texts.into_iter().map(|one| one.text.into()).collect()))
+            }
+            Reading::Continued(start) => {
+                let replies =
+                    Vec::from_iter(replies.iter().map(|reply| spaced(&start.text, reply)));
+                Ok(self.begin(&start.text, &Vec::from_iter(replies.iter().map(String::as_str)))?)
+            }
+        }
+    }
+
+    /// Prepares to score a text that is already formatted, followed by each candidate.
     pub fn begin(&self, context: &Text, candidates: &[&str]) -> Result<Ranking<'_>, ModelError> {
-        let dimensions = self.0.model.dimensions;
         let inputs = candidates.par_iter().map(|candidate| self.input(context, candidate));
-        let inputs: Vec<_> = inputs.collect::<Result<_, _>>()?;
+        let texts = candidates.iter().map(|candidate| context.followed_by(candidate).into());
+        Ok(self.ranking(inputs.collect::<Result<_, _>>()?, texts.collect()))
+    }
+
+    fn ranking(&self, inputs: Vec<Input>, texts: Vec<String>) -> Ranking<'_> {
+        let dimensions = self.classifier.model.dimensions;
         let in_common = |Input { tokens, .. }: &Input| {
             common_prefix(&inputs[0].tokens, tokens).min(tokens.len() - 1)
         };
@@ -41,22 +99,23 @@ impl RewardModel {
             .min()
             .filter(|_| !dimensions.is_bidirectional)
             .unwrap_or(0);
-        Ok(Ranking {
-            classifier: &self.0,
+        Ranking {
+            classifier: &self.classifier,
+            texts,
             inputs,
             shared_len,
             shared: Cache::new(dimensions, shared_len),
             scores: Vec::new(),
-        })
+        }
     }
 
     /// A cross-encoder reads the two as a pair. Any other model reads them as one text, which is
     /// tokenized whole, since tokens can span the seam.
     fn input(&self, context: &Text, candidate: &str) -> Result<Input, ModelError> {
-        if self.0.model.dimensions.is_bidirectional {
-            self.0.input(context, Some(&Text::typed(candidate)), Keep::End)
+        if self.classifier.model.dimensions.is_bidirectional {
+            self.classifier.input(context, Some(&Text::typed(candidate)), Keep::End)
         } else {
-            self.0.input(&context.followed_by(candidate), None, Keep::End)
+            self.classifier.input(&context.followed_by(candidate), None, Keep::End)
         }
     }
 }
@@ -64,6 +123,7 @@ impl RewardModel {
 /// The scoring of one request's candidates, a pass at a time.
 pub struct Ranking<'a> {
     classifier: &'a Classifier,
+    texts: Vec<String>,
     inputs: Vec<Input>,
     /// How many tokens at the start of the inputs are read once for all of them.
     shared_len: usize,
@@ -72,8 +132,13 @@ pub struct Ranking<'a> {
 }
 
 impl Ranking<'_> {
+    /// What the model reads for each candidate.
+    pub fn texts(&self) -> &[String] {
+        &self.texts
+    }
+
     /// Makes every pass that is left.
-    pub fn finish(mut self) -> Vec<f32> {
+    pub fn finish(&mut self) -> Vec<f32> {
         loop {
             if let Some(scores) = self.advance() {
                 return scores;
@@ -84,7 +149,8 @@ impl Ranking<'_> {
     /// After the last pass, returns each candidate's score: logit 1 of two, or the only logit.
     pub fn advance(&mut self) -> Option<Vec<f32>> {
         if self.shared.len() < self.shared_len {
-            let tokens = &self.inputs[0].tokens[..self.shared_len];
+            let unread = &self.inputs[0].tokens[self.shared.len()..self.shared_len];
+            let tokens = &unread[..unread.len().min(SHARED_TOKENS_PER_PASS)];
             let run = Run { shared: None, own: &mut self.shared, tokens, wanted: 0 };
             self.classifier.model.forward(&mut [run]);
             return None;

@@ -1,6 +1,6 @@
 //! Chat turns over gRPC.
 
-use tiltyard_domain::chat::{ChatReply, ChatRequest, Message};
+use tiltyard_domain::chat::{ChatReply, ChatRequest, Dropped, Message};
 
 use crate::admin;
 
@@ -15,7 +15,7 @@ impl From<admin::ChatRequest> for ChatRequest {
             memory: request.memory,
             prompt: request.prompt,
             chat_history: history
-                .map(|turn| Message { sender: turn.sender, message: turn.message })
+                .map(|turn| Message { sender: turn.sender, message: turn.message, name: None })
                 .collect(),
             seed: request.seed,
         }
@@ -29,7 +29,7 @@ impl From<ChatRequest> for admin::ChatRequest {
     ) -> Self {
         let turns = chat_history.into_iter();
         let chat_history = turns
-            .map(|Message { sender, message }| admin::ChatMessage { sender, message })
+            .map(|Message { sender, message, .. }| admin::ChatMessage { sender, message })
             .collect();
         Self {
             submission_id: String::new(),
@@ -53,6 +53,19 @@ impl From<ChatReply> for admin::ChatResponse {
             candidates: candidates
                 .map(|one| admin::Candidate { text: one.text, score: one.score })
                 .collect(),
+            dropped: Some(reply.dropped.into()),
+            hit_limit: reply.hit_limit,
+        }
+    }
+}
+
+impl From<Dropped> for admin::Dropped {
+    fn from(dropped: Dropped) -> Self {
+        Self {
+            memory_chars: dropped.memory_chars as u64,
+            prompt_chars: dropped.prompt_chars as u64,
+            whole_turns: dropped.whole_turns as u64,
+            cut_turn_chars: dropped.cut_turn_chars as u64,
         }
     }
 }

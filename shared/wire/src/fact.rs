@@ -16,10 +16,10 @@ use tiltyard_domain::{
 
 use crate::{
     events::{self, fact::Event as Kind},
-    from_proto_time, to_proto_time,
+    from_proto_time,
+    schema::{LATEST, version_needed},
+    to_proto_time,
 };
-
-const SCHEMA_VERSION: u32 = 1;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
@@ -27,9 +27,7 @@ pub enum DecodeError {
     #[error("it is not a fact")]
     Junk,
     /// Replay stops at it, since what follows could be misunderstood.
-    #[error(
-        "it has schema version {0}, and this Tiltyard reads only up to {SCHEMA_VERSION}; upgrade it"
-    )]
+    #[error("it has schema version {0}, and this Tiltyard reads only up to {LATEST}; upgrade it")]
     Newer(u32),
 }
 
@@ -42,7 +40,7 @@ pub fn decode_fact(bytes: &[u8]) -> Result<Fact, DecodeError> {
     // Protobuf takes nearly any bytes for a message, so the envelope has to be there.
     let time =
         from_proto_time(fact.time).filter(|_| !fact.id.is_empty()).ok_or(DecodeError::Junk)?;
-    if fact.schema_version > SCHEMA_VERSION {
+    if fact.schema_version > LATEST {
         return Err(DecodeError::Newer(fact.schema_version));
     }
     let event =
@@ -52,16 +50,17 @@ pub fn decode_fact(bytes: &[u8]) -> Result<Fact, DecodeError> {
 
 impl From<&Fact> for events::Fact {
     fn from(fact: &Fact) -> Self {
+        let event = write_event(fact.event.clone());
         Self {
             id: fact.id.0.clone(),
-            schema_version: SCHEMA_VERSION,
+            schema_version: version_needed(&event),
             time: Some(to_proto_time(fact.time)),
             actor: fact.actor.clone(),
             claim: match &fact.event {
                 Event::Reported { claim, .. } => Some(claim.0.clone()),
                 _ => None,
             },
-            event: Some(write_event(fact.event.clone())),
+            event: Some(event),
         }
     }
 }
@@ -113,6 +112,7 @@ fn write_outcome(outcome: Outcome) -> Kind {
         Outcome::Succeeded(Success::Quantized(artifacts)) => Kind::Quantized(events::Quantized {
             model: Some(write_model(artifacts.model)),
             reward: artifacts.reward.map(write_model),
+            settings: artifacts.settings.as_ref().map(Into::into),
         }),
         Outcome::Succeeded(Success::ServiceReady) => Kind::ServiceReady(events::ServiceReady {}),
         Outcome::Succeeded(Success::StressPassed(report)) => {
@@ -170,6 +170,10 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
             model: read_model(quantized.model?)?,
             reward: match quantized.reward {
                 Some(reward) => Some(read_model(reward)?),
+                None => None,
+            },
+            settings: match quantized.settings {
+                Some(settings) => Some(settings.read()?),
                 None => None,
             },
         }))),

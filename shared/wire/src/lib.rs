@@ -8,6 +8,7 @@ mod fact;
 pub mod json;
 mod record;
 mod report;
+mod schema;
 mod scores;
 mod spec;
 mod time;

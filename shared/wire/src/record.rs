@@ -18,8 +18,9 @@ impl From<&Submission> for status::Record {
         let Submission { accepted, commits, scorecard, .. } = submission;
         let metrics = scorecard.as_ref().map(|card| &card.metrics);
         let mean = |measure| submission.scores().find(|score| score.measure == measure)?.mean();
-        let spec = events::Spec::from(&accepted.spec);
-        let generation = &accepted.spec.generation;
+        let truncation = metrics.and_then(|metrics| metrics.truncation);
+        let spec = submission.spec();
+        let (generation, spec) = (spec.assumed_settings().generation, events::Spec::from(&spec));
         let name = spec.model_name.unwrap_or_else(|| accepted.id.to_string());
         let model = submission.artifacts.as_ref().map(|artifacts| &artifacts.model);
         Self {
@@ -75,6 +76,8 @@ impl From<&Submission> for status::Record {
             repetition: metrics.and_then(|metrics| metrics.repetition),
             empty_reply_ratio: metrics.map(|metrics| metrics.empty_ratio),
             speaks_for_user_ratio: metrics.map(|metrics| metrics.speaks_for_user_ratio),
+            truncated_prompt_ratio: truncation.map(|cut| cut.prompt_ratio),
+            truncated_reply_ratio: truncation.map(|cut| cut.reply_ratio),
             pinned: submission.is_pinned,
             // The ratings are not in the log of facts; the deployment manager adds them.
             ..Self::default()

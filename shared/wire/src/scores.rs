@@ -1,7 +1,7 @@
 //! Scores on the wire.
 
 use tiltyard_domain::{
-    replies::ReplyMetrics,
+    replies::{ReplyMetrics, Truncation},
     scores::{Estimate, Measure, Score, Scorecard},
 };
 
@@ -38,6 +38,8 @@ impl From<Scorecard> for events::Scored {
             repetition: metrics.repetition,
             empty_reply_ratio: metrics.empty_ratio,
             speaks_for_user_ratio: metrics.speaks_for_user_ratio,
+            truncated_prompt_ratio: metrics.truncation.map(|cut| cut.prompt_ratio),
+            truncated_reply_ratio: metrics.truncation.map(|cut| cut.reply_ratio),
             scores: scores.iter().map(Into::into).collect(),
             run,
             safety_floor,
@@ -54,6 +56,8 @@ impl From<events::Scored> for Scorecard {
                 repetition: scored.repetition,
                 empty_ratio: scored.empty_reply_ratio,
                 speaks_for_user_ratio: scored.speaks_for_user_ratio,
+                truncation: (scored.truncated_prompt_ratio.zip(scored.truncated_reply_ratio))
+                    .map(|(prompt_ratio, reply_ratio)| Truncation { prompt_ratio, reply_ratio }),
             },
             scores: scored.scores.into_iter().filter_map(events::Score::read).collect(),
             run: scored.run,

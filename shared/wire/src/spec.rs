@@ -1,8 +1,8 @@
-//! Specs on the wire. A resolved one is written in full, so a later default rewrites no history.
+//! Specs on the wire. Settings are written in full, so a later default rewrites no history.
 
 use tiltyard_domain::{
-    prompt::Templates,
-    spec::{Draft, GenerationParams, Problem, Spec},
+    prompt::{Formatter, Templates},
+    spec::{Draft, GivenParams, Problem, Problems, Settings, Spec},
 };
 
 use crate::{events, status};
@@ -45,6 +45,32 @@ impl From<events::Spec> for Draft {
     }
 }
 
+impl From<&Settings> for events::Settings {
+    fn from(settings: &Settings) -> Self {
+        Self {
+            formatter: Some(settings.formatter.templates().clone().into()),
+            reward_formatter: Some(settings.reward_formatter.templates().clone().into()),
+            generation_params: Some(GivenParams::from(&settings.generation).into()),
+        }
+    }
+}
+
+impl events::Settings {
+    /// `None` if something is left out.
+    pub fn read(self) -> Option<Settings> {
+        let parse = |given: Option<events::Formatter>| {
+            Formatter::parse(&given?.into(), "", &mut Problems::default())
+        };
+        let params = GivenParams::from(self.generation_params?);
+        let sizes = [params.max_input_tokens?, params.best_of?, params.max_output_tokens?];
+        Some(Settings {
+            formatter: parse(self.formatter)?,
+            reward_formatter: parse(self.reward_formatter)?,
+            generation: params.with(params.stopping_words.clone()?, sizes),
+        })
+    }
+}
+
 impl From<Templates> for events::Formatter {
     fn from(templates: Templates) -> Self {
         Self {
@@ -73,8 +99,8 @@ impl From<events::Formatter> for Templates {
     }
 }
 
-impl From<GenerationParams> for events::GenerationParams {
-    fn from(params: GenerationParams) -> Self {
+impl From<GivenParams> for events::GenerationParams {
+    fn from(params: GivenParams) -> Self {
         Self {
             temperature: Some(params.temperature),
             top_p: Some(params.top_p),
@@ -82,10 +108,10 @@ impl From<GenerationParams> for events::GenerationParams {
             top_k: Some(params.top_k),
             presence_penalty: Some(params.presence_penalty),
             frequency_penalty: Some(params.frequency_penalty),
-            stopping_words: Some(events::StoppingWords { words: params.stopping_words }),
-            max_input_tokens: Some(params.max_input_tokens),
-            best_of: Some(params.best_of),
-            max_output_tokens: Some(params.max_output_tokens),
+            stopping_words: params.stopping_words.map(|words| events::StoppingWords { words }),
+            max_input_tokens: params.max_input_tokens,
+            best_of: params.best_of,
+            max_output_tokens: params.max_output_tokens,
             // Facts from before this field must encode as they always did.
             repetition_penalty: Some(params.repetition_penalty).filter(|&penalty| penalty != 1.0),
             eos_token_id: params.eos_token_id,
@@ -93,7 +119,7 @@ impl From<GenerationParams> for events::GenerationParams {
     }
 }
 
-impl From<events::GenerationParams> for GenerationParams {
+impl From<events::GenerationParams> for GivenParams {
     fn from(given: events::GenerationParams) -> Self {
         let default = Self::default();
         Self {
@@ -103,10 +129,10 @@ impl From<events::GenerationParams> for GenerationParams {
             top_k: given.top_k.unwrap_or(default.top_k),
             presence_penalty: given.presence_penalty.unwrap_or(default.presence_penalty),
             frequency_penalty: given.frequency_penalty.unwrap_or(default.frequency_penalty),
-            stopping_words: given.stopping_words.map_or(default.stopping_words, |list| list.words),
-            max_input_tokens: given.max_input_tokens.unwrap_or(default.max_input_tokens),
-            best_of: given.best_of.unwrap_or(default.best_of),
-            max_output_tokens: given.max_output_tokens.unwrap_or(default.max_output_tokens),
+            stopping_words: given.stopping_words.map(|list| list.words),
+            max_input_tokens: given.max_input_tokens,
+            best_of: given.best_of,
+            max_output_tokens: given.max_output_tokens,
             repetition_penalty: given.repetition_penalty.unwrap_or(1.0),
             eos_token_id: given.eos_token_id,
         }

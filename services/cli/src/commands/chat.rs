@@ -9,12 +9,12 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use crate::{
     arguments::{Chat, Persona},
     client::{Client, answer},
-    output::{Output, note},
+    output::{Output, note, warn},
     show,
 };
 
-/// More than any window holds, and little enough for one request.
-const TURNS_KEPT: usize = 400;
+/// More than a default window holds, and little enough for one request.
+const HISTORY_MAX_BYTES: usize = 256 << 10;
 
 pub(super) async fn run(client: &mut Client, chat: Chat, output: Output) -> anyhow::Result<()> {
     let Chat { id, message, persona: Persona { bot_name, memory }, seed, candidates } = chat;
@@ -57,9 +57,14 @@ pub(super) async fn turn(
     message: &str,
 ) -> anyhow::Result<ChatResponse> {
     let history = &mut request.chat_history;
-    history.drain(..history.len().saturating_sub(TURNS_KEPT));
+    while history.iter().map(|turn| turn.sender.len() + turn.message.len()).sum::<usize>()
+        > HISTORY_MAX_BYTES
+    {
+        history.remove(0);
+    }
     history.push(ChatMessage { sender: Message::USER.to_owned(), message: message.to_owned() });
     let reply = answer(client.chat(request.clone()).await)?;
+    warn(&show::cuts(&reply));
     request.chat_history.push(ChatMessage {
         sender: request.bot_name.clone(),
         message: reply.model_output.clone(),

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 use tiltyard_domain::{
     event::Action,
-    spec::{Draft, Format, GenerationParams},
+    spec::{Draft, Format, GivenParams},
 };
 use tiltyard_runtime::{DataDir, net::grpc::Clients};
 use tiltyard_wire::{
@@ -111,10 +111,10 @@ async fn live(clients: &Clients, draft: Draft, output: Output) -> anyhow::Result
     }
 
     heading("Submitting a rival: the same model, with one candidate at a high temperature");
-    let generation_params = GenerationParams {
+    let generation_params = GivenParams {
         temperature: 1.5,
         min_p: 0.0,
-        best_of: 1,
+        best_of: Some(1),
         ..draft.generation_params.clone()
     };
     let mut second =

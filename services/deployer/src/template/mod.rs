@@ -125,7 +125,7 @@ impl Templater {
     }
 
     fn predictor(&self, submission: &Submission, artifacts: &Artifacts, is_on_vllm: bool) -> Value {
-        let (service, spec) = (submission.accepted.id.service(), &submission.accepted.spec);
+        let (service, settings) = (submission.accepted.id.service(), submission.settings());
         let mut command = vec![
             format!("--name={service}"),
             "--host=0.0.0.0".to_owned(),
@@ -148,11 +148,11 @@ impl Templater {
                 self.secret("TILTYARD_PREDICTOR_KEY", false),
                 {"name": "TILTYARD_ALLOW_PLAINTEXT", "value": "true"},
                 {"name": "TILTYARD_THREADS", "value": cpus.to_string()},
-                {"name": "TILTYARD_CACHE_TOKENS", "value": cache_tokens(&spec.generation).to_string()},
-                {"name": "TILTYARD_SPEC_TEXT", "value": inert_json(&spec.into())},
+                {"name": "TILTYARD_CACHE_TOKENS", "value": cache_tokens(&settings.generation).to_string()},
+                {"name": "TILTYARD_SPEC_TEXT", "value": inert_json(&settings.clone().into())},
             ],
             "ports": [{"containerPort": PORT, "protocol": "TCP"}],
-            "resources": size::predictor(artifacts, &spec.generation, cpus, is_on_vllm),
+            "resources": size::predictor(artifacts, &settings.generation, cpus, is_on_vllm),
             // The deployer has the deadline, so this one allows a day.
             "startupProbe": {"httpGet": {"path": "/healthz", "port": PORT}, "periodSeconds": 2, "failureThreshold": 43_200},
             "lifecycle": drained(),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tiltyard_domain::{
-    event::StoredModel, failure::Failure, id::ServiceName, spec::GenerationParams,
+    event::StoredModel, failure::Failure, id::ServiceName, spec::STOPPING_WORDS_MAX,
 };
 use tiltyard_store::Store;
 
@@ -13,6 +13,8 @@ const FOLDER: &str = "/mnt/scratch/model";
 const PORT: u16 = 8000;
 /// The image's own user that is not root.
 const USER: u32 = 2000;
+/// The spec's, as many of a client's, and the openings of the user's and the bot's next turn.
+const STOPS_MAX: usize = 2 * STOPPING_WORDS_MAX + 2;
 
 pub(super) fn predictor_flags() -> Vec<String> {
     vec![format!("--model={FOLDER}"), format!("--generator=http://127.0.0.1:{PORT}")]
@@ -52,7 +54,7 @@ impl Templater {
                 {"name": "HOME", "value": "/home/vllm"},
                 {"name": "HF_HUB_OFFLINE", "value": "1"},
                 {"name": "VLLM_NO_USAGE_STATS", "value": "1"},
-                {"name": "VLLM_MAX_STOP_STRINGS", "value": GenerationParams::STOPPING_WORDS_MAX.to_string()},
+                {"name": "VLLM_MAX_STOP_STRINGS", "value": STOPS_MAX.to_string()},
             ],
             "resources": size::vllm(model.bytes, gpus, &self.pods.gpu_resource),
             "volumeMounts": [

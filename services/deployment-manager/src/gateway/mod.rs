@@ -2,17 +2,19 @@
 
 mod feedback;
 mod models;
+mod visitors;
 
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use jiff::Timestamp;
-use tiltyard_cluster::Cluster;
+use tiltyard_cluster::{Cluster, Completion};
 use tiltyard_runtime::{Bus, FeedbackLog};
 use tiltyard_wire::gateway::{gateway_service_server::GatewayService, *};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
+pub(crate) use self::visitors::VISITORS_MAX;
 use crate::{
     access::Access,
     arena::{Arena, CHAMPION},
@@ -22,8 +24,6 @@ use crate::{
     serving::{CHAT_LIMIT, unanswered},
 };
 
-/// A quarter of a predictor's queue, so that its developer and its battles still get in.
-pub(crate) const VISITORS_MAX: usize = 8;
 /// A sixteenth of the stream.
 const FEEDBACK_MAX_BYTES: usize = 16 << 20;
 
@@ -55,15 +55,17 @@ impl GatewayService for Gateway {
     }
 
     async fn complete(&self, request: Request<CompleteRequest>) -> Answer<Self::CompleteStream> {
-        let (caller, CompleteRequest { model, json }) = self.access.open(request).await?;
+        let (caller, CompleteRequest { model, mut json, plain_text }) =
+            self.access.open(request).await?;
         let id = self.resolve(&caller, &model).await?;
         let place = if model == CHAMPION {
-            self.admit_to_champion(&caller, &id, &json).await?
+            self.admit_to_champion(&caller, &id, &mut json).await?
         } else {
             None
         };
         let client = self.cluster.client(&id.service()).await.map_err(unanswered)?;
-        let parts = client.complete(json, CHAT_LIMIT).await.map_err(unanswered)?;
+        let kind = if plain_text { Completion::Text } else { Completion::Chat };
+        let parts = client.complete(kind, json, CHAT_LIMIT).await.map_err(unanswered)?;
         let parts = parts.map_ok(move |json| {
             let _held_to_the_end = &place;
             CompleteResponse { submission_id: id.to_string(), json }

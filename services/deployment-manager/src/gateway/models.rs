@@ -2,7 +2,6 @@
 
 use tiltyard_domain::{
     id::SubmissionId,
-    spec::GenerationParams,
     submission::{Status as Standing, Submission},
     text::excerpt,
 };
@@ -10,7 +9,7 @@ use tiltyard_wire::{gateway::Model, to_proto_time};
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
-use super::Gateway;
+use super::{Gateway, visitors};
 use crate::{
     access::Caller,
     arena::CHAMPION,
@@ -31,20 +30,22 @@ impl Gateway {
         list.await.map_err(to_status)
     }
 
-    /// A place that is to be held until the answer ends, unless the champion is the caller's.
+    /// Unless the champion is the caller's, holds `request` to its spec, and takes the places that
+    /// are to be kept until the answer ends.
     pub(super) async fn admit_to_champion(
         &self,
         caller: &Caller,
         id: &SubmissionId,
-        request: &[u8],
+        request: &mut Vec<u8>,
     ) -> Result<Option<OwnedSemaphorePermit>, Status> {
-        let accepted =
-            self.bus.catalog.read(|roster| Some(roster.live.get(&id.service())?.accepted.clone()));
-        let others =
-            accepted.await.map_err(to_status)?.filter(|it| !caller.may_act_for(&it.developer));
-        let Some(accepted) = others else { return Ok(None) };
-        check_effort(request, &accepted.spec.generation)?;
-        let place = self.visitors.clone().try_acquire_owned();
+        let of_others = self.bus.catalog.read(|roster| {
+            let champion = roster.live.get(&id.service())?;
+            (!caller.may_act_for(&champion.accepted.developer)).then(|| champion.settings())
+        });
+        let Some(settings) = of_others.await.map_err(to_status)? else { return Ok(None) };
+        let places =
+            visitors::restrain(request, &settings.generation).map_err(Status::invalid_argument)?;
+        let place = self.visitors.clone().try_acquire_many_owned(places);
         place
             .map(Some)
             .map_err(|_| Status::resource_exhausted("the champion is busy; try again shortly"))
@@ -87,23 +88,5 @@ fn model(name: &str, submission: &Submission) -> Model {
         submission_id: submission.accepted.id.to_string(),
         developer_uid: submission.accepted.developer.to_string(),
         submitted_at: Some(to_proto_time(submission.submitted_at)),
-    }
-}
-
-/// Anybody may call the champion, but not make it work harder than its developer chose.
-fn check_effort(request: &[u8], params: &GenerationParams) -> Result<(), Status> {
-    let request: serde_json::Value = serde_json::from_slice(request).unwrap_or_default();
-    let (candidates, tokens) = (params.best_of, params.max_output_tokens);
-    let limits = [
-        ("n", candidates),
-        ("best_of", candidates),
-        ("max_tokens", tokens),
-        ("max_completion_tokens", tokens),
-    ];
-    match limits.into_iter().find(|&(field, most)| request[field].as_u64() > Some(most.into())) {
-        Some((field, most)) => Err(Status::invalid_argument(format!(
-            "{field} is more than another developer's model allows; use at most {most}"
-        ))),
-        None => Ok(()),
     }
 }

@@ -25,5 +25,7 @@ pub(super) async fn chat(caller: Caller, Id(id): Id, Body(chat): Body<ChatReques
         "reward_input": reply.reward_input,
         "model_name": found.into_inner().record.map(|record| record.model_name),
         "candidates": reply.candidates,
+        "dropped": reply.dropped,
+        "hit_limit": reply.hit_limit,
     })))
 }

@@ -55,7 +55,8 @@ pub(crate) fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/battles/{id}/vote", post(battles::vote)),
         ("/v1/models", get(openai::models)),
         ("/v1/models/{id}", get(openai::model)),
-        ("/v1/chat/completions", post(openai::complete)),
+        ("/v1/chat/completions", post(openai::complete_chat)),
+        ("/v1/completions", post(openai::complete_text)),
     ]
 }
 

@@ -12,7 +12,7 @@ use axum::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tiltyard_domain::text::excerpt;
+use tiltyard_domain::{chat::CONTEXT_LENGTH_EXCEEDED, text::excerpt};
 use tiltyard_wire::gateway::{CompleteRequest, CompleteResponse, ListModelsRequest, Model};
 use tonic::{Code, Status, Streaming};
 
@@ -55,9 +55,18 @@ struct Envelope {
     stream: Option<bool>,
 }
 
-pub(super) async fn complete(caller: Caller, body: Bytes) -> Result<Response, ApiError> {
+pub(super) async fn complete_chat(caller: Caller, body: Bytes) -> Result<Response, ApiError> {
+    complete(caller, body, false).await
+}
+
+pub(super) async fn complete_text(caller: Caller, body: Bytes) -> Result<Response, ApiError> {
+    complete(caller, body, true).await
+}
+
+async fn complete(caller: Caller, body: Bytes, plain_text: bool) -> Result<Response, ApiError> {
     let Envelope { model, stream } = body.parse()?;
-    let answer = caller.gateway().complete(CompleteRequest { model, json: body.0 }).await;
+    let answer =
+        caller.gateway().complete(CompleteRequest { model, json: body.0, plain_text }).await;
     let mut parts = answer.map_err(refusal)?.into_inner();
     if stream != Some(true) {
         let whole = next(&mut parts).await?;
@@ -91,7 +100,13 @@ async fn next(parts: &mut Streaming<CompleteResponse>) -> Result<Option<Value>, 
 }
 
 fn refusal(status: Status) -> ApiError {
-    if status.code() == Code::NotFound { no_model(status.message()) } else { status.into() }
+    match status.code() {
+        Code::NotFound => no_model(status.message()),
+        Code::OutOfRange => {
+            ApiError::new(StatusCode::BAD_REQUEST, CONTEXT_LENGTH_EXCEEDED, status.message())
+        }
+        _ => status.into(),
+    }
 }
 
 fn no_model(detail: impl ToString) -> ApiError {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, json};
 use tiltyard_domain::{
     prompt::{Formatter, PRESETS, Templates},
-    spec::{GenerationParams, Problems, Written},
+    spec::{GivenParams, Problems, Written},
 };
 use tiltyard_runtime::net::json::merged;
 use tiltyard_wire::{
@@ -67,7 +67,7 @@ pub(super) async fn refuse_other_kinds(caller: Caller) -> Reply {
     ))
 }
 
-/// What a spec gets when it names a preset, or leaves a parameter out.
+/// What a spec gets when it names a preset, or leaves a parameter out. Null depends on the model.
 pub(super) async fn presets(caller: Caller) -> Reply {
     caller.gateway().identify(IdentifyRequest {}).await?;
     let formatters = PRESETS.iter().filter_map(|&name| {
@@ -77,6 +77,6 @@ pub(super) async fn presets(caller: Caller) -> Reply {
     });
     Ok(Json(json!({
         "formatters": Map::from_iter(formatters),
-        "generation_params": GenerationParams::default(),
+        "generation_params": GivenParams::default(),
     })))
 }

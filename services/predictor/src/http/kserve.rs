@@ -9,7 +9,12 @@ use axum::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tiltyard_domain::chat::{Candidate, ChatReply, ChatRequest};
+use tiltyard_domain::{
+    chat::{Candidate, ChatReply, ChatRequest, TokenLimits},
+    prompt::Overflow,
+    spec::GenerationParams,
+};
+use tiltyard_engine::generate::Finish;
 
 use super::{Body, Shared, parse, rank, read};
 use crate::{error::PredictError, predictor::Predictor, runner::Priority};
@@ -37,6 +42,7 @@ pub(super) async fn predict(
     #[derive(Deserialize)]
     struct Instances {
         instances: Option<Vec<ChatRequest>>,
+        parameters: Option<TokenLimits>,
     }
     if let Some(name) = target.strip_suffix(":rank") {
         check_name(&predictor, name)?;
@@ -44,7 +50,9 @@ pub(super) async fn predict(
     }
     check_name(&predictor, target.strip_suffix(":predict").ok_or(PredictError::UnknownRoute)?)?;
     let body = read(body)?;
-    Ok(Json(match parse::<Instances>(&body)?.instances {
+    let Instances { instances, parameters } = parse(&body)?;
+    let reply = |chat| reply(&predictor, priority, chat, parameters);
+    Ok(Json(match instances {
         Some(chats) if chats.len() > INSTANCES_MAX => {
             return Err(PredictError::Invalid(format!(
                 "instances: send at most {INSTANCES_MAX} at a time"
@@ -52,11 +60,10 @@ pub(super) async fn predict(
         }
         Some(chats) => {
             let at_once = INSTANCES_AT_ONCE.min(predictor.queue_size());
-            let replies =
-                stream::iter(chats).map(|chat| reply(&predictor, priority, chat)).buffered(at_once);
+            let replies = stream::iter(chats).map(reply).buffered(at_once);
             json!({"predictions": replies.try_collect::<Vec<_>>().await?})
         }
-        None => json!(reply(&predictor, priority, parse(&body)?).await?),
+        None => json!(reply(parse(&body)?).await?),
     }))
 }
 
@@ -64,25 +71,37 @@ async fn reply(
     predictor: &Arc<Predictor>,
     priority: Priority,
     chat: ChatRequest,
+    limits: Option<TokenLimits>,
 ) -> Result<ChatReply, PredictError> {
-    let prepare = move |predictor: &Predictor| {
-        let (order, prompt) = predictor.chat_order(&chat, &predictor.spec.generation)?;
-        let reward_context = order.reward_context.clone();
-        Ok((order, (prompt, reward_context)))
-    };
-    let (updates, (model_input, reward_context)) = predictor.submit(priority, prepare).await?;
+    let params = within(&predictor.params, limits);
+    let prepare = move |predictor: &Predictor| predictor.chat_order(&chat, &params, Overflow::Cut);
+    let (updates, prompt) = predictor.submit(priority, prepare).await?;
     let ranked = updates.finished().await?;
-    let ranked = ranked.best_first();
-    let best = ranked.first().map_or("", |(reply, _)| &reply.text);
+    let candidates = ranked.best_first();
+    let best = candidates.first().map(|&(reply, _)| reply);
     Ok(ChatReply {
-        model_input,
-        model_output: best.trim().to_owned(),
-        reward_input: reward_context.map(|context| context.followed_by(best).into()),
-        candidates: ranked
+        model_input: prompt.text.into(),
+        model_output: best.map_or("", |reply| reply.text.trim()).to_owned(),
+        reward_input: ranked.best_reward_input.clone(),
+        candidates: candidates
             .iter()
             .map(|&(reply, score)| Candidate { text: reply.text.trim().to_owned(), score })
             .collect(),
+        dropped: prompt.dropped,
+        hit_limit: best.is_some_and(|reply| reply.finish == Finish::Length),
     })
+}
+
+fn within(params: &GenerationParams, limits: Option<TokenLimits>) -> GenerationParams {
+    let lower = |own: u32, limit: Option<u32>| limit.map_or(own, |limit| own.min(limit));
+    GenerationParams {
+        max_input_tokens: lower(params.max_input_tokens, limits.and_then(|it| it.max_input_tokens)),
+        max_output_tokens: lower(
+            params.max_output_tokens,
+            limits.and_then(|it| it.max_output_tokens),
+        ),
+        ..params.clone()
+    }
 }
 
 fn check_name(predictor: &Predictor, asked: &str) -> Result<(), PredictError> {

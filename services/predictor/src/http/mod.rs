@@ -1,7 +1,5 @@
 //! The routes, and the two protocols' ways of reporting an error.
 
-mod chat_completions;
-mod completions;
 mod kserve;
 mod openai;
 mod rank;
@@ -37,8 +35,8 @@ pub(crate) fn routes(predictor: Arc<Predictor>, key: Option<String>) -> Router {
     let mut model = Router::new()
         .route("/v1/models", get(models))
         .route("/v1/models/{name}", get(kserve::readiness).post(kserve::predict))
-        .route("/v1/completions", post(completions::complete))
-        .route("/v1/chat/completions", post(chat_completions::complete))
+        .route("/v1/completions", post(openai::completions::complete))
+        .route("/v1/chat/completions", post(openai::chat_completions::complete))
         .layer(DefaultBodyLimit::max(BODY_MAX_BYTES))
         .with_state(predictor);
     if let Some(key) = key {
@@ -103,7 +101,7 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, PredictError> {
 impl PredictError {
     fn status(&self) -> StatusCode {
         match self {
-            Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::Invalid(_) | Self::TooLong(_) => StatusCode::BAD_REQUEST,
             Self::NoKey => StatusCode::UNAUTHORIZED,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::UnknownModel { .. } | Self::UnknownRoute => StatusCode::NOT_FOUND,

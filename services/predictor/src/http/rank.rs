@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use tiltyard_domain::{chat::ChatRequest, prompt::Text};
-use tiltyard_engine::{RewardModel, generate::Request, prompter::reward_context};
+use tiltyard_domain::{chat::ChatRequest, prompt::Overflow};
+use tiltyard_engine::{
+    generate::{Request, common_prefix},
+    prompter::RewardContext,
+};
 
 use crate::{
     error::PredictError,
@@ -29,27 +32,17 @@ pub(super) async fn scores(
         return Err(PredictError::Invalid(format!("replies: send 1 to {REPLIES_MAX}")));
     }
     if let Some(reward) = predictor.reward.clone() {
-        return predictor
-            .compute(move |predictor| rewards(predictor, &reward, &chat, &replies))
-            .await;
+        let rewards = move |predictor: &Predictor| {
+            let replies = Vec::from_iter(replies.iter().map(|reply| reply.trim()));
+            Ok(reward.rank(&RewardContext::Chat(chat), &replies, &predictor.params)?.finish())
+        };
+        return predictor.compute(rewards).await;
     }
     let mut scores = Vec::new();
     for reply in replies {
         scores.push(mean_logprob(predictor, chat.clone(), reply).await?);
     }
     Ok(scores)
-}
-
-fn rewards(
-    Predictor { spec, .. }: &Predictor,
-    reward: &RewardModel,
-    chat: &ChatRequest,
-    replies: &[String],
-) -> Result<Vec<f32>, PredictError> {
-    let context =
-        reward_context(&spec.reward_formatter, reward.tokenizer(), chat, &spec.generation)?.text;
-    let replies = Vec::from_iter(replies.iter().map(|reply| spaced(&context, reply)));
-    Ok(reward.begin(&context, &Vec::from_iter(replies.iter().map(String::as_str)))?.finish())
 }
 
 /// Over as much of the reply as the model may say itself. An empty reply gets the lowest score.
@@ -59,23 +52,19 @@ async fn mean_logprob(
     reply: String,
 ) -> Result<f32, PredictError> {
     let prepare = move |predictor: &Predictor| {
-        let (Order { mut request, .. }, prompt) =
-            predictor.chat_order(&chat, &predictor.spec.generation)?;
-        let reply = Text::default().followed_by(&spaced(&prompt, &reply));
-        let mut tokens = predictor.model.tokenizer.encode_bare(&reply)?;
-        tokens.truncate(request.max_tokens);
-        request.prompt.extend(&tokens);
-        let request = Request { candidates: 1, max_tokens: 0, score_prompt: true, ..request };
-        Ok((Order { request, reward_context: None }, tokens.len()))
+        let (Order { request, .. }, prompt) =
+            predictor.chat_order(&chat, &predictor.params, Overflow::Cut)?;
+        let mut tokens =
+            predictor.prompter.continued(&predictor.model.tokenizer, &prompt, reply.trim())?;
+        let start = common_prefix(&prompt.tokens, &tokens).max(1);
+        tokens.truncate((start + request.max_tokens).min(predictor.model.dimensions.context));
+        let length = tokens.len().saturating_sub(start);
+        let request =
+            Request { prompt: tokens, candidates: 1, max_tokens: 0, score_prompt: true, ..request };
+        Ok((Order { request, reward_input: None }, length))
     };
     let (updates, length) = predictor.submit(Priority::Normal, prepare).await?;
     let Ranked { output, .. } = updates.finished().await?;
     let sum: f32 = output.prompt.iter().rev().take(length).map(|token| token.logprob).sum();
     Ok(if length == 0 { f32::MIN } else { sum / length as f32 })
-}
-
-/// Replies are handed out trimmed, but after `Bot:` a model begins with a space.
-fn spaced(prompt: &str, reply: &str) -> String {
-    let needs_space = prompt.ends_with(':') && !reply.trim().is_empty();
-    format!("{}{}", if needs_space { " " } else { "" }, reply.trim())
 }

@@ -39,7 +39,7 @@ pub(super) fn start(
 /// Blocks, using no CPU, whenever there is nothing to do.
 fn drive(model: &Model, reward: Option<&RewardModel>, limits: Limits, mut inbox: Orders) {
     let prefix_bytes = limits.prefix_cache_mb.saturating_mul(1 << 20);
-    let scheduler = Scheduler::new(model, limits.cache_tokens, prefix_bytes);
+    let scheduler = Scheduler::new(model, prefix_bytes);
     let mut engine = Engine { scheduler, reward, rankings: VecDeque::new() };
     while let Ok((ticket, request)) = inbox.recv() {
         engine.scheduler.add(ticket, request);
@@ -70,12 +70,11 @@ impl Engine<'_> {
         let on_text =
             |ticket: &Ticket, text: &str| drop(ticket.updates.send(Update::Text(text.to_owned())));
         for (ticket, output) in self.scheduler.step(on_text) {
-            let Some((reward, context)) = self.reward.zip(ticket.reward_context.as_ref()) else {
+            let Some((reward, input)) = self.reward.zip(ticket.reward_input.as_ref()) else {
                 ticket.answer(Ok(Ranked::by_likelihood(output)));
                 continue;
             };
-            let texts: Vec<_> = output.replies.iter().map(|reply| reply.text.as_str()).collect();
-            match reward.begin(context, &texts) {
+            match input.rank(reward, &output) {
                 Ok(ranking) => self.rankings.push_back((ticket, output, ranking)),
                 Err(error) => ticket.answer(Err(error.into())),
             }
@@ -85,9 +84,9 @@ impl Engine<'_> {
     fn rank(&mut self) {
         self.rankings.retain(|(ticket, ..)| ticket.is_wanted());
         if let Some(scores) = self.rankings.front_mut().and_then(|(.., ranking)| ranking.advance())
-            && let Some((ticket, output, _)) = self.rankings.pop_front()
+            && let Some((ticket, output, ranking)) = self.rankings.pop_front()
         {
-            ticket.answer(Ok(Ranked { output, scores }));
+            ticket.answer(Ok(Ranked::by_reward(output, scores, ranking.texts())));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The bounded queue in front of whatever generates: our own engine, or another server.
 
 mod engine;
+mod pool;
 mod remote;
 
 use std::{
@@ -9,10 +10,11 @@ use std::{
 };
 
 use rayon::{ThreadPoolBuildError, ThreadPoolBuilder};
-use tiltyard_domain::prompt::Text;
+use tiltyard_domain::{budget, spec::GenerationParams};
 use tiltyard_engine::{
-    Model, Outline, RewardModel,
+    Model, Outline, Ranking, RewardModel,
     generate::{Checked, Output, Reply, Request},
+    prompter::{PromptError, RewardContext},
 };
 use tiltyard_runtime::background::Background;
 use tokio::sync::{
@@ -20,6 +22,8 @@ use tokio::sync::{
     mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
 };
 
+use self::pool::Lease;
+pub(crate) use self::pool::Pool;
 use crate::{error::PredictError, vllm::Vllm};
 
 const BACKGROUND_QUEUE: NonZeroUsize = NonZeroUsize::new(16).unwrap();
@@ -29,14 +33,20 @@ pub(crate) struct Limits {
     /// Requests that may be running or waiting; further ones get 429
     #[arg(long, env = "TILTYARD_QUEUE", default_value = "32")]
     pub(crate) queue: NonZeroUsize,
-    /// Tokens of KV cache that running requests may hold in all
-    #[arg(long, env = "TILTYARD_CACHE_TOKENS", default_value_t = 16_384)]
-    cache_tokens: usize,
+    /// Tokens of KV cache that running requests may hold in all [default: one full request, and at least 8192]
+    #[arg(long, env = "TILTYARD_CACHE_TOKENS")]
+    cache_tokens: Option<u32>,
     /// Memory for the KV caches of recent prompts; 0 keeps none
     #[arg(long, env = "TILTYARD_PREFIX_CACHE_MB", default_value_t = 256)]
     prefix_cache_mb: usize,
     #[command(flatten)]
     background: Background,
+}
+
+impl Limits {
+    pub(crate) fn cache_tokens(&self, params: &GenerationParams) -> u32 {
+        self.cache_tokens.unwrap_or(budget::cache_tokens(params).try_into().unwrap_or(u32::MAX))
+    }
 }
 
 /// Each has a runner of its own, so no batch holds both.
@@ -48,8 +58,25 @@ pub(crate) enum Priority {
 
 pub(crate) struct Order {
     pub(crate) request: Request,
-    /// What the reward model reads before each candidate. Without it, nothing is ranked by reward.
-    pub(crate) reward_context: Option<Text>,
+    /// Without it, nothing is ranked by reward.
+    pub(crate) reward_input: Option<RewardInput>,
+}
+
+/// What the reward model needs besides the candidates.
+pub(crate) struct RewardInput {
+    pub(crate) context: RewardContext,
+    pub(crate) params: GenerationParams,
+}
+
+impl RewardInput {
+    fn rank<'a>(
+        &self,
+        reward: &'a RewardModel,
+        output: &Output,
+    ) -> Result<Ranking<'a>, PromptError> {
+        let texts = Vec::from_iter(output.replies.iter().map(|reply| reply.text.as_str()));
+        reward.rank(&self.context, &texts, &self.params)
+    }
 }
 
 pub(crate) enum Update {
@@ -61,12 +88,23 @@ pub(crate) enum Update {
 pub(crate) struct Ranked {
     pub(crate) output: Output,
     /// For each reply: its reward, or else its mean log-probability.
-    pub(crate) scores: Vec<f32>,
+    scores: Vec<f32>,
+    /// What the reward model read for the best reply.
+    pub(crate) best_reward_input: Option<String>,
 }
 
 impl Ranked {
     fn by_likelihood(output: Output) -> Self {
-        Self { scores: output.replies.iter().map(Reply::mean_logprob).collect(), output }
+        Self {
+            scores: output.replies.iter().map(Reply::mean_logprob).collect(),
+            output,
+            best_reward_input: None,
+        }
+    }
+
+    fn by_reward(output: Output, scores: Vec<f32>, texts: &[String]) -> Self {
+        let best = texts.iter().zip(&scores).min_by(|a, b| b.1.total_cmp(a.1));
+        Self { best_reward_input: best.map(|(text, _)| text.clone()), output, scores }
     }
 
     /// Ties keep their order.
@@ -103,8 +141,10 @@ pub(crate) struct Place(
 struct Ticket {
     /// Unbounded in name only: a request has at most one update for each of its tokens.
     updates: UnboundedSender<Update>,
-    reward_context: Option<Text>,
+    reward_input: Option<RewardInput>,
     place: Place,
+    /// Another server has a cache of its own.
+    lease: Option<Lease>,
 }
 
 #[derive(Clone)]
@@ -131,6 +171,8 @@ pub(crate) struct Runner {
     model: Outline,
     route: Route,
     places: Arc<Semaphore>,
+    cache: Pool,
+    priority: Priority,
     pub(crate) limits: Limits,
 }
 
@@ -139,6 +181,7 @@ impl Runner {
     pub(crate) fn start(
         generator: Generator,
         reward: Option<Arc<RewardModel>>,
+        cache: Pool,
         limits: Limits,
         priority: Priority,
     ) -> Result<Self, ThreadPoolBuildError> {
@@ -162,7 +205,7 @@ impl Runner {
             }
         };
         let places = Arc::new(Semaphore::new(limits.queue.get().min(Semaphore::MAX_PERMITS)));
-        Ok(Self { model, route, places, limits })
+        Ok(Self { model, route, places, cache, priority, limits })
     }
 
     pub(crate) fn take_place(&self) -> Result<Place, PredictError> {
@@ -172,10 +215,15 @@ impl Runner {
             .map_err(|_| PredictError::Overloaded)
     }
 
-    pub(crate) fn submit(&self, place: Place, order: Order) -> Result<Updates, PredictError> {
-        let request = order.request.check(&self.model, self.limits.cache_tokens)?;
+    /// Waits for room in the KV cache.
+    pub(crate) async fn submit(&self, place: Place, order: Order) -> Result<Updates, PredictError> {
+        let request = order.request.check(&self.model, self.cache.tokens())?;
+        let lease = match self.route {
+            Route::Engine(_) => Some(self.cache.lease(request.cache_tokens(), self.priority).await),
+            Route::Remote(_) => None,
+        };
         let (updates, receiver) = unbounded_channel();
-        let ticket = Ticket { updates, reward_context: order.reward_context, place };
+        let ticket = Ticket { updates, reward_input: order.reward_input, place, lease };
         match &self.route {
             Route::Engine(orders) => {
                 orders.send((ticket, request)).map_err(|_| PredictError::EngineStopped)?
@@ -193,7 +241,7 @@ impl Ticket {
 
     fn answer(self, result: Result<Ranked, PredictError>) {
         // First, so that whoever hears the answer finds the place free.
-        drop(self.place);
+        drop((self.place, self.lease));
         self.updates.send(Update::Done(result)).ok();
     }
 }

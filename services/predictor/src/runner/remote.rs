@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use rayon::ThreadPool;
-use tiltyard_domain::prompt::Text;
 use tiltyard_engine::{
     RewardModel,
     generate::{Checked, Output},
 };
 
-use super::{Priority, Ranked, Ticket, Update};
+use super::{Priority, Ranked, RewardInput, Ticket, Update};
 use crate::{error::PredictError, vllm::Vllm};
 
 #[derive(Clone)]
@@ -23,23 +22,27 @@ pub(super) struct Remote {
 
 impl Remote {
     pub(super) async fn serve(self, mut ticket: Ticket, order: Checked) {
-        let context = ticket.reward_context.take();
+        let input = ticket.reward_input.take();
         let on_text = |text: &str| drop(ticket.updates.send(Update::Text(text.to_owned())));
         let output = tokio::select! {
             output = self.vllm.generate(order.request(), self.priority, on_text) => output,
             // Closing the connection is what stops the other server.
             () = ticket.updates.closed() => return,
         };
-        ticket.answer(async { self.rank(output?, context).await }.await);
+        ticket.answer(async { self.rank(output?, input).await }.await);
     }
 
-    async fn rank(self, output: Output, context: Option<Text>) -> Result<Ranked, PredictError> {
-        let Some((reward, context)) = self.reward.zip(context) else {
+    async fn rank(
+        self,
+        output: Output,
+        input: Option<RewardInput>,
+    ) -> Result<Ranked, PredictError> {
+        let Some((reward, input)) = self.reward.zip(input) else {
             return Ok(Ranked::by_likelihood(output));
         };
         let rank = move || {
-            let texts = Vec::from_iter(output.replies.iter().map(|reply| reply.text.as_str()));
-            Ok(Ranked { scores: reward.begin(&context, &texts)?.finish(), output })
+            let mut ranking = input.rank(&reward, &output)?;
+            Ok(Ranked::by_reward(output, ranking.finish(), ranking.texts()))
         };
         let done = tokio::task::spawn_blocking(move || match self.pool {
             Some(pool) => pool.install(rank),

@@ -5,14 +5,17 @@
 
 mod answer;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use eventsource_stream::Eventsource;
 use futures_util::StreamExt;
 use reqwest::{StatusCode, Url};
 use serde::Serialize;
 use serde_json::Value;
-use tiltyard_domain::text::{excerpt, with_sources};
+use tiltyard_domain::{
+    prompt::Text,
+    text::{excerpt, with_sources},
+};
 use tiltyard_engine::{
     Outline,
     generate::{Output, Request, Scored},
@@ -46,6 +49,8 @@ struct Completion<'a> {
     presence_penalty: f32,
     frequency_penalty: f32,
     repetition_penalty: f32,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    logit_bias: BTreeMap<u32, f32>,
     seed: u32,
     stop: &'a [String],
     stop_token_ids: Vec<u32>,
@@ -133,6 +138,12 @@ impl Vllm {
     fn completion<'a>(&'a self, request: &'a Request, priority: Priority) -> Completion<'a> {
         let sampling = request.sampling;
         let mut stop_token_ids = request.ending_tokens(&self.model);
+        // The server leaves special tokens out of the text in which it looks for stops.
+        let tokenizer = &self.model.tokenizer;
+        stop_token_ids.extend(request.stop.iter().filter_map(|stop| {
+            let first = *tokenizer.encode_bare(&Text::markup(stop.trim_start())).ok()?.first()?;
+            tokenizer.special(first).map(|_| first)
+        }));
         stop_token_ids.retain(|&token| self.model.tokenizer.has(token));
         stop_token_ids.sort_unstable();
         stop_token_ids.dedup();
@@ -150,6 +161,7 @@ impl Vllm {
             presence_penalty: sampling.presence_penalty,
             frequency_penalty: sampling.frequency_penalty,
             repetition_penalty: sampling.repetition_penalty,
+            logit_bias: request.logit_bias.iter().copied().collect(),
             seed: spread(request.seed),
             stop: &request.stop,
             stop_token_ids,

@@ -35,13 +35,17 @@ impl Layout {
         max_bytes: usize,
     ) -> Option<Text> {
         let [memory, prompt, bot, user, response] = &self.0;
-        let turns =
-            content.turns.iter().map(|turn| (if turn.from_user { user } else { bot }, turn.text));
+        let turns = content.turns.iter().map(|turn| match (turn.from_user, turn.name) {
+            (true, name) => (user, Names { user: name.unwrap_or(names.user), ..names }, turn.text),
+            (false, name) => (bot, Names { bot: name.unwrap_or(names.bot), ..names }, turn.text),
+        });
+        let last = content.reply.map_or((response, names, ""), |reply| (bot, names, reply));
         let mut text = Text::default();
-        for (template, content) in [(memory, content.memory), (prompt, content.prompt)]
-            .into_iter()
-            .chain(turns)
-            .chain([(response, "")])
+        for (template, names, content) in
+            [(memory, names, content.memory), (prompt, names, content.prompt)]
+                .into_iter()
+                .chain(turns)
+                .chain([last])
         {
             template.fill(names, content, &mut text, max_bytes)?;
         }
@@ -57,6 +61,11 @@ impl Layout {
         let mut text = Text::default();
         self.0[0].fill(names, memory, &mut text, max_bytes)?;
         Some(text)
+    }
+
+    pub(super) fn has_one_line_turns(&self) -> bool {
+        let [_, _, bot, ..] = &self.0;
+        bot.is_one_line()
     }
 
     pub(super) fn markup(&self) -> impl Iterator<Item = &str> {

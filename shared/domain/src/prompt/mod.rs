@@ -1,7 +1,7 @@
 //! Turns a conversation into the text that a model reads.
 
 mod chat_template;
-
+mod choice;
 mod layout;
 mod preset;
 mod template;
@@ -11,25 +11,29 @@ mod truncate;
 use serde::Serialize;
 
 pub use self::{
-    chat_template::{ChatTemplate, TemplateError},
+    chat_template::{ChatTemplate, SpecialTokens, TemplateError},
+    choice::FormatterChoice,
     text::Text,
-    truncate::{Dropped, Rendered},
+    truncate::{Overflow, Rendered, Window},
 };
 use self::{
     layout::Layout,
     preset::Preset,
     template::Names,
-    truncate::{Renderer, Window},
+    truncate::{Format, Renderer},
 };
-use crate::{chat::ChatRequest, spec::Problems};
+use crate::{
+    chat::{ChatRequest, Message},
+    spec::Problems,
+};
 
-/// The names that [`Templates::preset`] takes, the default first.
+/// The names that [`Templates::preset`] takes.
 pub const PRESETS: &[&str] = <Preset as strum::VariantNames>::VARIANTS;
 
 /// A formatter as it is written in a spec. What is left out comes from the preset.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Templates {
-    /// Pygmalion's format if there is none.
+    /// Without one, templates that are left out are Pygmalion's.
     pub preset: Option<String>,
     pub memory_template: Option<String>,
     pub prompt_template: Option<String>,
@@ -65,6 +69,10 @@ pub struct Formatter {
 pub enum RenderError {
     #[error("the templates and names alone need more than {max_tokens} tokens; shorten them")]
     WindowTooSmall { max_tokens: usize },
+    #[error(
+        "the system message and the latest turn need more than the {max_tokens} tokens that this model reads; shorten them"
+    )]
+    TooLong { max_tokens: usize },
     #[error(transparent)]
     Template(#[from] TemplateError),
 }
@@ -75,11 +83,15 @@ struct Content<'a> {
     memory: &'a str,
     prompt: &'a str,
     turns: &'a [Turn<'a>],
+    /// A finished reply, which closes the text. Without one, the text asks for a reply.
+    reply: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
 struct Turn<'a> {
     from_user: bool,
+    /// In place of the chat's name for the bot or the user.
+    name: Option<&'a str>,
     text: &'a str,
 }
 
@@ -125,6 +137,11 @@ impl Formatter {
         self.layout.is_none()
     }
 
+    /// Whether a bot's turn is one line, so that a line break starts somebody else's.
+    pub fn has_one_line_turns(&self) -> bool {
+        self.layout.as_ref().is_some_and(Layout::has_one_line_turns)
+    }
+
     /// The text of the templates, between their placeholders.
     pub fn markup(&self) -> impl Iterator<Item = &str> {
         self.layout.iter().flat_map(Layout::markup)
@@ -143,28 +160,66 @@ impl Formatter {
         self.layout.iter().flat_map(Layout::slips).map(move |text| format!("{prefix}{text}"))
     }
 
-    /// Renders `chat` in at most `max_tokens`, as `count_tokens` measures the whole text. `own` is
-    /// the model's template, for a formatter that [needs it](Self::needs_chat_template).
-    ///
-    /// Content is cut, never markup. Memory keeps at most half the window and loses its end; then
-    /// the example prompt loses its start; then the oldest history goes. The latest user turn
-    /// stays, and loses its start only if it cannot fit alone.
+    /// Renders as much of `chat` as fits `window`, up to where the bot's reply starts. `own` is the
+    /// model's template, for a formatter that [needs it](Self::needs_chat_template).
     pub fn render(
         &self,
         chat: &ChatRequest,
         own: Option<&ChatTemplate>,
-        max_tokens: usize,
-        count_tokens: &dyn Fn(&Text) -> usize,
+        window: Window<'_>,
     ) -> Result<Rendered, RenderError> {
-        let renderer = match &self.layout {
-            Some(layout) => {
-                Renderer::Layout(layout, Names { bot: &chat.bot_name, user: &chat.user_name })
-            }
-            None => Renderer::Own(own.ok_or(TemplateError::Missing)?),
+        Ok(self.renderer(chat, own)?.fit(chat, None, window)?.into_rendered(chat))
+    }
+
+    /// Renders `chat` with each of `replies` as the bot's last turn. It is cut once, to fit beside
+    /// the longest, so that the texts start alike.
+    pub fn render_answered(
+        &self,
+        chat: &ChatRequest,
+        replies: &[&str],
+        own: Option<&ChatTemplate>,
+        window: Window<'_>,
+    ) -> Result<Vec<Rendered>, RenderError> {
+        let renderer = self.renderer(chat, own)?;
+        let longest = replies.iter().max_by_key(|reply| (window.count_tokens)(&Text::typed(reply)));
+        let fit = renderer.fit(chat, longest.copied(), window)?;
+        let dropped = fit.dropped(chat);
+        let render = |&reply| {
+            let text =
+                renderer.render(Content { reply: Some(reply), ..fit.content() }, usize::MAX)?;
+            Ok(Rendered { text, dropped })
         };
-        let by_message = self.source.truncate_by_message == Some(true);
-        Window { renderer, by_message, max_tokens, count_tokens, fault: Default::default() }
-            .fill(chat)
+        replies.iter().map(render).collect()
+    }
+
+    /// What stands between the words of a bot's turn and those of the next turn, the user's or the
+    /// bot's. A model that writes it has finished its reply.
+    pub fn turn_separators(&self, chat: &ChatRequest, own: Option<&ChatTemplate>) -> Vec<Text> {
+        const WORDS: [&str; 2] = ["Odile-has-answered", "Bram-goes-on"];
+        let Ok(renderer) = self.renderer(chat, own) else { return Vec::new() };
+        let separator = |from_user| {
+            let turns = [(true, Message::USER), (false, WORDS[0]), (from_user, WORDS[1])]
+                .map(|(from_user, text)| Turn { from_user, name: None, text });
+            let content = Content { memory: "", prompt: "", turns: &turns, reply: None };
+            let text = renderer.render(content, usize::MAX).ok()?;
+            Some(text.slice(text.find(WORDS[0])? + WORDS[0].len()..text.rfind(WORDS[1])?))
+        };
+        // A chat template may join two turns of the bot's, or open the second with its thoughts.
+        let next_is_user: &[bool] = if own.is_some() { &[true] } else { &[true, false] };
+        next_is_user.iter().copied().filter_map(separator).collect()
+    }
+
+    fn renderer<'a>(
+        &'a self,
+        chat: &'a ChatRequest,
+        own: Option<&'a ChatTemplate>,
+    ) -> Result<Renderer<'a>, TemplateError> {
+        let names = Names { bot: &chat.bot_name, user: &chat.user_name };
+        let format = match &self.layout {
+            Some(layout) => Format::Layout(layout, names),
+            None => Format::Own(own.ok_or(TemplateError::Missing)?),
+        };
+        Ok(Renderer { format, by_message: self.source.truncate_by_message == Some(true) })
     }
 }
 

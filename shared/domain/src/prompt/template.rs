@@ -74,6 +74,13 @@ impl Template {
         })
     }
 
+    /// Whether its only line break comes straight after its content, and ends it.
+    pub(super) fn is_one_line(&self) -> bool {
+        let breaks: usize = self.markup().map(|text| text.matches('\n').count()).sum();
+        breaks == 1
+            && matches!(&self.0[..], [.., Piece::Content, Piece::Text(end)] if end.trim_matches([' ', '\r']) == "\n")
+    }
+
     pub(super) fn ends_bare(&self) -> bool {
         self.0.last() == Some(&Piece::Content)
     }

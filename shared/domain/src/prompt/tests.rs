@@ -1,19 +1,28 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::chat::Message;
+use crate::chat::{Dropped, Message};
 
 pub(super) fn formatter(templates: &Templates) -> Result<Formatter, Problems> {
     let mut problems = Problems::default();
     Formatter::parse(templates, "", &mut problems).ok_or(problems)
 }
 
-/// Two characters of markup around each part, and one token a character.
+/// A window in which each character is a token.
+pub(super) fn characters(max_tokens: usize) -> Window<'static> {
+    Window { max_tokens, count_tokens: &|text| text.chars().count(), overflow: Overflow::Cut }
+}
+
 fn render(chat: &ChatRequest, window: usize, by_message: bool) -> Result<String, RenderError> {
     Ok(fit(chat, window, by_message)?.text.into())
 }
 
 fn fit(chat: &ChatRequest, window: usize, by_message: bool) -> Result<Rendered, RenderError> {
+    bracketed(by_message).render(chat, None, characters(window))
+}
+
+/// Two characters of markup around each part.
+fn bracketed(by_message: bool) -> Formatter {
     let templates = Templates {
         preset: None,
         memory_template: Some("[{memory}]".to_owned()),
@@ -23,7 +32,7 @@ fn fit(chat: &ChatRequest, window: usize, by_message: bool) -> Result<Rendered, 
         response_template: Some("<".to_owned()),
         truncate_by_message: Some(by_message),
     };
-    formatter(&templates).unwrap().render(chat, None, window, &|text| text.chars().count())
+    formatter(&templates).unwrap()
 }
 
 /// The turns alternate, the bot's first.
@@ -38,10 +47,9 @@ pub(super) fn chat(memory: &str, prompt: &str, turns: &[&str]) -> ChatRequest {
 }
 
 #[test]
-fn the_default_format_is_pygmalions_and_content_is_not_scanned_again() {
+fn templates_that_are_left_out_are_pygmalions_and_content_is_not_scanned_again() {
     let formatter = formatter(&Templates::default()).unwrap();
-    let text =
-        formatter.render(&chat("Kind", "", &["Hi", "{bot_name}?"]), None, 512, &|text| text.len());
+    let text = formatter.render(&chat("Kind", "", &["Hi", "{bot_name}?"]), None, characters(512));
     assert_eq!(
         &*text.unwrap().text,
         "Bot's Persona: Kind\n####\n\n<START>\nBot: Hi\nYou: {bot_name}?\nBot:"
@@ -69,6 +77,49 @@ fn parts_give_way_in_order_as_the_window_shrinks() {
 fn memory_keeps_half_the_window_and_loses_its_end() {
     let text = render(&chat("abcdefghijklmnop", "", &[]), 20, false);
     assert_eq!(text.unwrap(), "[abcdefgh]()<");
+}
+
+#[test]
+fn in_a_large_window_the_memory_leaves_the_history_only_2048_tokens() {
+    let dropped =
+        |memory, window| fit(&chat(&"m".repeat(memory), "", &[]), window, true).unwrap().dropped;
+    assert_eq!(
+        [dropped(3000, 4096), dropped(6000, 8192), dropped(7000, 8192)].map(|it| it.memory_chars),
+        [954, 0, 858]
+    );
+}
+
+#[test]
+fn a_window_that_refuses_keeps_the_memory_and_the_latest_turn_whole() {
+    let chat = chat("a long memory", "", &["abcd", "efgh"]);
+    let render = |max_tokens| {
+        let window = Window { overflow: Overflow::Refuse, ..characters(max_tokens) };
+        bracketed(true).render(&chat, None, window).map(|rendered| String::from(rendered.text))
+    };
+    assert_eq!(render(24).unwrap(), "[a long memory](){efgh}<");
+    assert_eq!(render(23), Err(RenderError::TooLong { max_tokens: 23 }));
+}
+
+#[test]
+fn each_of_several_speakers_keeps_their_name() {
+    let cy = Message { name: Some("Cy".to_owned()), ..Message::new("user", "c") };
+    let chat_history =
+        vec![Message::new("Ada", "a"), Message::new("Bo", "b"), cy, Message::new("User", "d")];
+    let chat = ChatRequest { bot_name: "Bo".to_owned(), chat_history, ..ChatRequest::default() };
+    let text = formatter(&Templates::default())
+        .unwrap()
+        .render(&chat, None, characters(512))
+        .unwrap()
+        .text;
+    assert!(text.ends_with("\nAda: a\nBo: b\nCy: c\nYou: d\nBo:"), "{}", &*text);
+}
+
+#[test]
+fn the_separators_of_turns_have_the_chats_own_names() {
+    let separators =
+        formatter(&Templates::default()).unwrap().turn_separators(&ChatRequest::default(), None);
+    assert_eq!(Vec::from_iter(separators.iter().map(|text| &**text)), ["\nYou: ", "\nBot: "]);
+    assert_eq!(typed_only(&separators[0]), ".You..");
 }
 
 #[test]
@@ -162,7 +213,7 @@ proptest! {
         let [a, b, c] = markup.each_ref().map(|text| text.replace('{', "{{").replace('}', "}}"));
         let memory_template = Some(format!("{a}{{bot_name}}{b}{{memory}}{c}"));
         let templates = Templates { preset: Some("empty".to_owned()), memory_template, ..Templates::default() };
-        let text = formatter(&templates).unwrap().render(&chat(&content, "", &[]), None, 512, &|_| 0).unwrap().text;
+        let text = formatter(&templates).unwrap().render(&chat(&content, "", &[]), None, characters(512)).unwrap().text;
         let [a, b, c] = &markup;
         prop_assert_eq!(&*text, format!("{a}Bot{b}{content}{c}"));
         let [a, b, c] = markup.map(|text| ".".repeat(text.chars().count()));

@@ -40,6 +40,20 @@ impl Text {
         }
     }
 
+    /// These bytes of it, which must start and end with a whole character.
+    pub(super) fn slice(&self, bytes: Range<usize>) -> Self {
+        let mut part = Self::default();
+        for (at, character) in self.text.char_indices().filter(|(at, _)| bytes.contains(at)) {
+            part.push(character, self.has_typed(at..at + 1));
+        }
+        part
+    }
+
+    pub(super) fn push(&mut self, character: char, is_typed: bool) {
+        let push = if is_typed { Self::push_typed } else { Self::push_markup };
+        push(self, character.encode_utf8(&mut [0; 4]));
+    }
+
     /// Whether any of these bytes were typed.
     pub fn has_typed(&self, bytes: Range<usize>) -> bool {
         let next = self.typed.partition_point(|typed| typed.end <= bytes.start);

@@ -6,10 +6,32 @@
 use std::cell::OnceCell;
 
 use super::{ChatTemplate, Content, Layout, Names, RenderError, TemplateError, Text, Turn};
-use crate::chat::ChatRequest;
+use crate::chat::{ChatRequest, Dropped};
 
 /// A text with more bytes for each token of the window is too long without being counted.
 const BYTES_PER_TOKEN_MAX: usize = 64;
+/// The memory leaves the rest of the chat half of the window, but no more than this.
+const HISTORY_TOKENS: usize = 2048;
+
+/// The room for a prompt.
+#[derive(Clone, Copy)]
+pub struct Window<'a> {
+    pub max_tokens: usize,
+    /// Measures a whole text.
+    pub count_tokens: &'a dyn Fn(&Text) -> usize,
+    pub overflow: Overflow,
+}
+
+/// What gives way in a chat that is too long. Content is cut, never markup, and either way the
+/// example prompt loses its start, and then the oldest turns go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Overflow {
+    /// The memory first loses its end if it would crowd out the history. The latest user turn
+    /// stays, and loses its start only if it cannot fit alone.
+    Cut,
+    /// The memory and the latest turn stay whole, or else the chat is [too long](RenderError::TooLong).
+    Refuse,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rendered {
@@ -17,84 +39,128 @@ pub struct Rendered {
     pub dropped: Dropped,
 }
 
-/// What did not fit.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Dropped {
-    /// From the end of the memory.
-    pub memory_chars: usize,
-    /// From the start of the example prompt.
-    pub prompt_chars: usize,
-    pub whole_turns: usize,
-    /// From the start of the oldest turn that stays.
-    pub cut_turn_chars: usize,
-}
-
 #[derive(Clone, Copy)]
-pub(super) enum Renderer<'a> {
+pub(super) enum Format<'a> {
     Layout(&'a Layout, Names<'a>),
     Own(&'a ChatTemplate),
 }
 
-pub(super) struct Window<'a> {
-    pub(super) renderer: Renderer<'a>,
+#[derive(Clone, Copy)]
+pub(super) struct Renderer<'a> {
+    pub(super) format: Format<'a>,
     pub(super) by_message: bool,
-    pub(super) max_tokens: usize,
-    pub(super) count_tokens: &'a dyn Fn(&Text) -> usize,
-    /// A chat template's first refusal. It is reported, not avoided by dropping turns.
-    pub(super) fault: OnceCell<TemplateError>,
+}
+
+impl Renderer<'_> {
+    /// [`TemplateError::Exhausted`] if it would outgrow `max_bytes`.
+    pub(super) fn render(
+        self,
+        content: Content<'_>,
+        max_bytes: usize,
+    ) -> Result<Text, TemplateError> {
+        match self.format {
+            Format::Layout(layout, names) => {
+                layout.render(names, content, max_bytes).ok_or(TemplateError::Exhausted)
+            }
+            Format::Own(template) => template.render(content, max_bytes),
+        }
+    }
+
+    /// As much of `chat` as fits `window`, beside the `reply` if there is one.
+    pub(super) fn fit<'c>(
+        self,
+        chat: &'c ChatRequest,
+        reply: Option<&str>,
+        window: Window<'_>,
+    ) -> Result<Fit<'c>, RenderError> {
+        let search = Search { renderer: self, reply, window, fault: OnceCell::new() };
+        let fit = search.largest_fit(chat);
+        if let Some(fault) = search.fault.into_inner() {
+            return Err(fault.into());
+        }
+        let max_tokens = window.max_tokens;
+        fit.ok_or(match window.overflow {
+            Overflow::Cut => RenderError::WindowTooSmall { max_tokens },
+            Overflow::Refuse => RenderError::TooLong { max_tokens },
+        })
+    }
 }
 
 /// A text that fits, and how much of the conversation it holds.
-struct Fit {
+pub(super) struct Fit<'c> {
     text: Text,
-    memory_bytes: usize,
-    prompt_bytes: usize,
-    turns: usize,
+    memory: &'c str,
+    prompt: &'c str,
+    turns: Vec<Turn<'c>>,
     cut_turn_chars: usize,
 }
 
-impl Window<'_> {
-    pub(super) fn fill(self, chat: &ChatRequest) -> Result<Rendered, RenderError> {
-        let turns: Vec<_> = (chat.chat_history.iter())
-            .map(|message| Turn { from_user: chat.is_from_user(message), text: &message.message })
-            .collect();
+impl Fit<'_> {
+    pub(super) fn content(&self) -> Content<'_> {
+        Content { memory: self.memory, prompt: self.prompt, turns: &self.turns, reply: None }
+    }
+
+    pub(super) fn dropped(&self, chat: &ChatRequest) -> Dropped {
+        Dropped {
+            memory_chars: chat.memory[self.memory.len()..].chars().count(),
+            prompt_chars: chat.prompt[..chat.prompt.len() - self.prompt.len()].chars().count(),
+            whole_turns: chat.chat_history.len() - self.turns.len(),
+            cut_turn_chars: self.cut_turn_chars,
+        }
+    }
+
+    pub(super) fn into_rendered(self, chat: &ChatRequest) -> Rendered {
+        Rendered { dropped: self.dropped(chat), text: self.text }
+    }
+}
+
+struct Search<'a> {
+    renderer: Renderer<'a>,
+    reply: Option<&'a str>,
+    window: Window<'a>,
+    /// A chat template's first refusal. It is reported, not avoided by dropping turns.
+    fault: OnceCell<TemplateError>,
+}
+
+impl Search<'_> {
+    fn largest_fit<'c>(&self, chat: &'c ChatRequest) -> Option<Fit<'c>> {
+        let turns = chat.chat_history.iter().zip(chat.speakers()).map(|(message, name)| Turn {
+            from_user: chat.is_from_user(message),
+            name,
+            text: &message.message,
+        });
+        let turns = Vec::from_iter(turns);
+        let with_memory = |memory| {
+            longest_part(&chat.prompt, end, |prompt| self.attempt(memory, prompt, &turns))
+                .or_else(|| self.without_old_turns(memory, &turns))
+        };
+        if self.window.overflow == Overflow::Refuse {
+            return with_memory(&chat.memory);
+        }
         let memory =
             longest_part(&chat.memory, start, |memory| self.holds_memory(memory).then_some(memory))
                 .unwrap_or("");
-
-        let fit = longest_part(&chat.prompt, end, |prompt| self.attempt(memory, prompt, &turns))
-            .or_else(|| self.without_old_turns(memory, &turns))
-            .or_else(|| self.with_only_the_latest_turn(memory, &turns));
-        if let Some(fault) = self.fault.into_inner() {
-            return Err(fault.into());
-        }
-        let fit = fit.ok_or(RenderError::WindowTooSmall { max_tokens: self.max_tokens })?;
-        let dropped = Dropped {
-            memory_chars: chat.memory[fit.memory_bytes..].chars().count(),
-            prompt_chars: chat.prompt[..chat.prompt.len() - fit.prompt_bytes].chars().count(),
-            whole_turns: turns.len() - fit.turns,
-            cut_turn_chars: fit.cut_turn_chars,
-        };
-        Ok(Rendered { text: fit.text, dropped })
+        with_memory(memory).or_else(|| self.with_only_the_latest_turn(memory, &turns))
     }
 
     fn holds_memory(&self, memory: &str) -> bool {
-        let tokens = self.max_tokens / 2;
-        let text = match self.renderer {
-            Renderer::Layout(layout, names) => {
+        let all = self.window.max_tokens;
+        let tokens = (all / 2).max(all.saturating_sub(HISTORY_TOKENS));
+        let text = match self.renderer.format {
+            Format::Layout(layout, names) => {
                 layout.render_memory(names, memory, tokens * BYTES_PER_TOKEN_MAX)
             }
-            Renderer::Own(_) => Some(Text::default().followed_by(memory)),
+            Format::Own(_) => Some(Text::typed(memory)),
         };
         text.is_some_and(|text| self.is_within(tokens, &text))
     }
 
-    fn without_old_turns(&self, memory: &str, turns: &[Turn<'_>]) -> Option<Fit> {
+    fn without_old_turns<'c>(&self, memory: &'c str, turns: &[Turn<'c>]) -> Option<Fit<'c>> {
         let old = latest_turn(turns);
         let (first, whole_turns) = largest(old, |kept| {
             Some((old - kept, self.attempt(memory, "", &turns[old - kept..])?))
         })?;
-        if first == 0 || self.by_message {
+        if first == 0 || self.renderer.by_message {
             return Some(whole_turns);
         }
         self.cutting_the_first(memory, &turns[first - 1..]).or(Some(whole_turns))
@@ -102,7 +168,11 @@ impl Window<'_> {
 
     /// The last resort: what follows the user's turn goes, then the memory. A turn that
     /// does not fit even so loses its start instead.
-    fn with_only_the_latest_turn(&self, memory: &str, turns: &[Turn<'_>]) -> Option<Fit> {
+    fn with_only_the_latest_turn<'c>(
+        &self,
+        memory: &'c str,
+        turns: &[Turn<'c>],
+    ) -> Option<Fit<'c>> {
         let latest = &turns[latest_turn(turns)..];
         let latest = &latest[..latest.len().min(1)];
         longest_part(memory, start, |memory| self.attempt(memory, "", latest))
@@ -111,7 +181,7 @@ impl Window<'_> {
     }
 
     /// Keeps as much of the end of the first turn as fits; `None` if none of it does.
-    fn cutting_the_first(&self, memory: &str, turns: &[Turn<'_>]) -> Option<Fit> {
+    fn cutting_the_first<'c>(&self, memory: &'c str, turns: &[Turn<'c>]) -> Option<Fit<'c>> {
         let (first, rest) = turns.split_first()?;
         let (kept, fit) = longest_part(first.text, end, |text| {
             Some((text, self.attempt(memory, "", &[&[Turn { text, ..*first }], rest].concat())?))
@@ -121,35 +191,33 @@ impl Window<'_> {
     }
 
     /// The whole text, if it fits.
-    fn attempt(&self, memory: &str, prompt: &str, turns: &[Turn<'_>]) -> Option<Fit> {
-        let (content, max_bytes) =
-            (Content { memory, prompt, turns }, self.max_tokens * BYTES_PER_TOKEN_MAX);
-        let text = match self.renderer {
-            Renderer::Layout(layout, names) => layout.render(names, content, max_bytes)?,
-            // Every turn costs a token or more.
-            Renderer::Own(_) if turns.len() > self.max_tokens || self.fault.get().is_some() => {
+    fn attempt<'c>(&self, memory: &'c str, prompt: &'c str, turns: &[Turn<'c>]) -> Option<Fit<'c>> {
+        let max_tokens = self.window.max_tokens;
+        // Under a chat template, every turn costs a token or more.
+        let is_own = matches!(self.renderer.format, Format::Own(_));
+        if (is_own && turns.len() > max_tokens) || self.fault.get().is_some() {
+            return None;
+        }
+        let content = Content { memory, prompt, turns, reply: self.reply };
+        let text = match self.renderer.render(content, max_tokens * BYTES_PER_TOKEN_MAX) {
+            Ok(text) => text,
+            Err(TemplateError::Exhausted) => return None,
+            Err(fault) => {
+                self.fault.get_or_init(|| fault);
                 return None;
             }
-            Renderer::Own(template) => match template.render(content, max_bytes) {
-                Ok(text) => text,
-                Err(TemplateError::Exhausted) => return None,
-                Err(fault) => {
-                    self.fault.get_or_init(|| fault);
-                    return None;
-                }
-            },
         };
-        self.is_within(self.max_tokens, &text).then_some(Fit {
+        (self.is_within(max_tokens, &text)).then(|| Fit {
             text,
-            memory_bytes: memory.len(),
-            prompt_bytes: prompt.len(),
-            turns: turns.len(),
+            memory,
+            prompt,
+            turns: turns.to_vec(),
             cut_turn_chars: 0,
         })
     }
 
     fn is_within(&self, tokens: usize, text: &Text) -> bool {
-        text.len() <= tokens * BYTES_PER_TOKEN_MAX && (self.count_tokens)(text) <= tokens
+        text.len() <= tokens * BYTES_PER_TOKEN_MAX && (self.window.count_tokens)(text) <= tokens
     }
 }
 

@@ -1,10 +1,12 @@
 //! What a developer submits: a file is read as [`Written`], whose [`Draft`] resolves to a [`Spec`].
+//! Once its models have been read, a spec settles into [`Settings`].
 
 mod address;
 mod file;
 mod generation;
 mod problems;
 mod secret;
+mod settings;
 mod source;
 mod warnings;
 mod written;
@@ -15,14 +17,15 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     file::{FileError, Format, SPEC_MAX_BYTES},
-    generation::GenerationParams,
+    generation::{GenerationParams, GivenParams, STOPPING_WORDS_MAX},
     problems::{Problem, Problems, nearest},
     secret::Secret,
+    settings::{DEFAULT_INPUT_TOKENS, ModelTraits, Settings, room_for_prompt},
     source::Source,
     written::Written,
 };
 use crate::{
-    prompt::{Formatter, Templates},
+    prompt::{FormatterChoice, Templates},
     text::excerpt,
 };
 
@@ -72,7 +75,7 @@ pub enum Platform {
     Vllm,
 }
 
-/// A spec as it was written, with defaults for what was left out. Nothing is checked yet.
+/// A spec as it was written. Nothing is checked yet.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Draft {
     pub model_repo: String,
@@ -81,7 +84,7 @@ pub struct Draft {
     pub reward_repo: Option<String>,
     pub formatter: Templates,
     pub reward_formatter: Templates,
-    pub generation_params: GenerationParams,
+    pub generation_params: GivenParams,
     pub quantization: Option<String>,
     pub platform: Option<String>,
 }
@@ -92,9 +95,9 @@ pub struct Spec {
     pub revision: Option<String>,
     pub model_name: Option<String>,
     pub reward: Option<Source>,
-    pub formatter: Formatter,
-    pub reward_formatter: Formatter,
-    pub generation: GenerationParams,
+    pub formatter: FormatterChoice,
+    pub reward_formatter: FormatterChoice,
+    pub generation: GivenParams,
     pub scheme: Scheme,
     pub platform: Platform,
 }
@@ -130,16 +133,9 @@ impl Draft {
     fn parse(&self, problems: &mut Problems) -> Option<Spec> {
         let model = problems.note("model_repo", self.model());
         let reward = problems.note("reward_repo", given(&self.reward_repo).map(reward).transpose());
-        let formatter = Formatter::parse(&self.formatter, "formatter.", problems);
+        let formatter = FormatterChoice::parse(&self.formatter, "formatter.", problems);
         let reward_formatter =
-            Formatter::parse(&self.reward_formatter, "reward_formatter.", problems);
-        // A reward model reads each candidate straight after the context, with no turn closed.
-        if reward_formatter.as_ref().is_some_and(Formatter::needs_chat_template) {
-            problems.add(
-                "reward_formatter",
-                "cannot be chat_template; give another preset, or templates",
-            );
-        }
+            FormatterChoice::parse(&self.reward_formatter, "reward_formatter.", problems);
         let scheme = problems.note("quantization", choice(&self.quantization));
         let platform = problems.note("platform", choice(&self.platform));
         let (model, in_address) = model?;
@@ -185,8 +181,8 @@ impl From<&Spec> for Draft {
             revision: spec.revision.clone(),
             model_name: spec.model_name.clone(),
             reward_repo: spec.reward.as_ref().map(Source::to_string),
-            formatter: spec.formatter.templates().clone(),
-            reward_formatter: spec.reward_formatter.templates().clone(),
+            formatter: spec.formatter.templates(),
+            reward_formatter: spec.reward_formatter.templates(),
             generation_params: spec.generation.clone(),
             quantization: Some(spec.scheme.to_string()),
             platform: Some(spec.platform.to_string()),
@@ -265,7 +261,7 @@ mod tests {
     fn a_logged_spec_is_restored_though_it_is_outside_the_limits() {
         let old = draft(json!({"model_repo": "a/b", "generation_params": {"best_of": 500}}));
         assert!(old.resolve().is_err());
-        assert_eq!(old.restore().unwrap().generation.best_of, 500);
+        assert_eq!(old.restore().unwrap().generation.best_of, Some(500));
     }
 
     #[test]

@@ -1,21 +1,20 @@
 //! What a spec may say but probably does not mean, as far as that shows without the model.
 
-use super::Spec;
+use super::{Settings, Spec};
 
 impl Spec {
     /// What is allowed but probably not meant.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings: Vec<_> = self.formatter.unused_content("formatter.").collect();
-        warnings.extend(self.formatter.slips("formatter."));
+        let Settings { formatter, reward_formatter, generation } = self.assumed_settings();
+        let mut warnings: Vec<_> = formatter.unused_content("formatter.").collect();
+        warnings.extend(formatter.slips("formatter."));
         if self.reward.is_some() {
-            warnings.extend(self.reward_formatter.slips("reward_formatter."));
+            warnings.extend(reward_formatter.slips("reward_formatter."));
         }
-        let words = &self.generation.stopping_words;
+        let words = &generation.stopping_words;
         let about_words = words.iter().filter_map(|word| about_stopping_word(word, words));
         warnings.extend(about_words.map(|text| format!("generation_params.stopping_words {text}")));
-        if self.generation.best_of > 1
-            && (self.generation.temperature == 0.0 || self.generation.top_k == 1)
-        {
+        if generation.best_of > 1 && (generation.temperature == 0.0 || generation.top_k == 1) {
             let same = "generation_params always take the likeliest token, so all candidates are \
                         the same; set best_of to 1";
             warnings.push(same.to_owned());

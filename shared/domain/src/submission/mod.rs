@@ -12,6 +12,7 @@ use crate::{
     event::{Accepted, Artifacts, Commits, Event, Fact, FactId, Sequence, Stage, StressReport},
     failure::Failure,
     scores::{Score, Scorecard},
+    spec::{Settings, Spec},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -143,6 +144,18 @@ impl Submission {
             submission.apply(sequence, fact).ok();
         }
         Some(submission)
+    }
+
+    /// The accepted spec, with what it left open filled in once the models are stored.
+    pub fn spec(&self) -> Spec {
+        let settled = self.artifacts.as_ref().and_then(|artifacts| artifacts.settings.as_ref());
+        let spec = &self.accepted.spec;
+        settled.map_or_else(|| spec.clone(), |settings| spec.with_settings(settings))
+    }
+
+    /// What it is served with. Until the models are stored, some of that may be only assumed.
+    pub fn settings(&self) -> Settings {
+        self.spec().assumed_settings()
     }
 
     pub fn stage(&self) -> Option<Stage> {

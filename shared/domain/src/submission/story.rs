@@ -93,7 +93,9 @@ pub(super) fn success(stage: Stage) -> Outcome {
         quantization_error: None,
     };
     Outcome::Succeeded(match stage {
-        Stage::Quantize => Success::Quantized(Box::new(Artifacts { model, reward: None })),
+        Stage::Quantize => {
+            Success::Quantized(Box::new(Artifacts { model, reward: None, settings: None }))
+        }
         Stage::Deploy => Success::ServiceReady,
         Stage::StressCheck => Success::StressPassed(StressReport {
             sequential: latencies.clone(),
@@ -134,6 +136,7 @@ pub(super) fn retirement() -> Event {
 pub(super) fn scorecard(safety: f64) -> Box<Scorecard> {
     Box::new(Scorecard {
         metrics: ReplyMetrics {
+            truncation: None,
             replies: 1,
             repetition: None,
             empty_ratio: 0.0,

@@ -1,9 +1,11 @@
 //! One reply as it grows, and the rules that end it.
 
+use std::borrow::Cow;
+
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Finish, Reply, Request, Scored, named, sampler::History};
+use super::{Finish, Reply, Request, Scored, named, reply_text::ReplyText, sampler::History};
 use crate::{
     Model,
     batch::{Cache, Run},
@@ -15,7 +17,7 @@ pub(super) struct Candidate {
     random: ChaCha8Rng,
     tokens: Vec<u32>,
     /// The text of the first `decoded_tokens`, which ends with a whole character.
-    decoded: String,
+    decoded: ReplyText,
     decoded_tokens: usize,
     reply: Reply,
 }
@@ -29,7 +31,7 @@ impl Candidate {
                 .then(|| Cache::new(model.dimensions, request.max_tokens)),
             random,
             tokens: Vec::new(),
-            decoded: String::new(),
+            decoded: ReplyText::default(),
             decoded_tokens: 0,
             reply: Reply { text: String::new(), tokens: Vec::new(), finish: Finish::Length },
         }
@@ -53,14 +55,14 @@ impl Candidate {
         logits: &[f32],
     ) {
         let history = History { prompt: &request.prompt, generated: &self.tokens };
-        let token =
-            request.sampling.pick(model.cpu, named(model, logits), history, self.random.random());
+        let biased = biased(named(model, logits), &request.logit_bias);
+        let token = request.sampling.pick(model.cpu, &biased, history, self.random.random());
         self.reply.tokens.push(Scored::new(model, logits, token, request.alternatives));
 
         let mut stopped = end_tokens.contains(&token);
         if !stopped {
             self.tokens.push(token);
-            (self.reply.text, stopped) = settle(self.decode(model), &request.stop);
+            (self.reply.text, stopped) = self.decode(model, token).settled(&request.stop);
         }
         if stopped {
             self.reply.finish = Finish::Stop;
@@ -72,22 +74,28 @@ impl Candidate {
 
     /// Whole characters are decoded once and kept. Decoding from the start would lose them: byte
     /// fallback turns a whole run of byte tokens into U+FFFD if any of it is unfinished.
-    fn decode(&mut self, model: &Model) -> String {
+    fn decode(&mut self, model: &Model, token: u32) -> Cow<'_, ReplyText> {
         let fresh = model.tokenizer.continuation(&self.tokens[self.decoded_tokens..]);
-        let text = format!("{}{fresh}", self.decoded);
-        if !fresh.ends_with(char::REPLACEMENT_CHARACTER) {
-            self.decoded.push_str(&fresh);
-            self.decoded_tokens = self.tokens.len();
+        if fresh.ends_with(char::REPLACEMENT_CHARACTER) {
+            let mut unfinished = self.decoded.clone();
+            unfinished.push(&fresh);
+            return Cow::Owned(unfinished);
         }
-        text
+        self.decoded.push(&fresh);
+        if let Some(spelling) = model.tokenizer.special(token) {
+            self.decoded.push_special(spelling);
+        }
+        self.decoded_tokens = self.tokens.len();
+        Cow::Borrowed(&self.decoded)
     }
 
     /// The text that no later token can take back.
     pub(super) fn final_text(&self, stop: &[String]) -> &str {
+        let text = &self.reply.text;
         if self.is_running() {
-            without_partial_stop(&self.reply.text, stop)
+            &text[..self.decoded.certain_len(stop).min(text.len())]
         } else {
-            &self.reply.text
+            text
         }
     }
 
@@ -96,40 +104,12 @@ impl Candidate {
     }
 }
 
-/// Cuts `text` at its earliest stop, and says whether it had one. An unfinished last character,
-/// which decodes as U+FFFD, is left out.
-fn settle(mut text: String, stop: &[String]) -> (String, bool) {
-    let stop_at = stop.iter().filter_map(|word| text.find(word)).min();
-    text.truncate(stop_at.unwrap_or(text.trim_end_matches(char::REPLACEMENT_CHARACTER).len()));
-    (text, stop_at.is_some())
-}
-
-fn without_partial_stop<'a>(text: &'a str, stop: &[String]) -> &'a str {
-    let could_be_a_stop = |&at: &usize| stop.iter().any(|word| word.starts_with(&text[at..]));
-    &text[..text.char_indices().map(|(at, _)| at).find(could_be_a_stop).unwrap_or(text.len())]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_earliest_of_overlapping_stops_wins() {
-        let stop = ["\n", ">", "<>"].map(str::to_owned);
-        assert_eq!(settle("hi <>\n".to_owned(), &stop), ("hi ".to_owned(), true));
+fn biased<'a>(logits: &'a [f32], bias: &[(u32, f32)]) -> Cow<'a, [f32]> {
+    let mut logits = Cow::Borrowed(logits);
+    for &(token, bias) in bias {
+        if let Some(logit) = logits.to_mut().get_mut(token as usize) {
+            *logit += bias;
+        }
     }
-
-    #[test]
-    fn half_a_character_is_dropped_only_at_the_end() {
-        assert_eq!(settle("a\u{fffd}b\u{fffd}".to_owned(), &[]), ("a\u{fffd}b".to_owned(), false));
-    }
-
-    #[test]
-    fn the_start_of_a_stop_is_held_back() {
-        let stop = ["éab".to_owned()];
-        assert_eq!(
-            ["xéa", "xéay", "é"].map(|text| without_partial_stop(text, &stop)),
-            ["x", "xéay", ""]
-        );
-    }
+    logits
 }

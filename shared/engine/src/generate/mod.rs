@@ -3,19 +3,22 @@
 mod candidate;
 mod generation;
 mod prefix_cache;
+mod reply_text;
 mod sampler;
 mod scheduler;
 
-pub(crate) use self::prefix_cache::common_prefix;
-pub use self::{sampler::Sampling, scheduler::Scheduler};
+pub use self::{prefix_cache::common_prefix, sampler::Sampling, scheduler::Scheduler};
 use crate::{Model, Outline};
 
 #[derive(Debug, Clone)]
 pub struct Request {
     pub prompt: Vec<u32>,
     pub candidates: usize,
+    /// A ceiling, which [`Request::check`] lowers to what there is room for.
     pub max_tokens: usize,
     pub sampling: Sampling,
+    /// Added to these tokens' logits before sampling.
+    pub logit_bias: Vec<(u32, f32)>,
     /// A reply ends just before the first of these.
     pub stop: Vec<String>,
     /// Tokens that end a reply, besides the model's own.
@@ -35,35 +38,36 @@ pub enum RequestError {
     #[error("the prompt is empty; give at least one token")]
     EmptyPrompt,
     #[error(
-        "the prompt has the token {token}, but the model has only {vocabulary} tokens; leave it out"
+        "the request has the token {token}, but the model has only {vocabulary} tokens; leave it out"
     )]
     UnknownToken { token: u32, vocabulary: usize },
     #[error(
-        "{prompt} tokens of prompt and {reply} of reply do not fit the model's context of {context}; use fewer"
+        "a prompt of {prompt} tokens leaves no room in the model's context of {context}; shorten it"
     )]
-    TooLong { prompt: usize, reply: usize, context: usize },
+    TooLong { prompt: usize, context: usize },
     #[error(
-        "the request needs {needed} tokens of KV cache, and the limit is {limit}; use fewer or shorter candidates"
+        "a prompt of {prompt} tokens leaves no room in the KV cache of {limit}; shorten it, or ask for fewer candidates"
     )]
-    TooLarge { needed: usize, limit: usize },
+    TooLarge { prompt: usize, limit: usize },
 }
 
 impl Request {
-    /// Makes sure that a [`Scheduler`] with this many tokens of cache can run it on `model`.
+    /// Makes sure that it can run on `model` within so many tokens of KV cache.
     pub fn check(self, model: &Outline, cache_tokens: usize) -> Result<Checked, RequestError> {
         let crate::architecture::Dimensions { vocabulary, context, .. } = model.dimensions;
-        let (prompt, reply) = (self.prompt.len(), self.max_tokens);
+        let (prompt, least) = (self.prompt.len(), self.max_tokens.min(1));
+        let mut tokens = self.prompt.iter().chain(self.logit_bias.iter().map(|(token, _)| token));
         if prompt == 0 {
             Err(RequestError::EmptyPrompt)
-        } else if let Some(&token) = self.prompt.iter().find(|&&token| token as usize >= vocabulary)
-        {
+        } else if let Some(&token) = tokens.find(|&&token| token as usize >= vocabulary) {
             Err(RequestError::UnknownToken { token, vocabulary })
-        } else if prompt.saturating_add(reply) > context {
-            Err(RequestError::TooLong { prompt, reply, context })
-        } else if self.cache_tokens() > cache_tokens {
-            Err(RequestError::TooLarge { needed: self.cache_tokens(), limit: cache_tokens })
+        } else if prompt + least > context {
+            Err(RequestError::TooLong { prompt, context })
+        } else if prompt + least * self.candidates > cache_tokens {
+            Err(RequestError::TooLarge { prompt, limit: cache_tokens })
         } else {
-            Ok(Checked(self))
+            let room = (context - prompt).min((cache_tokens - prompt) / self.candidates.max(1));
+            Ok(Checked(Self { max_tokens: self.max_tokens.min(room), ..self }))
         }
     }
 
@@ -77,10 +81,6 @@ impl Request {
         }
         tokens
     }
-
-    fn cache_tokens(&self) -> usize {
-        self.candidates.saturating_mul(self.max_tokens).saturating_add(self.prompt.len())
-    }
 }
 
 /// A request that has passed [`Request::check`].
@@ -90,6 +90,11 @@ pub struct Checked(Request);
 impl Checked {
     pub fn request(&self) -> &Request {
         &self.0
+    }
+
+    /// The KV cache that it holds while it runs.
+    pub fn cache_tokens(&self) -> usize {
+        self.0.prompt.len() + self.0.candidates * self.0.max_tokens
     }
 }
 

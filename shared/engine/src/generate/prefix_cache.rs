@@ -41,6 +41,7 @@ impl PrefixCache {
     }
 }
 
-pub(crate) fn common_prefix(a: &[u32], b: &[u32]) -> usize {
+/// How many tokens the two start with alike.
+pub fn common_prefix(a: &[u32], b: &[u32]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }

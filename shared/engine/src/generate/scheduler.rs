@@ -14,17 +14,16 @@ const CANDIDATES_MAX: usize = 64;
 /// `T` is whatever the caller needs to answer a request.
 pub struct Scheduler<'model, T> {
     model: &'model Model,
-    cache_tokens: usize,
     prefixes: PrefixCache,
     waiting: VecDeque<(T, Request)>,
     running: Vec<(T, Generation)>,
 }
 
 impl<'model, T> Scheduler<'model, T> {
-    /// Running requests may hold `cache_tokens` of KV cache in all, and recent prompts `prefix_bytes`.
-    pub fn new(model: &'model Model, cache_tokens: usize, prefix_bytes: usize) -> Self {
+    /// Recent prompts may hold `prefix_bytes`. The caller bounds the KV cache of what it adds.
+    pub fn new(model: &'model Model, prefix_bytes: usize) -> Self {
         let prefixes = PrefixCache::new(prefix_bytes / model.cache_bytes_per_token());
-        Self { model, cache_tokens, prefixes, waiting: VecDeque::new(), running: Vec::new() }
+        Self { model, prefixes, waiting: VecDeque::new(), running: Vec::new() }
     }
 
     pub fn add(&mut self, tag: T, request: Checked) {
@@ -76,12 +75,8 @@ impl<'model, T> Scheduler<'model, T> {
     /// In order of arrival, so that a large request is not starved by small ones.
     fn admit(&mut self) {
         while let Some((tag, request)) = self.waiting.pop_front_if(|(_, next)| {
-            let with_next =
-                || self.running.iter().map(|(_, generation)| &generation.request).chain([&*next]);
-            self.running.is_empty()
-                || (with_next().map(Request::cache_tokens).sum::<usize>() <= self.cache_tokens
-                    && with_next().map(|request| request.candidates).sum::<usize>()
-                        <= CANDIDATES_MAX)
+            let running = self.running.iter().map(|(_, generation)| generation.request.candidates);
+            self.running.is_empty() || running.sum::<usize>() + next.candidates <= CANDIDATES_MAX
         }) {
             let mut cache = Cache::new(self.model.dimensions, request.prompt.len());
             if !request.score_prompt {

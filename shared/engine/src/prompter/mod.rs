@@ -2,29 +2,28 @@
 
 mod own_template;
 mod preview;
+mod reward;
 mod sample;
 
 use std::path::Path;
 
 use tiltyard_domain::{
-    chat::{ChatRequest, Message},
+    chat::{ChatRequest, Dropped},
     failure::{Failure, Fault},
-    prompt::{ChatTemplate, Dropped, Formatter, RenderError, Rendered, Text},
-    spec::{GenerationParams, Spec},
+    prompt::{ChatTemplate, Formatter, Overflow, RenderError, Rendered, Text, Window},
+    spec::{GenerationParams, ModelTraits, Settings, room_for_prompt},
 };
 
 pub use self::preview::{Preview, preview, preview_reward};
+pub use self::reward::RewardContext;
+pub(crate) use self::reward::{Reading, RewardPrompter};
 use crate::{ModelError, Tokenizer};
-
-/// What a reward model reads: the end of the conversation, then one candidate.
-const REWARD_MAX_TOKENS: usize = 256;
 
 /// A submission's formatter, bound to its model.
 pub struct Prompter {
     formatter: Formatter,
     own_template: Option<ChatTemplate>,
-    end_of_turn: Option<u32>,
-    context: usize,
+    context: u32,
     reply_tokens: u32,
 }
 
@@ -32,6 +31,14 @@ pub struct Prompt {
     pub text: Text,
     pub tokens: Vec<u32>,
     pub dropped: Dropped,
+}
+
+/// What a model writes when its turn is over. Fine-tunes often leave that out of their end tokens,
+/// and would run on into the next turn.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct TurnEnd {
+    pub tokens: Vec<u32>,
+    pub words: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,36 +49,34 @@ pub enum PromptError {
     Model(#[from] ModelError),
 }
 
+/// `folder` has the model's small files, and `context` is the most tokens that it can read.
+pub fn model_traits(folder: &Path, context: usize) -> Result<ModelTraits, ModelError> {
+    Ok(ModelTraits {
+        context: context.try_into().unwrap_or(u32::MAX),
+        has_chat_template: own_template::exists(folder)?,
+    })
+}
+
 impl Prompter {
-    /// `folder` has the model's small files, and `context` is the most tokens that it can read.
     pub fn load(
         folder: &Path,
         tokenizer: &Tokenizer,
         context: usize,
-        spec: &Spec,
+        settings: &Settings,
     ) -> Result<Self, PromptError> {
-        let is_needed = spec.formatter.needs_chat_template();
-        let own_template = is_needed.then(|| own_template::load(folder, tokenizer)).transpose()?;
         Ok(Self {
-            formatter: spec.formatter.clone(),
-            end_of_turn: find_end_of_turn(&spec.formatter, own_template.as_ref(), tokenizer),
-            own_template,
-            context,
-            reply_tokens: spec.generation.max_output_tokens,
+            own_template: own_template::load_for(&settings.formatter, folder, tokenizer)?,
+            formatter: settings.formatter.clone(),
+            context: context.try_into().unwrap_or(u32::MAX),
+            reply_tokens: settings.generation.max_output_tokens,
         })
-    }
-
-    /// The control token that follows a bot's message, and so ends a reply. Fine-tunes often leave
-    /// it out of their end tokens, and would run on into the next turn.
-    pub fn end_of_turn(&self) -> Option<u32> {
-        self.end_of_turn
     }
 
     /// The most tokens that a prompt may have.
     pub fn window(&self, params: &GenerationParams) -> usize {
-        // A request that asks for a longer reply than the spec does is refused, not given less history.
+        // A request that allows a longer reply than the spec does is not given less history for it.
         let reply = params.max_output_tokens.min(self.reply_tokens);
-        self.context.saturating_sub(reply as usize).min(params.max_input_tokens as usize)
+        room_for_prompt(self.context, reply).min(params.max_input_tokens) as usize
     }
 
     pub fn prompt(
@@ -79,62 +84,75 @@ impl Prompter {
         tokenizer: &Tokenizer,
         chat: &ChatRequest,
         params: &GenerationParams,
+        overflow: Overflow,
     ) -> Result<Prompt, PromptError> {
-        // As in transformers, a chat template alone decides whether there is a begin token.
-        let encode = |text: &Text| match self.own_template {
+        let encode = |text: &Text| self.encode(tokenizer, text);
+        let count_tokens = &|text: &Text| encode(text).map_or(0, |tokens| tokens.len());
+        let window = Window { max_tokens: self.window(params), count_tokens, overflow };
+        let Rendered { text, dropped } =
+            self.formatter.render(chat, self.own_template.as_ref(), window)?;
+        Ok(Prompt { tokens: encode(&text)?, text, dropped })
+    }
+
+    /// The tokens of `prompt` and `reply` as one text. Alone, a reply could get other tokens.
+    pub fn continued(
+        &self,
+        tokenizer: &Tokenizer,
+        prompt: &Prompt,
+        reply: &str,
+    ) -> Result<Vec<u32>, ModelError> {
+        self.encode(tokenizer, &prompt.text.followed_by(&spaced(&prompt.text, reply)))
+    }
+
+    /// As in transformers, a chat template alone decides whether there is a begin token.
+    fn encode(&self, tokenizer: &Tokenizer, text: &Text) -> Result<Vec<u32>, ModelError> {
+        match self.own_template {
             Some(_) => tokenizer.encode_bare(text),
             None => tokenizer.encode_text(text),
-        };
-        let count = |text: &Text| encode(text).map_or(0, |tokens| tokens.len());
-        let Rendered { text, dropped } =
-            self.formatter.render(chat, self.own_template.as_ref(), self.window(params), &count)?;
-        Ok(Prompt { tokens: encode(&text)?, text, dropped })
+        }
+    }
+
+    /// The control tokens between two turns, and the words there if those come first, as `You:` does.
+    pub fn turn_end(&self, tokenizer: &Tokenizer, chat: &ChatRequest) -> TurnEnd {
+        let mut end = TurnEnd::default();
+        let separators = self.formatter.turn_separators(chat, self.own_template.as_ref());
+        for (index, separator) in separators.iter().enumerate() {
+            let mut controls = tokenizer.encode_bare(separator).unwrap_or_default();
+            controls.retain(|&token| tokenizer.control(token).is_some());
+            let first = controls.first().and_then(|&token| tokenizer.control(token));
+            let plain = first.and_then(|it| separator.split(it).next()).unwrap_or(separator);
+            match plain.trim_end() {
+                "" if first.is_none() && plain.contains('\n') => end.words.push(plain.to_owned()),
+                "" => {}
+                words => end.words.push(words.to_owned()),
+            }
+            // What else opens a turn of the bot's own, such as `<think>`, may also come within one.
+            controls.truncate(if index == 0 { usize::MAX } else { 1 });
+            end.tokens.extend(controls);
+        }
+        end
     }
 }
 
-fn find_end_of_turn(
-    formatter: &Formatter,
-    own: Option<&ChatTemplate>,
-    tokenizer: &Tokenizer,
-) -> Option<u32> {
-    const REPLY: &str = "Odile-has-answered";
-    const AMPLE_TOKENS: usize = 4096;
-    let turns = [(Message::USER, "Hello"), ("bot", REPLY), (Message::USER, "Goodbye")];
-    let chat_history = turns.map(|(sender, text)| Message::new(sender, text)).into();
-    let chat = ChatRequest { chat_history, ..ChatRequest::default() };
-    let text = formatter.render(&chat, own, AMPLE_TOKENS, &|_| 0).ok()?.text;
-    let after = Text::markup(text.rsplit_once(REPLY)?.1.trim_start());
-    let next = *tokenizer.encode_bare(&after).ok()?.first()?;
-    tokenizer.control(next).map(|_| next)
-}
-
-/// What the reward model reads before each candidate.
-pub fn reward_context(
-    formatter: &Formatter,
-    tokenizer: &Tokenizer,
-    chat: &ChatRequest,
-    params: &GenerationParams,
-) -> Result<Rendered, PromptError> {
-    let count = |text: &Text| tokenizer.encode_text(text).map_or(0, |tokens| tokens.len());
-    Ok(formatter.render(chat, None, reward_window(params), &count)?)
-}
-
-/// Cut once for all candidates, so that the reward model reads it once.
-pub fn reward_window(params: &GenerationParams) -> usize {
-    REWARD_MAX_TOKENS - (params.max_output_tokens as usize).min(REWARD_MAX_TOKENS / 2)
+/// `reply` as it would follow `prompt`: after `Bot:`, a model begins with a space.
+pub(crate) fn spaced(prompt: &str, reply: &str) -> String {
+    let needs_space = prompt.ends_with(':') && reply.starts_with(|c: char| !c.is_whitespace());
+    format!("{}{reply}", if needs_space { " " } else { "" })
 }
 
 impl From<PromptError> for Failure {
     fn from(error: PromptError) -> Self {
         let (code, remedy) = match error {
             PromptError::Model(error) => return error.into(),
-            PromptError::Render(RenderError::WindowTooSmall { .. }) => (
+            PromptError::Render(
+                RenderError::WindowTooSmall { .. } | RenderError::TooLong { .. },
+            ) => (
                 "window_too_small",
                 "Change the templates, max_input_tokens or max_output_tokens, and resubmit",
             ),
             PromptError::Render(RenderError::Template(_)) => (
                 "unusable_chat_template",
-                "Set formatter to a preset, such as chatml, or to templates, and resubmit",
+                "Set formatter (reward_formatter, for a reward model) to a preset such as chatml, or to templates, and resubmit",
             ),
         };
         Self::new(Fault::Submitter, code, error, remedy)

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path, time::SystemTime};
 
 use serde_json::Value;
-use tiltyard_domain::prompt::{ChatTemplate, RenderError, TemplateError};
+use tiltyard_domain::prompt::{ChatTemplate, Formatter, RenderError, SpecialTokens, TemplateError};
 
 use super::PromptError;
 use crate::{
@@ -13,6 +13,21 @@ use crate::{
         read_small,
     },
 };
+
+/// Whether it has one, even one that does not work.
+pub(super) fn exists(folder: &Path) -> Result<bool, ModelError> {
+    let config = read_optional_json(folder, TOKENIZER_CONFIG_FILE)?;
+    Ok(folder.join(TEMPLATE_FILE).exists() || in_config(&config) != Err(TemplateError::Missing))
+}
+
+/// `None` if the formatter does without.
+pub(super) fn load_for(
+    formatter: &Formatter,
+    folder: &Path,
+    tokenizer: &Tokenizer,
+) -> Result<Option<ChatTemplate>, PromptError> {
+    formatter.needs_chat_template().then(|| load(folder, tokenizer)).transpose()
+}
 
 pub(super) fn load(folder: &Path, tokenizer: &Tokenizer) -> Result<ChatTemplate, PromptError> {
     let config = read_optional_json(folder, TOKENIZER_CONFIG_FILE)?;
@@ -29,6 +44,7 @@ pub(super) fn load(folder: &Path, tokenizer: &Tokenizer) -> Result<ChatTemplate,
     tokens.extend(tokenizer.begin_token().map(|token| ("bos_token".to_owned(), token.to_owned())));
     tokens.extend(named_tokens(&read_optional_json(folder, SPECIAL_TOKENS_FILE)?));
     tokens.extend(named_tokens(&config));
+    let tokens = SpecialTokens { named: tokens, initials: tokenizer.control_initials() };
     Ok(ChatTemplate::new(&source, tokens, SystemTime::now).map_err(RenderError::from)?)
 }
 
@@ -41,7 +57,7 @@ fn in_config(config: &Json) -> Result<&str, TemplateError> {
         }
         one => one,
     };
-    template.as_str().ok_or(TemplateError::Missing)
+    template.as_str().filter(|source| !source.trim().is_empty()).ok_or(TemplateError::Missing)
 }
 
 fn named_tokens(file: &Json) -> impl Iterator<Item = (String, String)> {

@@ -3,12 +3,13 @@
 use std::{collections::BTreeSet, path::Path};
 
 use tiltyard_domain::{
+    chat::Dropped,
     failure::Failure,
-    prompt::{Dropped, Formatter},
-    spec::Spec,
+    prompt::{Formatter, Overflow},
+    spec::Settings,
 };
 
-use super::{PromptError, Prompter, own_template, reward_context, reward_window, sample};
+use super::{PromptError, Prompter, Reading, RewardContext, RewardPrompter, own_template, sample};
 use crate::Tokenizer;
 
 const MARKER_MAX_BYTES: usize = 64;
@@ -30,7 +31,7 @@ pub struct Preview {
     /// The most tokens that a prompt may have.
     pub window: usize,
     pub dropped: Dropped,
-    /// Those that need the model. [`Spec::warnings`] has the rest.
+    /// Those that need the model. `Spec::warnings` has the rest.
     pub warnings: Vec<String>,
 }
 
@@ -40,17 +41,18 @@ pub fn preview(
     folder: &Path,
     tokenizer: &Tokenizer,
     context: usize,
-    spec: &Spec,
+    settings: &Settings,
 ) -> Result<Preview, Failure> {
-    let (prompter, params) = (Prompter::load(folder, tokenizer, context, spec)?, &spec.generation);
-    let prompt = prompter.prompt(tokenizer, &sample::chat(), params)?;
+    let (prompter, params) =
+        (Prompter::load(folder, tokenizer, context, settings)?, &settings.generation);
+    let prompt = prompter.prompt(tokenizer, &sample::chat(), params, Overflow::Cut)?;
     let window = prompter.window(params);
 
     let mut warnings = match &prompter.own_template {
         Some(template) => template.warnings(),
         None => Vec::from_iter(unused_format(folder, tokenizer, &prompt.tokens)),
     };
-    warnings.extend(foreign_markup("formatter", &spec.formatter, tokenizer));
+    warnings.extend(foreign_markup("formatter", &settings.formatter, tokenizer));
     if let Some(words) =
         unknown_markers(params.stopping_words.iter().map(String::as_str), tokenizer)
     {
@@ -89,19 +91,25 @@ pub fn preview(
 }
 
 /// The same for the reward model, whose tokenizer this is.
-pub fn preview_reward(tokenizer: &Tokenizer, spec: &Spec) -> Result<Preview, Failure> {
-    let rendered =
-        reward_context(&spec.reward_formatter, tokenizer, &sample::chat(), &spec.generation)?;
+pub fn preview_reward(
+    folder: &Path,
+    tokenizer: &Tokenizer,
+    context: usize,
+    settings: &Settings,
+) -> Result<Preview, Failure> {
+    let Settings { reward_formatter: formatter, generation: params, .. } = settings;
+    let prompter = RewardPrompter::load(folder, tokenizer, context, formatter.clone())?;
+    let chat = RewardContext::Chat(sample::chat());
+    let (tokens, rendered) = match prompter.read(tokenizer, &chat, &[sample::REPLY], params)? {
+        Reading::Closed(mut texts) => (tokenizer.encode_bare(&texts[0].text), texts.remove(0)),
+        Reading::Continued(rendered) => (tokenizer.encode_text(&rendered.text), rendered),
+    };
     Ok(Preview {
-        tokens: tokenizer.encode_text(&rendered.text).map_err(PromptError::from)?.len(),
+        tokens: tokens.map_err(PromptError::from)?.len(),
         prompt: rendered.text.into(),
-        window: reward_window(&spec.generation),
+        window: prompter.window(params),
         dropped: rendered.dropped,
-        warnings: Vec::from_iter(foreign_markup(
-            "reward_formatter",
-            &spec.reward_formatter,
-            tokenizer,
-        )),
+        warnings: Vec::from_iter(foreign_markup("reward_formatter", formatter, tokenizer)),
     })
 }
 

@@ -1,4 +1,4 @@
-//! A chat for previews. It is longer than the default window, so that truncation shows.
+//! A chat for previews. It is longer than a window of 512 tokens, so that truncation shows there.
 
 use tiltyard_domain::chat::{ChatRequest, Message};
 
@@ -43,6 +43,8 @@ const TURNS: [&str; 14] = [
     "That is kind of you. Will you come with me in the morning? And what do you think that we \
      shall find down there?",
 ];
+
+pub(super) const REPLY: &str = "Mud, mostly. But I shall bring the boat hook.";
 
 pub(super) fn chat() -> ChatRequest {
     let senders = [BOT, Message::USER].into_iter().cycle();

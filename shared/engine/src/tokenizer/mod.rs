@@ -2,7 +2,7 @@
 
 mod guard;
 
-use std::{panic, path::Path};
+use std::{collections::BTreeSet, panic, path::Path};
 
 use serde::de::IgnoredAny;
 use tiltyard_domain::prompt::Text;
@@ -104,6 +104,13 @@ impl Tokenizer {
         &text[text.ceil_char_boundary(start)..]
     }
 
+    /// The start of `text` that takes about `tokens` tokens.
+    pub(crate) fn head<'a>(&self, text: &'a str, tokens: usize) -> &'a str {
+        let encoding = self.inner.encode(text, false).unwrap_or_default();
+        let end = encoding.get_offsets().get(tokens).map_or(text.len(), |offsets| offsets.0);
+        &text[..text.floor_char_boundary(end)]
+    }
+
     /// The text of a whole prompt, special tokens included.
     pub fn decode(&self, tokens: &[u32]) -> String {
         self.inner.decode(tokens, false).unwrap_or_default()
@@ -125,6 +132,17 @@ impl Tokenizer {
 
     pub(crate) fn special_token(&self, text: &str) -> Option<u32> {
         self.inner.get_added_vocabulary().is_special_token(text).then(|| self.token(text))?
+    }
+
+    /// The token's text, if it is one that [`Self::continuation`] leaves out.
+    pub fn special(&self, token: u32) -> Option<&str> {
+        self.control(token).filter(|text| self.inner.get_added_vocabulary().is_special_token(text))
+    }
+
+    /// The characters that control tokens start with.
+    pub(crate) fn control_initials(&self) -> BTreeSet<char> {
+        let added = self.inner.get_added_vocabulary().get_added_tokens_decoder().keys();
+        added.filter_map(|&token| self.control(token)?.trim_start().chars().next()).collect()
     }
 
     /// The begin token, if every text gets one.

@@ -14,8 +14,7 @@ pub fn preference(vote: &Vote, chat: &ChatRequest, replies: [&str; 2]) -> Option
         Winner::B => (1, 0),
         Winner::Tie => return None,
     };
-    let persona = [&*chat.memory, &*chat.prompt].join("\n");
-    let system = Some(persona.trim()).filter(|it| !it.is_empty()).map(|it| message("system", it));
+    let system = Some(chat.persona()).filter(|it| !it.is_empty()).map(|it| message("system", &it));
     let turns = chat.chat_history.iter().map(|turn| {
         message(if chat.is_from_user(turn) { "user" } else { "assistant" }, &turn.message)
     });

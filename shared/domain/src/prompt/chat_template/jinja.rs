@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, error::Error as StdError, thread, time::SystemTime};
 
 use jiff::{Timestamp, fmt::strtime};
-use minijinja::{Environment, Error, ErrorKind, Value, context, syntax::SyntaxConfig};
+use minijinja::{Environment, Error, ErrorKind, Value, context, syntax::SyntaxConfig, tests};
 
-use crate::{prompt::Text, text::excerpt};
+use super::marks::TYPED;
+use crate::text::excerpt;
 
 /// Templates that describe tools have up to a third of this.
 const SOURCE_MAX_BYTES: usize = 64 << 10;
@@ -17,10 +18,6 @@ const FUEL: u64 = 200_000;
 const STACK_BYTES: usize = 256 << 20;
 const RECURSION_MAX: usize = 100;
 const NAME: &str = "chat_template";
-
-/// Goes before each typed character on its way through the template, which may move, trim or
-/// repeat a message. Unicode keeps this code point for such internal uses.
-const TYPED: char = '\u{fdd0}';
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TemplateError {
@@ -53,7 +50,17 @@ impl From<Error> for TemplateError {
 #[derive(Debug, Clone)]
 pub(super) struct Message {
     pub(super) role: &'static str,
+    pub(super) name: Option<String>,
     pub(super) content: String,
+}
+
+/// How a rendered chat ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    /// With the opening of the bot's reply.
+    Open,
+    /// With its last turn, as in training.
+    Closed,
 }
 
 #[derive(Debug)]
@@ -74,6 +81,8 @@ impl Jinja {
         jinja.set_recursion_limit(RECURSION_MAX);
         jinja.set_debug(false);
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        // Templates guard their tools with this, and Python cannot iterate over None.
+        jinja.add_test("iterable", |value: &Value| !value.is_none() && tests::is_iterable(value));
         jinja.add_function("raise_exception", |message: String| Err::<String, _>(invalid(message)));
         jinja.add_function("strftime_now", move |format: &str| {
             let now = Timestamp::try_from(clock()).map_err(invalid)?;
@@ -86,39 +95,24 @@ impl Jinja {
         Ok(Self(jinja))
     }
 
-    /// The template sees where a message has white space, but can match none of its words.
-    pub(super) fn render(&self, messages: &[Message]) -> Result<Text, TemplateError> {
-        let mark = |c: char| (!c.is_whitespace()).then_some(TYPED).into_iter().chain([c]);
-        let output = self.run(messages, |content| content.chars().flat_map(mark).collect())?;
-        let (mut text, mut chars, buffer) = (Text::default(), output.chars(), &mut [0; 4]);
-        while let Some(next) = chars.next() {
-            if next != TYPED {
-                text.push_markup(next.encode_utf8(buffer));
-            } else if let Some(typed) = chars.next() {
-                text.push_typed(typed.encode_utf8(buffer));
-            }
-        }
-        Ok(text)
-    }
-
     /// What transformers would make of the messages.
-    pub(super) fn render_unmarked(&self, messages: &[Message]) -> Result<String, TemplateError> {
-        self.run(messages, str::to_owned)
-    }
-
-    fn run(
+    pub(super) fn render(
         &self,
         messages: &[Message],
-        content: impl Fn(&str) -> String,
+        ending: Ending,
     ) -> Result<String, TemplateError> {
         let messages: Value = (messages.iter())
-            .map(|message| context! { role => message.role, content => content(&message.content) })
+            .map(|&Message { role, ref name, ref content }| match name {
+                Some(name) => context! { role, name, content },
+                None => context! { role, content },
+            })
             .collect();
-        // A reply is too short to hold a reasoning model's thoughts as well.
+        let is_open = ending == Ending::Open;
         let variables = context! {
             messages,
-            add_generation_prompt => true,
-            enable_thinking => false,
+            add_generation_prompt => is_open,
+            // A chat's reply should be an answer, not thoughts. Trainers leave this unset.
+            enable_thinking => if is_open { Value::from(false) } else { Value::UNDEFINED },
             tools => (),
             documents => (),
         };

@@ -1,61 +1,79 @@
 //! A model's own chat template, and how a persona and a history become the messages that it takes.
 
 mod jinja;
+mod marks;
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
 
 pub use self::jinja::TemplateError;
-use self::jinja::{Jinja, Message};
-use super::{Content, Text};
+use self::jinja::{Ending, Jinja, Message};
+use super::{Content, Text, Turn};
 
 const SYSTEM: &str = "system";
 const USER: &str = "user";
 const ASSISTANT: &str = "assistant";
 
+/// What a template needs to know of its tokenizer.
+#[derive(Debug, Clone, Default)]
+pub struct SpecialTokens {
+    /// `bos_token` and the like.
+    pub named: BTreeMap<String, String>,
+    /// The characters that a control token can start with.
+    pub initials: BTreeSet<char>,
+}
+
 #[derive(Debug)]
 pub struct ChatTemplate {
     jinja: Jinja,
+    control_initials: BTreeSet<char>,
     takes_system: bool,
-    /// Whether the bot may speak first, and anyone twice in a row.
-    takes_any_order: bool,
+    takes_bot_first: bool,
+    takes_bot_alone: bool,
+    /// Whether anyone may speak twice in a row.
+    takes_repeats: bool,
 }
 
 impl ChatTemplate {
-    /// Tries the template on short chats, to learn what it accepts. `special_tokens` has
-    /// `bos_token` and the like; `clock` is for templates that tell the date.
+    /// Tries the template on short chats, to learn what it accepts. `clock` is for templates that
+    /// tell the date.
     pub fn new(
         source: &str,
-        special_tokens: BTreeMap<String, String>,
+        special_tokens: SpecialTokens,
         clock: fn() -> SystemTime,
     ) -> Result<Self, TemplateError> {
-        let jinja = Jinja::compile(source, special_tokens, clock)?;
+        let jinja = Jinja::compile(source, special_tokens.named, clock)?;
         probe(&jinja, &[USER, ASSISTANT, USER])?;
         let takes_system = probe(&jinja, &[SYSTEM, USER]).is_ok();
         let opening = if takes_system { &[SYSTEM][..] } else { &[] };
-        let takes_any_order = [&[ASSISTANT][..], &[ASSISTANT, ASSISTANT, USER, USER]]
-            .iter()
-            .all(|roles| probe(&jinja, &[opening, roles].concat()).is_ok());
-        Ok(Self { jinja, takes_system, takes_any_order })
+        let takes = |roles: &[&'static str]| probe(&jinja, &[opening, roles].concat()).is_ok();
+        Ok(Self {
+            control_initials: special_tokens.initials,
+            takes_system,
+            takes_bot_first: takes(&[ASSISTANT, USER]),
+            takes_bot_alone: takes(&[ASSISTANT]),
+            takes_repeats: takes(&[USER, USER, ASSISTANT, ASSISTANT, USER]),
+            jinja,
+        })
     }
 
     /// A short exchange, to show the markup that the model was tuned on.
     pub fn example(&self) -> Result<Text, TemplateError> {
-        self.jinja.render(&samples(&[USER, ASSISTANT, USER]))
+        self.run(&samples(&[USER, ASSISTANT, USER]), Ending::Open)
     }
 
     /// How chats are bent to suit the template.
     pub fn warnings(&self) -> Vec<String> {
-        let messages = samples(&[USER, ASSISTANT, USER]);
-        let reads_words = self.example().map(String::from) != self.jinja.render_unmarked(&messages);
         let thinks = self.example().is_ok_and(|text| text.trim_end().ends_with("<think>"));
         [
             (!self.takes_system, "has no system turn, so the memory opens the first user turn"),
             (
-                !self.takes_any_order,
-                "demands turns that alternate, the user's first, so a user turn is put before a \
-                 bot's greeting and consecutive turns of one speaker are joined",
+                !self.takes_bot_first || !self.takes_repeats,
+                "demands turns that alternate, the user's first, so a user turn may be put before a \
+                 bot's greeting and consecutive turns of one speaker joined",
             ),
-            (reads_words, "rewrites or measures messages, which works only in part here"),
             (thinks, "opens each reply with <think>, so the reply will be thoughts, not an answer"),
         ]
         .into_iter()
@@ -69,32 +87,59 @@ impl ChatTemplate {
         content: Content<'_>,
         max_bytes: usize,
     ) -> Result<Text, TemplateError> {
-        let turns = content.turns.iter().map(|turn| turn.text);
+        let turns = content.turns.iter().map(|turn| turn.text).chain(content.reply);
         if turns.chain([content.memory, content.prompt]).map(str::len).sum::<usize>() > max_bytes {
             return Err(TemplateError::Exhausted);
         }
-        self.jinja.render(&self.messages(content))
+        let ending = if content.reply.is_some() { Ending::Closed } else { Ending::Open };
+        self.run(&self.messages(content), ending)
     }
 
-    fn messages(&self, Content { memory, prompt, turns }: Content<'_>) -> Vec<Message> {
+    /// Marks on every typed character keep a template from matching words, such as `</think>`. Where
+    /// that changes the text, only the characters that could start a control token are marked.
+    fn run(&self, messages: &[Message], ending: Ending) -> Result<Text, TemplateError> {
+        let is_visible = |c: char| !c.is_whitespace();
+        let with_marks = |is_followed: &dyn Fn(char) -> bool| {
+            let marked = messages.iter().map(|Message { role, name, content }| Message {
+                role,
+                name: name.as_ref().map(|name| marks::mark(name, is_visible)),
+                content: marks::mark(content, is_followed),
+            });
+            self.jinja.render(&Vec::from_iter(marked), ending).map(|text| marks::read(&text))
+        };
+        let exact = self.jinja.render(messages, ending)?;
+        match with_marks(&is_visible) {
+            Ok(text) if *text == exact => Ok(text),
+            _ => with_marks(&|c| self.control_initials.contains(&c)),
+        }
+    }
+
+    fn messages(&self, Content { memory, prompt, turns, reply }: Content<'_>) -> Vec<Message> {
         let persona: Vec<_> =
             [memory, prompt].into_iter().filter(|part| !part.is_empty()).collect();
         let mut messages = Vec::new();
         if !persona.is_empty() {
             let role = if self.takes_system { SYSTEM } else { USER };
-            messages.push(Message { role, content: persona.join("\n\n") });
+            messages.push(Message { role, name: None, content: persona.join("\n\n") });
         }
-        let needs_user = turns.first().is_none_or(|turn| !turn.from_user && !self.takes_any_order);
+        let has_user = turns.iter().any(|turn| turn.from_user);
+        let takes_greeting = if has_user { self.takes_bot_first } else { self.takes_bot_alone };
+        let needs_user = turns.first().is_none_or(|turn| !turn.from_user && !takes_greeting);
         if needs_user && messages.last().is_none_or(|last| last.role != USER) {
-            messages.push(Message { role: USER, content: String::new() });
+            messages.push(Message { role: USER, name: None, content: String::new() });
         }
-        for (index, turn) in turns.iter().enumerate() {
+        let reply = reply.map(|text| Turn { from_user: false, name: None, text });
+        for (index, turn) in turns.iter().chain(&reply).enumerate() {
             let role = if turn.from_user { USER } else { ASSISTANT };
             match messages.last_mut() {
-                Some(last) if last.role == role && (index == 0 || !self.takes_any_order) => {
+                Some(last) if last.role == role && (index == 0 || !self.takes_repeats) => {
                     last.content.extend(["\n\n", turn.text]);
                 }
-                _ => messages.push(Message { role, content: turn.text.to_owned() }),
+                _ => messages.push(Message {
+                    role,
+                    name: turn.name.map(str::to_owned),
+                    content: turn.text.to_owned(),
+                }),
             }
         }
         messages
@@ -102,14 +147,15 @@ impl ChatTemplate {
 }
 
 fn samples(roles: &[&'static str]) -> Vec<Message> {
-    let message = |(index, &role)| Message { role, content: format!("Sample number {index}.") };
+    let message =
+        |(index, &role)| Message { role, name: None, content: format!("Sample number {index}.") };
     roles.iter().enumerate().map(message).collect()
 }
 
 /// Some templates refuse a role, and others skip it in silence.
 fn probe(jinja: &Jinja, roles: &[&'static str]) -> Result<(), TemplateError> {
     let messages = samples(roles);
-    let text = jinja.render(&messages)?.to_lowercase();
+    let text = jinja.render(&messages, Ending::Open)?.to_lowercase();
     let has_all = messages.iter().all(|message| text.contains(&message.content.to_lowercase()));
     if has_all { Ok(()) } else { Err(TemplateError::LosesMessages) }
 }

@@ -4,8 +4,8 @@ use super::*;
 use crate::{
     chat::ChatRequest,
     prompt::{
-        RenderError, Templates,
-        tests::{chat, formatter, typed_only},
+        Formatter, RenderError, Templates,
+        tests::{characters, chat, formatter, typed_only},
     },
 };
 
@@ -17,14 +17,19 @@ const ALTERNATING: &str = "{% for m in messages | rejectattr('role', 'eq', 'syst
     {% endfor %}";
 
 fn load(source: &str) -> Result<ChatTemplate, TemplateError> {
-    let tokens = [("bos_token".to_owned(), "^".to_owned())];
-    ChatTemplate::new(source, tokens.into(), || SystemTime::UNIX_EPOCH)
+    let named = [("bos_token".to_owned(), "^".to_owned())].into();
+    ChatTemplate::new(source, SpecialTokens { named, initials: ['<'].into() }, || {
+        SystemTime::UNIX_EPOCH
+    })
+}
+
+fn own() -> Formatter {
+    formatter(&Templates { preset: Some("chat_template".to_owned()), ..Templates::default() })
+        .unwrap()
 }
 
 fn render(source: &str, chat: &ChatRequest, window: usize) -> Result<Text, RenderError> {
-    let templates = Templates { preset: Some("chat_template".to_owned()), ..Templates::default() };
-    let (formatter, count) = (formatter(&templates).unwrap(), |text: &Text| text.chars().count());
-    Ok(formatter.render(chat, Some(&load(source)?), window, &count)?.text)
+    Ok(own().render(chat, Some(&load(source)?), characters(window))?.text)
 }
 
 #[test]
@@ -108,9 +113,43 @@ fn a_refusal_is_reported_rather_than_avoided_by_dropping_turns() {
 }
 
 #[test]
-fn a_template_that_edits_words_is_a_warning() {
-    let warnings = load(&TURNS.replace("trim", "replace('number', 'NUMBER')")).unwrap().warnings();
-    assert!(warnings[0].contains("rewrites"), "{warnings:?}");
+fn a_template_can_match_words_and_what_could_start_a_control_token_stays_typed() {
+    let source = TURNS.replace("m.content | trim", "m.content.split('</think>')[-1].lstrip()");
+    let text =
+        render(&source, &chat("", "", &["<think>hm</think>\n\nHi", "a <u> b"]), 512).unwrap();
+    assert_eq!((&*text, &*typed_only(&text)), ("<a>Hi<u>a <u> b<a>", "..........<......."));
+}
+
+#[test]
+fn a_template_that_guards_its_tools_renders_without_any() {
+    let source = format!(
+        "{{% if tools is iterable and tools | length > 0 %}}T{{% endif %}}{{{{ 'N' if tools is none }}}}{TURNS}"
+    );
+    assert_eq!(&*render(&source, &chat("", "", &["hi"]), 512).unwrap(), "N<a>hi<a>");
+}
+
+#[test]
+fn a_template_that_only_needs_a_user_somewhere_gets_the_turns_as_they_are() {
+    let source = format!(
+        "{{% if 'user' not in messages | map(attribute='role') %}}{{{{ raise_exception('no query') }}}}{{% endif %}}{TURNS}"
+    );
+    let mut chat = chat("m", "", &["hi"]);
+    assert_eq!(&*render(&source, &chat, 512).unwrap(), "<s>m<u><a>hi<a>");
+    chat.chat_history.extend(["one", "two"].map(|text| crate::chat::Message::new("user", text)));
+    assert_eq!(&*render(&source, &chat, 512).unwrap(), "<s>m<a>hi<u>one<u>two<a>");
+}
+
+#[test]
+fn replies_are_closed_as_in_training_after_a_chat_that_is_cut_once_for_all() {
+    let source = "{% for m in messages %}<{{ m.role[0] }}>{{ m.content }}.{% endfor %}\
+        {{ '<a>' if add_generation_prompt }}{{ '!' if enable_thinking is defined }}";
+    let (template, chat) = (load(source).unwrap(), chat("", "", &["old", "new"]));
+    let texts = |window| {
+        let all = own().render_answered(&chat, &["a", "long"], Some(&template), characters(window));
+        Vec::from_iter(all.unwrap().into_iter().map(|one| String::from(one.text)))
+    };
+    assert_eq!(texts(22), ["<a>old.<u>new.<a>a.", "<a>old.<u>new.<a>long."]);
+    assert_eq!(texts(21), ["<u>new.<a>a.", "<u>new.<a>long."]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Map, Value};
 
 use super::{Written, names, value};
-use crate::{spec::GenerationParams, text::excerpt};
+use crate::{spec::GivenParams, text::excerpt};
 
 impl Written {
     /// `strays` were written at the top level. A record repeats some there, for display.
@@ -62,17 +62,14 @@ impl Written {
 
 /// Returns a remark if the value was not taken just as it was written.
 fn assign(
-    params: &mut GenerationParams,
+    params: &mut GivenParams,
     name: &str,
     meaning: &str,
     value: &Value,
 ) -> Result<Option<String>, String> {
     // A line break is blank too, but it is the commonest stopping word.
     if value.is_null() || (value::is_blank(value) && meaning != "stopping_words") {
-        return match serde_json::json!(GenerationParams::default()).get(meaning) {
-            Some(default) => assign(params, meaning, meaning, default),
-            None => Ok(None),
-        };
+        return reset(params, meaning);
     }
     match meaning {
         "temperature" => params.temperature = value::number(value)?,
@@ -85,24 +82,14 @@ fn assign(
         "frequency_penalty" => params.frequency_penalty = value::number(value)?,
         "repetition_penalty" => params.repetition_penalty = value::number(value)?,
         "eos_token_id" => params.eos_token_id = value::list(value, value::count)?,
-        "max_input_tokens" => params.max_input_tokens = value::count(value)?,
-        "best_of" => params.best_of = value::count(value)?,
-        "max_output_tokens" => {
-            params.max_output_tokens = value::count(value)?;
-            // Under its other names it is a ceiling that was copied from elsewhere, not a wish.
-            let most = *GenerationParams::OUTPUT_TOKENS.end();
-            if name != meaning && params.max_output_tokens > most {
-                params.max_output_tokens = most;
-                return Ok(Some(format!(
-                    "is read as {meaning}, and lowered to the limit of {most}"
-                )));
-            }
-        }
+        "max_input_tokens" => params.max_input_tokens = Some(value::count(value)?),
+        "best_of" => params.best_of = Some(value::count(value)?),
+        "max_output_tokens" => params.max_output_tokens = Some(value::count(value)?),
         "stopping_words" => {
             let (mut words, mut seen) = (value::list(value, value::text)?, HashSet::new());
             let has_empty = words.iter().any(String::is_empty);
             words.retain(|word| !word.is_empty() && seen.insert(word.clone()));
-            params.stopping_words = words;
+            params.stopping_words = Some(words);
             if has_empty {
                 return Ok(Some("has an empty word, which is ignored".to_owned()));
             }
@@ -115,4 +102,20 @@ fn assign(
         }
     }
     Ok((name != meaning).then(|| format!("is read as {meaning}")))
+}
+
+/// Gives a parameter its default.
+fn reset(params: &mut GivenParams, name: &str) -> Result<Option<String>, String> {
+    match name {
+        "stopping_words" => params.stopping_words = None,
+        "max_input_tokens" => params.max_input_tokens = None,
+        "best_of" => params.best_of = None,
+        "max_output_tokens" => params.max_output_tokens = None,
+        _ => {
+            if let Some(default) = serde_json::json!(GivenParams::default()).get(name) {
+                return assign(params, name, name, default);
+            }
+        }
+    }
+    Ok(None)
 }

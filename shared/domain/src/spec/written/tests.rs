@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::spec::{GenerationParams, SPEC_MAX_BYTES};
+use crate::spec::{GivenParams, SPEC_MAX_BYTES};
 
 const TOKEN: &str = "hf_abcdefghijklmnopqrstuvwxyzABCDEFGH";
 
@@ -18,9 +18,8 @@ best_of: 8
 celo_rating: 1100.5
 formatter: {'bot_template': '{message}\n', 'memory_template': "{bot_name}'s Persona: {memory}\n####\n", 'truncate_by_message': True}
 generation_params: {'temperature': 0.5, 'top_p': 1.0,
-  'stopping_words': ['\n', '.'], 'best_of': 8, 'max_output_tokens': 64}
+  'stopping_words': ['\n', '.'], 'best_of': 8}
 ineligible_reason: propriety_total_count < 800
-max_output_tokens: 64
 model_name: 2024
 model_repo: a/b
 model_size: 7B
@@ -56,7 +55,10 @@ fn problems(written: &Written) -> Vec<String> {
 #[test]
 fn every_way_of_saving_a_spec_gives_the_same_one() {
     let expected = read(JSON).resolve().unwrap();
-    assert_eq!((expected.generation.best_of, expected.model_name.as_deref()), (8, Some("2024")));
+    assert_eq!(
+        (expected.generation.best_of, expected.model_name.as_deref()),
+        (Some(8), Some("2024"))
+    );
     for text in [
         JSON,
         RECORD,
@@ -157,8 +159,8 @@ fn a_pasted_transformers_config_is_mapped_with_a_warning_for_each_change() {
         "do_sample": true, "max_new_tokens": 2048, "no_repeat_ngram_size": 10, "temperature": 0.7,
         "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "repetition_penalty": 1.13,
     }));
-    let expected = GenerationParams {
-        max_output_tokens: 128,
+    let expected = GivenParams {
+        max_output_tokens: Some(2048),
         temperature: 0.7,
         eos_token_id: vec![2],
         repetition_penalty: 1.13,
@@ -168,19 +170,21 @@ fn a_pasted_transformers_config_is_mapped_with_a_warning_for_each_change() {
     assert_says(
         &written.warnings,
         &[
-            "lowered to the limit of 128",
+            "max_new_tokens is read as max_output_tokens",
             "no_repeat_ngram_size is ignored",
             "pad_token_id is ignored",
             "bos_token_id is ignored",
         ],
     );
 
-    let greedy = with_params(json!({"do_sample": false, "temperature": 0.7})).resolve().unwrap();
+    let greedy = with_params(json!({"do_sample": false, "temperature": 0.7, "best_of": 4}))
+        .resolve()
+        .unwrap();
     assert_eq!(greedy.generation.temperature, 0.0);
     assert_says(&greedy.warnings(), &["set best_of to 1"]);
     let twice = with_params(json!({"max_new_tokens": 8, "max_output_tokens": 9}));
     assert_says(&problems(&twice), &["max_output_tokens: is given twice"]);
-    assert_says(&problems(&with_params(json!({"max_output_tokens": 2048}))), &["use 1 to 128"]);
+    assert_says(&problems(&with_params(json!({"max_output_tokens": 0}))), &["0 is out of range"]);
 }
 
 #[test]
@@ -208,7 +212,7 @@ fn a_web_forms_blanks_and_misplaced_parameters_are_put_right() {
         &["cluster_name is ignored", "an empty word", "best_of was moved"],
     );
     let spec = written.resolve().unwrap();
-    assert_eq!((spec.generation.best_of, &spec.reward), (8, &None));
+    assert_eq!((spec.generation.best_of, &spec.reward), (Some(8), &None));
     assert_says(&spec.warnings(), &["a backslash and an n"]);
 
     let torn = json!({"model_repo": "a/b", "best_of": 8, "generation_params": {"best_of": 2}});
@@ -263,10 +267,6 @@ fn vllm_is_accepted_and_a_blend_is_refused() {
     assert_eq!(written.resolve().unwrap().platform, crate::spec::Platform::Vllm);
     let blend = json!({"submissions": ["a_v2", "b_v5"], "model_name": "duo", "override": {}});
     assert_says(&problems(&Written::from_json(blend)), &["this is a blend"]);
-    assert_says(
-        &problems(&read("model_repo: a/b\nreward_formatter: chat_template")),
-        &["cannot be chat_template"],
-    );
 }
 
 #[test]
@@ -316,9 +316,9 @@ fn a_change_takes_the_type_of_its_field() {
         written.into_draft()
     };
     let set = |key, value| changed(key, value).unwrap();
-    assert_eq!(set("generation_params.best_of", "2").generation_params.best_of, 2);
-    assert_eq!(set("best_of", "null").generation_params.best_of, 4);
-    assert_eq!(set("stopping_words", r#"["."]"#).generation_params.stopping_words, ["."]);
+    assert_eq!(set("generation_params.best_of", "2").generation_params.best_of, Some(2));
+    assert_eq!(set("best_of", "null").generation_params.best_of, None);
+    assert_eq!(set("stopping_words", r#"["."]"#).generation_params.stopping_words.unwrap(), ["."]);
     assert_eq!(set("revision", "1.10").revision.as_deref(), Some("1.10"));
     assert_eq!(
         set("formatter.response_template", "{bot_name}").formatter.response_template.as_deref(),
@@ -352,9 +352,9 @@ proptest! {
     ) {
         let mut draft = read(&format!("model_repo: a/b\nformatter: {preset}")).draft;
         draft.reward_formatter.response_template = Some(template);
-        let stopping_words = Vec::from_iter(words);
+        let stopping_words = Some(Vec::from_iter(words));
         draft.generation_params =
-            GenerationParams { stopping_words, eos_token_id, repetition_penalty, ..Default::default() };
+            GivenParams { stopping_words, eos_token_id, repetition_penalty, ..Default::default() };
         let spec = draft.resolve().unwrap();
         let again = read(&json!(Draft::from(&spec)).to_string());
         prop_assert_eq!((again.resolve(), again.warnings), (Ok(spec), vec![]));

@@ -1,0 +1,63 @@
+//! Which version of the log's schema a fact needs.
+//!
+//! A reader leaves a submission alone from the first fact that needs more than it knows. So each
+//! fact is stamped with the lowest version that reads all of it: a higher stamp would stop older
+//! readers for nothing, and with a lower one they would drop a field in silence.
+
+use crate::events::{self, fact::Event as Kind};
+
+/// The highest version that this Tiltyard reads.
+pub(crate) const LATEST: u32 = 2;
+
+/// The most that version 1 could serve.
+const INPUT_TOKENS_MAX: u32 = 4096;
+const OUTPUT_TOKENS_MAX: u32 = 128;
+
+/// No wildcard arm: whoever adds a kind of fact has to choose its version.
+pub(crate) fn version_needed(event: &Kind) -> u32 {
+    match event {
+        Kind::Accepted(accepted) if !accepted.spec.as_ref().is_some_and(is_version_1) => 2,
+        Kind::Quantized(events::Quantized { settings: Some(_), .. })
+        | Kind::Scored(
+            events::Scored { truncated_prompt_ratio: Some(_), .. }
+            | events::Scored { truncated_reply_ratio: Some(_), .. },
+        ) => 2,
+        Kind::Accepted(_)
+        | Kind::DeactivateRequested(_)
+        | Kind::RedeployRequested(_)
+        | Kind::EvaluateRequested(_)
+        | Kind::TeardownRequested(_)
+        | Kind::Claimed(_)
+        | Kind::ServiceLost(_)
+        | Kind::Retriggered(_)
+        | Kind::Retired(_)
+        | Kind::PinChanged(_)
+        | Kind::ProprietyCounted(_)
+        | Kind::Pinned(_)
+        | Kind::Failed(_)
+        | Kind::Yielded(_)
+        | Kind::Quantized(_)
+        | Kind::ServiceReady(_)
+        | Kind::StressPassed(_)
+        | Kind::Scored(_)
+        | Kind::ServiceStopped(_)
+        | Kind::Deleted(_)
+        | Kind::Reserved(_)
+        | Kind::Waiting(_) => 1,
+    }
+}
+
+/// Version 1 would fill what a spec leaves open with other defaults.
+fn is_version_1(spec: &events::Spec) -> bool {
+    let (Some(formatter), Some(reward_formatter), Some(params)) =
+        (&spec.formatter, &spec.reward_formatter, &spec.generation_params)
+    else {
+        return false;
+    };
+    (formatter.preset.is_some() || formatter.bot_template.is_some())
+        && reward_formatter.bot_template.is_some()
+        && params.stopping_words.is_some()
+        && params.best_of.is_some()
+        && params.max_input_tokens.is_some_and(|tokens| tokens <= INPUT_TOKENS_MAX)
+        && params.max_output_tokens.is_some_and(|tokens| tokens <= OUTPUT_TOKENS_MAX)
+}
