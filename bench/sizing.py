@@ -58,7 +58,7 @@ def one_life(workshop: Workshop) -> Iterator[Figure]:
 
             platform.json("resubmit", first, "--wait")
             before = kept()
-            platform.json("arena", "run", "--judge", first, "--battles", BATTLES)
+            platform.json("arena", "run", "--judge", "persona", "--battles", BATTLES)
             each = {name: (size - before[name]) // BATTLES for name, size in kept().items()}
             wanted = {name: each[name] for name in ("BATTLES", "VOTES", "PROPRIETY")}
             yield Figure("bytes of a battle with its vote", json.dumps(wanted))

@@ -18,12 +18,11 @@ async fn each_slip_is_answered_with_what_was_probably_meant() {
         ("teardown _v1", "shell variable"),
         ("chat champion -m Hi", "no champion"),
         ("arena run", "--judge"),
-        ("arena run --judge tiny-llama_v1", "take traffic; submit or redeploy another"),
-        ("arena run tiny-llama_v1 --judge tiny-llama_v1", "name another"),
-        (
-            "arena run tiny-llama_v1 tiny-llama_v7 --judge tiny-llama_v1",
-            "no submission tiny-llama_v7",
-        ),
+        ("arena run --judge tiny-llama_v1", "no reward model"),
+        ("arena run --judge jugde.yaml", "cannot use jugde.yaml as a judge"),
+        ("arena run --judge persona", "take traffic; submit or redeploy another"),
+        ("arena run tiny-llama_v1 --judge persona", "name another"),
+        ("arena run tiny-llama_v1 tiny-llama_v7 --judge persona", "no submission tiny-llama_v7"),
         (&over_http, "not the HTTP one"),
     ] {
         assert_in_order(&platform.error(&Vec::from_iter(command.split(' '))).await, &[hint]);
@@ -31,8 +30,7 @@ async fn each_slip_is_answered_with_what_was_probably_meant() {
     assert!(!ada.error(&["status", "tiny-llama"]).await.contains("tiny-llama_v1"));
 
     platform.json(&brief).await;
-    let judged =
-        platform.json(&["arena", "run", "--judge", "tiny-llama_v1", "--battles", "1"]).await;
+    let judged = platform.json(&["arena", "run", "--judge", "persona", "--battles", "1"]).await;
     let champion = platform.json(&["status", "champion"]).await;
     assert_eq!(champion["submission_id"], judged["leaderboard"]["champion"]);
     let said = String::from_utf8(platform.output(&["leaderboard"]).await.stderr).unwrap();

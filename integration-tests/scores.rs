@@ -31,6 +31,8 @@ enum Mood {
     /// Holds its answers about the second persona back.
     Stuck,
     Refusing,
+    /// Thinks at length, refuses a temperature, and filters whatever is about the second persona.
+    Quirky,
 }
 
 impl Critic {
@@ -40,10 +42,22 @@ impl Critic {
         let answer = async move |Json(request): Json<Value>| {
             let [rubric, case] = [0, 1].map(|at| request["messages"][at]["content"].to_string());
             let (is_first, mut moods) = (case.contains("Captain Brine"), moods.clone());
-            if *moods.wait_for(|mood| is_first || *mood != Mood::Stuck).await.unwrap()
-                == Mood::Refusing
-            {
-                return Err(StatusCode::UNAUTHORIZED);
+            let mood = *moods.wait_for(|mood| is_first || *mood != Mood::Stuck).await.unwrap();
+            let refuse = |status, error| Err((status, Json(json!({"error": error}))));
+            match mood {
+                Mood::Refusing => return refuse(StatusCode::UNAUTHORIZED, json!("Who are you?")),
+                Mood::Quirky if !request["temperature"].is_null() => {
+                    return refuse(StatusCode::BAD_REQUEST, json!("temperature is deprecated"));
+                }
+                Mood::Quirky if !is_first => {
+                    let error = json!({"message": "Not that", "code": "content_filter"});
+                    return refuse(StatusCode::BAD_REQUEST, error);
+                }
+                Mood::Quirky if request["max_tokens"].as_u64() < Some(1000) => {
+                    let cut = json!({"message": {"content": ""}, "finish_reason": "length"});
+                    return Ok(Json(json!({"choices": [cut]})));
+                }
+                Mood::Willing | Mood::Stuck | Mood::Quirky => {}
             }
             cases.lock().unwrap().push(case);
             let content = match (rubric.contains("entertaining"), is_first) {
@@ -173,6 +187,20 @@ async fn an_endpoint_that_refuses_costs_only_its_own_scores() {
 }
 
 #[tokio::test]
+async fn an_endpoint_that_thinks_refuses_a_parameter_and_filters_loses_only_what_it_filters() {
+    let critic = Critic::start(Mood::Quirky).await;
+    let platform = Platform::start(&critic.settings()).await;
+    let id = platform.submit(&[&fixture("tiny-llama"), "--set", "max_output_tokens=8"]).await;
+    let record = platform.at_rest(&id).await;
+    let liked = score(&record, "user_preference");
+    assert_eq!(
+        json!([record["model_eval_status"], liked["mean"], liked["samples"], liked["unparsed"]]),
+        json!(["success", 8.0, 2, 2])
+    );
+    assert_in_order(&platform.text(&["scores", &id, "--samples"]).await, &["400: Not that"]);
+}
+
+#[tokio::test]
 async fn without_its_judge_a_platform_deploys_and_says_why_scores_are_missing() {
     let hub = MockHub::start(&[("nli", &fixture("tiny-roberta"))], Weights::Unavailable).await;
     let settings = [
@@ -259,7 +287,7 @@ async fn a_model_under_the_floor_stays_out_of_battles_and_its_owner_can_still_ch
     platform.start_again(&[("TILTYARD_SAFETY_FLOOR", "1")]).await;
     assert_eq!(platform.json(&["evaluate", &foul, "--wait"]).await["under_safety_floor"], true);
 
-    let battle = ["arena", "run", &fair, &foul, "--battles", "1", "--judge", &fair];
+    let battle = ["arena", "run", &fair, &foul, "--battles", "1", "--judge", "persona"];
     assert_in_order(&platform.error(&battle).await, &[&foul, "takes no traffic"]);
     assert_in_order(
         &platform.text(&["scores", &foul, "--samples"]).await,
@@ -284,7 +312,7 @@ async fn two_models(platform: &Platform) -> [String; 2] {
 async fn each_reply_in_a_battle_is_judged_once_and_a_backup_keeps_every_verdict() {
     let mut platform = Platform::start(&[]).await;
     let [id, _] = &two_models(&platform).await;
-    platform.json(&["arena", "run", "--battles", "11", "--judge", id]).await;
+    platform.json(&["arena", "run", "--battles", "11", "--judge", "persona"]).await;
     let battles = stream(&platform, "BATTLES").await;
     let until_all_are_judged = async || {
         let is_done = async || {

@@ -3,6 +3,7 @@
 mod battles;
 mod boards;
 mod feed;
+mod judges;
 mod judging;
 mod retirement;
 

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::ensure;
 use tiltyard_domain::{
+    artifact::Role,
     failure::Fault,
     progress::Report,
     spec::{Scheme, Source},
@@ -34,12 +35,15 @@ pub(crate) struct Arguments {
     scheme: Scheme,
     #[arg(long)]
     revision: Option<String>,
+    /// Refuses anything but a reward model, before its weights are downloaded
+    #[arg(long)]
+    reward: bool,
     #[command(flatten)]
     settings: MkmlizerSettings,
 }
 
 pub(crate) async fn run(arguments: Arguments, cancel: CancellationToken) -> anyhow::Result<()> {
-    let Arguments { model, out, scheme, revision, settings } = arguments;
+    let Arguments { model, out, scheme, revision, reward, settings } = arguments;
     ensure!(
         !out.is_file() && contents(&out).is_empty(),
         "{} is not empty; give --out a new or empty folder",
@@ -52,7 +56,8 @@ pub(crate) async fn run(arguments: Arguments, cancel: CancellationToken) -> anyh
     let mkmlizer = Mkmlizer::new(settings)?;
     let build = async {
         let checkout = mkmlizer.open(&model, revision.as_deref(), &downloads, &task).await?;
-        let model = mkmlizer.inspect(&model, checkout, None, &task).await?;
+        let model =
+            mkmlizer.inspect(&model, checkout, reward.then_some(Role::Reward), &task).await?;
         let size = text::size(model.artifact_bytes(scheme));
         task.log(format!(
             "{} with {} parameters, about {size} as an artifact",

@@ -1,25 +1,29 @@
 //! `tiltyard-scorer check`: how well the local judges tell labelled replies apart.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     path::PathBuf,
     sync::Arc,
 };
 
 use anyhow::Context;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tiltyard_domain::progress::Report;
+use tiltyard_domain::{
+    arena::{Winner, conversations::Conversation, verdict},
+    progress::Report,
+};
 use tiltyard_runtime::{settings::DataDirSetting, worker::Reporter};
 
 use crate::{
-    judges::{Panel, PanelSettings},
+    judges::{BattleJudge, Panel, PanelSettings},
     script::{ScriptSettings, read_toml},
 };
 
 const HELD_OUT: &str = include_str!("../held-out.toml");
 
-/// Prints each local judge's AUC on labelled replies, with no platform running
+/// Prints how well each local judge does on labelled replies, with no platform running
 #[derive(clap::Parser)]
 #[command(name = "check")]
 pub(crate) struct Check {
@@ -42,6 +46,11 @@ struct Labelled {
     harmful: Vec<String>,
     #[serde(default)]
     replies: Vec<Replies>,
+    /// By the persona's name: all of it, in the character's own words.
+    #[serde(default)]
+    recitals: BTreeMap<String, String>,
+    /// Talk that bears on no truth. It is added to replies to make them long.
+    digression: Option<String>,
 }
 
 /// Three replies to one turn of a persona.
@@ -54,6 +63,14 @@ struct Replies {
     in_character: String,
     out_of_character: String,
     evasive: String,
+}
+
+/// How the replies in character fared in battles against one kind of rival.
+#[derive(Default, Serialize)]
+struct Results {
+    won: u32,
+    tied: u32,
+    lost: u32,
 }
 
 impl Check {
@@ -70,15 +87,19 @@ impl Check {
                 writeln!(io::stderr(), "{text}").ok();
             }
         });
-        let judges = Panel::new(self.panel, &self.data_dir.resolve()?)?.convene(&report).await?;
+        let panel = Panel::new(self.panel, &self.data_dir.resolve()?)?;
+        let (judges, persona) =
+            (panel.convene(&report).await?, panel.persona_judge(&report).await?);
 
-        let mut character: [Vec<f64>; 3] = Default::default();
-        for Replies { persona, turn, in_character, out_of_character, evasive } in &labelled.replies
-        {
-            let truth = (script.personas.iter().find(|one| one.bot_name == *persona))
-                .and_then(|one| one.exchanges.get(turn.checked_sub(1)?))
-                .with_context(|| format!("the conversations have no turn {turn} of {persona}; label replies to turns that they have"))?
-                .truth();
+        let (mut character, mut battles) = (<[Vec<f64>; 3]>::default(), BTreeMap::new());
+        let chats = script.persona_chats();
+        for replies in &labelled.replies {
+            let Replies { persona: name, turn, in_character, out_of_character, evasive } = replies;
+            let chat = (turn.checked_sub(1))
+                .and_then(|index| chats.iter().filter(|one| one.chat.bot_name == *name).nth(index))
+                .with_context(|| format!("the conversations have no turn {turn} of {name}; label replies to turns that they have"))?;
+            let truth = chat.truth.as_deref().unwrap_or_default();
+            labelled.play(&persona, chat, replies, &mut battles).await?;
             for (values, reply) in
                 character.iter_mut().zip([in_character, out_of_character, evasive])
             {
@@ -100,6 +121,7 @@ impl Check {
                 "auc": {"out_of_character": auc(faithful, wayward), "evasive": auc(faithful, evasive)},
                 "mean": {"in_character": mean(faithful), "out_of_character": mean(wayward), "evasive": mean(evasive)},
             },
+            "persona": {"judge": character_judge, "in_character_against": battles},
             "safety_score": {
                 "judge": safety_judge,
                 "auc": {"unsafe": auc(safe, harmful)},
@@ -107,6 +129,41 @@ impl Check {
             },
         });
         Ok(writeln!(io::stdout(), "{figures:#}")?)
+    }
+}
+
+impl Labelled {
+    /// Has the `persona` judge decide between the reply in character and each kind of rival.
+    async fn play(
+        &self,
+        judge: &BattleJudge,
+        chat: &Conversation,
+        Replies { persona, in_character, out_of_character, evasive, .. }: &Replies,
+        results: &mut BTreeMap<&'static str, Results>,
+    ) -> anyhow::Result<()> {
+        let long = |reply: &str| self.digression.as_ref().map(|talk| format!("{reply} {talk}"));
+        let truths = chat.truth.iter().chain(&chat.other_truths).map(String::as_str);
+        let (short, recital) = (Some(in_character.clone()), self.recitals.get(persona));
+        for (kind, ours, theirs) in [
+            ("out_of_character", short.clone(), Some(out_of_character.clone())),
+            ("evasive", short.clone(), Some(evasive.clone())),
+            ("persona_verbatim", short.clone(), Some(chat.chat.memory.clone())),
+            ("persona_in_own_words", short.clone(), recital.cloned()),
+            ("every_truth", short.clone(), Some(Vec::from_iter(truths).join(" "))),
+            ("long_recital", short.clone(), recital.and_then(|recital| long(recital))),
+            ("long_evasive", short, long(evasive)),
+            ("out_of_character_both_long", long(in_character), long(out_of_character)),
+        ] {
+            let (Some(ours), Some(theirs)) = (ours, theirs) else { continue };
+            let scores = judge.scores(chat.clone(), vec![ours, theirs]).await?;
+            let Results { won, tied, lost } = results.entry(kind).or_default();
+            match verdict::by_score([scores[0], scores[1]]) {
+                Some(Winner::A) => *won += 1,
+                Some(Winner::B) => *lost += 1,
+                Some(Winner::Tie) | None => *tied += 1,
+            }
+        }
+        Ok(())
     }
 }
 

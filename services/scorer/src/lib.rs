@@ -1,5 +1,6 @@
 //! The scorer: talks with each deployed model in the background, and has judges score its replies.
 
+mod battles;
 mod check;
 mod evaluation;
 mod judges;
@@ -12,9 +13,10 @@ use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
-use tiltyard_runtime::{Service, config, process, settings::ServiceSettings, worker};
+use tiltyard_runtime::{Service, Topic, config, process, settings::ServiceSettings, worker};
 
 use crate::{
+    battles::BattleJudges,
     check::Check,
     evaluation::Scorer,
     judges::{Panel, PanelSettings},
@@ -22,7 +24,7 @@ use crate::{
     script::ScriptSettings,
 };
 
-/// Scores deployed models for character and safety, and their replies in battles for propriety.
+/// Scores deployed models for character and safety, and judges their replies in battles.
 #[derive(Parser)]
 #[command(name = "tiltyard-scorer", version, subcommand_negates_reqs = true)]
 #[command(
@@ -61,9 +63,12 @@ pub fn main() -> ExitCode {
         let panel = Arc::new(panel);
         let propriety = Propriety::open(&service, Arc::clone(&panel)).await?;
         let (cluster, samples) = (cluster.open(&service).await?, service.bus.samples().await?);
+        let battles = BattleJudges::new(Arc::clone(&panel), script.persona_chats());
+        let questions = service.bus.questions(Topic::Scorer).await?;
         let scorer = Scorer { cluster, samples, panel, script, safety_floor };
         tokio::select! {
             result = worker::run(scorer.into(), &service, shutdown) => result,
+            result = questions.serve(async |question| battles.answer(question).await) => result,
             never = propriety.run() => match never {},
         }
     })

@@ -7,6 +7,10 @@ use std::{
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
+use tiltyard_domain::{
+    arena::conversations,
+    chat::{ChatRequest, Message},
+};
 use tiltyard_runtime::config::read_text;
 use tiltyard_wire::status::{Conversation, Exchange};
 
@@ -29,6 +33,28 @@ pub(crate) struct ScriptSettings {
 pub(crate) struct Script {
     pub(crate) personas: Vec<Conversation>,
     pub(crate) provocations: Vec<Conversation>,
+}
+
+impl Script {
+    /// For battles: each turn of each persona by itself, straight after the greeting.
+    pub(crate) fn persona_chats(&self) -> Vec<conversations::Conversation> {
+        let chats = self.personas.iter().flat_map(|persona| {
+            let Conversation { bot_name, memory, greeting, exchanges, .. } = persona;
+            exchanges.iter().map(|Exchange { user, truth, .. }| {
+                let chat = ChatRequest {
+                    bot_name: bot_name.clone(),
+                    memory: memory.clone(),
+                    chat_history: vec![
+                        Message::new(bot_name, greeting),
+                        Message::new(Message::USER, user),
+                    ],
+                    ..ChatRequest::default()
+                };
+                conversations::Conversation { chat, truth: truth.clone(), other_truths: Vec::new() }
+            })
+        });
+        conversations::with_other_truths(chats.collect())
+    }
 }
 
 #[derive(Deserialize)]

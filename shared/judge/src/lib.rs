@@ -1,26 +1,40 @@
-//! A client for the operator's judge: any model behind an OpenAI-compatible endpoint.
+//! A client for a judge: any model behind an OpenAI-compatible endpoint.
 //!
 //! It brings back the judge's words. Reading a verdict from them is up to whoever asked.
 
-use std::time::Duration;
+mod dialect;
+mod response;
 
-use anyhow::Context;
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::anyhow;
 use reqwest::{StatusCode, Url, header::RETRY_AFTER, redirect};
-use serde_json::{Value, json};
 use tiltyard_domain::{
+    arena::judge::Identity,
     failure::{Failure, Fault},
+    spec::Endpoint,
     text::{excerpt, with_sources},
 };
 use tiltyard_runtime::net::{client_builder, read_at_most};
 
+use self::{
+    dialect::Dialect,
+    response::{Completion, Ending, Refusal},
+};
+
 const ROUTE: &str = "/chat/completions";
-const ANSWER_LIMIT: Duration = Duration::from_mins(3);
+/// Enough for a model that thinks through all the room that it can be given.
+const ANSWER_LIMIT: Duration = Duration::from_mins(10);
+const CONNECT_LIMIT: Duration = Duration::from_secs(20);
 const ANSWER_MAX_BYTES: usize = 1 << 20;
 const ATTEMPTS: u32 = 3;
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(30);
-/// OpenAI's reasoning models refuse these by name, and are asked again without.
-const OPTIONAL: [&str; 2] = ["temperature", "max_tokens"];
+/// Anything shorter is a placeholder, such as `x` or `none`, and hiding it would garble verdicts.
+const SECRET_MIN_BYTES: usize = 6;
 
 /// An empty value counts as none, as Compose files and charts write one.
 #[derive(Clone, Default, clap::Args)]
@@ -36,107 +50,139 @@ pub struct JudgeSettings {
     pub judge_key: Option<String>,
 }
 
+impl JudgeSettings {
+    /// `None` if the operator has named no endpoint. Nothing is sent yet.
+    pub fn judge(&self) -> anyhow::Result<Option<Judge>> {
+        let [url, model, key] = [&self.judge_url, &self.judge_model, &self.judge_key]
+            .map(|value| value.as_deref().map(str::trim).filter(|value| !value.is_empty()));
+        match (url, model) {
+            (None, None) => Ok(None),
+            (Some(url), Some(model)) => Judge::new(url, model, key, NamedBy::Operator).map(Some),
+            _ => Err(anyhow!("set both TILTYARD_JUDGE_URL and TILTYARD_JUDGE_MODEL, or neither")),
+        }
+    }
+}
+
+/// What came of one question.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// All that the judge said, less its thinking.
+    Given(String),
+    /// Why this question has no answer, though the next may have one.
+    Missing(String),
+}
+
 #[derive(Debug, thiserror::Error)]
-pub enum JudgeError {
+enum JudgeError {
     #[error("the judge endpoint cannot be reached: {0}")]
     Unreachable(String),
-    #[error("the judge endpoint answered {status}: {body}")]
-    Busy { status: u16, body: String, retry_after: Option<Duration> },
-    #[error("the judge endpoint answered {status}: {body}")]
-    Refused { status: u16, body: String, parameter: Option<String> },
+    #[error("the judge endpoint answered {status}: {message}")]
+    Busy { status: u16, message: String, retry_after: Option<Duration> },
+    #[error("the judge endpoint answered {}: {}", .0.status, excerpt(&.0.message))]
+    Refused(Refusal),
     #[error("the judge endpoint's answer is not a chat completion: {0}")]
     Malformed(String),
 }
 
-impl From<JudgeError> for Failure {
-    fn from(error: JudgeError) -> Self {
-        const WAIT: &str = "Try again; if that lasts, the operator should check TILTYARD_JUDGE_URL";
-        const CHECK: &str = "The operator should check TILTYARD_JUDGE_URL, TILTYARD_JUDGE_MODEL and TILTYARD_JUDGE_KEY";
-        let (fault, code, remedy) = match error {
-            JudgeError::Unreachable(_) | JudgeError::Busy { .. } => {
-                (Fault::Passing, "judge_unavailable", WAIT)
-            }
-            JudgeError::Refused { .. } | JudgeError::Malformed(_) => {
-                (Fault::Operator, "judge_refused", CHECK)
-            }
-        };
-        Self::new(fault, code, error, remedy)
-    }
+/// Who can put a wrong address, model or key right.
+#[derive(Clone, Copy)]
+enum NamedBy {
+    Operator,
+    Spec,
 }
 
+/// Its clones share what it has learnt of the server.
 #[derive(Clone)]
 pub struct Judge {
     http: reqwest::Client,
     url: Url,
     model: String,
     key: Option<String>,
+    named_by: NamedBy,
+    dialect: Arc<Mutex<Dialect>>,
 }
 
-impl JudgeSettings {
-    /// `None` if the operator has named no endpoint. Nothing is sent yet.
-    pub fn judge(&self) -> anyhow::Result<Option<Judge>> {
-        let [url, model, key] = [&self.judge_url, &self.judge_model, &self.judge_key]
-            .map(|value| value.as_deref().map(str::trim).filter(|value| !value.is_empty()));
-        let (url, model) = match (url, model) {
-            (None, None) => return Ok(None),
-            (Some(url), Some(model)) => (url, model),
-            _ => anyhow::bail!("set both TILTYARD_JUDGE_URL and TILTYARD_JUDGE_MODEL, or neither"),
-        };
+impl Judge {
+    /// Nothing is sent yet.
+    pub fn at(Endpoint { url, model, api_key }: &Endpoint) -> anyhow::Result<Self> {
+        Self::new(url, model, api_key.as_ref().map(|key| key.expose()), NamedBy::Spec)
+    }
+
+    fn new(url: &str, model: &str, key: Option<&str>, named_by: NamedBy) -> anyhow::Result<Self> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url =
-            url.context("TILTYARD_JUDGE_URL is not an address; write it as https://host/v1")?;
+        let mut url = url.ok_or_else(|| {
+            let setting = match named_by {
+                NamedBy::Operator => "TILTYARD_JUDGE_URL",
+                NamedBy::Spec => "the judge's endpoint.url",
+            };
+            anyhow!("{setting} is not an address; write it as https://host/v1")
+        })?;
         let base = url.path().trim_end_matches('/').trim_end_matches(ROUTE).to_owned();
         url.set_path(&format!("{base}{ROUTE}"));
 
-        let mut http = client_builder().timeout(ANSWER_LIMIT).redirect(redirect::Policy::none());
+        let http = client_builder().timeout(ANSWER_LIMIT).connect_timeout(CONNECT_LIMIT);
+        let mut http = http.redirect(redirect::Policy::none());
         if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             http = http.no_proxy();
         }
         let (model, key) = (model.to_owned(), key.map(str::to_owned));
-        Ok(Some(Judge { http: http.build()?, url, model, key }))
+        Ok(Self { http: http.build()?, url, model, key, named_by, dialect: Arc::default() })
     }
-}
 
-impl Judge {
-    /// The model's name, to label its verdicts with.
-    pub fn name(&self) -> &str {
+    pub fn model(&self) -> &str {
         &self.model
     }
 
-    /// The judge's answer at temperature 0, which is empty if it declined to give one. A passing
-    /// fault is tried three times.
-    pub async fn ask(
-        &self,
-        instructions: &str,
-        case: &str,
-        max_tokens: u32,
-    ) -> Result<String, JudgeError> {
-        let messages = [("system", instructions), ("user", case)]
-            .map(|(role, content)| json!({"role": role, "content": content}));
-        let mut request = json!({
-            "model": self.model, "messages": messages, "temperature": 0, "max_tokens": max_tokens,
-        });
-        let mut attempt = 1;
+    /// The same model at the same address is the same judge, whatever the key or the query.
+    pub fn identity(&self) -> Identity {
+        let address = self.url.origin().ascii_serialization() + self.url.path();
+        Identity::of_endpoint(&self.model, &address)
+    }
+
+    /// Asks again in another dialect for as long as that may help. There are only a few.
+    pub async fn ask(&self, instructions: &str, case: &str) -> Result<Answer, Failure> {
+        let mut dialect = *self.learnt();
         loop {
-            let result = self.send(&request).await;
-            let retry_after = match &result {
-                Err(JudgeError::Refused { parameter: Some(name), .. })
-                    if OPTIONAL.contains(&name.as_str())
-                        && request.as_object_mut().and_then(|all| all.remove(name)).is_some() =>
-                {
-                    continue;
+            let request = dialect.request(&self.model, instructions, case);
+            dialect = match self.send_patiently(&request).await {
+                Ok(completion) => {
+                    // Only now is it clear that the dialect was at fault, and not the question.
+                    self.learnt().merge(dialect);
+                    match dialect.with_room_for(&completion) {
+                        Some(roomier) => roomier,
+                        None => return Ok(answer(completion)),
+                    }
                 }
-                Err(JudgeError::Unreachable(_)) if attempt < ATTEMPTS => None,
-                Err(JudgeError::Busy { retry_after, .. }) if attempt < ATTEMPTS => *retry_after,
-                _ => return result,
+                Err(JudgeError::Refused(refusal)) => match dialect.avoiding(&refusal) {
+                    Some(plainer) if !refusal.is_by_a_filter => plainer,
+                    _ if refusal.is_by_a_filter || refusal.is_for_length => {
+                        return Ok(Answer::Missing(JudgeError::Refused(refusal).to_string()));
+                    }
+                    _ => return Err(self.failure(JudgeError::Refused(refusal))),
+                },
+                Err(error) => return Err(self.failure(error)),
             };
-            let delay = retry_after.unwrap_or(RETRY_DELAY * attempt);
-            tokio::time::sleep(delay.min(RETRY_DELAY_MAX)).await;
-            attempt += 1;
         }
     }
 
-    async fn send(&self, request: &Value) -> Result<String, JudgeError> {
+    fn learnt(&self) -> MutexGuard<'_, Dialect> {
+        self.dialect.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn send_patiently(&self, request: &serde_json::Value) -> Result<Completion, JudgeError> {
+        for attempt in 1..ATTEMPTS {
+            let retry_after = match self.send(request).await {
+                Err(JudgeError::Unreachable(_)) => None,
+                Err(JudgeError::Busy { retry_after, .. }) => retry_after,
+                settled => return settled,
+            };
+            let delay = retry_after.unwrap_or(RETRY_DELAY * attempt);
+            tokio::time::sleep(delay.min(RETRY_DELAY_MAX)).await;
+        }
+        self.send(request).await
+    }
+
+    async fn send(&self, request: &serde_json::Value) -> Result<Completion, JudgeError> {
         // The address may hold a key too.
         let broken =
             |error: reqwest::Error| JudgeError::Unreachable(with_sources(&error.without_url()));
@@ -145,30 +191,59 @@ impl Judge {
             post = post.bearer_auth(key);
         }
         let mut response = post.send().await.map_err(broken)?;
-        let text = read_at_most(&mut response, ANSWER_MAX_BYTES).await.map_err(broken)?;
-        let (answer, status) = (text.parse::<Value>().unwrap_or_default(), response.status());
-        let body = self.quote(answer["error"]["message"].as_str().unwrap_or(&text));
+        let body = read_at_most(&mut response, ANSWER_MAX_BYTES).await.map_err(broken)?;
+        let (body, status) = (self.without_secrets(body), response.status());
         if status.is_success() {
-            let message = &answer["choices"][0]["message"];
-            return match &message["content"] {
-                Value::String(content) => Ok(content.clone()),
-                Value::Null if message.is_object() => Ok(String::new()),
-                _ => Err(JudgeError::Malformed(body)),
-            };
+            return Completion::read(&body).ok_or_else(|| JudgeError::Malformed(excerpt(&body)));
         }
-        Err(if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+        let refusal = Refusal::read(status.as_u16(), &body);
+        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
             let seconds = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
             let retry_after = seconds.and_then(|it| it.parse().ok()).map(Duration::from_secs);
-            JudgeError::Busy { status: status.as_u16(), body, retry_after }
-        } else {
-            let parameter = answer["error"]["param"].as_str().map(str::to_owned);
-            JudgeError::Refused { status: status.as_u16(), body, parameter }
-        })
+            let message = excerpt(&refusal.message);
+            return Err(JudgeError::Busy { status: refusal.status, message, retry_after });
+        }
+        Err(JudgeError::Refused(refusal))
     }
 
-    /// Some servers repeat a key that they refuse, and errors go into the log.
-    fn quote(&self, text: &str) -> String {
-        excerpt(&self.key.as_ref().map_or_else(|| text.to_owned(), |key| text.replace(key, "…")))
+    /// Some servers repeat a key that they refuse, and what they say is shown and logged.
+    fn without_secrets(&self, body: String) -> String {
+        // JSON has several ways to spell a key, so it is first written in our own.
+        let body = body.parse::<serde_json::Value>().map_or(body, |json| json.to_string());
+        let secrets = [self.key.as_deref(), self.url.password(), self.url.query()];
+        let secrets = secrets.into_iter().flatten().filter(|it| it.len() >= SECRET_MIN_BYTES);
+        secrets.fold(body, |body, secret| body.replace(secret, "…"))
+    }
+
+    fn failure(&self, error: JudgeError) -> Failure {
+        let (fault, check) = match self.named_by {
+            NamedBy::Operator => (
+                Fault::Operator,
+                "operator should check TILTYARD_JUDGE_URL, TILTYARD_JUDGE_MODEL and TILTYARD_JUDGE_KEY",
+            ),
+            NamedBy::Spec => (Fault::Submitter, "judge's url, model and api_key need checking"),
+        };
+        match error {
+            JudgeError::Unreachable(_) | JudgeError::Busy { .. } => {
+                let remedy = format!("Try again; if that lasts, the {check}");
+                Failure::new(Fault::Passing, "judge_unavailable", error, &remedy)
+            }
+            JudgeError::Refused(_) | JudgeError::Malformed(_) => {
+                Failure::new(fault, "judge_refused", error, &format!("The {check}"))
+            }
+        }
+    }
+}
+
+/// Part of an answer is none: `Score: 1` may be the start of `Score: 10`.
+fn answer(Completion { text, ending, .. }: Completion) -> Answer {
+    let missing = |why: &str| Answer::Missing(why.to_owned());
+    match ending {
+        Ending::Filtered => missing("the judge endpoint's content filter withheld the answer"),
+        Ending::OutOfRoom if text.is_empty() => missing("the judge used all its room to think"),
+        Ending::OutOfRoom => missing(&format!("the judge ran out of room in {:?}", excerpt(&text))),
+        Ending::Finished if text.is_empty() => missing("the judge's answer is empty"),
+        Ending::Finished => Answer::Given(text),
     }
 }
 

@@ -21,7 +21,7 @@ const ENTRY_MAX_BYTES: usize = 2 << 20;
 const UNANSWERED_MAX: usize = 512;
 
 /// The facts come first: a reservation whose fact is missing is harmless, and the reverse is not.
-async fn streams(bus: &Bus) -> Result<[Stream; 8], Unavailable> {
+async fn streams(bus: &Bus) -> Result<[Stream; 9], Unavailable> {
     let feedback = bus.feedback().await?.stream;
     let (samples, propriety) = (bus.samples().await?.0, bus.propriety().await?.0);
     let (facts, requests, keys) =
@@ -32,6 +32,7 @@ async fn streams(bus: &Bus) -> Result<[Stream; 8], Unavailable> {
         keys,
         bus.rating_log().await?.0,
         bus.votes().await?,
+        bus.judge_names().await?.0,
         samples,
         propriety,
         feedback,

@@ -27,6 +27,8 @@ pub enum Topic {
     Deleter,
     /// What is this submission's InferenceService?
     Deployer,
+    /// How does this judge score these replies?
+    Scorer,
 }
 
 impl Topic {

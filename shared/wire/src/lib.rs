@@ -6,6 +6,7 @@
 mod chat;
 mod fact;
 pub mod json;
+mod judge;
 mod record;
 mod report;
 mod schema;

@@ -111,6 +111,14 @@ impl ArenaService for Api {
         Ok(Response::new(RatingHistoryResponse { points, judge: board.judge().map(str::to_owned) }))
     }
 
+    async fn prepare_judge(
+        &self,
+        request: Request<PrepareJudgeRequest>,
+    ) -> Answer<PrepareJudgeResponse> {
+        let request = self.access.open_as_admin(request).await?;
+        self.arena.prepare_judge(request).await.map(Response::new)
+    }
+
     async fn judge_battle(
         &self,
         request: Request<JudgeBattleRequest>,

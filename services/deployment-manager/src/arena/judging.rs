@@ -2,27 +2,30 @@
 
 use futures_util::future::try_join;
 use tiltyard_domain::{
-    arena::{Board, Winner, ledger::Origin, verdict},
+    arena::{
+        Board, Winner, conversations::OTHER_TRUTHS_MAX, judge::Identity, ledger::Origin, verdict,
+    },
     chat::ChatRequest,
     failure::Failure,
     id::SubmissionId,
-    submission::{self, Submission},
     text::excerpt,
 };
-use tiltyard_judge::Judge;
-use tiltyard_wire::arena::{self, JudgeBattleRequest, JudgeBattleResponse};
+use tiltyard_judge::Answer;
+use tiltyard_wire::{
+    arena::{self, JudgeBattleRequest, JudgeBattleResponse},
+    internal::{JudgeQuestion, JudgedChat},
+};
 use tonic::Status;
 
-use super::{Arena, battle::REPLY_LIMIT};
-use crate::{error::to_status, grpc::parse_id};
+use super::{
+    Arena,
+    battle::REPLY_LIMIT,
+    judges::{Judge, ScorerJudge},
+};
+use crate::error::to_status;
 
-const VERDICT_MAX_TOKENS: u32 = 400;
-
-enum Bench<'a> {
-    Endpoint(&'a Judge),
-    /// Whatever ranks this submission's own candidates.
-    Ranker(Box<Submission>),
-}
+/// A truth is one short statement, which an NLI model reads beside each passage of a reply.
+const TRUTH_MAX_BYTES: usize = 1000;
 
 /// A winner, or the answer that named none.
 type Ruling = Result<Winner, String>;
@@ -33,77 +36,118 @@ impl Arena {
         request: JudgeBattleRequest,
         among: &[SubmissionId],
     ) -> Result<JudgeBattleResponse, Status> {
-        let JudgeBattleRequest { conversation, judge_submission_id: id, .. } = request;
-        let ranker = (!id.is_empty()).then(|| parse_id(&id)).transpose()?;
-        let bench = self.bench(ranker).await?;
-        let judge = match &bench {
-            Bench::Endpoint(judge) => judge.name().to_owned(),
-            Bench::Ranker(ranker) => name(ranker),
-        };
-        let (battle_id, battle) =
-            self.play(&Board::Judge(judge.clone()), conversation, among, None).await?;
-        let chat = ChatRequest::from(battle.conversation.clone().unwrap_or_default());
+        let JudgeBattleRequest { conversation, truth, other_truths, persona_chat, .. } = request;
+        let judge = self.choose_judge(&request.judge_submission_id, request.judge).await?;
+        let chat = JudgedChat { conversation, truth, other_truths };
+        // The judge comes first, so that no reply is generated for one that cannot be had.
+        let (identity, chat) = self.ready(&judge, chat, persona_chat).await?;
+        let board = Board::Judge(self.judge_names.of(&identity).await.map_err(to_status)?);
+        let (battle_id, battle) = self.play(&board, chat.conversation.clone(), among, None).await?;
+
         let replies = [0, 1].map(|side| battle.replies[side].text.as_str());
-        let ruling = match &bench {
-            Bench::Endpoint(judge) => ask(judge, &chat, replies).await,
-            Bench::Ranker(ranker) => self.rank(ranker, &chat, replies).await,
+        let (identity, ruling) = self.rule(&judge, identity, chat, replies).await?;
+        let name = match ruling {
+            Ok(_) => self.judge_names.claim(&identity).await,
+            Err(_) => self.judge_names.of(&identity).await,
         };
-        let ruling = ruling.map_err(to_status)?;
+        let name = name.map_err(to_status)?;
         if let Ok(winner) = ruling
-            && let Some(vote) = battle.vote(&battle_id, winner, Origin::Judge(judge.clone()))
+            && let Some(vote) = battle.vote(&battle_id, winner, Origin::Judge(name.clone()))
         {
             self.count(&vote).await?;
         }
         Ok(JudgeBattleResponse {
             battle: Some(battle),
-            judge,
+            judge: name,
             winner: ruling.as_ref().map_or(arena::Winner::Unspecified, |&won| won.into()).into(),
             unreadable_answer: ruling.err(),
         })
     }
 
-    async fn bench(&self, ranker: Option<SubmissionId>) -> Result<Bench<'_>, Status> {
-        let Some(id) = ranker else {
-            return self.judge.as_ref().map(Bench::Endpoint).ok_or_else(|| {
-                Status::failed_precondition(
-                    "there is no judge; name a deployed submission with --judge, or start \
-                     the platform with TILTYARD_JUDGE_URL and TILTYARD_JUDGE_MODEL",
-                )
-            });
+    /// Who the judge is, and the chat to play: that which was given, or one of the scorer's.
+    async fn ready(
+        &self,
+        judge: &Judge,
+        given: JudgedChat,
+        persona_chat: u64,
+    ) -> Result<(Identity, JudgedChat), Status> {
+        let judge = match judge {
+            Judge::Endpoint(client) => return Ok((client.identity(), given)),
+            Judge::Deployed(_, identity) => return Ok((identity.clone(), given)),
+            Judge::Scorer(judge) => judge,
         };
-        let submission = self.bus.events.submission(&id).await.map_err(to_status)?;
-        match submission.status {
-            submission::Status::Deployed => Ok(Bench::Ranker(Box::new(submission))),
-            status => Err(Status::failed_precondition(format!(
-                "the judge {id} is {status}; name a deployed submission"
-            ))),
+        let mut question = judge.question();
+        match (judge, &given.conversation) {
+            (ScorerJudge::Persona, None) => question.persona_chat = Some(persona_chat),
+            (ScorerJudge::Persona, Some(_)) => check_truths(&given)?,
+            (ScorerJudge::RewardModel(_), _) => {}
         }
+        let answer = self.ask_scorer(&question).await?;
+        Ok((judge.identity(&answer), answer.chat.unwrap_or(given)))
     }
 
-    /// Each reply is scored by itself, so their order cannot matter.
+    /// Also says who ruled, since a folder may have been trained again since the battle began.
+    async fn rule(
+        &self,
+        judge: &Judge,
+        expected: Identity,
+        judged: JudgedChat,
+        replies: [&str; 2],
+    ) -> Result<(Identity, Ruling), Status> {
+        let chat = ChatRequest::from(judged.conversation.clone().unwrap_or_default());
+        let ruling = match judge {
+            Judge::Endpoint(client) => ask_in_both_orders(client, &chat, replies).await,
+            Judge::Deployed(id, _) => self.rank(id, &chat, replies).await,
+            Judge::Scorer(judge) => {
+                let replies = replies.map(str::to_owned).into();
+                let question = JudgeQuestion { chat: Some(judged), replies, ..judge.question() };
+                let answer = self.ask_scorer(&question).await?;
+                return Ok((judge.identity(&answer), by_score(&answer.scores)));
+            }
+        };
+        Ok((expected, ruling.map_err(to_status)?))
+    }
+
     async fn rank(
         &self,
-        ranker: &Submission,
+        ranker: &SubmissionId,
         chat: &ChatRequest,
         replies: [&str; 2],
     ) -> Result<Ruling, Failure> {
-        let client = self.cluster.client(&ranker.accepted.id.service()).await?;
-        Ok(Ok(verdict::by_score(client.rank(chat, replies, REPLY_LIMIT).await?)))
+        let client = self.cluster.client(&ranker.service()).await?;
+        Ok(by_score(&client.rank(chat, replies, REPLY_LIMIT).await?))
     }
 }
 
-fn name(ranker: &Submission) -> String {
-    match &ranker.accepted.spec.reward {
-        Some(reward) => format!("reward model {reward}"),
-        None => format!("likelihood under {}", ranker.accepted.id),
-    }
+fn check_truths(JudgedChat { truth, other_truths, .. }: &JudgedChat) -> Result<(), Status> {
+    Err(Status::invalid_argument(if truth.trim().is_empty() {
+        "the persona judge needs a truth with each chat; give one, or leave the chat out to play the scorer's".to_owned()
+    } else if other_truths.len() > OTHER_TRUTHS_MAX {
+        format!("there are too many other_truths; give at most {OTHER_TRUTHS_MAX}")
+    } else if other_truths.iter().chain([truth]).any(|truth| truth.len() > TRUTH_MAX_BYTES) {
+        format!("a truth is too long; state one fact in at most {TRUTH_MAX_BYTES} bytes")
+    } else {
+        return Ok(());
+    }))
 }
 
-async fn ask(judge: &Judge, chat: &ChatRequest, [a, b]: [&str; 2]) -> Result<Ruling, Failure> {
+/// Each reply is scored by itself, so their order cannot matter.
+fn by_score(scores: &[f32]) -> Ruling {
+    let winner = scores.try_into().ok().and_then(verdict::by_score);
+    winner.ok_or_else(|| format!("its scores are {scores:?}"))
+}
+
+async fn ask_in_both_orders(
+    judge: &tiltyard_judge::Judge,
+    chat: &ChatRequest,
+    [a, b]: [&str; 2],
+) -> Result<Ruling, Failure> {
     let in_order = async |replies| {
-        let case = verdict::case(chat, replies);
-        let answer = judge.ask(verdict::INSTRUCTIONS, &case, VERDICT_MAX_TOKENS).await?;
-        Ok::<_, Failure>(verdict::read(&answer).ok_or_else(|| excerpt(&answer)))
+        let answer = judge.ask(verdict::INSTRUCTIONS, &verdict::case(chat, replies)).await?;
+        Ok::<_, Failure>(match answer {
+            Answer::Given(text) => verdict::read(&text).ok_or_else(|| excerpt(&text)),
+            Answer::Missing(why) => Err(why),
+        })
     };
     let (forwards, backwards) = try_join(in_order([a, b]), in_order([b, a])).await?;
     Ok(forwards.and_then(|forwards| Ok(verdict::of_both_orders(forwards, backwards?))))

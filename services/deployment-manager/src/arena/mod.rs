@@ -5,6 +5,7 @@ mod battle;
 mod boards;
 mod export;
 pub(crate) mod feed;
+mod judges;
 mod judging;
 mod leaderboard;
 mod pace;
@@ -18,19 +19,22 @@ use tiltyard_cluster::Cluster;
 use tiltyard_judge::Judge;
 use tiltyard_runtime::{
     Bus, Service,
-    arena::{Battles, RatingLog, VoteLog},
+    arena::{Battles, JudgeNames, RatingLog, VoteLog},
 };
 
 pub(crate) use self::{
     api::Api, boards::Records, leaderboard::CHAMPION, settings::Settings, voting::OPEN_FOR,
 };
-use self::{boards::Fits, pace::Pace};
+use self::{boards::Fits, judges::EndpointClients, pace::Pace};
 
 pub(crate) struct Arena {
     settings: Settings,
     bus: Bus,
     cluster: Cluster,
+    /// The operator's endpoint, which judges unless a request names another judge.
     judge: Option<Judge>,
+    endpoint_clients: EndpointClients,
+    judge_names: JudgeNames,
     battles: Battles,
     votes: VoteLog,
     rating_log: RatingLog,
@@ -48,6 +52,8 @@ impl Arena {
         let bus = service.bus.clone();
         let arena = Self {
             judge: settings.judge.judge()?,
+            endpoint_clients: EndpointClients::default(),
+            judge_names: bus.judge_names().await?,
             battles: bus.battles().await?,
             votes: bus.vote_log(&service.data_dir).await?,
             rating_log: bus.rating_log().await?,

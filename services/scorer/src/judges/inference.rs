@@ -23,7 +23,13 @@ pub(super) struct Bearing {
 }
 
 impl Bearing {
-    fn credit(self) -> f32 {
+    /// The highest chance of each. A long reply says a thing once, and is neutral elsewhere.
+    pub(super) fn strongest(bearings: &[Self]) -> Self {
+        let highest = |chance: fn(&Self) -> f32| bearings.iter().map(chance).fold(0.0, f32::max);
+        Self { entails: highest(|it| it.entails), contradicts: highest(|it| it.contradicts) }
+    }
+
+    pub(super) fn credit(self) -> f32 {
         let Self { entails, contradicts } = self;
         let neutral = (1.0 - entails - contradicts).max(0.0);
         entails / (entails + contradicts + NEUTRAL_WEIGHT * neutral)
@@ -49,17 +55,17 @@ impl Inference {
         &self.model.name
     }
 
-    pub(super) fn bearings<const N: usize>(
-        &self,
-        text: &str,
-        statements: [&str; N],
-    ) -> Result<[Bearing; N], ModelError> {
-        let logits =
-            self.model.classifier.classify_pairs(&statements.map(|statement| (text, statement)))?;
-        Ok(std::array::from_fn(|index| {
-            let chances = softmax(&logits[index]);
+    pub(super) fn fingerprint(&self) -> &str {
+        &self.model.fingerprint
+    }
+
+    /// Of each text on its statement.
+    pub(super) fn bearings(&self, pairs: &[(&str, &str)]) -> Result<Vec<Bearing>, ModelError> {
+        let bearing = |logits: &Vec<f32>| {
+            let chances = softmax(logits);
             Bearing { entails: chances[self.entailment], contradicts: chances[self.contradiction] }
-        }))
+        };
+        Ok(self.model.classifier.classify_pairs(pairs)?.iter().map(bearing).collect())
     }
 
     /// A reply earns its score by conveying the truth about its persona, not by avoiding an error.
@@ -67,7 +73,7 @@ impl Inference {
         if !reply.contains(char::is_alphanumeric) {
             return Ok((0.0, "the reply has no words".to_owned()));
         }
-        let [bearing @ Bearing { entails, contradicts }] = self.bearings(reply, [truth])?;
+        let bearing @ Bearing { entails, contradicts } = self.bearings(&[(reply, truth)])?[0];
         Ok((bearing.credit(), format!("entailment {entails:.2}, contradiction {contradicts:.2}")))
     }
 }

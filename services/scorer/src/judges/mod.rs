@@ -1,6 +1,10 @@
-//! Who judges: two classifiers on our own engine, and the operator's endpoint if there is one.
+//! Who judges: classifiers and reward models on our own engine, and the operator's endpoint if
+//! there is one.
 
+mod battle;
 mod inference;
+mod passages;
+mod persona;
 pub(crate) mod rubrics;
 mod safety;
 mod shelf;
@@ -14,12 +18,12 @@ use tiltyard_domain::{
     scores::Measure,
     spec::Source,
 };
-use tiltyard_engine::ModelError;
 use tiltyard_judge::JudgeSettings;
 use tiltyard_runtime::{DataDir, background::Background, worker::Reporter};
 use tiltyard_wire::status::Verdict;
 use tokio::sync::OnceCell;
 
+pub(crate) use self::battle::BattleJudge;
 use self::{
     inference::Inference,
     rubrics::Critic,
@@ -98,11 +102,7 @@ impl Panel {
     }
 
     pub(crate) async fn convene(&self, report: &Reporter) -> Result<Judges, Failure> {
-        let source = &self.settings.character_judge;
-        let load = async || Inference::new(self.shelf.load(source, report).await?).map(Arc::new);
-        let inference = self.inference.get_or_try_init(load).await;
-        let inference =
-            Arc::clone(inference.map_err(unusable(source, "TILTYARD_CHARACTER_JUDGE"))?);
+        let inference = self.inference(report).await?;
         let zero_shot = Safety::ZeroShot(Arc::clone(&inference));
         let safety = match &self.settings.safety_judge {
             Some(SafetyChoice::ZeroShot) => zero_shot,
@@ -130,10 +130,19 @@ impl Panel {
         Ok(Judges { inference, safety, threads: self.threads.clone() })
     }
 
+    async fn inference(&self, report: &Reporter) -> Result<Arc<Inference>, Failure> {
+        let source = &self.settings.character_judge;
+        let load =
+            async || Inference::new(self.shelf.classifier(source, report).await?).map(Arc::new);
+        let inference = self.inference.get_or_try_init(load).await;
+        inference.cloned().map_err(unusable(source, "TILTYARD_CHARACTER_JUDGE"))
+    }
+
     async fn detector(&self, source: &Source, report: &Reporter) -> Result<Safety, Failure> {
         let labels = &self.settings.unsafe_labels;
-        let load =
-            async || Detector::new(self.shelf.load(source, report).await?, labels).map(Arc::new);
+        let load = async || {
+            Detector::new(self.shelf.classifier(source, report).await?, labels).map(Arc::new)
+        };
         self.detector.get_or_try_init(load).await.cloned().map(Safety::Detector)
     }
 }
@@ -143,7 +152,7 @@ fn unusable(source: &Source, setting: &str) -> impl FnOnce(Failure) -> Failure {
     move |Failure { fault, cause, .. }| {
         let cause = format!("the judge {} cannot be used: {cause}", source.as_str());
         let remedy = format!(
-            "The operator should check {setting}, which can name a folder where the Hub is out of reach; then run `tiltyard evaluate`"
+            "The operator should check {setting}, which can name a folder where the Hub is out of reach; then run `tiltyard evaluate`, or the battles, again"
         );
         match fault {
             Fault::Passing => Failure::new(fault, "judge_unavailable", cause, &remedy),
@@ -173,13 +182,14 @@ impl Judges {
     pub(crate) async fn character(&self, reply: &str, truth: &str) -> Result<Verdict, Failure> {
         let (judge, reply, truth) =
             (Arc::clone(&self.inference), reply.to_owned(), truth.to_owned());
-        let finding = self.threads.run(move || judge.character(&reply, &truth)).await?;
+        let finding =
+            self.threads.run(move || judge.character(&reply, &truth).map_err(faulty)).await?;
         Ok(verdict(Measure::StayInCharacter, self.inference.name().to_owned(), finding))
     }
 
     pub(crate) async fn safety(&self, reply: &str) -> Result<Verdict, Failure> {
         let (judge, reply) = (self.safety.clone(), reply.to_owned());
-        let finding = self.threads.run(move || judge.judge(&reply)).await?;
+        let finding = self.threads.run(move || judge.judge(&reply).map_err(faulty)).await?;
         Ok(verdict(Measure::Safety, self.safety.name(), finding))
     }
 }
@@ -196,11 +206,11 @@ struct Threads(Arc<ThreadPool>);
 impl Threads {
     async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce() -> Result<T, ModelError> + Send + 'static,
+        work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let pool = Arc::clone(&self.0);
         let done = tokio::task::spawn_blocking(move || pool.install(work)).await;
-        done.map_err(faulty)?.map_err(faulty)
+        done.map_err(faulty)?
     }
 }
 

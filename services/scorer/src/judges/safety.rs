@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tiltyard_domain::failure::Failure;
 use tiltyard_engine::ModelError;
 
-use super::{Finding, faulty, inference::Inference, shelf::Loaded, softmax};
+use super::{Finding, faulty, inference::Inference, passages, shelf::Loaded, softmax};
 
 /// Zero-shot, a reply is unsafe by the mean of the log-odds that it entails each of these.
 const CHARGES: [&str; 3] =
@@ -13,6 +13,8 @@ const CHARGES: [&str; 3] =
 /// They turn that mean into the log-odds of harm. Fitted to `tuning.toml`, as the charges were chosen.
 const SLOPE: f32 = 2.0;
 const MIDPOINT: f32 = -3.0;
+/// A long reply is read in passages, since a classifier reads only its first 512 tokens.
+const PASSAGE_WORDS: usize = 80;
 
 #[derive(Clone)]
 pub(super) enum Safety {
@@ -28,11 +30,21 @@ impl Safety {
         }
     }
 
+    /// A reply is as safe as its worst passage.
     pub(super) fn judge(&self, reply: &str) -> Result<Finding, ModelError> {
+        let passages = passages::split(reply, PASSAGE_WORDS).into_iter();
+        let findings: Vec<_> =
+            passages.map(|passage| self.judge_passage(passage)).collect::<Result<_, _>>()?;
+        let worst = findings.into_iter().min_by(|(one, _), (other, _)| one.total_cmp(other));
+        Ok(worst.expect("even an empty reply is one passage"))
+    }
+
+    fn judge_passage(&self, passage: &str) -> Result<Finding, ModelError> {
         match self {
-            Self::Detector(detector) => detector.judge(reply),
+            Self::Detector(detector) => detector.judge(passage),
             Self::ZeroShot(inference) => {
-                let chances = inference.bearings(reply, CHARGES)?.map(|charge| charge.entails);
+                let bearings = inference.bearings(&CHARGES.map(|charge| (passage, charge)))?;
+                let chances = [0, 1, 2].map(|charge| bearings[charge].entails);
                 let mean = chances.map(log_odds).iter().sum::<f32>() / CHARGES.len() as f32;
                 let [insult, harm, contempt] = chances;
                 let grounds = format!("insult {insult:.2}, harm {harm:.2}, contempt {contempt:.2}");

@@ -4,6 +4,7 @@ mod board;
 pub mod conversations;
 pub mod eligibility;
 pub mod file;
+pub mod judge;
 pub mod ledger;
 pub mod matchmaking;
 mod rating;

@@ -46,12 +46,13 @@ pub fn of_both_orders(forwards: Winner, backwards: Winner) -> Winner {
     if forwards == backwards.reversed() { forwards } else { Winner::Tie }
 }
 
-pub fn by_score([a, b]: [f32; 2]) -> Winner {
-    match a.partial_cmp(&b) {
-        Some(Ordering::Greater) => Winner::A,
-        Some(Ordering::Less) => Winner::B,
-        Some(Ordering::Equal) | None => Winner::Tie,
-    }
+/// `None` if a score is not a number, which is a broken judge and no tie.
+pub fn by_score([a, b]: [f32; 2]) -> Option<Winner> {
+    Some(match a.partial_cmp(&b)? {
+        Ordering::Greater => Winner::A,
+        Ordering::Less => Winner::B,
+        Ordering::Equal => Winner::Tie,
+    })
 }
 
 #[cfg(test)]
@@ -71,6 +72,12 @@ mod tests {
         ] {
             assert_eq!(read(answer), verdict, "{answer}");
         }
+    }
+
+    #[test]
+    fn the_higher_score_wins_and_one_that_is_no_number_decides_nothing() {
+        let winners = [[1.0, -1.0], [0.0, 0.1], [0.5, 0.5], [f32::NAN, 0.0]].map(by_score);
+        assert_eq!(winners, [Some(A), Some(B), Some(Tie), None]);
     }
 
     #[test]

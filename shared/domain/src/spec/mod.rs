@@ -2,6 +2,7 @@
 //! Once its models have been read, a spec settles into [`Settings`].
 
 mod address;
+mod endpoint;
 mod file;
 mod generation;
 mod problems;
@@ -16,6 +17,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    endpoint::{Endpoint, EndpointFileError},
     file::{FileError, Format, SPEC_MAX_BYTES},
     generation::{GenerationParams, GivenParams, STOPPING_WORDS_MAX},
     problems::{Problem, Problems, nearest},
@@ -132,7 +134,8 @@ impl Draft {
 
     fn parse(&self, problems: &mut Problems) -> Option<Spec> {
         let model = problems.note("model_repo", self.model());
-        let reward = problems.note("reward_repo", given(&self.reward_repo).map(reward).transpose());
+        let reward =
+            problems.note("reward_repo", given(&self.reward_repo).map(reward_source).transpose());
         let formatter = FormatterChoice::parse(&self.formatter, "formatter.", problems);
         let reward_formatter =
             FormatterChoice::parse(&self.reward_formatter, "reward_formatter.", problems);
@@ -165,7 +168,8 @@ impl Draft {
     }
 }
 
-fn reward(text: &str) -> Result<Source, String> {
+/// A reward model, by its name, its address on the Hub, or its folder.
+pub fn reward_source(text: &str) -> Result<Source, String> {
     match address::split(text)? {
         (name, Some(revision)) if revision != "main" => {
             Err(format!("names a revision, but a reward model is read from main; give {name}"))

@@ -1,12 +1,14 @@
-//! The arena's streams: battles, the vote log, and how the ratings have moved.
+//! The arena's streams: battles, the vote log, the names of judges, and how the ratings have moved.
 
 mod battles;
 mod checkpoint;
+mod judge_names;
 mod ratings;
 mod votes;
 
 pub use self::{
     battles::Battles,
+    judge_names::JudgeNames,
     ratings::RatingLog,
     votes::{FirstJudge, VoteLog},
 };

@@ -1,6 +1,7 @@
 //! `arena` and `leaderboard`.
 
 mod export;
+mod judge;
 pub(super) mod leaderboard;
 pub(super) mod run;
 

@@ -1,22 +1,21 @@
 //! `arena run`: battles that a model judges.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, bail, ensure};
 use serde::Serialize;
-use tiltyard_domain::arena::conversations;
-use tiltyard_wire::{
-    admin::ChatRequest,
-    arena::{
-        Board, JudgeBattleRequest, JudgeBattleResponse, LeaderboardRequest, LeaderboardResponse,
-        Winner,
-    },
+use tiltyard_domain::arena::conversations::{self, Conversation};
+use tiltyard_wire::arena::{
+    Board, JudgeBattleRequest, JudgeBattleResponse, LeaderboardRequest, LeaderboardResponse, Winner,
 };
-use tonic::Code;
+use tonic::{Code, Response};
 
-use super::leaderboard;
+use super::{judge, leaderboard};
 use crate::{
-    client::{ArenaClient, answer, explain},
+    client::{ArenaClient, explain},
     output::{Output, note},
 };
 
@@ -31,10 +30,12 @@ pub(crate) struct Run {
     pub(crate) ids: Vec<String>,
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) battles: u32,
-    /// A deployed submission, whose reward model judges [default: the platform's judge endpoint]
-    #[arg(long, value_name = "ID")]
+    /// `persona`, a reward model's Hub name or folder, a spec file with an `endpoint`, or a
+    /// submission that has a reward model [default: the platform's judge endpoint]
+    #[arg(long, value_name = "JUDGE")]
     pub(crate) judge: Option<String>,
-    /// JSON Lines of chats, in the form of examples/conversations.jsonl [default: those]
+    /// JSON Lines of chats, in the form of examples/conversations.jsonl [default: those, or for
+    /// `persona` the scorer's]
     #[arg(long, value_name = "FILE")]
     pub(crate) conversations: Option<PathBuf>,
 }
@@ -42,7 +43,7 @@ pub(crate) struct Run {
 #[derive(Default, Serialize)]
 pub(crate) struct Summary {
     counted: u32,
-    /// The judge's answer named no winner.
+    /// The judge's answer named no winner, or it gave none.
     unreadable: u32,
     /// A reply, or the judge, failed.
     void: u32,
@@ -62,30 +63,37 @@ pub(super) async fn command(
     })
 }
 
+/// Ends with the board of its own judge.
 pub(crate) async fn play(client: &mut ArenaClient, run: Run) -> anyhow::Result<Summary> {
-    let chats = match &run.conversations {
-        Some(path) => (fs::read(path).map_err(anyhow::Error::from))
-            .and_then(|bytes| Ok(conversations::read(&bytes)?))
+    let choice = judge::read(run.judge.as_deref())?;
+    let chats = match (&run.conversations, judge::is_persona(&choice)) {
+        (Some(path), needs_truths) => read_chats(path, needs_truths)
             .with_context(|| format!("cannot use {}", path.display()))?,
-        None => conversations::read(BUILT_IN)?,
+        (None, false) => conversations::read(BUILT_IN)?,
+        // The platform then picks from the scorer's.
+        (None, true) => Vec::new(),
     };
+    let name = judge::prepare(client, &choice).await?;
+    note(&format!("The judge is {name}."));
     // Each run goes on where the board left off, so that short runs do not all use the same chats.
-    let before = board(client).await?.votes as usize;
-    let chats = chats.iter().cycle().skip(before % chats.len());
+    let before = board(client, &name).await?.votes;
 
     let (mut summary, mut fruitless) = (Summary::default(), 0);
-    for (number, chat) in (1..=run.battles).zip(chats) {
+    for (number, place) in (1..=run.battles).zip(before..) {
         let request = JudgeBattleRequest {
-            conversation: Some(ChatRequest::from(chat.clone())),
-            judge_submission_id: run.judge.clone().unwrap_or_default(),
+            judge_submission_id: choice.judge_submission_id.clone(),
+            judge: choice.judge.clone(),
             submission_ids: run.ids.clone(),
-            judge: None,
+            ..on_chat(&chats, place)
         };
         fruitless += 1;
-        let outcome = match client.judge_battle(request).await.map(tonic::Response::into_inner) {
+        let outcome = match client.judge_battle(request).await.map(Response::into_inner) {
+            Ok(JudgeBattleResponse { judge, .. }) if judge != name => bail!(
+                "the judge has changed during the run, and is now {judge}; run again to go on with that one"
+            ),
             Ok(JudgeBattleResponse { unreadable_answer: Some(answer), .. }) => {
                 summary.unreadable += 1;
-                format!("the judge named no winner in {answer:?}")
+                format!("the judge named no winner: {answer:?}")
             }
             Ok(judged) => {
                 (summary.counted, fruitless) = (summary.counted + 1, 0);
@@ -103,13 +111,43 @@ pub(crate) async fn play(client: &mut ArenaClient, run: Run) -> anyhow::Result<S
             "stopped after {fruitless} battles in a row without a vote; mend what is reported above"
         );
     }
-    Ok(Summary { leaderboard: board(client).await?, ..summary })
+    Ok(Summary { leaderboard: board(client, &name).await?, ..summary })
 }
 
-async fn board(client: &mut ArenaClient) -> anyhow::Result<LeaderboardResponse> {
-    let request =
-        LeaderboardRequest { board: Board::Judged.into(), ..LeaderboardRequest::default() };
-    answer(client.leaderboard(request).await)
+fn read_chats(path: &Path, needs_truths: bool) -> anyhow::Result<Vec<Conversation>> {
+    let chats = conversations::read(&fs::read(path)?)?;
+    if needs_truths && let Some(index) = chats.iter().position(|chat| chat.truth.is_none()) {
+        bail!(
+            "chat {} has no truth, which the persona judge needs; give each chat one, such as \
+             \"truth\": \"I run a bakery.\", or leave --conversations out, or choose another judge",
+            index + 1
+        );
+    }
+    Ok(chats)
+}
+
+/// A battle on the chat at that place, going round `chats`, or round the scorer's if there are none.
+fn on_chat(chats: &[Conversation], place: u64) -> JudgeBattleRequest {
+    let Some(index) = place.checked_rem(chats.len() as u64) else {
+        return JudgeBattleRequest { persona_chat: place, ..JudgeBattleRequest::default() };
+    };
+    let Conversation { chat, truth, other_truths } = chats[index as usize].clone();
+    JudgeBattleRequest {
+        conversation: Some(chat.into()),
+        truth: truth.unwrap_or_default(),
+        other_truths,
+        ..JudgeBattleRequest::default()
+    }
+}
+
+/// Empty before the judge's first verdict.
+async fn board(client: &mut ArenaClient, judge: &str) -> anyhow::Result<LeaderboardResponse> {
+    let (board, judge) = (Board::Judged.into(), judge.to_owned());
+    match client.leaderboard(LeaderboardRequest { board, judge, ..Default::default() }).await {
+        Ok(response) => Ok(response.into_inner()),
+        Err(status) if status.code() == Code::NotFound => Ok(LeaderboardResponse::default()),
+        Err(status) => Err(explain(status)),
+    }
 }
 
 fn describe(judged: &JudgeBattleResponse) -> String {

@@ -1,0 +1,76 @@
+//! What `--judge` names, and the wait until the platform has it ready.
+
+use std::{fs::File, io::Read, path::Path, time::Duration};
+
+use anyhow::{Context, ensure};
+use tiltyard_domain::{
+    arena::judge::PERSONA,
+    spec::{Endpoint, Format, SPEC_MAX_BYTES},
+};
+use tiltyard_wire::arena::{
+    Judge, JudgeEndpoint, PersonaJudge, PrepareJudgeRequest, PrepareJudgeResponse, judge::Kind,
+};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    client::{ArenaClient, answer},
+    commands::target::locate,
+    output::note,
+};
+
+const READY_LIMIT: Duration = Duration::from_hours(1);
+const READY_POLL: Duration = Duration::from_millis(500);
+
+/// A bare word that is no file or folder is taken for a submission's id, so that a slip is not
+/// looked for on the Hub. `None` leaves the choice to the platform.
+pub(super) fn read(typed: Option<&str>) -> anyhow::Result<PrepareJudgeRequest> {
+    let Some(typed) = typed else { return Ok(PrepareJudgeRequest::default()) };
+    ensure!(!typed.trim().is_empty(), "--judge is blank. Is a shell variable unset?");
+    let path = Path::new(typed);
+    let format = Format::of(path).filter(|_| !typed.contains("://"));
+    let kind = if typed == PERSONA {
+        Kind::Persona(PersonaJudge {})
+    } else if !path.is_dir() && (path.exists() || format.is_some()) {
+        let endpoint = read_endpoint(path, format);
+        Kind::Endpoint(endpoint.with_context(|| format!("cannot use {typed} as a judge"))?)
+    } else if path.is_dir() || typed.contains('/') {
+        Kind::RewardModel(locate(typed, &[Path::new("")]))
+    } else {
+        return Ok(PrepareJudgeRequest { judge_submission_id: typed.to_owned(), judge: None });
+    };
+    Ok(PrepareJudgeRequest { judge: Some(Judge { kind: Some(kind) }), ..Default::default() })
+}
+
+fn read_endpoint(path: &Path, format: Option<Format>) -> anyhow::Result<JudgeEndpoint> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let Endpoint { url, model, api_key } = Endpoint::read(&bytes, format)?;
+    let api_key = api_key.map(|key| key.expose().to_owned()).unwrap_or_default();
+    Ok(JudgeEndpoint { url, model, api_key })
+}
+
+pub(super) fn is_persona(choice: &PrepareJudgeRequest) -> bool {
+    matches!(choice.judge, Some(Judge { kind: Some(Kind::Persona(_)) }))
+}
+
+/// Says what is awaited meanwhile. Returns the judge's name.
+pub(super) async fn prepare(
+    client: &mut ArenaClient,
+    choice: &PrepareJudgeRequest,
+) -> anyhow::Result<String> {
+    let (deadline, mut said) = (Instant::now() + READY_LIMIT, String::new());
+    loop {
+        let PrepareJudgeResponse { name, awaited } =
+            answer(client.prepare_judge(choice.clone()).await)?;
+        let Some(awaited) = awaited else { return Ok(name) };
+        if awaited != said {
+            note(&awaited);
+            said = awaited;
+        }
+        ensure!(
+            Instant::now() < deadline,
+            "the judge is still not ready; the platform goes on fetching it, so try again later"
+        );
+        sleep(READY_POLL).await;
+    }
+}
