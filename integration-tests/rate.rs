@@ -19,6 +19,9 @@ async fn the_example_file_is_rated_best_first_around_a_stated_anchor() {
     );
     let [low, rating, high] = ["low", "rating", "high"].map(|key| rows[0][key].as_f64().unwrap());
     assert!(low < rating && rating < high && rating > 1114.0, "{rows}");
+    assert_eq!(json!([rows[0]["anchor"], rows[2]["anchor"]]), json!([false, true]));
+    let text = cli.text(&["rate", &votes, "--anchor", "small=1114"]).await;
+    assert_in_order(&text, &["small", "1114", "anchor", "16", "Anchor: small is 1114"]);
     assert!(cli.error(&["rate", &votes, "--anchor", "tiny"]).await.contains("none of the votes"));
 }
 

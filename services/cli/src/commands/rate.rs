@@ -31,6 +31,8 @@ struct Row<'a> {
     rating: f64,
     low: f64,
     high: f64,
+    /// The anchor has no interval, and its `low` and `high` are its rating.
+    anchor: bool,
     battles: u64,
     wins: u64,
     ties: u64,
@@ -50,7 +52,7 @@ pub(super) fn run(Rate { votes: path, anchor }: Rate, output: Output) -> anyhow:
     let row = |model| {
         let Rating { rating, low, high, score, group } = ratings.of(model)?.rounded();
         let (battles, wins, ties) = (score.battles(), score.wins, score.ties);
-        Some(Row { model, rating, low, high, battles, wins, ties, group })
+        Some(Row { model, rating, low, high, anchor: low == high, battles, wins, ties, group })
     };
     let rows: Vec<Row> = ratings.ranking().into_iter().filter_map(row).collect();
     let groups = rows.last().map_or(0, |row| row.group);
@@ -69,19 +71,23 @@ fn read(path: &Path) -> anyhow::Result<Votes> {
     Ok(Votes::read(source)?)
 }
 
+/// Only the anchor's ends are equal. Its rating is given, so there is no interval to show.
+pub(super) fn interval(low: f64, high: f64) -> String {
+    if low == high { "anchor".to_owned() } else { format!("{low:.0} to {high:.0}") }
+}
+
 fn table(rows: &[Row], with_groups: bool) -> String {
     let group = |text: String| if with_groups { text } else { String::new() };
-    let header = ["MODEL", "RATING", "95% INTERVAL", "BATTLES"].map(str::to_owned);
-    let [model, rating, interval, battles] = header;
+    let header = ["MODEL", "RATING", "95% INTERVAL", "BATTLES", &group("GROUP".to_owned())]
+        .map(str::to_owned);
     let lines = rows.iter().map(|row| {
         [
             row.model.to_owned(),
             format!("{:.0}", row.rating),
-            format!("{:.0} to {:.0}", row.low, row.high),
+            interval(row.low, row.high),
             row.battles.to_string(),
             group(row.group.to_string()),
         ]
     });
-    let header = [model, rating, interval, battles, group("GROUP".to_owned())];
     show::table([header].into_iter().chain(lines).collect())
 }

@@ -24,7 +24,7 @@ pub fn pick(contenders: &[&str], ratings: &Ratings, draw: f64) -> Option<[usize;
 
 fn claim(a: &str, b: &str, ratings: &Ratings) -> f64 {
     let novelty = |model| 1.0 / (ratings.tally().score(model).battles() as f64 + NOVELTY_BATTLES);
-    let closeness = ratings.win_chance(a, b).map_or(1.0, |win| 4.0 * win * (1.0 - win));
+    let closeness = ratings.fitted_chance(a, b).map_or(1.0, |win| 4.0 * win * (1.0 - win));
     // A half at two standard errors.
     let doubt = ratings.separation(a, b).map_or(1.0, |errors| 4.0 / (4.0 + errors * errors));
     (novelty(a) + novelty(b)) * (SETTLED_SHARE + (1.0 - SETTLED_SHARE) * closeness * doubt)

@@ -95,7 +95,7 @@ fn test(
     // bias it: matchmaking tries the outliers least.
     let field: Vec<&str> = (all.iter().map(|other| other.name))
         .filter(|&other| {
-            other != contender.name && ratings.win_chance(contender.name, other).is_some()
+            other != contender.name && ratings.fitted_chance(contender.name, other).is_some()
         })
         .collect();
     let gap = ratings.shortfall(contender.name, &field)?;

@@ -3,6 +3,7 @@
 mod curvature;
 mod fit;
 mod groups;
+mod uncertainty;
 
 use std::{
     f64::consts::LN_10,
@@ -17,8 +18,6 @@ use super::{Score, Tally};
 /// Points for one unit of log-odds.
 const POINTS_PER_UNIT: f64 = 400.0 / LN_10;
 const FIELD_RATING: f64 = 1000.0;
-/// The half-width of a 95% interval, in standard deviations.
-const Z_95: f64 = 1.959_963_984_540_054;
 /// The error of a variance is about the square of this.
 const VARIANCE_TOLERANCE: f64 = 1e-4;
 
@@ -62,7 +61,8 @@ impl fmt::Display for Anchor {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Rating {
     pub rating: f64,
-    /// The ends of a 95% interval.
+    /// The ends of a 95% interval, each at least a point from the rating. The anchor's rating is
+    /// given and not measured, so it has no interval, and both are its rating.
     pub low: f64,
     pub high: f64,
     pub score: Score,
@@ -98,12 +98,15 @@ pub struct Ratings {
     /// Of each pair, without ties.
     variances: Vec<f64>,
     groups: Vec<usize>,
-    /// Each model's part in its group's anchor. Those of a group add up to 1.
+    /// The model that is the anchor.
+    anchored: Option<usize>,
+    /// Each model's part in its group's mean. Those of a group add up to 1.
     shares: Vec<f64>,
     /// For each group, the rating of a strength of 0.
     levels: Vec<f64>,
     /// Each costs a linear solve, so it is worked out when it is first asked for.
-    deviations: Vec<OnceLock<f64>>,
+    margins_to_field: Vec<OnceLock<f64>>,
+    margins_to_anchor: Vec<OnceLock<f64>>,
 }
 
 impl Ratings {
@@ -113,25 +116,31 @@ impl Ratings {
         let models = tally.names.len();
         let (strengths, curvature) = fit::maximize(&tally.pairs, vec![0.0; models], None);
         let groups = groups::of(&tally);
-        let mut shares = field_shares(&tally, &groups);
+        let shares = field_shares(&tally, &groups);
         let mut levels = vec![FIELD_RATING; models];
-        let mut stated = Anchor::Field;
-        if let Anchor::Model { name, rating } = anchor
-            && let Some(anchored) = tally.number(name)
-        {
-            for model in (0..models).filter(|&model| groups[model] == groups[anchored]) {
-                shares[model] = f64::from(model == anchored);
-            }
-            levels[groups[anchored]] = *rating;
-            stated = anchor.clone();
-        }
         for model in 0..models {
             levels[groups[model]] -= POINTS_PER_UNIT * shares[model] * strengths[model];
         }
-        let variances = fit::variances(&tally.pairs, &strengths);
-        let deviations = vec![OnceLock::new(); models];
-        let anchor = stated;
-        Self { tally, anchor, strengths, curvature, variances, groups, shares, levels, deviations }
+        let mut anchored = None;
+        if let Anchor::Model { name, rating } = anchor
+            && let Some(model) = tally.number(name)
+        {
+            levels[groups[model]] = rating - POINTS_PER_UNIT * strengths[model];
+            anchored = Some(model);
+        }
+        Self {
+            anchor: anchored.map_or(Anchor::Field, |_| anchor.clone()),
+            variances: fit::variances(&tally.pairs, &strengths),
+            margins_to_field: vec![OnceLock::new(); models],
+            margins_to_anchor: vec![OnceLock::new(); models],
+            tally,
+            strengths,
+            curvature,
+            groups,
+            anchored,
+            shares,
+            levels,
+        }
     }
 
     pub fn tally(&self) -> &Arc<Tally> {
@@ -157,8 +166,7 @@ impl Ratings {
     /// `None` for a model without a battle.
     pub fn of(&self, model: &str) -> Option<Rating> {
         let (group, model) = (self.group(model)?, self.tally.number(model)?);
-        let rating = self.points(model);
-        let margin = Z_95 * self.deviations[model].get_or_init(|| self.deviation(model));
+        let (rating, margin) = (self.points(model), self.margin(model));
         Some(Rating {
             rating,
             low: rating - margin,
@@ -173,8 +181,15 @@ impl Ratings {
         self.tally.number(model).map(|model| self.groups[model] as u32 + 1)
     }
 
-    /// The chance that `a` beats `b`, with a tie as half. `None` if no battles link them.
+    /// The chance that `a` beats `b`, with a tie as half, for showing to people. `None` until enough
+    /// battles link them.
     pub fn win_chance(&self, a: &str, b: &str) -> Option<f64> {
+        self.linked(a, b).filter(|&(a, b)| self.bears_out_chance(a, b))?;
+        self.fitted_chance(a, b)
+    }
+
+    /// The same chance on however few votes. `None` if no battles link them.
+    pub(super) fn fitted_chance(&self, a: &str, b: &str) -> Option<f64> {
         self.linked(a, b).map(|(a, b)| fit::chance(self.strengths[a] - self.strengths[b]))
     }
 
@@ -212,18 +227,6 @@ impl Ratings {
 
     fn points(&self, model: usize) -> f64 {
         self.levels[self.groups[model]] + POINTS_PER_UNIT * self.strengths[model]
-    }
-
-    /// The standard deviation of the model's difference from the anchor, in points.
-    fn deviation(&self, model: usize) -> f64 {
-        let in_group = |(share, group): (&f64, &usize)| {
-            if *group == self.groups[model] { -share } else { 0.0 }
-        };
-        let mut contrast: Vec<f64> = self.shares.iter().zip(&self.groups).map(in_group).collect();
-        contrast[model] += 1.0;
-        let influence = self.curvature.solve(&contrast, VARIANCE_TOLERANCE);
-        let dispersion = fit::dispersion(&self.tally.pairs, &self.variances, &influence);
-        POINTS_PER_UNIT * (dispersion * dot(&contrast, &influence)).sqrt()
     }
 }
 
