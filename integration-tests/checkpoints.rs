@@ -1,9 +1,12 @@
 //! Repositories as people publish them: what is read of each, and what is refused before a download.
 
+mod trainers;
+
 use std::{fs, path::Path};
 
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};
 use serde_json::{Value, json};
+use tiltyard_domain::artifact::ManifestFile;
 
 use crate::harness::{
     Cli, MockHub, Scratch, Weights, assert_in_order, edit, files_under, fixture, read_json,
@@ -12,6 +15,13 @@ use crate::harness::{
 
 const INDEX: &str = "model.safetensors.index.json";
 const SHARD: &str = "model-00002-of-00003.safetensors";
+
+/// The sizes and sums of an artifact's weight files and of their index.
+pub(crate) fn weights_in(artifact: &str) -> Vec<ManifestFile> {
+    let mut files = tiltyard_store::verify(Path::new(artifact)).unwrap().files;
+    files.retain(|file| file.name.contains(".safetensors"));
+    files
+}
 
 /// A copy of a fixture on a Hub of its own.
 struct Repository {
@@ -77,13 +87,7 @@ impl Repository {
         let output = self.cli.output(&["quantize", "acme/model", "--out", &out]).await;
         let log = String::from_utf8(output.stderr).unwrap();
         assert!(output.status.success(), "{log}");
-        let [ours, expected] =
-            [out, self.scratch.quantize(&fixture(name), &[]).await].map(|artifact| {
-                let mut files = tiltyard_store::verify(Path::new(&artifact)).unwrap().files;
-                files.retain(|file| file.name.contains(".safetensors"));
-                files
-            });
-        assert_eq!(ours, expected);
+        assert_eq!(weights_in(&out), weights_in(&self.scratch.quantize(&fixture(name), &[]).await));
         log
     }
 

@@ -28,6 +28,7 @@ async fn a_faulty_model_fails_at_once_with_the_cause_and_the_remedy() {
         scratch.copy_of("tiny-reward", "judge"),
     );
     set_in_config(&mamba, "architectures", json!(["MambaForCausalLM"]));
+    set_in_config(&mamba, "model_type", json!("mamba"));
     for model in [&cut, &cut_reward] {
         edit(format!("{model}/model.safetensors"), |bytes| bytes.truncate(50_000));
     }

@@ -33,6 +33,7 @@ mod store;
 mod supervision;
 mod telemetry;
 mod tls;
+mod token_ids;
 mod tokens;
 mod upkeep;
 mod workers;

@@ -1,5 +1,7 @@
 //! Real models from the Hub, and our artifacts in transformers.
 
+mod checkpoints;
+
 use std::path::Path;
 
 use tiltyard_engine::{Classifier, Tokenizer};

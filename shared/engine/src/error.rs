@@ -10,6 +10,8 @@ use tiltyard_domain::{
     text::excerpt,
 };
 
+use crate::checkpoint::CONFIG_FILE;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
     #[error("there is no {0}")]
@@ -24,8 +26,8 @@ pub enum ModelError {
         "the architecture {found} is not supported as {role}; the supported ones are {supported}"
     )]
     UnsupportedArchitecture { found: String, role: &'static str, supported: String },
-    #[error("config.json sets {setting} to {value}, which is not supported")]
-    UnsupportedSetting { setting: &'static str, value: String },
+    #[error("{file} sets {setting} to {value}, which is not supported")]
+    UnsupportedSetting { file: &'static str, setting: &'static str, value: String },
     #[error("a reward model has one label or two, and this classifier has {0}")]
     TooManyLabels(usize),
     #[error("there is no tokenizer.json, and one cannot be made from {file}: {reason}")]
@@ -48,7 +50,15 @@ impl ModelError {
     }
 
     pub(crate) fn setting(setting: &'static str, value: impl ToString) -> Self {
-        Self::UnsupportedSetting { setting, value: excerpt(&value.to_string()) }
+        Self::setting_in(CONFIG_FILE, setting, value)
+    }
+
+    pub(crate) fn setting_in(
+        file: &'static str,
+        setting: &'static str,
+        value: impl ToString,
+    ) -> Self {
+        Self::UnsupportedSetting { file, setting, value: excerpt(&value.to_string()) }
     }
 
     pub fn tensor(name: &str, problem: impl Into<String>) -> Self {

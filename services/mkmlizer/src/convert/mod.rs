@@ -4,7 +4,7 @@ mod plan;
 mod shard;
 mod sink;
 
-use std::{collections::HashSet, fs, path::PathBuf, time::Instant};
+use std::{fs, path::PathBuf, time::Instant};
 
 use serde::Serialize;
 use serde_json::json;
@@ -14,7 +14,7 @@ use tiltyard_domain::{
     spec::Scheme,
 };
 use tiltyard_engine::{
-    architecture::{Architecture, LM_HEAD, TensorSpec},
+    architecture::Architecture,
     checkpoint::{CONFIG_FILE, Format, Json, Packing, TOKENIZER_CONFIG_FILE, Tensors, WeightFiles},
 };
 use tiltyard_store::describe_file;
@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// Raise it with any change that gives a checkpoint other bytes, so that no cache serves the old ones.
-pub(crate) const CONVERTER_VERSION: u32 = 1;
+pub(crate) const CONVERTER_VERSION: u32 = 2;
 
 pub(crate) struct Conversion {
     pub(crate) model: Inspected,
@@ -105,10 +105,9 @@ impl Conversion {
     fn open_tensors(&self) -> Result<Tensors, Failure> {
         let (folder, WeightFiles { format, names, .. }) =
             (self.model.folder(), &self.model.weight_files);
-        let specs = Architecture::recognize(&self.model.config, self.model.role)?.tensors();
-        let wanted: HashSet<_> = specs.iter().flat_map(TensorSpec::spellings).collect();
-        let is_wanted = |name: &str| name == LM_HEAD || wanted.contains(name);
-        let mut tensors = Tensors::default();
+        let wanted = Architecture::recognize(&self.model.config, self.model.role)?.wanted_names();
+        let is_wanted = |name: &str| wanted.contains(name);
+        let mut tensors = Tensors::of(&self.model.weight_files);
         for name in names {
             if self.task.cancel.is_cancelled() {
                 return Err(Failure::cancelled());

@@ -4,7 +4,7 @@ use tiltyard_domain::{artifact::Role, spec::Scheme};
 use tiltyard_engine::{
     ModelError,
     architecture::{Architecture, EMBEDDING, LM_HEAD, TensorSpec},
-    checkpoint::{Dtype, Json, Packing, Tensor, Tensors},
+    checkpoint::{Dtype, Json, Packing, Source, Tensors},
 };
 use tiltyard_kernels::quantize::Layout;
 
@@ -28,7 +28,7 @@ pub(super) struct Entry<'a> {
     pub(super) name: String,
     pub(super) dtype: Dtype,
     pub(super) shape: Vec<usize>,
-    pub(super) source: &'a Tensor,
+    pub(super) source: Source<'a>,
     pub(super) content: Content,
 }
 
@@ -55,15 +55,13 @@ impl<'a> Plan<'a> {
         role: Role,
         shard_bytes: usize,
     ) -> Result<Self, ModelError> {
-        let specs = architecture.tensors();
-        let packing = packing_of(&specs, scheme);
+        let packing = packing_of(&architecture.tensors(), scheme);
 
         let (mut files, mut filled) = (vec![Vec::new()], 0);
         let mut source_bytes = 0;
-        for spec in &specs {
-            let source = tensors.source_of(spec)?;
+        for (spec, source) in architecture.sources(tensors)? {
             source_bytes += source.bytes as u64;
-            let entries = entries(spec, source, packing);
+            let entries = entries(&spec, &source, packing);
             let bytes: usize = entries.iter().map(Entry::bytes).sum();
             if role == Role::Generator && filled > 0 && filled + bytes > shard_bytes {
                 files.push(Vec::new());
@@ -115,12 +113,12 @@ pub(crate) fn estimate_bytes(
     specs.iter().map(bytes).sum()
 }
 
-fn entries<'a>(spec: &TensorSpec, source: &'a Tensor, packing: Option<Packing>) -> Vec<Entry<'a>> {
+fn entries<'a>(spec: &TensorSpec, source: &Source<'a>, packing: Option<Packing>) -> Vec<Entry<'a>> {
     let entry = |name, dtype, shape: &[usize], content| Entry {
         name,
         dtype,
         shape: shape.to_vec(),
-        source,
+        source: source.clone(),
         content,
     };
     match (packing, &spec.shape[..]) {

@@ -6,7 +6,7 @@ use serde_json::json;
 use tiltyard_domain::{artifact::ManifestFile, failure::Failure};
 use tiltyard_engine::{
     ModelError,
-    checkpoint::{Json, Tensor},
+    checkpoint::{Json, Source},
 };
 use tiltyard_kernels::quantize::{Layout, Quantized};
 
@@ -57,15 +57,14 @@ impl<'a> ShardWriter<'a> {
             sink.push(&mut header(shard))?;
             let mut scales = HashMap::new();
             for entry in &shard.entries {
-                let source = entry.source;
+                let source = &entry.source;
+                let key = (&source.tensor.name, source.place);
                 match entry.content {
                     Content::Copy => self.copy(source, sink)?,
                     Content::Packed(layout) => {
-                        drop(scales.insert(&source.name, self.pack(source, layout, sink)?))
+                        drop(scales.insert(key, self.pack(source, layout, sink)?))
                     }
-                    Content::Scales => {
-                        sink.push(&mut scales.remove(&source.name).unwrap_or_default())?
-                    }
+                    Content::Scales => sink.push(&mut scales.remove(&key).unwrap_or_default())?,
                     Content::Shape => {
                         sink.push(
                             &mut source
@@ -81,8 +80,8 @@ impl<'a> ShardWriter<'a> {
         })
     }
 
-    fn copy(&mut self, source: &Tensor, sink: &Sink) -> Result<(), Failure> {
-        let (float, piece_bytes) = (source.float()?, self.device.piece_bytes());
+    fn copy(&mut self, source: &Source<'_>, sink: &Sink) -> Result<(), Failure> {
+        let (float, piece_bytes) = (source.float, self.device.piece_bytes());
         for start in (0..source.bytes).step_by(piece_bytes) {
             self.read(source, start, piece_bytes)?;
             if !float.all_finite(&self.piece) {
@@ -94,8 +93,13 @@ impl<'a> ShardWriter<'a> {
     }
 
     /// Returns the scales.
-    fn pack(&mut self, source: &Tensor, layout: Layout, sink: &Sink) -> Result<Vec<u8>, Failure> {
-        let float = source.float()?;
+    fn pack(
+        &mut self,
+        source: &Source<'_>,
+        layout: Layout,
+        sink: &Sink,
+    ) -> Result<Vec<u8>, Failure> {
+        let float = source.float;
         let piece_bytes = self.device.piece_bytes().next_multiple_of(layout.group * float.bytes());
         let mut scales = Vec::new();
         for start in (0..source.bytes).step_by(piece_bytes) {
@@ -115,7 +119,7 @@ impl<'a> ShardWriter<'a> {
         Ok(scales)
     }
 
-    fn read(&mut self, source: &Tensor, start: usize, at_most: usize) -> Result<(), Failure> {
+    fn read(&mut self, source: &Source<'_>, start: usize, at_most: usize) -> Result<(), Failure> {
         if self.task.cancel.is_cancelled() {
             return Err(Failure::cancelled());
         }
@@ -141,9 +145,9 @@ fn header(shard: &Shard<'_>) -> Vec<u8> {
     [&(text.len() as u64).to_le_bytes()[..], &text].concat()
 }
 
-fn not_finite(tensor: &Tensor) -> Failure {
+fn not_finite(source: &Source<'_>) -> Failure {
     ModelError::tensor(
-        &tensor.name,
+        &source.tensor.name,
         "holds NaN or infinite numbers, as a merge or training that went wrong leaves",
     )
     .into()

@@ -32,7 +32,7 @@ pub(crate) struct Inspected {
     pub(crate) checkout: Checkout,
     pub(crate) role: Role,
     pub(crate) config: Json,
-    /// With a `tokenizer.json`, made from the others if need be.
+    /// With the `tokenizer.json` that all of the tokenizer's files come to.
     pub(crate) small_files: SmallFiles,
     pub(crate) weight_files: WeightFiles,
     pub(crate) shard_bytes: usize,
@@ -81,9 +81,9 @@ impl Inspected {
     ) -> Result<Self, Failure> {
         let weight_files = repository::weight_files(&checkout.folder, names, task)?;
         let mut small_files = SmallFiles::read(&checkout.folder)?;
-        let config = small_files.json(CONFIG_FILE)?;
+        let mut config = small_files.json(CONFIG_FILE)?;
         let role = terms.role.unwrap_or_else(|| Architecture::likely_role(&config));
-        let architecture = Architecture::recognize(&config, role)?;
+        let architecture = Architecture::admit(&mut config, role)?;
         if terms.role.is_some() {
             architecture.check_is_reward()?;
         }
@@ -139,7 +139,7 @@ impl Inspected {
         small as u64 + estimate_bytes(&self.architecture, scheme, float_bytes)
     }
 
-    /// Where its small files are. A `tokenizer.json` that had to be made is not among them.
+    /// Where its small files are. Any `tokenizer.json` there is not yet the artifact's.
     pub(crate) fn folder(&self) -> &Path {
         &self.checkout.folder
     }

@@ -8,7 +8,7 @@ use tiltyard_domain::{
 };
 use tiltyard_engine::{
     ModelError,
-    checkpoint::{WeightFiles, read_json},
+    checkpoint::{CONFIG_FILE, WeightFiles, read_json},
 };
 
 use crate::task::Task;
@@ -22,7 +22,9 @@ pub(super) fn weight_files(
     task: &Task,
 ) -> Result<WeightFiles, Failure> {
     let has_adapter = names.contains(ADAPTER_FILE);
-    let files = match WeightFiles::choose(folder, names) {
+    // What is wrong with the config is said later, once the repository is known to be a model.
+    let config = read_json(folder, CONFIG_FILE).unwrap_or_default();
+    let files = match WeightFiles::of_checkpoint(&config, folder, names) {
         Ok(Some(files)) => files,
         Ok(None) | Err(ModelError::MissingFile(_)) if has_adapter => return Err(adapter(folder)),
         Ok(None) | Err(ModelError::MissingFile(_)) if is_gguf(names) => {

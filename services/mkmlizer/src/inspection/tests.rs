@@ -103,3 +103,17 @@ async fn a_classifier_with_three_labels_is_no_reward_model() {
     let failure = Folder::of("tiny-roberta").inspect(Some(Role::Reward)).await.err().unwrap();
     assert!(failure.cause.ends_with("this classifier has 3"), "{failure}");
 }
+
+#[tokio::test]
+async fn a_reward_model_is_known_by_its_head_when_its_config_names_a_generator() {
+    let folder = Folder::of("llama-reward");
+    folder.edit(CONFIG_FILE, |bytes| {
+        let config = str::from_utf8(bytes).unwrap();
+        *bytes = config.replace("ForSequenceClassification", "ForCausalLM").into_bytes();
+    });
+    let model = folder.inspect(Some(Role::Reward)).await.unwrap();
+    assert_eq!(model.architecture(), "LlamaForSequenceClassification");
+
+    let failure = Folder::of("tiny-llama").inspect(Some(Role::Reward)).await.err().unwrap();
+    assert_eq!(failure.code, "unsupported_architecture");
+}

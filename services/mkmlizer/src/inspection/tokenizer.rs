@@ -1,10 +1,10 @@
-//! Reads a model's tokenizer, or makes one from its older files.
+//! Makes one tokenizer of all that a model's files say about it.
 
 use tiltyard_engine::{
     ModelError, Tokenizer,
     architecture::Architecture,
     checkpoint::{SENTENCEPIECE_FILE, SmallFiles, TOKENIZER_FILE},
-    vocabulary,
+    vocabulary::{self, Reconciled},
 };
 
 use crate::task::Task;
@@ -17,8 +17,12 @@ pub(super) fn prepare(
     task: &Task,
 ) -> Result<Tokenizer, ModelError> {
     let is_made = !files.has(TOKENIZER_FILE);
+    let Reconciled { json, warnings } = vocabulary::reconcile(files, architecture)?;
+    files.insert(TOKENIZER_FILE, json);
+    for warning in warnings {
+        task.warn(format!("the tokenizer of {name}: {warning}"));
+    }
     if is_made {
-        files.insert(TOKENIZER_FILE, vocabulary::convert(files, architecture)?);
         task.log(format!("made {TOKENIZER_FILE} from the tokenizer files of {name}"));
     }
     let mut tokenizer = Tokenizer::from_bytes(files.get(TOKENIZER_FILE)?)?;

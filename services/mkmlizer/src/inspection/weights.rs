@@ -43,13 +43,12 @@ impl Inspected {
             return Ok(());
         }
         let Some(headers) = self.headers(task).await? else { return Ok(()) };
-        let mut used = HashSet::from([LM_HEAD]);
+        let mut used = HashSet::<&str>::from_iter(headers.find(LM_HEAD).map(|head| &*head.name));
         let (mut bytes, mut numbers) = (0, 0);
-        for spec in self.architecture.tensors() {
-            let tensor = headers.source_of(&spec)?;
-            used.insert(&tensor.name);
+        for (spec, source) in self.architecture.sources(&headers)? {
+            used.insert(&source.tensor.name);
             if !spec.is_packed {
-                (bytes, numbers) = (bytes + tensor.bytes, numbers + spec.numbers() as usize);
+                (bytes, numbers) = (bytes + source.bytes, numbers + spec.numbers() as usize);
             }
         }
         let is_unused = |name: &&str| {
@@ -72,7 +71,7 @@ impl Inspected {
         let read = |name| self.checkout.header(self.weight_files.format, name, task);
         let mut reads =
             stream::iter(self.weight_files.names.clone()).map(read).buffered(HEADERS_AT_ONCE);
-        let mut headers = Headers::default();
+        let mut headers = Headers::of(&self.weight_files);
         while let Some(header) = reads.next().await {
             let Some(header) = header? else { return Ok(None) };
             headers.add(header)?;

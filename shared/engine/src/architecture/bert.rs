@@ -55,7 +55,11 @@ impl EncoderSpec {
     pub(super) fn new(json: &Json, head: Head, variant: Variant) -> Result<Self, ModelError> {
         require(json, "position_embedding_type", &[json!("absolute")])?;
         require(json, "is_decoder", &[json!(false)])?;
-        let defaults = json!({"max_position_embeddings": 512, "type_vocab_size": 2, "layer_norm_eps": 1e-12, "hidden_act": "gelu"});
+        let defaults = json!({
+            "vocab_size": 30_522, "hidden_size": 768, "intermediate_size": 3072,
+            "num_hidden_layers": 12, "num_attention_heads": 12, "max_position_embeddings": 512,
+            "type_vocab_size": 2, "layer_norm_eps": 1e-12, "hidden_act": "gelu",
+        });
         let config: Config = parse(&with_defaults(json, defaults))?;
         if !config.hidden_size.0.is_multiple_of(config.num_attention_heads.0) {
             return Err(invalid("num_attention_heads must divide hidden_size"));

@@ -89,7 +89,9 @@ pub(super) fn flag(config: &Json, setting: &'static str) -> Result<bool, ModelEr
 pub(super) fn gelu(setting: &'static str, name: &str) -> Result<Gelu, ModelError> {
     match name {
         "gelu" | "gelu_python" => Ok(Gelu::Exact),
-        "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" => Ok(Gelu::Tanh),
+        "gelu_new" | "gelu_fast" | "gelu_accurate" | "gelu_pytorch_tanh" | "gelu_python_tanh" => {
+            Ok(Gelu::Tanh)
+        }
         other => Err(ModelError::setting(setting, format_args!("{other:?}"))),
     }
 }

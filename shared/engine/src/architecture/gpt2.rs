@@ -43,7 +43,10 @@ struct Gpt2Spec {
 pub(super) fn understand(json: &Json, head: Head) -> Understood {
     require(json, "scale_attn_weights", &[json!(true)])?;
     require(json, "scale_attn_by_inverse_layer_idx", &[json!(false)])?;
-    let defaults = json!({"vocab_size": 50_257, "n_positions": 1024, "layer_norm_epsilon": 1e-5, "activation_function": "gelu_new"});
+    let defaults = json!({
+        "vocab_size": 50_257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12,
+        "layer_norm_epsilon": 1e-5, "activation_function": "gelu_new",
+    });
     let config: Config = parse(&with_defaults(json, defaults))?;
     if !config.n_embd.0.is_multiple_of(config.n_head.0) {
         return Err(invalid("n_head must divide n_embd"));

@@ -10,7 +10,8 @@ use super::{
 use crate::checkpoint::Json;
 
 pub(super) fn understand(config: &Json, head: Head) -> Understood {
-    let config = &with_defaults(config, json!({"max_position_embeddings": 2048}));
+    let defaults = json!({"intermediate_size": 11_008, "max_position_embeddings": 2048});
+    let config = &with_defaults(config, defaults);
     let mut decoder = Decoder::plain(config, head)?;
     decoder.has_qkv_bias = flag(config, "attention_bias")?;
     decoder.has_output_bias = decoder.has_qkv_bias;

@@ -16,7 +16,9 @@ pub(super) fn understand(config: &Json, head: Head) -> Understood {
 }
 
 pub(super) fn decoder(config: &Json, head: Head) -> Result<Decoder, ModelError> {
-    let defaults = json!({"max_position_embeddings": 131_072, "num_key_value_heads": 8});
+    let defaults = json!({
+        "intermediate_size": 14_336, "max_position_embeddings": 131_072, "num_key_value_heads": 8,
+    });
     let config = &with_defaults(config, defaults);
     // transformers would leave such biases out without a word.
     require(config, "attention_bias", &[json!(false)])?;

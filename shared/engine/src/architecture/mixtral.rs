@@ -18,6 +18,7 @@ use crate::{
 
 /// In all layers together. Mixtral 8x22B has 448.
 const EXPERTS_MAX: usize = 2048;
+pub(super) const DEFAULT_THETA: f64 = 1e6;
 
 #[derive(Deserialize)]
 struct Config {
@@ -26,7 +27,7 @@ struct Config {
 }
 
 pub(super) fn understand(config: &Json, head: Head) -> Understood {
-    let defaults = json!({"rope_theta": 1e6, "rms_norm_eps": 1e-5, "num_local_experts": 8, "num_experts_per_tok": 2});
+    let defaults = json!({"rope_theta": DEFAULT_THETA, "rms_norm_eps": 1e-5, "num_local_experts": 8, "num_experts_per_tok": 2});
     let mut config = with_defaults(config, defaults);
     // transformers gives the window to every layer, whatever this says.
     config.shift_remove("layer_types");
@@ -67,7 +68,17 @@ impl MixtureSpec {
 
 impl FeedForwardSpec for MixtureSpec {
     fn tensors(&self, layer: &str) -> Vec<TensorSpec> {
-        let experts = self.experts(layer).flat_map(|expert| expert.tensors());
+        // transformers 5 keeps all experts in two stacks, and may save them so. In the first, each
+        // expert's gate is followed by its way up.
+        let GatedSpec { hidden, intermediate, .. } = self.expert;
+        let stack = |name| format!("{layer}.block_sparse_moe.experts.{name}");
+        let gate_up = &(stack("gate_up_proj"), [self.experts, 2 * intermediate, hidden]);
+        let down = &(stack("down_proj"), [self.experts, hidden, intermediate]);
+        let experts = self.experts(layer).enumerate().flat_map(|(number, expert)| {
+            let places = [(gate_up, 2 * number), (gate_up, 2 * number + 1), (down, number)];
+            let specs = expert.tensors().into_iter().zip(places);
+            specs.map(|(spec, ((name, shape), place))| spec.or_in(name, shape, place))
+        });
         self.router(layer).tensors().into_iter().chain(experts).collect()
     }
 

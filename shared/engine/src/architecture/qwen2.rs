@@ -21,7 +21,10 @@ pub(super) fn decoder(config: &Json, head: Head) -> Result<Decoder, ModelError> 
     struct Window {
         max_window_layers: usize,
     }
-    let defaults = json!({"max_position_embeddings": 32_768, "num_key_value_heads": 32, "sliding_window": 4096, "max_window_layers": 28});
+    let defaults = json!({
+        "vocab_size": 151_936, "intermediate_size": 22_016, "max_position_embeddings": 32_768,
+        "num_key_value_heads": 32, "sliding_window": 4096, "max_window_layers": 28,
+    });
     let config = &with_defaults(config, defaults);
     let mut decoder = Decoder::plain(config, head)?;
     if flag(config, "use_sliding_window")? {

@@ -15,7 +15,8 @@ pub(super) fn understand(config: &Json, head: Head) -> Understood {
     struct Padding {
         pad_token_id: u16,
     }
-    let Padding { pad_token_id } = parse(&with_defaults(config, json!({"pad_token_id": 1})))?;
+    let config = &with_defaults(config, json!({"vocab_size": 50_265, "pad_token_id": 1}));
+    let Padding { pad_token_id } = parse(config)?;
     let variant = Variant {
         trunk: "roberta",
         head: ["classifier.dense", "classifier.out_proj"],

@@ -14,6 +14,7 @@ const NEW_KEY: &str = "rope_parameters";
 /// Where earlier versions keep all but theta.
 const OLD_KEY: &str = "rope_scaling";
 const THETA: &str = "rope_theta";
+pub(super) const DEFAULT_THETA: f64 = 1e4;
 const ORIGINAL_CONTEXT: &str = "original_max_position_embeddings";
 
 pub(super) struct Rope {
@@ -104,6 +105,10 @@ impl Rope {
             settings
                 .insert(ORIGINAL_CONTEXT.to_owned(), original.cloned().unwrap_or(context.into()));
         }
+        if kind == "yarn" && settings.get("factor").is_some_and(Value::is_null) {
+            let original = settings[ORIGINAL_CONTEXT].as_f64();
+            settings["factor"] = original.map(|original| context as f64 / original).into();
+        }
         let scaling = Scaling::deserialize(&settings).map_err(|error| unsupported(&error))?;
         if matches!(&scaling, Scaling::Llama3(bands) if bands.high_freq_factor.0 <= bands.low_freq_factor.0)
         {
@@ -139,6 +144,22 @@ impl Rope {
         let gain = if let Scaling::Yarn(yarn) = &self.scaling { yarn.gain() } else { 1.0 };
         Rotary { frequencies: (0..dim / 2).map(frequency).collect(), gain: gain as f32 }
     }
+}
+
+/// Beside `rope_scaling`, transformers ignores all of `rope_parameters`, even its theta. A model
+/// would then run at a theta that it was not trained with, so its owner must say which one is meant.
+pub(super) fn check_layouts_agree(config: &Json, default_theta: f64) -> Result<(), ModelError> {
+    let old = config.get(OLD_KEY).filter(|old| old.as_object().is_some_and(|old| !old.is_empty()));
+    let (Some(old), Some(ignored)) = (old, config.get(NEW_KEY).and_then(|new| new.get(THETA)))
+    else {
+        return Ok(());
+    };
+    let outer = config.get(THETA).and_then(Value::as_f64).unwrap_or(default_theta);
+    if old.get(THETA).is_some() || ignored.as_f64() == Some(outer) {
+        return Ok(());
+    }
+    let why = format!("{old} with no {THETA} of its own, which hides the {ignored} in {NEW_KEY}");
+    Err(ModelError::setting(OLD_KEY, why))
 }
 
 impl Llama3 {

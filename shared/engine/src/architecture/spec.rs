@@ -5,11 +5,17 @@ use std::fmt::Display;
 pub const EMBEDDING: &str = "model.embed_tokens.weight";
 pub const LM_HEAD: &str = "lm_head.weight";
 
-/// A checkpoint that was saved from the trunk of a model has its names without these.
+/// A checkpoint that was saved from the trunk of a model has its names without one of these, and
+/// one that was saved from a trainer's wrapper around it has one more.
 const TRUNKS: [&str; 4] = ["model.", "transformer.", "bert.", "roberta."];
-/// The names that came over from TensorFlow.
-const OLD_ENDINGS: [(&str, &str); 2] =
-    [("LayerNorm.weight", "LayerNorm.gamma"), ("LayerNorm.bias", "LayerNorm.beta")];
+/// Part of a name in artifacts, and what else checkpoints have for it.
+const RENAMINGS: [(&str, &str); 3] = [
+    // These came over from TensorFlow.
+    ("LayerNorm.weight", "LayerNorm.gamma"),
+    ("LayerNorm.bias", "LayerNorm.beta"),
+    // As transformers 5 has Mixtral in memory.
+    (".block_sparse_moe.", ".mlp."),
+];
 
 /// A tensor that a checkpoint must have.
 #[derive(Debug, Clone)]
@@ -18,28 +24,46 @@ pub struct TensorSpec {
     pub shape: Vec<usize>,
     /// Whether it is the weight of a linear layer that artifacts store packed.
     pub is_packed: bool,
-    /// The other name of a tied tensor. Saving may keep either.
-    pub(super) twin: Option<&'static str>,
+    /// Where else a checkpoint may have it.
+    pub(crate) fallback: Option<Fallback>,
+}
+
+/// The other name of a tied tensor, of which saving may keep either, or a stack that has the tensor.
+#[derive(Debug, Clone)]
+pub(crate) struct Fallback {
+    pub(crate) name: String,
+    pub(crate) shape: Vec<usize>,
+    /// How many tensors of the same size come before it in there.
+    pub(crate) place: usize,
 }
 
 impl TensorSpec {
     pub(super) fn float(name: impl Display, shape: &[usize]) -> Self {
-        Self { name: name.to_string(), shape: shape.to_vec(), is_packed: false, twin: None }
+        Self { name: name.to_string(), shape: shape.to_vec(), is_packed: false, fallback: None }
+    }
+
+    pub(super) fn or_in(self, name: &str, shape: &[usize], place: usize) -> Self {
+        let fallback = Fallback { name: name.to_owned(), shape: shape.to_vec(), place };
+        Self { fallback: Some(fallback), ..self }
     }
 
     pub fn numbers(&self) -> u64 {
         self.shape.iter().map(|&size| size as u64).product()
     }
 
-    /// Every name under which transformers would find it, today's first.
-    pub fn spellings(&self) -> Vec<String> {
-        let renamed = OLD_ENDINGS
-            .iter()
-            .filter_map(|(new, old)| Some(format!("{}{old}", self.name.strip_suffix(new)?)));
-        let whole: Vec<_> = [self.name.clone()].into_iter().chain(renamed).collect();
-        let bare = whole
-            .iter()
-            .filter_map(|name| TRUNKS.iter().find_map(|trunk| name.strip_prefix(trunk)));
-        whole.iter().map(String::as_str).chain(bare).chain(self.twin).map(str::to_owned).collect()
+    pub(super) fn spellings(&self) -> impl Iterator<Item = String> {
+        let fallback = self.fallback.iter().map(|fallback| &fallback.name);
+        [&self.name].into_iter().chain(fallback).flat_map(|name| spellings(name))
     }
+}
+
+/// Every name under which transformers would find a tensor, its own first.
+pub(crate) fn spellings(name: &str) -> Vec<String> {
+    let renamings = RENAMINGS.iter().filter(|(ours, _)| name.contains(ours));
+    let renamed = renamings.map(|(ours, other)| name.replace(ours, other));
+    let whole: Vec<_> = [name.to_owned()].into_iter().chain(renamed).collect();
+    let bare =
+        whole.iter().filter_map(|name| TRUNKS.iter().find_map(|trunk| name.strip_prefix(trunk)));
+    let wrapped = whole.iter().flat_map(|name| TRUNKS.map(|trunk| format!("{trunk}{name}")));
+    whole.iter().cloned().chain(bare.map(str::to_owned)).chain(wrapped).collect()
 }

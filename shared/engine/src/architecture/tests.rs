@@ -8,7 +8,7 @@ fn object(value: Value) -> Json {
 }
 
 fn recognize(config: &Json) -> Result<Architecture, ModelError> {
-    Architecture::recognize(config, Architecture::likely_role(config))
+    Architecture::admit(&mut config.clone(), Architecture::likely_role(config))
 }
 
 /// The sizes are those of the vocabulary, the hidden and inner widths, the layers, and both kinds of head.
@@ -52,8 +52,26 @@ fn published_models_have_the_parameters_that_their_makers_state() {
 
 #[test]
 fn a_setting_that_would_be_got_wrong_is_refused_by_name() {
+    let linear = json!({"rope_type": "linear", "factor": 2.0});
     for (class, more, cause) in [
         ("LlamaForCausalLM", json!({"model_type": "gemma"}), "model_type"),
+        ("LlamaForCausalLM", json!({"is_causal": false}), "is_causal"),
+        ("BertForSequenceClassification", json!({"is_causal": true}), "is_causal"),
+        (
+            "Qwen2ForCausalLM",
+            json!({"per_layer_config": {"0": {"rms_norm_eps": 0.1}}}),
+            "per_layer_config",
+        ),
+        (
+            "LlamaForCausalLM",
+            json!({"configuration_files": ["config.4.0.0.json"]}),
+            "configuration_files",
+        ),
+        (
+            "LlamaForCausalLM",
+            json!({"rope_scaling": linear, "rope_parameters": {"rope_theta": 5e5}}),
+            "hides the 500000",
+        ),
         ("LlamaForCausalLM", json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
         ("LlamaForCausalLM", json!({"rope_scaling": {"type": "su"}}), "unknown variant `su`"),
         ("LlamaForCausalLM", json!({"rope_scaling": {"type": "linear"}}), "`factor`"),
@@ -70,6 +88,54 @@ fn a_setting_that_would_be_got_wrong_is_refused_by_name() {
         let error = recognize(&small(class, more)).err().unwrap().to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_stored_config_means_what_it_did_whatever_a_new_one_is_held_to() {
+    let class = "GPT2ForSequenceClassification";
+    let mut config = small(class, json!({"num_attention_heads": 8, "is_causal": false}));
+    let heads = |architecture: Architecture| architecture.dimensions().heads.queries;
+    assert_eq!(heads(Architecture::recognize(&config, Role::Reward).unwrap()), 4);
+    config.shift_remove("is_causal");
+    assert_eq!(heads(Architecture::admit(&mut config, Role::Reward).unwrap()), 8);
+    assert_eq!(heads(Architecture::recognize(&config, Role::Reward).unwrap()), 8);
+}
+
+#[test]
+fn a_config_that_states_only_its_type_has_the_sizes_of_the_class_in_transformers() {
+    for (model_type, parameters) in [
+        ("llama", 6_738_415_616),
+        ("mistral", 7_241_732_096),
+        ("mixtral", 46_702_792_704),
+        ("qwen2", 12_049_846_272),
+        ("qwen3", 12_049_461_248),
+        ("gpt2", 124_441_344),
+        ("bert", 109_483_778),
+        ("roberta", 124_646_402),
+    ] {
+        let config = object(json!({"model_type": model_type}));
+        assert_eq!(recognize(&config).unwrap().parameters(), parameters, "{model_type}");
+    }
+}
+
+#[test]
+fn a_classifier_is_no_generator_though_it_may_have_the_tensors_of_one() {
+    let tied = json!({"model_type": "llama", "tie_word_embeddings": true});
+    for class in ["FSDPLlamaForSequenceClassification", "LlamaForRewardModel"] {
+        let refusal = Architecture::recognize(&small(class, tied.clone()), Role::Generator);
+        assert!(matches!(refusal, Err(ModelError::UnsupportedArchitecture { .. })), "{class}");
+    }
+}
+
+#[test]
+fn yarn_without_a_factor_stretches_its_original_context_over_the_whole() {
+    let angles = |factor: Value| {
+        let yarn =
+            json!({"type": "yarn", "factor": factor, "original_max_position_embeddings": 64});
+        let config = object(json!({"rope_scaling": yarn, "rope_theta": 1e4}));
+        Rope::read(&config, 512).unwrap().rotary(16).angles(&[1, 511])
+    };
+    assert_eq!(angles(Value::Null), angles(json!(8)));
 }
 
 #[test]
@@ -104,7 +170,8 @@ fn settings(
 const KEYS: &str = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads \
     num_key_value_heads head_dim max_position_embeddings rms_norm_eps sliding_window layer_types \
     use_sliding_window max_window_layers num_local_experts num_experts_per_tok attention_bias \
-    tie_word_embeddings rope_theta rope_scaling n_embd n_head n_inner num_labels id2label pad_token_id";
+    tie_word_embeddings rope_theta rope_scaling n_embd n_head n_inner num_labels id2label pad_token_id \
+    num_experts is_causal";
 const ROPE_KEYS: &str = "factor rope_theta low_freq_factor original_max_position_embeddings \
     attention_factor mscale mscale_all_dim beta_fast beta_slow truncate";
 
@@ -119,7 +186,8 @@ proptest! {
     ) {
         let class = format!("{}{}", family.0, if is_classifier { CLASSIFIER } else { "ForCausalLM" });
         let mut config = small(&class, changes);
-        let Ok(architecture) = recognize(&config) else { return Ok(()) };
+        let role = Architecture::likely_role(&config);
+        let Ok(architecture) = Architecture::admit(&mut config, role) else { return Ok(()) };
         let shapes = |architecture: &Architecture| {
             Vec::from_iter(architecture.tensors().into_iter().map(|spec| (spec.name, spec.shape)))
         };

@@ -76,8 +76,30 @@ pub(crate) fn read_optional_json(folder: &Path, file: &str) -> Result<Json, Mode
     }
 }
 
-fn parse_json(file: &str, bytes: &[u8]) -> Result<Json, ModelError> {
-    serde_json::from_slice(bytes).map_err(|error| ModelError::malformed(file, error))
+pub(super) fn parse_json(file: &str, bytes: &[u8]) -> Result<Json, ModelError> {
+    let parsed = serde_json::from_slice(bytes);
+    let parsed = parsed.or_else(|_| serde_json::from_slice(&without_infinities(bytes)));
+    parsed.map_err(|error| ModelError::malformed(file, error))
+}
+
+/// Python writes `NaN` and `Infinity` into JSON, which has no such numbers. They become null.
+fn without_infinities(mut rest: &[u8]) -> Vec<u8> {
+    let (mut json, mut is_in_string) = (Vec::with_capacity(rest.len()), false);
+    while let Some(&byte) = rest.first() {
+        let after = |word: &str| rest.strip_prefix(word.as_bytes());
+        if !is_in_string
+            && let Some(after) = ["NaN", "Infinity", "-Infinity"].into_iter().find_map(after)
+        {
+            json.extend(b"null");
+            rest = after;
+            continue;
+        }
+        is_in_string ^= byte == b'"';
+        let length = if byte == b'\\' { rest.len().min(2) } else { 1 };
+        json.extend(&rest[..length]);
+        rest = &rest[length..];
+    }
+    json
 }
 
 /// All of a checkpoint but its weights, read once, so that what was checked is what is used.

@@ -80,9 +80,38 @@ pub struct WeightFiles {
     pub names: Vec<String>,
     /// An index that was passed over, because it names files that are not there.
     pub stale_index: Option<&'static str>,
+    /// Whether an index names them.
+    pub(super) is_indexed: bool,
 }
 
 impl WeightFiles {
+    /// Where a config may name its weights.
+    pub(crate) const CONFIG_KEY: &str = "transformers_weights";
+
+    /// Those that `config` names, or else as [`Self::choose`] does.
+    pub fn of_checkpoint(
+        config: &Json,
+        folder: &Path,
+        present: &BTreeSet<String>,
+    ) -> Result<Option<Self>, ModelError> {
+        let Some(stated) = config.get(Self::CONFIG_KEY).filter(|stated| !stated.is_null()) else {
+            return Self::choose(folder, present);
+        };
+        let format = Format::Safetensors;
+        let names = match stated.as_str() {
+            Some(INDEX_FILE) => format.indexed(&read_json(folder, INDEX_FILE)?)?,
+            Some(name) if is_plain_name(name) && name.ends_with(".safetensors") => {
+                vec![name.to_owned()]
+            }
+            _ => return Err(ModelError::setting(Self::CONFIG_KEY, stated)),
+        };
+        if let Some(absent) = names.iter().find(|name| !present.contains(*name)) {
+            let (absent, key) = (excerpt(absent), Self::CONFIG_KEY);
+            return Err(ModelError::MissingFile(format!("{absent}, which {key} leads to")));
+        }
+        Self { format, names, stale_index: None, is_indexed: true }.within_limit().map(Some)
+    }
+
     /// As transformers chooses them, and failing that by the shards' own numbers. `present` is what
     /// the repository has; only the indexes need be in `folder` yet. `None` if it has no weights.
     pub fn choose(folder: &Path, present: &BTreeSet<String>) -> Result<Option<Self>, ModelError> {
@@ -98,15 +127,21 @@ impl WeightFiles {
                     None => names = Some(indexed),
                 }
             }
+            let is_indexed = names.is_some() && present.contains(index);
             let Some(names) = names.or_else(|| format.whole_set(present)) else { continue };
-            if names.len() > FILES_MAX {
-                let what = format!("the weights are in {} files", names.len());
-                return Err(ModelError::PastLimit { what, limit: FILES_MAX as u64 });
-            }
-            return Ok(Some(Self { format, names, stale_index: stale.map(|(index, _)| index) }));
+            let stale_index = stale.map(|(index, _)| index);
+            return Self { format, names, stale_index, is_indexed }.within_limit().map(Some);
         }
         stale.map_or(Ok(None), |(index, absent)| {
             Err(ModelError::MissingFile(format!("{absent}, which {index} names")))
         })
+    }
+
+    fn within_limit(self) -> Result<Self, ModelError> {
+        if self.names.len() <= FILES_MAX {
+            return Ok(self);
+        }
+        let what = format!("the weights are in {} files", self.names.len());
+        Err(ModelError::PastLimit { what, limit: FILES_MAX as u64 })
     }
 }

@@ -5,6 +5,7 @@ mod header;
 mod index;
 mod packing;
 mod pickle;
+mod source;
 mod tensors;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub use self::{
     header::Header,
     index::{Format, WeightFiles},
     packing::Packing,
+    source::Source,
     tensors::{Headers, Tensor, Tensors},
 };
 

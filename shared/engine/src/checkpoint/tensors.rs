@@ -15,8 +15,11 @@ use safetensors::Dtype;
 use tiltyard_domain::artifact::INDEX_FILE;
 use tiltyard_kernels::Float;
 
-use super::{Format, Header, WeightFiles, file_names, header, open_file, pickle};
-use crate::{ModelError, architecture::TensorSpec};
+use super::{Format, Header, Source, WeightFiles, file_names, header, open_file, pickle};
+use crate::{
+    ModelError,
+    architecture::{TensorSpec, spellings},
+};
 
 /// Mixtral 8x22B has 1,739, and three times as many once it is packed.
 pub(super) const TENSORS_MAX: usize = 30_000;
@@ -24,7 +27,11 @@ const NAME_MAX_BYTES: usize = 512;
 const DIMENSIONS_MAX: usize = 8;
 
 /// `P` is where a tensor's numbers are.
-pub struct Tensors<P = Place>(BTreeMap<String, Tensor<P>>);
+pub struct Tensors<P = Place> {
+    by_name: BTreeMap<String, Tensor<P>>,
+    /// Whether a tensor may be in several files, of which the last counts.
+    allows_repeats: bool,
+}
 
 /// Tensors that are known by their files' headers alone.
 pub type Headers = Tensors<()>;
@@ -44,7 +51,7 @@ pub struct Place {
 
 impl<P> Default for Tensors<P> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self { by_name: BTreeMap::new(), allows_repeats: false }
     }
 }
 
@@ -88,16 +95,24 @@ impl Tensors {
 }
 
 impl<P> Tensors<P> {
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+    /// Empty, for the files to be added in their order. Files that only their numbers chose may be
+    /// left over from different saves, so those may not repeat a tensor.
+    pub fn of(files: &WeightFiles) -> Self {
+        Self { allows_repeats: files.is_indexed, ..Self::default() }
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.by_name.keys().map(String::as_str)
+    }
+
+    /// Under whichever of its names the checkpoint has it.
     pub fn find(&self, name: &str) -> Option<&Tensor<P>> {
-        self.0.get(name)
+        spellings(name).iter().find_map(|name| self.by_name.get(name))
     }
 
     pub(crate) fn get(&self, name: &str, shape: &[usize]) -> Result<&Tensor<P>, ModelError> {
-        let tensor = self.0.get(name).ok_or_else(|| ModelError::tensor(name, "is missing"))?;
+        let tensor =
+            self.by_name.get(name).ok_or_else(|| ModelError::tensor(name, "is missing"))?;
         if tensor.shape != shape {
             let problem =
                 format!("has the shape {:?}, but config.json implies {shape:?}", tensor.shape);
@@ -106,16 +121,21 @@ impl<P> Tensors<P> {
         Ok(tensor)
     }
 
-    /// The floats that `spec` asks for, under whichever of its names the checkpoint has them.
-    pub fn source_of(&self, spec: &TensorSpec) -> Result<&Tensor<P>, ModelError> {
-        let name = spec.spellings().into_iter().find(|name| self.0.contains_key(name));
-        let tensor = self.get(name.as_ref().unwrap_or(&spec.name), &spec.shape)?;
-        tensor.float().map(|_| tensor)
+    /// The floats that `spec` asks for, wherever the checkpoint has them.
+    pub(crate) fn source_of(&self, spec: &TensorSpec) -> Result<Source<'_, P>, ModelError> {
+        let own = self.find(&spec.name).map(|tensor| (tensor, &spec.shape, 0));
+        let found = own.or_else(|| {
+            let other = spec.fallback.as_ref()?;
+            Some((self.find(&other.name)?, &other.shape, other.place))
+        });
+        let (tensor, shape, place) =
+            found.ok_or_else(|| ModelError::tensor(&spec.name, "is missing"))?;
+        Source::new(self.get(&tensor.name, shape)?, &spec.shape, place)
     }
 
     fn extend(&mut self, tensors: impl IntoIterator<Item = Tensor<P>>) -> Result<(), ModelError> {
         for tensor in tensors {
-            if self.0.len() == TENSORS_MAX {
+            if self.by_name.len() == TENSORS_MAX {
                 let what = "the checkpoint has too many tensors".to_owned();
                 return Err(ModelError::PastLimit { what, limit: TENSORS_MAX as u64 });
             }
@@ -125,7 +145,9 @@ impl<P> Tensors<P> {
                 );
                 return Err(ModelError::tensor(&tensor.name, problem));
             }
-            if let Some(twin) = self.0.insert(tensor.name.clone(), tensor) {
+            if let Some(twin) = self.by_name.insert(tensor.name.clone(), tensor)
+                && !self.allows_repeats
+            {
                 return Err(ModelError::tensor(&twin.name, "is in more than one file"));
             }
         }

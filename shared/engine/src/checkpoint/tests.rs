@@ -99,6 +99,16 @@ proptest! {
     }
 
     #[test]
+    fn pythons_numbers_that_are_not_finite_read_as_null_and_no_text_changes(
+        text in r#"(NaN|-Infinity|"|\\|a| ){0,6}"#,
+        number in select(&["NaN", "Infinity", "-Infinity"][..]),
+    ) {
+        let file = format!(r#"{{"before": {0}, "limit": [{number}], "after": {0}}}"#, json!(text));
+        let read = files::parse_json(CONFIG_FILE, file.as_bytes()).unwrap();
+        prop_assert_eq!(json!(read), json!({"before": text, "limit": [null], "after": text}));
+    }
+
+    #[test]
     fn an_index_names_no_file_outside_its_folder(
         format in select(&Format::ALL[..]),
         names in vec(r"(\.|\.\.|/|\\|a|b|\x00){0,3}", 1..3),

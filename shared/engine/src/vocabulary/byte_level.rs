@@ -1,10 +1,10 @@
-//! `vocab.json` with `merges.txt`, as GPT-2, RoBERTa and Qwen have them.
+//! BPE over bytes, as GPT-2, RoBERTa and Qwen have it, and its files `vocab.json` and `merges.txt`.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Draft, Frame, Settings, text_of};
+use super::{Draft, Frame, Settings, Vocabulary, text_of};
 use crate::{
     ModelError,
     checkpoint::{MERGES_FILE, SmallFiles, VOCABULARY_FILE},
@@ -14,20 +14,43 @@ const END_OF_TEXT: &str = "<|endoftext|>";
 /// How Qwen cuts a text into words before it merges within them.
 const QWEN_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
-pub(super) fn gpt2(files: &SmallFiles, settings: &Settings) -> Result<Draft, ModelError> {
-    let vocabulary: BTreeMap<String, u32> = serde_json::from_slice(files.get(VOCABULARY_FILE)?)
+pub(super) fn read(files: &SmallFiles) -> Result<Vocabulary, ModelError> {
+    let ids: BTreeMap<String, u32> = serde_json::from_slice(files.get(VOCABULARY_FILE)?)
         .map_err(|error| ModelError::malformed(VOCABULARY_FILE, error))?;
-    let json = json!({
-        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges(text_of(files, MERGES_FILE)?)?},
+    Ok(Vocabulary {
+        source: VOCABULARY_FILE,
+        ids: json!(ids),
+        merges: json!(merges(text_of(files, MERGES_FILE)?)?),
+        ..Vocabulary::default()
+    })
+}
+
+pub(super) fn gpt2(vocabulary: Vocabulary, settings: &Settings) -> Draft {
+    let mut json = json!({
+        "model": {"type": "BPE"},
         "pre_tokenizer": bytes(settings, true),
         "decoder": bytes(settings, true),
     });
+    (json["model"]["vocab"], json["model"]["merges"]) = (vocabulary.ids, vocabulary.merges);
     let defaults =
         &[("unk_token", END_OF_TEXT), ("bos_token", END_OF_TEXT), ("eos_token", END_OF_TEXT)];
-    Ok(Draft { defaults, ..Draft::new(VOCABULARY_FILE, json) })
+    Draft { defaults, ..Draft::new(vocabulary.source, json) }
 }
 
-pub(super) fn roberta(files: &SmallFiles, settings: &Settings) -> Result<Draft, ModelError> {
+pub(super) fn gpt_neox(vocabulary: Vocabulary, settings: &Settings) -> Draft {
+    let defaults = &[
+        ("unk_token", END_OF_TEXT),
+        ("bos_token", END_OF_TEXT),
+        ("eos_token", END_OF_TEXT),
+        ("pad_token", "<|padding|>"),
+    ];
+    let frame = Frame::AsAsked { begins_by_default: false };
+    let mut draft = Draft { defaults, frame, ..gpt2(vocabulary, settings) };
+    draft.json["normalizer"] = json!({"type": "NFC"});
+    draft
+}
+
+pub(super) fn roberta(vocabulary: Vocabulary, settings: &Settings) -> Draft {
     let defaults = &[
         ("bos_token", "<s>"),
         ("cls_token", "<s>"),
@@ -37,18 +60,22 @@ pub(super) fn roberta(files: &SmallFiles, settings: &Settings) -> Result<Draft, 
         ("pad_token", "<pad>"),
         ("mask_token", "<mask>"),
     ];
-    Ok(Draft { defaults, frame: Frame::Roberta, ..gpt2(files, settings)? })
+    Draft { defaults, frame: Frame::Roberta, ..gpt2(vocabulary, settings) }
 }
 
-pub(super) fn qwen2(files: &SmallFiles, settings: &Settings) -> Result<Draft, ModelError> {
+pub(super) fn qwen2(vocabulary: Vocabulary, settings: &Settings) -> Draft {
     let defaults =
         &[("unk_token", END_OF_TEXT), ("eos_token", END_OF_TEXT), ("pad_token", END_OF_TEXT)];
-    let mut draft = Draft { defaults, resets_special_tokens: true, ..gpt2(files, settings)? };
-    let words = json!({"type": "Split", "pattern": {"Regex": QWEN_WORDS}, "behavior": "Isolated", "invert": false});
+    let mut draft = Draft { defaults, resets_special_tokens: true, ..gpt2(vocabulary, settings) };
+    let steps = [words(QWEN_WORDS), bytes(settings, false)];
     draft.json["normalizer"] = json!({"type": "NFC"});
-    draft.json["pre_tokenizer"] =
-        json!({"type": "Sequence", "pretokenizers": [words, bytes(settings, false)]});
-    Ok(draft)
+    draft.json["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": steps});
+    draft
+}
+
+/// A step that cuts a text into the matches of `pattern`, and what lies between them.
+pub(super) fn words(pattern: &str) -> Value {
+    json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false})
 }
 
 fn bytes(settings: &Settings, cuts_words: bool) -> Value {

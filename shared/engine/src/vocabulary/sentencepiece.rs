@@ -7,7 +7,7 @@ use std::{cmp::Reverse, collections::HashSet};
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::{Added, Draft, Settings, refusal};
+use super::{Added, Draft, Frame, Settings, Vocabulary, byte_level::words, refusal};
 use crate::{
     ModelError,
     checkpoint::{SENTENCEPIECE_FILE, SmallFiles},
@@ -65,22 +65,37 @@ pub(super) struct Normalizer {
     trims_spaces: Option<bool>,
 }
 
-/// As `LlamaTokenizer` reads it, which takes only the pieces from the file.
-pub(super) fn as_llama(files: &SmallFiles, settings: &Settings) -> Result<Draft, ModelError> {
+/// Only the pieces, as the classes with rules of their own read it.
+pub(super) fn read(files: &SmallFiles) -> Result<Vocabulary, ModelError> {
     let model = Model::read(files)?;
+    Ok(model.vocabulary(&model.merges(|_| true)?, &[CONTROL, USER_DEFINED]))
+}
+
+pub(super) fn llama(vocabulary: Vocabulary, settings: &Settings) -> Draft {
     let adds_space = settings.flag("add_prefix_space", true);
     let scheme = match (adds_space, settings.flag("legacy", false)) {
         (false, _) => "never",
         (true, true) => "always",
         (true, false) => "first",
     };
-    let merges = model.merges(|_| true)?;
-    let json = json!({
-        "model": model.bpe(&merges, true),
-        "pre_tokenizer": metaspace(scheme),
-        "decoder": decoder(adds_space),
-    });
-    Ok(draft(json, model.marked(&[CONTROL, USER_DEFINED])))
+    draft(vocabulary, json!({"pre_tokenizer": metaspace(scheme), "decoder": decoder(adds_space)}))
+}
+
+pub(super) fn code_llama(vocabulary: Vocabulary, settings: &Settings) -> Draft {
+    let defaults = &[
+        ("unk_token", "<unk>"),
+        ("bos_token", "<s>"),
+        ("eos_token", "</s>"),
+        ("prefix_token", "▁<PRE>"),
+        ("middle_token", "▁<MID>"),
+        ("suffix_token", "▁<SUF>"),
+        ("eot_token", "▁<EOT>"),
+        ("fill_token", "<FILL_ME>"),
+    ];
+    let scheme = if settings.flag("add_prefix_space", true) { "first" } else { "never" };
+    let steps = json!({"pre_tokenizer": metaspace(scheme), "decoder": decoder(true)});
+    let frame = Frame::AsAsked { begins_by_default: true };
+    Draft { defaults, frame, ..draft(vocabulary, steps) }
 }
 
 /// As transformers reads it for Mistral, or when no class is named, which follows the file's own settings.
@@ -101,20 +116,26 @@ pub(super) fn as_trained(files: &SmallFiles, settings: &Settings) -> Result<Draf
     let mut merges = model.merges(|piece| piece.kind() == NORMAL)?;
     let score = |merge: &Merge<'_>| model.pieces[merge.id].score;
     merges.sort_by(|a, b| score(b).total_cmp(&score(a)));
-    let mut bpe = model.bpe(&merges, model.trainer.byte_fallback);
-    bpe["ignore_merges"] = symbols.is_some().into();
+    let has_symbols = symbols.is_some();
     let spaces = adds_space.then(|| metaspace(if is_legacy { "always" } else { "first" }));
-    let json = json!({
-        "model": bpe,
+    let steps = json!({
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": Vec::from_iter(spaces.into_iter().chain(symbols))},
         "decoder": decoder(adds_space),
     });
-    Ok(Draft { is_matched_raw: adds_space, ..draft(json, model.marked(&[CONTROL])) })
+    let mut draft = draft(model.vocabulary(&merges, &[CONTROL]), steps);
+    draft.json["model"]["byte_fallback"] = model.trainer.byte_fallback.into();
+    draft.json["model"]["ignore_merges"] = has_symbols.into();
+    Ok(Draft { is_matched_raw: adds_space, ..draft })
 }
 
-fn draft(json: Value, added: Vec<Added>) -> Draft {
-    Draft { defaults: DEFAULTS, added, ..Draft::new(SENTENCEPIECE_FILE, json) }
+/// `json` has the steps before and after the vocabulary's own.
+fn draft(vocabulary: Vocabulary, mut json: Value) -> Draft {
+    let Vocabulary { source, ids, merges, unknown, added } = vocabulary;
+    json["model"] =
+        json!({"type": "BPE", "unk_token": unknown, "fuse_unk": true, "byte_fallback": true});
+    (json["model"]["vocab"], json["model"]["merges"]) = (ids, merges);
+    Draft { defaults: DEFAULTS, added, ..Draft::new(source, json) }
 }
 
 fn metaspace(scheme: &str) -> Value {
@@ -200,16 +221,16 @@ impl Model {
         Ok(merges)
     }
 
-    fn bpe(&self, merges: &[Merge<'_>], byte_fallback: bool) -> Value {
+    /// Pieces of the `whole` kinds are never split.
+    fn vocabulary(&self, merges: &[Merge<'_>], whole: &[i32]) -> Vocabulary {
         let unknown = self.pieces.iter().find(|piece| piece.kind() == UNKNOWN);
-        json!({
-            "type": "BPE",
-            "vocab": self.pieces.iter().map(|piece| &piece.text).zip(0u32..).collect::<Value>(),
-            "merges": merges.iter().map(|merge| json!([merge.left, merge.right])).collect::<Value>(),
-            "unk_token": unknown.map(|piece| &piece.text),
-            "fuse_unk": true,
-            "byte_fallback": byte_fallback,
-        })
+        Vocabulary {
+            source: SENTENCEPIECE_FILE,
+            ids: self.pieces.iter().map(|piece| &piece.text).zip(0u32..).collect(),
+            merges: merges.iter().map(|merge| json!([merge.left, merge.right])).collect(),
+            unknown: unknown.map(|piece| piece.text.clone()),
+            added: self.marked(whole),
+        }
     }
 
     fn marked(&self, kinds: &[i32]) -> Vec<Added> {
@@ -232,6 +253,6 @@ impl Model {
             String::from_iter(symbol.chars().map(|c| format!(r"\x{{{:x}}}", u32::from(c))))
         };
         let pattern = symbols.iter().map(escape).collect::<Vec<_>>().join("|");
-        (!symbols.is_empty()).then(|| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false}))
+        (!symbols.is_empty()).then(|| words(&pattern))
     }
 }

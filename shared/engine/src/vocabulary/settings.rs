@@ -1,24 +1,28 @@
 //! What `tokenizer_config.json` and its two forerunners say about a tokenizer.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
-use tokenizers::AddedToken;
+use serde_json::{Value, json};
+use tiltyard_domain::text::excerpt;
+use tokenizers::{AddedToken, Tokenizer};
 
-use super::Draft;
 use crate::{
     ModelError,
+    architecture::Architecture,
     checkpoint::{
         ADDED_TOKENS_FILE, CONFIG_FILE, Json, SPECIAL_TOKENS_FILE, SmallFiles,
-        TOKENIZER_CONFIG_FILE,
+        TOKENIZER_CONFIG_FILE, TOKENIZER_FILE,
     },
 };
 
 /// In the order in which transformers numbers those that the vocabulary lacks.
 const SPECIAL_KEYS: [&str; 7] =
     ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
-const LIST_KEYS: [&str; 2] = ["extra_special_tokens", "additional_special_tokens"];
+/// Further special tokens, as a list or by names of their own.
+const EXTRA_KEY: &str = "extra_special_tokens";
+/// The list's key before transformers 5.
+const ADDITIONAL_KEY: &str = "additional_special_tokens";
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -40,30 +44,110 @@ impl Added {
         };
         Some(Self { special: true, ..token }).filter(|token| !token.content.is_empty())
     }
+
+    pub(super) fn to_library(&self) -> AddedToken {
+        AddedToken::from(&self.content, self.special)
+            .normalized(self.normalized.unwrap_or(!self.special))
+            .single_word(self.single_word)
+            .lstrip(self.lstrip)
+            .rstrip(self.rstrip)
+    }
+}
+
+impl From<AddedToken> for Added {
+    fn from(token: AddedToken) -> Self {
+        let AddedToken { content, special, normalized, single_word, lstrip, rstrip } = token;
+        Self { content, special, normalized: Some(normalized), single_word, lstrip, rstrip }
+    }
 }
 
 pub(super) struct Settings {
     json: Json,
     /// The added tokens whose ids are stated.
     pub(super) numbered: BTreeMap<u32, Added>,
+    /// Whether `added_tokens_decoder` stated them, which replaces every other file's list.
+    is_list_whole: bool,
+    /// Of transformers, going by `config.json`.
+    pub(super) is_from_before_version_5: bool,
 }
 
 impl Settings {
     pub(super) fn read(files: &SmallFiles) -> Result<Self, ModelError> {
-        let mut json = files.optional_json(TOKENIZER_CONFIG_FILE)?;
-        if let Some(class) = files.optional_json(CONFIG_FILE)?.remove("tokenizer_class") {
-            json.entry("tokenizer_class").or_insert(class);
+        let (mut json, config) =
+            (files.optional_json(TOKENIZER_CONFIG_FILE)?, files.optional_json(CONFIG_FILE)?);
+        if let Some(class) = config.get("tokenizer_class")
+            && json.get("tokenizer_class").is_none_or(Value::is_null)
+        {
+            json.insert("tokenizer_class".to_owned(), class.clone());
         }
-        // Where this is present, it replaces both of the older files.
-        if let Some(numbered) = json.remove("added_tokens_decoder") {
-            return Ok(Self { numbered: typed(TOKENIZER_CONFIG_FILE, numbered)?, json });
+        if files.has(TOKENIZER_FILE) {
+            // Its own frame counts instead.
+            json.retain(|key, _| key != "add_bos_token" && key != "add_eos_token");
         }
-        json.extend(files.optional_json(SPECIAL_TOKENS_FILE)?);
+        if json.get(EXTRA_KEY).is_none_or(is_empty)
+            && let Some(list) = json.shift_remove(ADDITIONAL_KEY)
+        {
+            json.insert(EXTRA_KEY.to_owned(), list);
+        }
+        let version = config.get("transformers_version").and_then(Value::as_str);
+        let major = version.and_then(|version| version.split('.').next()?.parse::<u32>().ok());
+        let whole_list = json.shift_remove("added_tokens_decoder");
+        let mut settings = Self {
+            json,
+            numbered: BTreeMap::new(),
+            is_list_whole: whole_list.is_some(),
+            is_from_before_version_5: major.is_none_or(|major| major < 5),
+        };
+        match whole_list {
+            Some(list) => settings.numbered = typed(TOKENIZER_CONFIG_FILE, list)?,
+            None => settings.read_forerunners(files)?,
+        }
+        Ok(settings)
+    }
+
+    fn read_forerunners(&mut self, files: &SmallFiles) -> Result<(), ModelError> {
+        self.json.extend(files.optional_json(SPECIAL_TOKENS_FILE)?);
         let ids: BTreeMap<String, u32> =
             typed(ADDED_TOKENS_FILE, files.optional_json(ADDED_TOKENS_FILE)?.into())?;
-        let numbered =
-            ids.into_iter().map(|(content, id)| (id, Added { content, ..Added::default() }));
-        Ok(Self { json, numbered: numbered.collect() })
+        let extra = self.list(EXTRA_KEY).unwrap_or_default();
+        let extra = BTreeSet::from_iter(extra.into_iter().map(|token| token.content));
+        let added =
+            |content| Added { special: extra.contains(&content), content, ..Added::default() };
+        self.numbered = ids.into_iter().map(|(content, id)| (id, added(content))).collect();
+        Ok(())
+    }
+
+    /// Takes on the added tokens of a `tokenizer.json`, unless the settings have a whole list.
+    pub(super) fn inherit(&mut self, saved: &Tokenizer) {
+        if !self.is_list_whole {
+            let tokens = saved.get_added_tokens_decoder().into_iter();
+            self.numbered.extend(tokens.map(|(id, token)| (id, token.into())));
+        }
+    }
+
+    /// Refuses the settings that change the ids in a way which a `tokenizer.json` cannot hold.
+    pub(super) fn check(&self, architecture: &Architecture) -> Result<(), ModelError> {
+        // A cross-encoder's texts are all typed, and typed text is split so anyway.
+        let splitting =
+            (!architecture.dimensions().is_bidirectional).then_some("split_special_tokens");
+        for setting in splitting.into_iter().chain(["fast_tokenizer_files"]) {
+            if let Some(value) = self.json.get(setting).filter(|value| !is_empty(value)) {
+                return Err(ModelError::setting_in(TOKENIZER_CONFIG_FILE, setting, value));
+            }
+        }
+        Ok(())
+    }
+
+    /// A warning, if a token did not get its stated id. The library numbers them in turn, whatever
+    /// is stated, and transformers lets it.
+    pub(super) fn misnumbered(&self, tokenizer: &Tokenizer) -> Option<String> {
+        self.numbered.iter().find_map(|(&stated, Added { content, .. })| {
+            let id = tokenizer.token_to_id(content).filter(|&id| id != stated)?;
+            Some(format!(
+                "the added token {:?} is stated to be {stated}, but is {id}, as in transformers",
+                excerpt(content)
+            ))
+        })
     }
 
     pub(super) fn class(&self) -> Option<&str> {
@@ -71,7 +155,15 @@ impl Settings {
     }
 
     pub(super) fn names_own_code(&self) -> bool {
-        self.json.get("auto_map").is_some_and(|map| !map.is_null())
+        self.json
+            .get("auto_map")
+            .is_some_and(|map| map.is_array() || !map["AutoTokenizer"].is_null())
+    }
+
+    /// Whether the model is told which text of a pair each token is of, if the settings say.
+    pub(super) fn gives_types(&self) -> Option<bool> {
+        let inputs = self.json.get("model_input_names")?.as_array()?;
+        Some(inputs.iter().any(|input| input == "token_type_ids"))
     }
 
     pub(super) fn stated(&self, key: &str) -> Option<bool> {
@@ -89,29 +181,28 @@ impl Settings {
         Added::special(self.json.get(key).or(default.as_ref())?)
     }
 
-    /// Each once, in the order in which they get their ids.
-    pub(super) fn added_tokens(&self, draft: &Draft) -> Vec<AddedToken> {
-        let named = SPECIAL_KEYS.iter().filter_map(|key| self.special(key, draft.defaults));
-        let listed = LIST_KEYS.iter().filter_map(|key| self.json.get(*key)?.as_array()).flatten();
-        let special: Vec<_> = named.chain(listed.filter_map(Added::special)).collect();
-        let is_special: HashSet<_> = special.iter().map(|token| &token.content).collect();
-
-        let mut seen = HashSet::new();
-        let all = self.numbered.values().chain(&special).chain(&draft.added);
-        let convert = |token: &Added| {
-            let is_named = is_special.contains(&token.content);
-            if is_named && draft.resets_special_tokens {
-                return AddedToken::from(&token.content, true);
-            }
-            let special = token.special || is_named;
-            AddedToken::from(&token.content, special)
-                .normalized(token.normalized.unwrap_or(!special) && !draft.is_matched_raw)
-                .single_word(token.single_word)
-                .lstrip(token.lstrip)
-                .rstrip(token.rstrip)
-        };
-        all.filter(|token| seen.insert(&token.content)).map(convert).collect()
+    /// The special tokens that have a key: the usual ones, then the class's own, then the model's.
+    pub(super) fn named(&self, defaults: &[(&str, &str)]) -> Vec<Added> {
+        let own_keys = self.json.keys().map(String::as_str).filter(|key| key.ends_with("_token"));
+        let keys = SPECIAL_KEYS.into_iter().chain(defaults.iter().map(|&(key, _)| key));
+        let extra = self.json.get(EXTRA_KEY).and_then(Value::as_object);
+        let extra = extra.into_iter().flat_map(Json::values).filter_map(Added::special);
+        keys.chain(own_keys).filter_map(|key| self.special(key, defaults)).chain(extra).collect()
     }
+
+    /// The special tokens that have no key.
+    pub(super) fn listed(&self) -> Vec<Added> {
+        self.list(EXTRA_KEY).or_else(|| self.list(ADDITIONAL_KEY)).unwrap_or_default()
+    }
+
+    fn list(&self, key: &str) -> Option<Vec<Added>> {
+        Some(self.json.get(key)?.as_array()?.iter().filter_map(Added::special).collect())
+    }
+}
+
+/// Whether Python takes it for false.
+fn is_empty(value: &Value) -> bool {
+    [Value::Null, false.into(), json!([]), json!({})].contains(value)
 }
 
 fn typed<T: DeserializeOwned>(file: &str, value: Value) -> Result<T, ModelError> {

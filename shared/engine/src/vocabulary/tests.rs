@@ -5,7 +5,9 @@ use proptest::{
     test_runner::RngSeed,
 };
 use prost::Message;
+use serde_json::{Value, json};
 use tiltyard_domain::artifact::Role;
+use tokenizers::{AddedToken, Tokenizer};
 
 use super::{
     sentencepiece::{Model, Piece},
@@ -16,18 +18,58 @@ use crate::checkpoint::MERGES_FILE;
 const PIECES: &[u8] =
     include_bytes!("../../../../integration-tests/fixtures/vocabularies/tokenizer.model");
 
-fn converted(class: &str, given: &[(&'static str, &[u8])]) -> Result<Tokenizer, ModelError> {
-    let config = json!({
-        "architectures": [format!("{class}ForSequenceClassification")], "vocab_size": 8,
-        "hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 8,
-    });
+const SAVED: &[u8] =
+    include_bytes!("../../../../integration-tests/fixtures/tiny-mistral/tokenizer.json");
+
+fn reconciled(class: &str, given: &[(&'static str, &[u8])]) -> Result<Reconciled, ModelError> {
+    let config = json!({"model_type": class.to_lowercase()});
     let architecture = Architecture::recognize(config.as_object().unwrap(), Role::Reward)?;
     let mut files = SmallFiles::default();
     if class == "Llama" {
         files.insert(TOKENIZER_CONFIG_FILE, br#"{"tokenizer_class": "LlamaTokenizer"}"#.to_vec());
     }
     given.iter().for_each(|&(name, bytes)| files.insert(name, bytes.to_vec()));
-    Ok(Tokenizer::from_bytes(convert(&files, &architecture)?).unwrap())
+    reconcile(&files, &architecture)
+}
+
+fn converted(class: &str, given: &[(&'static str, &[u8])]) -> Result<Tokenizer, ModelError> {
+    Ok(Tokenizer::from_bytes(reconciled(class, given)?.json).unwrap())
+}
+
+fn with_settings(saved: &[u8], settings: Value) -> Result<Reconciled, ModelError> {
+    let settings = settings.to_string();
+    reconciled("Llama", &[(TOKENIZER_FILE, saved), (TOKENIZER_CONFIG_FILE, settings.as_bytes())])
+}
+
+#[test]
+fn a_file_that_the_settings_add_nothing_to_keeps_its_bytes() {
+    let kept = with_settings(SAVED, json!({"eos_token": "</s>"})).unwrap();
+    assert!(kept.json == SAVED && kept.warnings.is_empty());
+
+    let kept = with_settings(SAVED, json!({"tokenizer_class": "YiTokenizer"})).unwrap();
+    assert!(kept.json == SAVED && kept.warnings[0].contains("\"YiTokenizer\" is not one"));
+}
+
+#[test]
+fn no_token_takes_the_id_of_another_because_the_settings_list_too_few() {
+    let mut saved = Tokenizer::from_bytes(SAVED).unwrap();
+    saved.add_tokens(["<start>", "<end>"].map(|text| AddedToken::from(text, true))).unwrap();
+    let settings = json!({"tokenizer_class": "LlamaTokenizer", "added_tokens_decoder": {}, "eos_token": "<end>"});
+    let made = with_settings(saved.to_string(false).unwrap().as_bytes(), settings).unwrap();
+    assert_eq!(Tokenizer::from_bytes(made.json).unwrap().get_vocab(true), saved.get_vocab(true));
+    assert!(made.warnings[0].contains("\"<end>\" the id of another"), "{:?}", made.warnings);
+}
+
+#[test]
+fn a_setting_that_no_tokenizer_file_can_hold_is_refused_by_name() {
+    for (key, off, on) in [
+        ("split_special_tokens", json!(false), json!(true)),
+        ("fast_tokenizer_files", json!([]), json!(["tokenizer.4.0.0.json"])),
+    ] {
+        assert!(with_settings(SAVED, json!({key: off})).is_ok());
+        let error = with_settings(SAVED, json!({key: on})).err().unwrap().to_string();
+        assert!(error.starts_with(&format!("tokenizer_config.json sets {key} to")), "{error}");
+    }
 }
 
 #[test]
@@ -39,7 +81,6 @@ fn a_tokenizer_that_would_give_other_ids_than_transformers_is_refused() {
         (&unigram.encode_to_vec(), json!({}), "not of the BPE kind"),
         (PIECES, json!({"tokenizer_class": "YiTokenizer"}), "\"YiTokenizer\" is not one"),
         (PIECES, json!({"auto_map": {"AutoTokenizer": ["own.Own", null]}}), "never run"),
-        (PIECES, json!({"added_tokens_decoder": {"999": {"content": "<x>"}}}), "stated id, 999"),
     ] {
         let settings = settings.to_string();
         let files = [(SENTENCEPIECE_FILE, pieces), (TOKENIZER_CONFIG_FILE, settings.as_bytes())];
@@ -102,7 +143,7 @@ proptest! {
     }
 
     #[test]
-    fn a_word_has_the_number_of_its_line_and_an_added_token_its_stated_one(
+    fn a_word_has_the_number_of_its_line_and_an_added_token_the_next_with_a_warning_if_another_is_stated(
         words in btree_set("(##)?[a-c字]{1,3}", 0..8),
         end in select(&["\n", "\r\n"][..]),
         stated in 0..14u32,
@@ -110,11 +151,40 @@ proptest! {
         let marks = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"].map(String::from);
         let words = Vec::from_iter(marks.into_iter().chain(words));
         let (list, settings) = (words.join(end), json!({"added_tokens_decoder": {stated.to_string(): {"content": "<x>"}}}).to_string());
-        let tokenizer = converted("Bert", &[(WORDPIECE_FILE, list.as_bytes()), (TOKENIZER_CONFIG_FILE, settings.as_bytes())]);
-        prop_assert_eq!(tokenizer.is_ok(), stated as usize == words.len());
-        if let Ok(tokenizer) = tokenizer {
-            let all = words.iter().map(String::as_str).chain(["<x>"]);
-            prop_assert!(all.zip(0..).all(|(word, id)| tokenizer.token_to_id(word) == Some(id)));
-        }
+        let made = reconciled("Bert", &[(WORDPIECE_FILE, list.as_bytes()), (TOKENIZER_CONFIG_FILE, settings.as_bytes())]).unwrap();
+        prop_assert_eq!(made.warnings.is_empty(), stated as usize == words.len());
+        let (tokenizer, all) = (Tokenizer::from_bytes(made.json).unwrap(), words.iter().map(String::as_str).chain(["<x>"]));
+        prop_assert!(all.zip(0..).all(|(word, id)| tokenizer.token_to_id(word) == Some(id)));
     }
+
+    #[test]
+    fn any_settings_are_refused_or_leave_a_tokenizer_that_spells_plain_text(
+        class in select(&["Llama", "CodeLlama", "GPT2", "Qwen2", "Roberta", "Bert", "Own"][..]),
+        changes in vec((select(KEYS), select(values())), 0..4),
+    ) {
+        let mut settings = Value::from_iter(changes);
+        settings["tokenizer_class"] = format!("{class}Tokenizer").into();
+        let Ok(made) = with_settings(SAVED, settings) else { return Ok(()) };
+        let tokenizer = crate::Tokenizer::from_bytes(&made.json).unwrap();
+        let text = tokenizer.continuation(&tokenizer.encode("a slow river").unwrap());
+        prop_assert_eq!(text.trim(), "a slow river");
+    }
+}
+
+const KEYS: &[&str] = &[
+    "added_tokens_decoder",
+    "eos_token",
+    "unk_token",
+    "image_token",
+    "extra_special_tokens",
+    "additional_special_tokens",
+    "add_prefix_space",
+    "legacy",
+    "auto_map",
+];
+
+fn values() -> Vec<Value> {
+    let token = json!({"content": "<x>", "lstrip": true});
+    let values = json!([null, true, false, 7, "", "<x>", [], ["<x>", null], {}, token, {"1": token}, {"999": {}}]);
+    serde_json::from_value(values).unwrap()
 }

@@ -1,8 +1,8 @@
-//! BERT's `vocab.txt`: one token a line.
+//! BERT's WordPiece, and its file `vocab.txt`, which has one token a line.
 
 use serde_json::{Value, json};
 
-use super::{Draft, Frame, Settings, refusal, text_of};
+use super::{Draft, Frame, Settings, Vocabulary, refusal, text_of};
 use crate::{
     ModelError,
     checkpoint::{SmallFiles, WORDPIECE_FILE},
@@ -16,18 +16,30 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("mask_token", "[MASK]"),
 ];
 
-pub(super) fn bert(files: &SmallFiles, settings: &Settings) -> Result<Draft, ModelError> {
+pub(super) fn read(files: &SmallFiles, settings: &Settings) -> Result<Vocabulary, ModelError> {
     let tokens = text_of(files, WORDPIECE_FILE)?.lines().map(str::trim_end);
-    let vocabulary: Value = tokens.zip(0u32..).collect();
-    let unknown = settings.special("unk_token", DEFAULTS).map(|token| token.content);
-    let unknown = unknown
-        .filter(|token| vocabulary.get(token).is_some())
-        .ok_or_else(|| refusal(WORDPIECE_FILE, "it lacks the token for unknown words"))?;
+    let ids: Value = tokens.zip(0u32..).collect();
+    if unknown(settings, &ids).is_none() {
+        return Err(refusal(WORDPIECE_FILE, "it lacks the token for unknown words"));
+    }
+    Ok(Vocabulary { source: WORDPIECE_FILE, ids, ..Vocabulary::default() })
+}
+
+fn unknown(settings: &Settings, ids: &Value) -> Option<String> {
+    let named = settings.special("unk_token", DEFAULTS)?.content;
+    ids.get(&named).is_some().then_some(named)
+}
+
+pub(super) fn distilbert(vocabulary: Vocabulary, settings: &Settings) -> Draft {
+    Draft { gives_types: false, ..bert(vocabulary, settings) }
+}
+
+pub(super) fn bert(vocabulary: Vocabulary, settings: &Settings) -> Draft {
     let json = json!({
         "model": {
             "type": "WordPiece",
-            "vocab": vocabulary,
-            "unk_token": unknown,
+            "vocab": vocabulary.ids,
+            "unk_token": unknown(settings, &vocabulary.ids).or(vocabulary.unknown),
             "continuing_subword_prefix": "##",
             "max_input_chars_per_word": 100,
         },
@@ -41,5 +53,6 @@ pub(super) fn bert(files: &SmallFiles, settings: &Settings) -> Result<Draft, Mod
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
     });
-    Ok(Draft { defaults: DEFAULTS, frame: Frame::Bert, ..Draft::new(WORDPIECE_FILE, json) })
+    let draft = Draft::new(vocabulary.source, json);
+    Draft { defaults: DEFAULTS, frame: Frame::Bert, gives_types: true, ..draft }
 }

@@ -14,7 +14,7 @@ use super::{
     Blueprint, Dimensions, EMBEDDING, Head, LM_HEAD, Network, TensorSpec,
     config::{Epsilon, Layers, SIZE_MAX, Size, flag, invalid, parse, require, with_defaults},
     parts::{DenseSpec, LinearSpec},
-    rope::Rope,
+    rope::{DEFAULT_THETA, Rope},
 };
 use crate::{
     ModelError,
@@ -57,7 +57,11 @@ pub(super) struct Decoder {
 impl Decoder {
     /// With full attention and no biases. `config` has its family's defaults.
     pub(super) fn plain(config: &Json, head: Head) -> Result<Self, ModelError> {
-        let config = &with_defaults(config, json!({"rope_theta": 10_000, "rms_norm_eps": 1e-6}));
+        let defaults = json!({
+            "vocab_size": 32_000, "hidden_size": 4096, "num_hidden_layers": 32,
+            "num_attention_heads": 32, "rope_theta": DEFAULT_THETA, "rms_norm_eps": 1e-6,
+        });
+        let config = &with_defaults(config, defaults);
         require(config, "hidden_act", &[json!("silu"), json!("swish")])?;
         let sizes: Config = parse(config)?;
         let (hidden, queries) = (sizes.hidden_size.0, sizes.num_attention_heads.0);
@@ -104,7 +108,7 @@ impl Decoder {
         }
         #[derive(Deserialize, PartialEq)]
         enum Attention {
-            #[serde(rename = "full_attention")]
+            #[serde(rename = "full_attention", alias = "attention")]
             Full,
             #[serde(rename = "sliding_attention")]
             Sliding,
@@ -184,9 +188,9 @@ impl Blueprint for Decoder {
     }
 
     fn tensors(&self) -> Vec<TensorSpec> {
-        let twin = self.is_tied.then_some(LM_HEAD);
+        let table = TensorSpec::float(EMBEDDING, &self.table());
         let mut tensors = vec![
-            TensorSpec { twin, ..TensorSpec::float(EMBEDDING, &self.table()) },
+            if self.is_tied { table.or_in(LM_HEAD, &self.table(), 0) } else { table },
             TensorSpec::float(FINAL_NORM, &[self.hidden]),
         ];
         match self.head {
