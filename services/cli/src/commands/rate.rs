@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Rate {
-    /// CSV or JSON Lines, with left, right and winner, or model_a, model_b and winner; - is
+    /// CSV or JSON, with model_a, model_b and winner, or as LMSYS or MT-Bench write it; - is
     /// standard input
     votes: PathBuf,
     /// Holds a model at a rating, such as gpt-4=1200 [default: the field's mean is 1000]

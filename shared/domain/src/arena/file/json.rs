@@ -3,54 +3,84 @@
 use std::{borrow::Cow, io::BufRead};
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use super::{COLUMNS, Naming, ReadError, Votes, at_line};
+use super::{
+    ReadError, Votes, at_line,
+    layout::{COLUMNS_MAX, LAYOUTS, Layout},
+};
 
-#[derive(Deserialize)]
-#[serde(expecting = "an object")]
+const FORM: &str = "write each vote as a JSON object, on one line or in an array, \
+                    as pandas does with orient=\"records\"";
+
+/// The columns of every layout. Only those of the object's own are decoded.
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "an object", bound(deserialize = "'de: 'a"))]
 struct Object<'a> {
-    #[serde(borrow)]
-    left: Option<Text<'a>>,
-    #[serde(borrow)]
-    right: Option<Text<'a>>,
-    #[serde(borrow)]
-    model_a: Option<Text<'a>>,
-    #[serde(borrow)]
-    model_b: Option<Text<'a>>,
-    #[serde(borrow)]
-    winner: Option<Text<'a>>,
+    left: Option<&'a RawValue>,
+    right: Option<&'a RawValue>,
+    model_a: Option<&'a RawValue>,
+    model_b: Option<&'a RawValue>,
+    model_1: Option<&'a RawValue>,
+    model_2: Option<&'a RawValue>,
+    winner: Option<&'a RawValue>,
+    winner_model_a: Option<&'a RawValue>,
+    winner_model_b: Option<&'a RawValue>,
+    winner_tie: Option<&'a RawValue>,
+    g1_winner: Option<&'a RawValue>,
+    g2_winner: Option<&'a RawValue>,
 }
 
-/// Serde borrows a `Cow` only where it is the whole of a field.
-#[derive(Deserialize)]
-#[serde(transparent)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl Object<'_> {
-    fn add_to(self, votes: &mut Votes) -> Result<(), String> {
-        match self {
-            Self { left: Some(a), right: Some(b), winner: Some(winner), .. } => {
-                votes.add(Naming::Sides, [&a.0, &b.0, &winner.0])
-            }
-            Self { model_a: Some(a), model_b: Some(b), winner: Some(winner), .. } => {
-                votes.add(Naming::Letters, [&a.0, &b.0, &winner.0])
-            }
-            _ => Err(format!("a vote needs text under {COLUMNS}")),
+impl<'a> Object<'a> {
+    fn get(&self, column: &str) -> Option<&'a RawValue> {
+        match column {
+            "left" => self.left,
+            "right" => self.right,
+            "model_a" => self.model_a,
+            "model_b" => self.model_b,
+            "model_1" => self.model_1,
+            "model_2" => self.model_2,
+            "winner" => self.winner,
+            "winner_model_a" => self.winner_model_a,
+            "winner_model_b" => self.winner_model_b,
+            "winner_tie" => self.winner_tie,
+            "g1_winner" => self.g1_winner,
+            "g2_winner" => self.g2_winner,
+            _ => None,
         }
+    }
+
+    fn add_to(&self, votes: &mut Votes, line: u64) -> Result<(), String> {
+        let fits = |layout: &&Layout| layout.columns.iter().all(|name| self.get(name).is_some());
+        let layout = (LAYOUTS.iter().find(fits))
+            .ok_or_else(|| format!("a vote needs values under {}", Layout::choices()))?;
+        let mut cells: [Cow<str>; COLUMNS_MAX] = Default::default();
+        for (cell, column) in cells.iter_mut().zip(layout.columns) {
+            *cell = (self.get(column).and_then(as_cell))
+                .ok_or_else(|| format!("{column} is neither text nor a number; {FORM}"))?;
+        }
+        votes.add(layout.read(cells.each_ref().map(|cell| &**cell))?, line);
+        Ok(())
+    }
+}
+
+/// A value as a table would hold it.
+fn as_cell(value: &RawValue) -> Option<Cow<'_, str>> {
+    match value.get() {
+        json if json.starts_with(['{', '[']) => None,
+        json if json.contains('\\') => serde_json::from_str(json).ok().map(Cow::Owned),
+        json => Some(json.trim_matches('"').into()),
     }
 }
 
 pub(super) fn read_lines(mut source: impl BufRead, votes: &mut Votes) -> Result<(), ReadError> {
-    let (mut line, mut number) = (Vec::new(), 0);
-    while source.read_until(b'\n', &mut line)? > 0 {
-        number += 1;
-        for object in serde_json::Deserializer::from_slice(&line).into_iter::<Object>() {
-            let object = object.map_err(|error| {
-                format!("{}; write each vote as a JSON object on one line", without_place(&error))
-            });
-            object.and_then(|object| object.add_to(votes)).map_err(|why| at_line(number, why))?;
+    let (mut text, mut line) = (Vec::new(), 0);
+    while source.read_until(b'\n', &mut text)? > 0 {
+        line += 1;
+        for object in serde_json::Deserializer::from_slice(&text).into_iter() {
+            add(object, votes, line)?;
         }
-        line.clear();
+        text.clear();
     }
     Ok(())
 }
@@ -59,15 +89,26 @@ pub(super) fn read_lines(mut source: impl BufRead, votes: &mut Votes) -> Result<
 pub(super) fn read_array(mut source: impl BufRead, votes: &mut Votes) -> Result<(), ReadError> {
     let mut bytes = Vec::new();
     source.read_to_end(&mut bytes)?;
-    let objects: Vec<Object> = serde_json::from_slice(&bytes)
-        .map_err(|error| at_line(error.line() as u64, without_place(&error)))?;
-    objects.into_iter().zip(1..).try_for_each(|(object, number)| {
-        (object.add_to(votes))
-            .map_err(|problem| ReadError::Faulty { place: format!("vote {number}"), problem })
-    })
+    let elements: Vec<&RawValue> = serde_json::from_slice(&bytes)
+        .map_err(|error| at_line(error.line() as u64, explain(&error)))?;
+    let (mut line, mut passed) = (1, 0);
+    for json in elements.into_iter().map(RawValue::get) {
+        // A raw value is a slice of the input, so its address gives its place.
+        let start = json.as_ptr().addr() - bytes.as_ptr().addr();
+        line += bytes[passed..start].iter().filter(|&&byte| byte == b'\n').count() as u64;
+        passed = start;
+        add(serde_json::from_str(json), votes, line)?;
+    }
+    Ok(())
 }
 
-fn without_place(error: &serde_json::Error) -> String {
+fn add(object: serde_json::Result<Object>, votes: &mut Votes, line: u64) -> Result<(), ReadError> {
+    (object.map_err(|error| explain(&error)).and_then(|object| object.add_to(votes, line)))
+        .map_err(|problem| at_line(line, problem))
+}
+
+/// Serde's own place is left off, because it counts from the start of the object.
+fn explain(error: &serde_json::Error) -> String {
     let text = error.to_string();
-    text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause).to_owned()
+    format!("{}; {FORM}", text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause))
 }

@@ -1,24 +1,30 @@
 //! Files of votes: CSV or JSON Lines, read as a stream and written one vote at a time.
 
+mod header;
 mod json;
+mod layout;
 mod preference;
+mod rows;
 mod table;
 mod write;
 
-use std::io::{self, BufReader, Read};
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    io::{self, BufReader, Read},
+};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use self::layout::{Entry, Layout};
 pub use self::{
     preference::preference,
     write::{CSV_HEADER, Row, cell as csv_cell},
 };
-use super::{Tally, Winner};
-use crate::text::excerpt;
+use super::Tally;
 
 /// The header must be within this much of the start.
 const BUFFER_BYTES: usize = 256 << 10;
-const COLUMNS: &str = "left, right and winner, or model_a, model_b and winner";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -26,19 +32,35 @@ pub enum ReadError {
     Io(#[from] io::Error),
     #[error("it holds no votes")]
     Empty,
-    #[error("it is a workbook, an archive or another binary file; save the votes as CSV")]
+    #[error("it is a workbook, Parquet, an archive or another binary file; save the votes as CSV")]
     Binary,
-    #[error("no header names the columns {COLUMNS}; the file starts with {0:?}")]
+    #[error("no header names the columns {choices}; the file starts with {0:?}", choices = Layout::choices())]
     NoHeader(String),
-    #[error("{place}: {problem}")]
-    Faulty { place: String, problem: String },
+    #[error("line {line}: {problem}")]
+    Faulty { line: u64, problem: String },
 }
 
 #[derive(Debug, Default)]
 pub struct Votes {
     pub tally: Tally,
-    /// Rows that have one model on both sides. They are left out.
-    against_itself: u64,
+    left_out: BTreeMap<LeftOut, Lines>,
+}
+
+/// Why rows that are not faulty are not counted.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+enum LeftOut {
+    #[strum(to_string = "rows above the header")]
+    AboveHeader,
+    #[strum(to_string = "votes with one model on both sides")]
+    AgainstItself,
+    #[strum(to_string = "battles on which the judge gave an error")]
+    JudgeFailed,
+}
+
+#[derive(Debug)]
+struct Lines {
+    first: u64,
+    count: u64,
 }
 
 impl Votes {
@@ -53,7 +75,6 @@ impl Votes {
         let mut votes = Self::default();
         match start.trim_ascii_start() {
             [] => return Err(ReadError::Empty),
-            _ if start.contains(&0) => return Err(ReadError::Binary),
             [b'{', ..] => json::read_lines(whole, &mut votes)?,
             [b'[', rest @ ..] if matches!(rest.trim_ascii_start(), [b'{' | b']', ..]) => {
                 json::read_array(whole, &mut votes)?;
@@ -71,70 +92,31 @@ impl Votes {
             .windows(2)
             .filter(|pair| pair[0].0 == pair[1].0)
             .map(|pair| format!("{:?} and {:?} are rated as two models", pair[0].1, pair[1].1));
-        let left_out = (self.against_itself > 0).then(|| {
-            format!("{} votes with one model on both sides are left out", self.against_itself)
+        let left_out = self.left_out.iter().map(|(rows, Lines { first, count })| {
+            format!("{rows} are left out: {count}, starting on line {first}")
         });
         alike.chain(left_out).collect()
     }
 
-    fn add(&mut self, naming: Naming, cells: [&str; 3]) -> Result<(), String> {
-        let [a, b, winner] = cells.map(str::trim);
-        if a.is_empty() || b.is_empty() {
-            let column = naming.columns()[usize::from(!a.is_empty())];
-            return Err(format!("{column} is empty; name the model, or remove the row"));
-        }
-        if a == b {
-            self.against_itself += 1;
-        } else {
-            self.tally.add(a, b, naming.winner(winner, a, b)?.into());
-        }
-        Ok(())
-    }
-}
-
-/// What a file calls the two sides.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Naming {
-    Sides,
-    Letters,
-}
-
-impl Naming {
-    fn columns(self) -> [&'static str; 3] {
-        match self {
-            Self::Sides => ["left", "right", "winner"],
-            Self::Letters => ["model_a", "model_b", "winner"],
+    fn add(&mut self, entry: Entry, line: u64) {
+        match entry {
+            Entry::Vote(models, winner) => match models.map(with_plain_spaces) {
+                [a, b] if a == b => self.leave_out(LeftOut::AgainstItself, line),
+                [a, b] => self.tally.add(&a, &b, winner.into()),
+            },
+            Entry::AgainstItself => self.leave_out(LeftOut::AgainstItself, line),
+            Entry::JudgeFailed => self.leave_out(LeftOut::JudgeFailed, line),
         }
     }
 
-    /// A cell names a side, a tie, or one of the two models.
-    fn winner(self, cell: &str, a: &str, b: &str) -> Result<Winner, String> {
-        let as_name = [(a, Winner::A), (b, Winner::B)].into_iter().find(|(name, _)| *name == cell);
-        let [first, second, _] = self.columns();
-        match (word(cell), as_name) {
-            (Some(side), None) | (None, Some((_, side))) => Ok(side),
-            (Some(side), Some((_, named))) if side == named => Ok(side),
-            // Between `left` and `right`, a letter can only be a name.
-            (Some(_), Some((_, named))) if self == Self::Sides && cell.len() == 1 => Ok(named),
-            (Some(_), Some(_)) => Err(format!(
-                "the winner {cell:?} could be a side or the model of that name; write {first} or {second}"
-            )),
-            (None, None) => Err(format!(
-                "the winner is {:?}; write {first}, {second}, tie, or the winning model's name",
-                excerpt(cell)
-            )),
-        }
+    fn leave_out(&mut self, why: LeftOut, line: u64) {
+        self.left_out.entry(why).or_insert(Lines { first: line, count: 0 }).count += 1;
     }
 }
 
-fn word(cell: &str) -> Option<Winner> {
-    let exact = |word: &str| match word {
-        "left" | "model_a" | "modela" | "a" => Some(Winner::A),
-        "right" | "model_b" | "modelb" | "b" => Some(Winner::B),
-        "tie" | "draw" | "tiebothbad" | "bothbad" | "bothgood" => Some(Winner::Tie),
-        _ => None,
-    };
-    exact(cell).or_else(|| exact(&plain(cell)))
+/// A name that was pasted from a page can have no-break spaces, which look the same.
+fn with_plain_spaces(name: &str) -> Cow<'_, str> {
+    if name.is_ascii() { name.into() } else { name.replace('\u{a0}', " ").into() }
 }
 
 /// `Model A` and `model_a` are both `modela`.
@@ -143,8 +125,10 @@ fn plain(text: &str) -> String {
 }
 
 fn at_line(line: u64, problem: String) -> ReadError {
-    ReadError::Faulty { place: format!("line {line}"), problem }
+    ReadError::Faulty { line, problem }
 }
 
+#[cfg(test)]
+mod properties;
 #[cfg(test)]
 mod tests;

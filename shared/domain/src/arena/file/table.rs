@@ -1,112 +1,136 @@
-//! Votes as delimited text. The header says which delimiter it is, and what stands above it is skipped.
+//! Votes as delimited text. Every row is counted, left out with a warning, or the cause of an error.
 
-use std::io::{self, Read};
+use std::{cmp::Ordering, io::BufRead};
 
-use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
-
-use super::{Naming, ReadError, Votes, at_line, plain};
-use crate::text::excerpt;
-
-const DELIMITERS: [u8; 4] = *b",;\t|";
-
-struct Header {
-    delimiter: u8,
-    /// Its place among the records.
-    record: usize,
-    cells: ByteRecord,
-    naming: Naming,
-    columns: [usize; 3],
-}
+use super::{
+    LeftOut, ReadError, Votes, at_line,
+    header::{Header, is_blank},
+    layout::Entry,
+    rows::{Row, Rows},
+};
+use crate::arena::Tally;
 
 /// `start` is the beginning of `whole`.
-pub(super) fn read(start: &[u8], whole: impl Read, votes: &mut Votes) -> Result<(), ReadError> {
-    // With one byte ending every record, the last too, the reader's count of lines is exact.
-    let ending = [if start.contains(&b'\n') { b'\n' } else { b'\r' }];
-    let header = find_header(start, ending[0])?;
-    let mut reader = reader(whole.chain(&ending[..]), header.delimiter, ending[0]);
-    let mut record = ByteRecord::new();
-    for _ in 0..=header.record {
-        reader.read_byte_record(&mut record).map_err(io::Error::from)?;
-    }
-    while reader.read_byte_record(&mut record).map_err(io::Error::from)? {
-        if let Err(problem) = add(&header, &record, votes)
-            && !is_no_vote(&header, &record)
-        {
-            let next = reader.position();
-            return Err(at_line(next.record().max(next.line() - 1), problem));
-        }
+pub(super) fn read(start: &[u8], whole: impl BufRead, votes: &mut Votes) -> Result<(), ReadError> {
+    let header = Header::find(start)?;
+    let (mut rows, mut row) = (Rows::new(whole, header.delimiter), Row::default());
+    while rows.read(&mut row)? {
+        let counted = match row.line.cmp(&header.row.line) {
+            Ordering::Less => pass_title(&header, &row, votes).map(|()| false),
+            Ordering::Equal => Ok(false),
+            Ordering::Greater => count(&header, &row, votes),
+        };
+        (counted.and_then(|is_counted| check_lines(&header, &row, is_counted, &votes.tally)))
+            .map_err(|problem| at_line(row.line, problem))?;
     }
     Ok(())
 }
 
-fn add(header: &Header, record: &ByteRecord, votes: &mut Votes) -> Result<(), String> {
-    // An unquoted delimiter in a name would otherwise move the cells without anyone noticing.
-    if record.len() > header.cells.len() && !record.iter().skip(header.cells.len()).all(is_blank) {
+fn pass_title(header: &Header, row: &Row, votes: &mut Votes) -> Result<(), String> {
+    if likeness(header, &Vec::from_iter(row.cells()), &votes.tally) > Likeness::Text {
+        let line = header.row.line;
         return Err(format!(
-            "it has {} cells and the header has {}; put quotes around a cell that holds {:?}",
-            record.len(),
-            header.cells.len(),
-            char::from(header.delimiter)
+            "it is a vote, but the header is on line {line}; move that to the top"
         ));
     }
-    let cell = |column| {
-        str::from_utf8(record.get(column).unwrap_or_default())
-            .map_err(|_| "it is not UTF-8 text; save the file as UTF-8")
-    };
-    let [a, b, winner] = header.columns;
-    votes.add(header.naming, [cell(a)?, cell(b)?, cell(winner)?])
+    if !is_filler(row) && !row.cell(0).starts_with(b"sep=") {
+        votes.leave_out(LeftOut::AboveHeader, row.line);
+    }
+    Ok(())
 }
 
-/// An empty row, a comment, or the header again, as files that were joined together have it.
-fn is_no_vote(header: &Header, record: &ByteRecord) -> bool {
-    let is_comment = record.as_slice().starts_with(b"#") && record.iter().skip(1).all(is_blank);
-    record.iter().all(is_blank) || is_comment || names(record) == names(&header.cells)
-}
-
-fn find_header(start: &[u8], ending: u8) -> Result<Header, ReadError> {
-    let in_record = |delimiter, record, cells: ByteRecord| {
-        let names = names(&cells);
-        let (naming, columns) =
-            [Naming::Sides, Naming::Letters].into_iter().find_map(|naming| {
-                let [a, b, winner] = (naming.columns())
-                    .map(|wanted| names.iter().position(|name| *name == plain(wanted)));
-                Some((naming, [a?, b?, winner?]))
-            })?;
-        Some(Header { delimiter, record, cells, naming, columns })
-    };
-    let found = DELIMITERS.into_iter().find_map(|delimiter| {
-        let records = reader(start, delimiter, ending).into_byte_records().map_while(Result::ok);
-        records.enumerate().find_map(|(record, cells)| in_record(delimiter, record, cells))
-    });
-    let header = found.ok_or_else(|| {
-        let text = String::from_utf8_lossy(start.trim_ascii_start());
-        ReadError::NoHeader(excerpt(text.split(['\n', '\r']).next().unwrap_or_default()))
-    })?;
-
-    let names = names(&header.cells);
-    let is_repeated = |name: &&str| names.iter().filter(|other| **other == plain(name)).count() > 1;
-    match header.naming.columns().into_iter().find(is_repeated) {
-        Some(name) => Err(ReadError::Faulty {
-            place: "the header".to_owned(),
-            problem: format!("two columns are named {name}; rename one"),
-        }),
-        None => Ok(header),
+/// Says whether the row added a vote.
+fn count(header: &Header, row: &Row, votes: &mut Votes) -> Result<bool, String> {
+    let is_first = votes.tally.models().is_empty();
+    match check_width(header, row, is_first).and_then(|()| header.read(|place| row.cell(place))) {
+        Ok(entry) => {
+            let is_vote = matches!(entry, Entry::Vote(..));
+            votes.add(entry, row.line);
+            Ok(is_vote)
+        }
+        Err(_) if is_filler(row) || header.is_repeated_in(row) => Ok(false),
+        Err(problem) => Err(problem),
     }
 }
 
-fn reader<R: Read>(source: R, delimiter: u8, ending: u8) -> Reader<R> {
-    ReaderBuilder::new()
-        .has_headers(false)
-        .flexible(true)
-        .delimiter(delimiter)
-        .terminator(Terminator::Any(ending))
-        .from_reader(source)
+/// A row may leave off its last cells, or add empty ones, where that cannot change its vote.
+fn check_width(header: &Header, row: &Row, is_first: bool) -> Result<(), String> {
+    let (width, expected) = (row.width(), header.row.width());
+    let remedy = match width.cmp(&expected) {
+        Ordering::Greater if header.hides_shifts() || !row.cells().skip(expected).all(is_blank) => {
+            format!("put quotes around a cell that holds {:?}", char::from(header.delimiter))
+        }
+        Ordering::Less if header.hides_shifts() => "give it a cell for each column".to_owned(),
+        Ordering::Less if is_first && ends_in_vote(header, width) => {
+            format!("put the vote at the end of line {} on a line of its own", header.row.line)
+        }
+        _ => return Ok(()),
+    };
+    Err(format!("it has {width} cells and the header has {expected}; {remedy}"))
 }
 
-fn names(record: &ByteRecord) -> Vec<String> {
-    record.iter().map(|cell| plain(&String::from_utf8_lossy(cell))).collect()
+/// Whether a row of `width` cells is joined to the end of the header, for want of a line break.
+fn ends_in_vote(header: &Header, width: usize) -> bool {
+    let cells = Vec::from_iter(header.row.cells());
+    let Some([joined, rest @ ..]) = cells.get((cells.len() - width).max(width - 1)..) else {
+        return false;
+    };
+    (0..=joined.len()).any(|at| header.vote_in(&[&[&joined[at..]], rest].concat()).is_some())
 }
 
-fn is_blank(cell: &[u8]) -> bool {
-    cell.trim_ascii().is_empty()
+/// Two stray quotes make one cell of the rows between them, and that is valid CSV. It shows only in
+/// that more of the row's lines are votes than were counted.
+fn check_lines(header: &Header, row: &Row, is_counted: bool, tally: &Tally) -> Result<(), String> {
+    if !row.spans_lines() {
+        return Ok(());
+    }
+    let lines = row.lines(header.delimiter);
+    let likenesses = Vec::from_iter(lines.iter().map(|cells| likeness(header, cells, tally)));
+    let at_least = |least| likenesses.iter().filter(|&&likeness| likeness >= least).count();
+    let (known, votes) = (at_least(Likeness::KnownVote), at_least(Likeness::Vote));
+    // In a long prompt a line may read as a vote by chance, but half of them will not.
+    let written = lines.iter().filter(|cells| !cells.iter().copied().all(is_blank)).count();
+    if (if 2 * votes >= written { votes } else { known }) <= usize::from(is_counted) {
+        return Ok(());
+    }
+    Err(format!(
+        "quotes make one row of the lines from here to line {}, though they read as separate votes; \
+         close the quote where its cell ends or, if they are that cell's text, remove its column",
+        row.line + lines.len() as u64 - 1
+    ))
+}
+
+/// How much a line is like a row of votes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Likeness {
+    Text,
+    Vote,
+    /// On a model that other rows have.
+    KnownVote,
+}
+
+fn likeness(header: &Header, cells: &[&[u8]], tally: &Tally) -> Likeness {
+    let is_known = |model: &&str| tally.number(model).is_some();
+    let is_name = |model: &&str| is_known(model) || model.contains(char::is_alphabetic);
+    let of = |cells: &[&[u8]]| {
+        // A table of numbers reads as votes too, and so does "up, down, left, right".
+        let is_prose = || header.model_places().iter().any(|&at| cells[at].starts_with(b" "));
+        match header.vote_in(cells).filter(|models| models.iter().all(is_name)) {
+            Some(models) if models.iter().any(is_known) => Likeness::KnownVote,
+            Some(_) if !is_prose() => Likeness::Vote,
+            _ => Likeness::Text,
+        }
+    };
+    let width = header.row.width();
+    if cells.len() <= width {
+        return of(cells);
+    }
+    // The cells too many come from delimiters in a text, which may be in any column.
+    let without_surplus = |at| [&cells[..at], &cells[at + cells.len() - width..]].concat();
+    (0..=width).map(|at| of(&without_surplus(at))).fold(Likeness::Text, Likeness::max)
+}
+
+/// An empty row, or a comment.
+fn is_filler(row: &Row) -> bool {
+    (is_blank(row.cell(0)) || row.cell(0).starts_with(b"#")) && row.cells().skip(1).all(is_blank)
 }
