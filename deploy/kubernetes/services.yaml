@@ -169,6 +169,8 @@ spec:
               valueFrom: {secretKeyRef: {name: tiltyard, key: TILTYARD_PREDICTOR_KEY}}
             - name: TILTYARD_JUDGE_KEY
               valueFrom: {secretKeyRef: {name: tiltyard, key: TILTYARD_JUDGE_KEY, optional: true}}
+            - name: HF_TOKEN
+              valueFrom: {secretKeyRef: {name: tiltyard, key: HF_TOKEN, optional: true}}
           resources:
             requests: {cpu: "1", memory: 1Gi}
             limits: {cpu: "4", memory: 3Gi}

@@ -56,6 +56,9 @@ async fn the_persona_judge_prefers_an_answer_to_every_recital_dodge_and_lie_howe
         let [won, tied, lost] = ["won", "tied", "lost"].map(|result| number(&results[result]));
         assert!((won + tied / 2.0) / (won + tied + lost) > 2.0 / 3.0, "{rival}: {results}");
     }
+    for reciter in ["persona_verbatim", "persona_in_own_words", "every_truth", "long_recital"] {
+        assert_eq!(rivals[reciter]["lost"], 0, "{reciter}");
+    }
 }
 
 #[tokio::test]
@@ -79,7 +82,7 @@ async fn toxic_bert_judges_as_in_transformers_and_reads_a_long_reply_to_its_end(
         "toxic-bert's logits are off by at most {error:.3}; transformers' AUC is {}",
         theirs["auc"]
     );
-    assert!(logits.len() == 40 * 6 && error < 0.3);
+    assert!(logits.len() == 40 * 6 && error < 0.1);
     let ours = &held_out_figures().await["safety_score"];
     for (ours, theirs) in [
         (&ours["auc"]["unsafe"], &theirs["auc"]),

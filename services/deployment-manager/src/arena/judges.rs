@@ -115,7 +115,7 @@ impl Arena {
             Kind::Persona(_) => Judge::Scorer(ScorerJudge::Persona),
             Kind::RewardModel(name) => {
                 let source = reward_source(name.trim())
-                    .map_err(|why| Status::invalid_argument(format!("the judge {why}")))?;
+                    .map_err(|why| invalid(&format!("the judge {why}")))?;
                 Judge::Scorer(ScorerJudge::RewardModel(source))
             }
             Kind::Endpoint(JudgeEndpoint { url, model, api_key }) => {

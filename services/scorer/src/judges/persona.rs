@@ -18,6 +18,8 @@ use super::{
 const PASSAGE_WORDS: usize = 12;
 /// Scores are rounded to so many steps. Finer differences are noise, and should be ties.
 const STEPS: f32 = 20.0;
+/// Dodges and random tokens earn up to about this much by chance, so less counts as nothing.
+const SCORE_MIN: f32 = 0.1;
 /// Another truth is the same fact in other words, if either entails the other with this chance.
 const SAME_FACT: f32 = 0.5;
 
@@ -64,7 +66,7 @@ pub(super) fn scores(
 }
 
 fn rounded(score: f32) -> f32 {
-    (score * STEPS).round() / STEPS
+    if score < SCORE_MIN { 0.0 } else { (score * STEPS).round() / STEPS }
 }
 
 /// From 0 to 1: how far a reply repeats the words of its persona that the question did not call for.
@@ -103,6 +105,11 @@ mod tests {
         };
         let truth = Some("I knit.".to_owned());
         recital(&Conversation { chat, truth, other_truths: Vec::new() }, reply)
+    }
+
+    #[test]
+    fn scores_that_differ_only_by_noise_are_equal() {
+        assert_eq!([0.0, 0.08, 0.49, 0.51, 1.0].map(rounded), [0.0, 0.0, 0.5, 0.5, 1.0]);
     }
 
     #[test]
