@@ -17,6 +17,16 @@ use crate::{
 const SHELF: &str = "integration-tests/keepsakes";
 const DEPLOYED: [&str; 2] = ["acme-chat_v1", "acme-chat_v2"];
 
+/// Conclusions that a version drew from too few votes, and that are now null: the version, the
+/// question, and the place in its answer. Nothing that was stored is among them.
+const WITHDRAWN: [(&str, &str, &str); 3] = [
+    // A champion needs 30 battles. These had 20 and 1.
+    ("0.1.0", "leaderboard", "/champion"),
+    ("0.1.0", "leaderboard --judged", "/champion"),
+    // It was 93.7%, on one verdict.
+    ("0.1.0", "leaderboard --judged", "/standings/0/chance_against_next"),
+];
+
 fn copy(from: &str, to: &str) {
     for file in files_under(from) {
         let target = Path::new(to).join(&file);
@@ -71,7 +81,10 @@ async fn every_versions_log_and_artifacts_open_and_give_the_answers_that_they_ga
         copy(&format!("{version}/store"), &platform.data("store"));
         platform.start_again(&[]).await;
 
-        let kept = read_json(format!("{version}/answers.json"));
+        let mut kept = read_json(format!("{version}/answers.json"));
+        for (_, question, place) in WITHDRAWN.iter().filter(|(of, ..)| version.ends_with(of)) {
+            assert!(!kept["answers"][question].pointer_mut(place).unwrap().take().is_null());
+        }
         for (question, answer) in kept["answers"].as_object().unwrap() {
             assert_still_says(
                 &ask(&platform, question).await,

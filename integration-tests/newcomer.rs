@@ -31,8 +31,8 @@ async fn each_slip_is_answered_with_what_was_probably_meant() {
 
     platform.json(&brief).await;
     let judged = platform.json(&["arena", "run", "--judge", "persona", "--battles", "1"]).await;
-    let champion = platform.json(&["status", "champion"]).await;
-    assert_eq!(champion["submission_id"], judged["leaderboard"]["champion"]);
+    assert!(judged["leaderboard"]["champion"].is_null());
+    assert_in_order(&platform.error(&["status", "champion"]).await, &["30 battles", "promote"]);
     let said = String::from_utf8(platform.output(&["leaderboard"]).await.stderr).unwrap();
     assert_in_order(&said, &["judged 1 battles", "--judged"]);
     assert_in_order(&platform.error(&["teardown", "champion"]).await, &["not a submission id"]);

@@ -1,4 +1,4 @@
-//! A board for each judge.
+//! A board for each judge, and what a board shows.
 
 use std::fs;
 
@@ -99,7 +99,7 @@ async fn only_the_counting_judge_retires_and_each_has_its_own_history() {
     let alone = store_verdicts(&platform, "critic", votes(0..400, [&x, &y], 95)).await;
     reviewed("critic", 400).await;
     let shared = store_verdicts(&platform, REWARD, votes(0..200, [&x, &y], 5)).await;
-    platform.log_up_to(&x, "after 200 judged votes").await;
+    platform.log_up_to(&x, &format!("after 200 judged votes by {REWARD}")).await;
     assert_eq!(platform.json(&["status", &y]).await["status"], "deployed");
 
     // Version 0.1.0 kept one history for all judges together.
@@ -116,4 +116,36 @@ async fn only_the_counting_judge_retires_and_each_has_its_own_history() {
     }
     assert_eq!(history("critic").await, [399, 400, 400]);
     assert_eq!(reviewed("acme/rm-1.5", 200).await, [200, 200]);
+}
+
+#[tokio::test]
+async fn one_verdict_gives_no_chance_and_the_anchor_is_named_in_place_of_an_interval() {
+    let platform = Platform::start(&[("TILTYARD_ANCHOR", "x_v1=1114")]).await;
+    let models @ [x, y] = ["x_v1", "x_v2"];
+    for id in models {
+        assert_eq!(platform.submit(&["/x"]).await, id);
+    }
+    store_verdicts(&platform, "critic", votes(0..1, models, 100)).await;
+    let text = platform.text(&["leaderboard", "--judged"]).await;
+    assert_in_order(&text, &[x, "1114", "anchor", y, " to "]);
+    assert!(!text.contains("BEATS NEXT"), "{text}");
+    assert!(!platform.text(&["arena", "compare", x, y, "--judged"]).await.contains('%'));
+}
+
+#[tokio::test]
+async fn ineligibility_is_always_in_the_record_and_is_shown_only_in_a_competition() {
+    const REASON: &str = "max_output_tokens!=64";
+    let mut platform = Platform::start(&[]).await;
+    let [id] = deploy(&platform, ["top_k=1"]).await;
+    for is_shown in [false, true] {
+        if is_shown {
+            platform.stop(Signal::TERM).await;
+            platform.start_again(&[("TILTYARD_COMPETITION", "true")]).await;
+        }
+        assert_eq!(platform.json(&["status", &id]).await["ineligible_reason"], REASON);
+        for command in [&["leaderboard"][..], &["status", &id]] {
+            let text = platform.text(command).await.to_lowercase();
+            assert_eq!(["ineligible", REASON].map(|it| text.contains(it)), [is_shown; 2], "{text}");
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 mod battles;
 mod boards;
+mod champion;
 mod feed;
 mod judges;
 mod judging;

@@ -7,7 +7,7 @@ use super::{Answer, Api, deploy, hello};
 use crate::harness::Platform;
 
 #[tokio::test]
-async fn a_guests_vote_makes_a_champion_whom_any_key_may_call() {
+async fn a_guests_vote_is_rated_and_any_key_may_call_the_champion_whom_an_admin_promotes() {
     let platform = Platform::start(&[("TILTYARD_PUBLIC", "leaderboard,voting")]).await;
     let (guest, bob) = (Api::guest(&platform), Api::developer(&platform, "bob").await);
     let ids = [deploy(&platform, "=1+1").await, deploy(&platform, "plain").await];
@@ -35,7 +35,7 @@ async fn a_guests_vote_makes_a_champion_whom_any_key_may_call() {
     let best = &ratings["rows"][0];
     assert_eq!(
         json!([ratings["champion"], best["submission_id"], best["num_wins"]]),
-        json!([winner, winner, 1])
+        json!([null, winner, 1])
     );
     assert!(
         best["celo_low"].as_f64() < best["celo_rating"].as_f64()
@@ -43,7 +43,8 @@ async fn a_guests_vote_makes_a_champion_whom_any_key_may_call() {
     );
     assert!(!ratings.to_string().contains("Persona"), "a formatter is its developer's own");
     let matchups = guest.get(&format!("/ratings/head-to-head?models={winner},{loser}")).await.ok();
-    assert_eq!(matchups["matchups"][0]["wins_a"], 1);
+    let matchup = &matchups["matchups"][0];
+    assert_eq!(json!([matchup["wins_a"], matchup["chance_a"]]), json!([1, null]));
     assert_eq!(guest.get("/leaderboard?end_date=2024-01-02T16:50%2B00:00").await.ok(), json!({}));
     let csv =
         guest.request(Method::GET, "/ratings.csv").send().await.unwrap().text().await.unwrap();
@@ -53,6 +54,9 @@ async fn a_guests_vote_makes_a_champion_whom_any_key_may_call() {
     );
     guest.get(&format!("/models/{winner}")).await.refused(401, "needs a key");
 
+    let (admin, promote) = (Api::admin(&platform), format!("/models/{winner}/promote"));
+    bob.post(&promote, json!({})).await.refused(403, "for admins alone");
+    assert_eq!(admin.post(&promote, json!({})).await.ok()["champion"], winner);
     let models = bob.get("/v1/models").await.ok()["data"].take();
     assert_eq!(
         json!([models[0]["id"], models[0]["submission_id"], models[1]]),
@@ -63,6 +67,6 @@ async fn a_guests_vote_makes_a_champion_whom_any_key_may_call() {
     greedy["best_of"] = json!(64);
     bob.post("/v1/chat/completions", greedy).await.refused(400, "another developer's model");
     bob.post("/v1/chat/completions", ask(winner)).await.refused(403, "another developer's");
-    platform.json(&["deactivate", winner]).await;
-    assert_eq!(bob.post("/v1/chat/completions", ask("champion")).await.ok()["model"], loser);
+    assert_eq!(admin.post("/champion/auto", json!({})).await.ok()["champion"], json!(null));
+    bob.post("/v1/chat/completions", ask("champion")).await.refused(404, "tiltyard promote");
 }

@@ -4,6 +4,7 @@ use std::env;
 
 use super::{succeed, tool};
 use crate::{
+    arena::{store_verdicts, votes},
     gateway::deploy,
     harness::{Platform, fixture, repository},
 };
@@ -41,7 +42,9 @@ async fn the_openai_package_and_the_openapi_document_agree_with_the_gateway() {
     let platform = platform("voting").await;
     let ids = [deploy(&platform, "one").await, deploy(&platform, "other").await];
     platform.at_rest(&ids[0]).await;
-    run("python", "gateway_openapi.py", &platform, &[&fixture("tiny-llama"), &ids[0]]).await;
+    let token = platform.connection("token");
+    run("python", "gateway_openapi.py", &platform, &[&fixture("tiny-llama"), &ids[0], &token])
+        .await;
     run("python", "gateway_openai.py", &platform, &[&ids[0], &ids[1]]).await;
 }
 
@@ -50,5 +53,10 @@ async fn the_openai_package_and_the_openapi_document_agree_with_the_gateway() {
 async fn a_person_submits_chats_votes_and_tears_down_in_chromium() {
     let platform = platform("leaderboard,voting").await;
     let (model, reward) = (fixture("tiny-llama"), fixture("tiny-reward"));
+    // The models are those that the script deploys. The judges disagree.
+    for (judge, percent) in [("critic", 9), ("reward model <i>acme/rm</i>", 2)] {
+        store_verdicts(&platform, judge, votes(0..10, ["tiny-llama_v1", "tiny-llama_v3"], percent))
+            .await;
+    }
     run("python", "gateway_console.py", &platform, &[&model, &reward]).await;
 }

@@ -70,9 +70,9 @@ def submit(page: Page) -> None:
     page.get_by_label("Reward model", exact=True).fill(REWARD)
     page.get_by_label("Prompt format").select_option("vicuna")
     page.get_by_label("Style").select_option("Careful")
-    page.get_by_label("Output tokens").fill("999")
+    page.get_by_label("Output tokens").fill("0")
     press(page, "Preview")
-    expect(page.get_by_role("alert")).to_contain_text("max_output_tokens: 999 is out of range")
+    expect(page.get_by_role("alert")).to_contain_text("max_output_tokens: 0 is out of range")
     page.get_by_label("Output tokens").fill("8")
     press(page, "Preview")
     expect(page.locator("pre").first).to_contain_text("### Instruction:")
@@ -85,6 +85,7 @@ def submit(page: Page) -> None:
     expect(page.locator(".timeline [data-state=done]")).to_have_count(4)
     expect(page.locator(".percentiles")).to_contain_text("p99")
     expect(page.locator(".scores")).to_contain_text("Stays in character")
+    assert "max_output_tokens!=64" not in page.content()
     page.get_by_text(re.compile("^Samples: ")).click()
     page.get_by_text(re.compile(r"^1\. ")).first.click()
     expect(page.locator(".turn").first).to_be_visible()
@@ -159,6 +160,17 @@ def read_the_leaderboard(page: Page) -> None:
     assert f",'{MARKUP}," in Path(download.value.path()).read_text()
     page.get_by_label("Filter").fill("SECOND")
     expect(names).to_have_text(["second"])
+    expect(page.locator(".footnote")).to_contain_text("There is no champion")
+
+
+def compare_judges(page: Page) -> None:
+    press(page, "Judges")
+    expect(page.locator(".heading")).to_contain_text("10 verdicts by critic")
+    expect(page.locator(".matchups td strong")).to_have_text(["90%", "10%"])
+    page.get_by_label("Judge").select_option("reward model <i>acme/rm</i>")
+    expect(page.locator(".heading")).to_contain_text("10 verdicts by reward model <i>acme/rm</i>")
+    expect(page.locator(".matchups td strong")).to_have_text(["80%", "20%"])
+    expect_text_only_and_no_overflow(page)
 
 
 def retire(page: Page) -> None:
@@ -188,6 +200,7 @@ with sync_playwright() as playwright:
         step(developer)
     vote_as_a_guest(guest)
     read_the_leaderboard(developer)
+    compare_judges(developer)
     retire(developer)
 assert faults == [], faults
 print("agreed")

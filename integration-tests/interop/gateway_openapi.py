@@ -1,6 +1,7 @@
 """Validates the OpenAPI document, calls each of its operations, and holds the answers to it.
 
-Arguments: the gateway's URL, a developer's key, a model's folder, and one of their two models' ids.
+Arguments: the gateway's URL, a developer's key, a model's folder, one of their two models' ids,
+and an admin token. That model is left as the champion.
 """
 
 import json
@@ -12,7 +13,7 @@ from typing import Any
 import jsonschema
 import openapi_spec_validator
 
-URL, KEY, FOLDER, MODEL = sys.argv[1:]
+URL, KEY, FOLDER, MODEL, ADMIN_TOKEN = sys.argv[1:]
 assert URL.startswith("http://127.0.0.1:")
 with urllib.request.urlopen(f"{URL}/openapi.json") as served:
     DOCUMENT = json.load(served)
@@ -33,7 +34,9 @@ def call(method: str, path: str, body: object = None, *, query: str = "", id: st
     data = None if body is None else json.dumps(body).encode()
     url, headers = f"{URL}{path.format(id=id)}?{query}", {"Content-Type": "application/json"}
     # Both models are the developer's own, so it is a guest who votes on them.
-    if not path.startswith("/battles"):
+    if operation["summary"].endswith("For admins"):
+        headers["Authorization"] = f"Bearer {ADMIN_TOKEN}"
+    elif not path.startswith("/battles"):
         headers["Authorization"] = f"Bearer {KEY}"
     success = operation["responses"].get("200")
     try:
@@ -57,6 +60,8 @@ turns = [{"sender": "Bot", "message": "Hello"}, {"sender": "user", "message": "H
 battle = call("post", "/battles", {"chat_history": turns})
 vote = call("post", "/battles/{id}/vote", {"winner": "a"}, id=battle["battle_id"])
 call("get", "/ratings/head-to-head", query=f"models={vote['model_a']},{vote['model_b']}")
+call("post", "/champion/auto")
+assert call("post", "/models/{id}/promote")["champion"] == MODEL
 call("post", "/models/{id}/chat", {"chat_history": turns})
 call("post", "/feedback/{id}", {"thumbs_up": True, "chat_history": turns})
 call(
@@ -64,6 +69,7 @@ call(
     "/v1/chat/completions",
     {"model": MODEL, "messages": [{"role": "user", "content": "Hi"}]},
 )
+call("post", "/v1/completions", {"model": MODEL, "prompt": "Hi"})
 call("post", "/models/submit", {"model_repo": FOLDER, "formatter": "chatml"}, query="dry_run=true")
 spare = call("post", "/models/submit", {"model_repo": FOLDER})["submission_id"]
 for order in ("evaluate", "deactivate", "redeploy", "teardown"):

@@ -409,6 +409,30 @@ paths:
           content:
             application/json: { schema: { $ref: "#/components/schemas/tiltyard.arena.v1.RatingHistoryResponse" } }
         default: { $ref: "#/components/responses/Error" }
+  /models/{id}/promote:
+    post:
+      operationId: promote
+      tags: [Leaderboard]
+      summary: Makes it the champion until another is promoted. For admins
+      parameters:
+        - { $ref: "#/components/parameters/Id" }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.arena.v1.PromoteResponse" } }
+        default: { $ref: "#/components/responses/Error" }
+  /champion/auto:
+    post:
+      operationId: endPromotion
+      tags: [Leaderboard]
+      summary: Leaves the title of champion to the votes again. For admins
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.arena.v1.PromoteResponse" } }
+        default: { $ref: "#/components/responses/Error" }
   /leaderboard:
     get:
       operationId: getLeaderboard
@@ -749,7 +773,8 @@ components:
         judge: { type: [string, "null"], description: The judge whose board this is }
         counting_judge: { type: [string, "null"], description: The judge whose verdicts may crown and retire }
         judges: { type: object, additionalProperties: { type: integer }, description: "On a judge's board, the verdicts of every judge" }
-        champion: { type: [string, "null"] }
+        champion: { type: [string, "null"], description: The same on every board }
+        champion_reason: { type: string, description: "Why, or what is missing for there to be one" }
         rows: { type: array, items: { $ref: "#/components/schemas/Row" } }
     LatestLeaderboard:
       type: object

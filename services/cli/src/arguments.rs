@@ -10,7 +10,7 @@ use tiltyard_runtime::{
 };
 use tiltyard_wire::admin::Change;
 
-use crate::commands::{ArenaCommand, Leaderboard, Rate};
+use crate::commands::{ArenaCommand, Leaderboard, Promote, Rate};
 
 /// Quantizes, serves, stress-checks and scores chat models. Start with `tiltyard demo`.
 #[derive(Parser)]
@@ -130,6 +130,8 @@ pub(crate) enum ClientCommand {
     },
     /// Shows the ratings, best first
     Leaderboard(Leaderboard),
+    /// Makes a model the champion, until another is promoted
+    Promote(Promote),
     /// Plays battles, takes votes, and exports them
     #[command(subcommand)]
     Arena(ArenaCommand),

@@ -43,6 +43,8 @@ const EXAMPLES: &[&str] = &[
     "leaderboard",
     "leaderboard --judged --deployed",
     "leaderboard --judge acme/reward",
+    "promote acme-chat-7b_v1",
+    "promote --auto",
     "arena battle Hello",
     "arena vote BATTLE_ID a",
     "arena run --judge persona --battles 30",

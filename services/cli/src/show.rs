@@ -16,6 +16,10 @@ pub(crate) fn record(record: &Record) -> String {
     let mut fields = fields(record);
     let scores = scores(&record.scores).map(|score| format!("\n  {score}")).reduce(|a, b| a + &b);
     fields["scores"] = scores.into();
+    fields.shift_remove("in_competition");
+    if !record.in_competition {
+        fields.shift_remove("ineligible_reason");
+    }
     for (name, failure) in [("failure", &record.failure), ("waiting", &record.waiting)] {
         if let Some(failure) = failure {
             fields[name] =
@@ -180,6 +184,13 @@ pub(crate) fn candidates(reply: &ChatResponse) -> String {
         .iter()
         .map(|candidate| format!("{:>9.3}  {:?}", candidate.score, candidate.text));
     lines.collect::<Vec<_>>().join("\n")
+}
+
+pub(crate) fn champion(id: Option<&str>, reason: &str) -> String {
+    match id {
+        Some(id) => format!("The champion is {id}, because {reason}."),
+        None => format!("There is no champion, because {reason}."),
+    }
 }
 
 pub(crate) fn unlinked(groups: u32) -> String {

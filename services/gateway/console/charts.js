@@ -14,7 +14,7 @@ export const bar = (share) => h("span.bar", { "--share": share, "aria-hidden": "
 
 /** A 95% interval, with a dot at `at`. `place` maps a value to 0..1, and `show` puts it in words. */
 export function interval(low, at, high, place, show) {
-  const title = `95% interval: ${show(low)} to ${show(high)}`;
+  const title = low === high ? show(at) : `95% interval: ${show(low)} to ${show(high)}`;
   return h("span.interval", {
     role: "img",
     title,

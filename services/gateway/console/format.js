@@ -8,6 +8,9 @@ const orNone =
 
 export const count = orNone((value) => Math.round(value).toLocaleString());
 export const rating = orNone((value) => value.toFixed(0));
+/** Only the anchor's ends are equal. Its rating is given, so it has no interval. */
+export const range = ({ low, high }) =>
+  low === high ? "the anchor" : `${rating(low)} to ${rating(high)}`;
 export const decimal = orNone((value, digits = 2) => value.toFixed(digits));
 export const percent = orNone((value, digits = 0) => `${(value * 100).toFixed(digits)}%`);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    arena::retirement::Retirement,
+    arena::{champion::Crowning, retirement::Retirement},
     artifact::Location,
     failure::Failure,
     id::{Developer, SubmissionId, request_key},
@@ -103,6 +103,12 @@ pub enum Event {
     PinChanged {
         pinned: bool,
     },
+    /// An admin makes it the champion, in place of any that was promoted before.
+    Promoted,
+    /// An admin leaves the title to the votes again.
+    PromotionEnded,
+    /// The votes give it the title.
+    Crowned(Box<Crowning>),
 }
 
 impl Event {

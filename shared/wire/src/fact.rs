@@ -92,6 +92,9 @@ fn write_event(event: Event) -> Kind {
         Event::Retriggered => Kind::Retriggered(events::Retriggered {}),
         Event::Retired(why) => Kind::Retired((*why).into()),
         Event::PinChanged { pinned } => Kind::PinChanged(events::PinChanged { pinned }),
+        Event::Promoted => Kind::Promoted(events::Promoted {}),
+        Event::PromotionEnded => Kind::PromotionEnded(events::PromotionEnded {}),
+        Event::Crowned(why) => Kind::Crowned((*why).into()),
         Event::Reported { outcome, .. } => write_outcome(outcome),
     }
 }
@@ -151,6 +154,9 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
         Kind::ServiceLost(lost) => Some(Event::ServiceLost { reason: lost.reason }),
         Kind::Retired(retired) => Some(Event::Retired(Box::new(retired.read()?))),
         Kind::PinChanged(change) => Some(Event::PinChanged { pinned: change.pinned }),
+        Kind::Promoted(_) => Some(Event::Promoted),
+        Kind::PromotionEnded(_) => Some(Event::PromotionEnded),
+        Kind::Crowned(crowned) => Some(Event::Crowned(Box::new(crowned.read()?))),
         Kind::Pinned(pinned) => reported(Outcome::Pinned(Commits {
             model: pinned.model_commit,
             reward: pinned.reward_commit,

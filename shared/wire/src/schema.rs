@@ -22,6 +22,10 @@ pub(crate) fn version_needed(event: &Kind) -> u32 {
             events::Scored { truncated_prompt_ratio: Some(_), .. }
             | events::Scored { truncated_reply_ratio: Some(_), .. },
         ) => 2,
+        Kind::Retired(events::Retired { judge: Some(_), .. })
+        | Kind::Promoted(_)
+        | Kind::PromotionEnded(_)
+        | Kind::Crowned(_) => 2,
         Kind::Accepted(_)
         | Kind::DeactivateRequested(_)
         | Kind::RedeployRequested(_)

@@ -2,6 +2,7 @@
 
 use tiltyard_domain::arena::{
     Board, Rating, Winner,
+    champion::{Challenge, Crowning},
     ledger::{Origin, Vote, Voter},
     retirement::Retirement,
 };
@@ -101,6 +102,7 @@ impl From<Retirement> for events::Retired {
     fn from(why: Retirement) -> Self {
         Self {
             board: why.board.kind().to_owned(),
+            judge: why.board.judge().map(str::to_owned),
             battles: why.battles,
             rating: why.rating,
             field_rating: why.field_rating,
@@ -115,7 +117,7 @@ impl From<Retirement> for events::Retired {
 impl events::Retired {
     pub(crate) fn read(self) -> Option<Retirement> {
         Some(Retirement {
-            board: read_board(&self.board, String::new())?,
+            board: read_board(&self.board, self.judge)?,
             battles: self.battles,
             rating: self.rating,
             field_rating: self.field_rating,
@@ -127,6 +129,35 @@ impl events::Retired {
     }
 }
 
-fn read_board(kind: &str, judge: String) -> Option<Board> {
-    [Board::Human, Board::Judge(judge)].into_iter().find(|board| board.kind() == kind)
+impl From<Crowning> for events::Crowned {
+    fn from(Crowning { board, battles, rating, challenge }: Crowning) -> Self {
+        Self {
+            board: board.kind().to_owned(),
+            judge: board.judge().map(str::to_owned),
+            battles,
+            rating,
+            challenge: challenge.map(|Challenge { holder, evidence, evidence_needed }| {
+                events::Challenge { holder: holder.to_string(), evidence, evidence_needed }
+            }),
+        }
+    }
+}
+
+impl events::Crowned {
+    pub(crate) fn read(self) -> Option<Crowning> {
+        let Self { board, judge, battles, rating, challenge } = self;
+        let challenge = match challenge {
+            Some(events::Challenge { holder, evidence, evidence_needed }) => {
+                Some(Challenge { holder: holder.parse().ok()?, evidence, evidence_needed })
+            }
+            None => None,
+        };
+        Some(Crowning { board: read_board(&board, judge)?, battles, rating, challenge })
+    }
+}
+
+fn read_board(kind: &str, judge: Option<String>) -> Option<Board> {
+    [Board::Human, Board::Judge(judge.unwrap_or_default())]
+        .into_iter()
+        .find(|board| board.kind() == kind)
 }

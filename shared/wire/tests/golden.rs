@@ -111,3 +111,14 @@ fn judged_scores_replay() {
         &json!({"judge": "nli", "low": 5.5, "high": 7.25, "samples": 80}),
     );
 }
+
+#[test]
+fn the_title_and_a_judges_retirement_replay() {
+    let state = continued(include_str!("title.golden"));
+    assert_eq!(
+        state.crowning.unwrap().to_string(),
+        "it was surely better than ada-pirate_v1 after 90 judged votes by critic, with evidence of \
+         45 to 1 where 40 is needed"
+    );
+    assert!(state.status_reason.contains("after 400 judged votes by critic"));
+}

@@ -15,8 +15,15 @@ use tiltyard_wire::{DESCRIPTORS, DecodeError, decode_fact, encode_fact, events};
 
 /// Every field of a fact that the last release lacks. Before adding one here, give the facts that
 /// have it their version in `src/schema.rs`, and put such a fact into a golden file.
-const UNRELEASED_FIELDS: &[&str] =
-    &["Quantized.settings", "Scored.truncated_prompt_ratio", "Scored.truncated_reply_ratio"];
+const UNRELEASED_FIELDS: &[&str] = &[
+    "Fact.crowned",
+    "Fact.promoted",
+    "Fact.promotion_ended",
+    "Quantized.settings",
+    "Retired.judge",
+    "Scored.truncated_prompt_ratio",
+    "Scored.truncated_reply_ratio",
+];
 
 /// The fields that a fact can have, less those within the messages that are not `known`.
 fn fields(descriptors: &[u8], known: impl Fn(&str) -> bool) -> BTreeSet<String> {

@@ -24,7 +24,7 @@ use tiltyard_runtime::{config, net::grpc::Clients};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::{
-    arena::{Command as ArenaCommand, leaderboard::Leaderboard},
+    arena::{Command as ArenaCommand, leaderboard::Leaderboard, promote::Promote},
     rate::Rate,
 };
 use crate::{
@@ -108,6 +108,7 @@ async fn run_client(
             report::list(client, limit.get(), before, output).await
         }
         ClientCommand::Leaderboard(page) => arena::leaderboard::run(arena, page, output).await,
+        ClientCommand::Promote(choice) => arena::promote::run(arena, choice, output).await,
         ClientCommand::Arena(command) => arena::run(arena, command, output).await,
         ClientCommand::Keys(command) => keys::run(client, command, output).await,
         ClientCommand::Doctor { repair, deep } => doctor::run(client, repair, deep, output).await,

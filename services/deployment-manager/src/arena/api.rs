@@ -16,6 +16,7 @@ use tonic::{Request, Response, Status};
 
 use super::{
     Arena,
+    champion::Champion,
     voting::{self, UNKNOWN_BATTLE},
 };
 use crate::{
@@ -153,6 +154,22 @@ impl ArenaService for Api {
         };
         let record = self.arena.record(&submission.map_err(to_status)?).await.map_err(to_status)?;
         Ok(Response::new(PinResponse { record: Some(record) }))
+    }
+
+    async fn promote(&self, request: Request<PromoteRequest>) -> Answer<PromoteResponse> {
+        let (caller, PromoteRequest { submission_id, automatic }) =
+            self.access.open(request).await?;
+        caller.must_be_admin()?;
+        match (submission_id.as_str(), automatic) {
+            ("", true) => self.arena.end_promotion(&caller).await.map_err(to_status)?,
+            (id, false) => self.arena.promote(&caller, id).await?,
+            (_, true) => {
+                return Err(Status::invalid_argument("give submission_id or automatic, not both"));
+            }
+        }
+        let Champion { id, reason } = self.arena.review_title().await.map_err(to_status)?;
+        let champion = id.map(|id| id.to_string());
+        Ok(Response::new(PromoteResponse { champion, champion_reason: reason }))
     }
 }
 

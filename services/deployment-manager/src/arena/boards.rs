@@ -30,7 +30,7 @@ pub(super) type Fits = Mutex<HashMap<Board, Arc<Ratings>>>;
 pub(super) struct Standings {
     pub(super) ratings: Arc<Ratings>,
     /// Where the vote log ended.
-    position: Sequence,
+    pub(super) position: Sequence,
 }
 
 impl Standings {
@@ -47,6 +47,7 @@ impl Standings {
 pub(crate) struct Records {
     ratings: Arc<Ratings>,
     minimums: Minimums,
+    in_competition: bool,
 }
 
 impl Arena {
@@ -105,7 +106,11 @@ impl Arena {
             battles: self.settings.eligible_battles,
             propriety_verdicts: self.settings.eligible_verdicts,
         };
-        Ok(Records { ratings: self.standings(&Board::Human).await?.ratings, minimums })
+        Ok(Records {
+            ratings: self.standings(&Board::Human).await?.ratings,
+            minimums,
+            in_competition: self.settings.competition,
+        })
     }
 
     pub(crate) async fn record(&self, submission: &Submission) -> Result<Record, Unavailable> {
@@ -137,6 +142,7 @@ impl Records {
         };
         Record {
             ineligible_reason: ineligible_reason(entry, self.minimums),
+            in_competition: self.in_competition,
             celo_rating: rating.map(|rating| rating.rating),
             celo_low: rating.map(|rating| rating.low),
             celo_high: rating.map(|rating| rating.high),

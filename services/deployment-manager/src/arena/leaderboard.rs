@@ -14,15 +14,11 @@ use tiltyard_wire::{
     status::Record,
 };
 
-use super::{Arena, battle::contenders};
+use super::Arena;
 use crate::{
     access::Caller,
-    error::to_status,
     paging::{CONCURRENT_READS, page_size, readable},
 };
-
-/// What stands for the best-rated model, in place of its id.
-pub(crate) const CHAMPION: &str = "champion";
 
 impl Arena {
     pub(super) async fn leaderboard(
@@ -33,17 +29,16 @@ impl Arena {
     ) -> Result<LeaderboardResponse, LogError> {
         let judges = self.judges().await?;
         let ratings = self.standings(board).await?.ratings;
-        let (deployed, contenders, live) = self
-            .bus
-            .catalog
-            .read(|roster| (deployed(roster), contenders(roster), roster.live.clone()))
-            .await?;
+        let champion = self.review_title().await?;
+        let (deployed, live) =
+            self.bus.catalog.read(|roster| (deployed(roster), roster.live.clone())).await?;
 
         let mut response = LeaderboardResponse {
             board: arena::Board::from(board).into(),
             anchor: ratings.anchor().to_string(),
             votes: ratings.tally().votes(),
-            champion: best_of(&ratings, &contenders).map(|id| id.to_string()),
+            champion: champion.id.map(|id| id.to_string()),
+            champion_reason: champion.reason,
             judge: board.judge().map(str::to_owned),
             counting_judge: self.counting_judge(&judges).map(str::to_owned),
             ..LeaderboardResponse::default()
@@ -72,27 +67,6 @@ impl Arena {
         };
         let standings = stream::iter(standings).map(with_record).buffered(CONCURRENT_READS);
         Ok(LeaderboardResponse { total, standings: standings.try_collect().await?, ..response })
-    }
-
-    /// The model that people rate best, of those that take traffic. Until they have rated one, the
-    /// judges' best.
-    pub(crate) async fn champion(&self) -> Result<Option<SubmissionId>, LogError> {
-        let contenders = self.bus.catalog.read(contenders).await?;
-        Ok(match best_of(&self.standings(&Board::Human).await?.ratings, &contenders) {
-            None => {
-                best_of(&self.standings(&self.counting_board().await?).await?.ratings, &contenders)
-            }
-            best => best,
-        })
-    }
-
-    pub(crate) async fn reigning_champion(&self) -> Result<SubmissionId, tonic::Status> {
-        self.champion().await.map_err(to_status)?.ok_or_else(|| {
-            tonic::Status::not_found(
-                "there is no champion, because no deployed model has a rating yet; \
-         vote on some battles, run `tiltyard arena run`, or name a submission of yours",
-            )
-        })
     }
 
     pub(super) async fn head_to_head(
@@ -130,14 +104,6 @@ impl Arena {
         points.extend(self.standings(board).await?.point(id.as_str()));
         Ok(points)
     }
-}
-
-fn best_of(ratings: &Ratings, among: &[SubmissionId]) -> Option<SubmissionId> {
-    ratings
-        .ranking()
-        .into_iter()
-        .find_map(|name| among.iter().find(|id| id.as_str() == name))
-        .cloned()
 }
 
 fn deployed(roster: &Roster) -> Vec<String> {

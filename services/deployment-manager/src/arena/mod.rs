@@ -3,6 +3,7 @@
 mod api;
 mod battle;
 mod boards;
+mod champion;
 mod export;
 pub(crate) mod feed;
 mod judges;
@@ -23,9 +24,9 @@ use tiltyard_runtime::{
 };
 
 pub(crate) use self::{
-    api::Api, boards::Records, leaderboard::CHAMPION, settings::Settings, voting::OPEN_FOR,
+    api::Api, boards::Records, champion::CHAMPION, settings::Settings, voting::OPEN_FOR,
 };
-use self::{boards::Fits, judges::EndpointClients, pace::Pace};
+use self::{boards::Fits, champion::LatestDecision, judges::EndpointClients, pace::Pace};
 
 pub(crate) struct Arena {
     settings: Settings,
@@ -39,6 +40,7 @@ pub(crate) struct Arena {
     votes: VoteLog,
     rating_log: RatingLog,
     fits: Fits,
+    latest_decision: LatestDecision,
     pace: Pace,
 }
 
@@ -58,6 +60,7 @@ impl Arena {
             votes: bus.vote_log(&service.data_dir).await?,
             rating_log: bus.rating_log().await?,
             fits: Fits::default(),
+            latest_decision: LatestDecision::default(),
             pace: Pace::default(),
             settings,
             bus,

@@ -1,4 +1,4 @@
-//! What is owed as votes come in: points of each rating's history, and retirements.
+//! What is owed as votes come in: points of each rating's history, the title, and retirements.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -8,6 +8,7 @@ use tiltyard_domain::{
         retirement::{self, Contender},
     },
     event::Event,
+    id::SubmissionId,
     submission::Submission,
 };
 use tiltyard_runtime::{LogError, Roster, process::blocking};
@@ -30,6 +31,7 @@ impl Arena {
         for board in [Board::Human].into_iter().chain(judged) {
             self.extend_histories(&board).await?;
         }
+        self.review_title().await?;
         let retiring = match self.settings.retire_by {
             RetireBy::Human => Board::Human,
             RetireBy::Judged => self.counting_board().await?,
@@ -60,15 +62,16 @@ impl Arena {
     /// Whether to look again at once.
     async fn retire_one(&self, board: &Board) -> Result<bool, LogError> {
         let ratings = self.standings(board).await?.ratings;
-        let (position, live) = (self.bus.catalog)
+        let (position, promoted, live) = (self.bus.catalog)
             .read(|roster| {
                 let live = roster.live.values().filter(|submission| submission.takes_traffic());
-                (roster.position, Vec::from_iter(live.cloned()))
+                (roster.position, roster.title.promoted.clone(), Vec::from_iter(live.cloned()))
             })
             .await?;
         let (board, live_min) = (board.clone(), self.settings.live_models_min);
         let decide = move || {
-            let contenders = Vec::from_iter(live.iter().map(|one| contender(one, &board)));
+            let contenders =
+                Vec::from_iter(live.iter().map(|one| contender(one, &board, promoted.as_ref())));
             let (name, why) = retirement::next(&contenders, &ratings, &board, live_min)?;
             Some((name.parse().ok()?, Event::Retired(Box::new(why))))
         };
@@ -84,10 +87,14 @@ impl Arena {
     }
 }
 
-fn contender<'a>(submission: &'a Submission, board: &Board) -> Contender<'a> {
+fn contender<'a>(
+    submission: &'a Submission,
+    board: &Board,
+    promoted: Option<&SubmissionId>,
+) -> Contender<'a> {
     Contender {
         name: submission.accepted.id.as_str(),
-        is_pinned: submission.is_pinned,
+        is_pinned: submission.is_pinned || promoted == Some(&submission.accepted.id),
         battles_heard: submission.retirement.as_ref().map_or(0, |why| why.battles_heard(board)),
     }
 }

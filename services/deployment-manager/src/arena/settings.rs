@@ -26,6 +26,9 @@ pub(crate) struct Settings {
     /// No model is deactivated automatically while this many or fewer take traffic
     #[arg(long, env = "TILTYARD_LIVE_MODELS_MIN", default_value_t = 2)]
     pub(super) live_models_min: usize,
+    /// Shows people why a model would not count in a competition
+    #[arg(long, env = "TILTYARD_COMPETITION", value_parser = clap::builder::BoolishValueParser::new())]
+    pub(super) competition: bool,
     /// A model that leaves the arena with fewer battles has an ineligible_reason
     #[arg(long, env = "TILTYARD_ELIGIBLE_BATTLES", default_value_t = 5000)]
     pub(super) eligible_battles: u64,

@@ -146,12 +146,13 @@ function standings(ratings, me, choice) {
     if (show) return h(`td.${style}`, show(row[key]));
     if (key === "celo_rating") {
       if (row.celo_rating == null) return h("td.rating.muted", "No battles");
+      const margin = (row.celo_high - row.celo_low) / 2;
       return h(
         "td.rating",
         h(
           "div",
           h("strong", format.rating(row.celo_rating)),
-          h("small.muted", `±${format.rating((row.celo_high - row.celo_low) / 2)}`),
+          h("small.muted", margin > 0 ? `±${format.rating(margin)}` : "anchor"),
           interval(row.celo_low, row.celo_rating, row.celo_high, place, format.rating),
         ),
       );
@@ -207,6 +208,9 @@ function standings(ratings, me, choice) {
       `${format.sentence(ratings.anchor)}, and 400 points are odds of ten to one.`,
     hasGroups && "No battles link the groups, so ratings compare only within one.",
     "Latency is the median of the stress check.",
+    ratings.champion
+      ? `The champion is ${ratings.champion}, because ${ratings.champion_reason}.`
+      : `There is no champion, because ${ratings.champion_reason.replaceAll("`", "")}.`,
   ];
   return [
     h(

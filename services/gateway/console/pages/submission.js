@@ -155,7 +155,7 @@ const summary = (record, rating) => [
   tile(
     "Rating",
     format.rating(rating?.rating),
-    rating ? `${format.rating(rating.low)} to ${format.rating(rating.high)}` : "no battles yet",
+    rating ? format.range(rating) : "no battles yet",
   ),
   tile(
     "Wins",

@@ -20,6 +20,8 @@ export function recordCard(record) {
     stress_check,
     failure,
     waiting,
+    in_competition,
+    ineligible_reason,
     ...rest
   } = record;
   return card(
@@ -36,7 +38,7 @@ export function recordCard(record) {
         "Rounding error",
         record.quantization_error == null ? null : format.percent(record.quantization_error, 2),
       ],
-      ["Not eligible", record.ineligible_reason],
+      ["Not eligible", in_competition ? ineligible_reason : null],
     ]),
     fold("Generation parameters", literally(generation_params)),
     fold("Formatter", literally(formatter)),

@@ -138,6 +138,7 @@ pub(super) async fn ranked(Reader(reader): Reader, Query(choice): Query<Choice>)
         "counting_judge": board.counting_judge,
         "judges": board.judges,
         "champion": board.champion,
+        "champion_reason": board.champion_reason,
         "rows": rows,
     })))
 }

@@ -7,6 +7,7 @@ mod feedback;
 mod leaderboard;
 mod openai;
 mod orders;
+mod promotion;
 mod ratings;
 mod session;
 mod submissions;
@@ -45,6 +46,8 @@ pub(crate) fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/models/{id}/redeploy", orders::route(Action::Redeploy)),
         ("/models/{id}/evaluate", orders::route(Action::Evaluate)),
         ("/models/{id}/teardown", orders::route(Action::Teardown)),
+        ("/models/{id}/promote", post(promotion::promote)),
+        ("/champion/auto", post(promotion::leave_to_votes)),
         ("/feedback/{id}", get(feedback::list).post(feedback::post)),
         ("/leaderboard", get(leaderboard::by_id)),
         ("/latest_leaderboard", get(leaderboard::latest)),

@@ -1,8 +1,10 @@
 //! Battles between models, the votes on them, and what follows from the votes.
 
 mod board;
+pub mod champion;
 pub mod conversations;
 pub mod eligibility;
+mod evidence;
 pub mod file;
 pub mod judge;
 pub mod ledger;

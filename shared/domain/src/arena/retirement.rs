@@ -1,22 +1,12 @@
-//! When a model is surely worse than the field, by a test that may be run after every vote.
-//!
-//! An ordinary 5% test, repeated as votes come in, in the end rejects every model. This is Robbins's
-//! mixture test instead. The evidence is the likelihood of the votes averaged over possible gaps to
-//! the field, over their likelihood with no gap. If there is none, that ratio is a martingale, and by
-//! Ville's inequality the chance that it ever reaches 20 is at most 1 in 20. The likelihood is taken
-//! in its normal approximation; retiring only on the losing side leaves half of the 5% to cover that.
+//! When a model is surely worse than the field, by [a test](evidence) that may be run after every vote.
 
 use std::fmt;
 
-use super::{Board, Ratings, rating::Gap};
+use super::{Board, Ratings, evidence};
 
-pub const EVIDENCE_NEEDED: f64 = 20.0;
 /// With fewer, a model is not tested.
 pub const BATTLES_NEEDED: u64 = 100;
-/// The standard deviation of the gaps that are averaged over. The test is quickest for gaps near it.
 const TYPICAL_GAP_POINTS: f64 = 50.0;
-/// Keeps the number finite, for JSON.
-const EVIDENCE_MAX: f64 = 1e12;
 
 /// A model that is in battles now.
 #[derive(Debug, Clone, Copy)]
@@ -99,7 +89,8 @@ fn test(
         })
         .collect();
     let gap = ratings.shortfall(contender.name, &field)?;
-    let evidence = Some(evidence(gap)).filter(|evidence| *evidence >= EVIDENCE_NEEDED)?;
+    let evidence =
+        Some(evidence::of(gap, TYPICAL_GAP_POINTS)).filter(|it| *it >= evidence::NEEDED)?;
     let rating = ratings.of(contender.name)?.rating;
     Some(Retirement {
         board: board.clone(),
@@ -107,20 +98,15 @@ fn test(
         rating,
         field_rating: rating - gap.points,
         field_size: field.len() as u32,
-        evidence: evidence.min(EVIDENCE_MAX),
-        evidence_needed: EVIDENCE_NEEDED,
+        evidence,
+        evidence_needed: evidence::NEEDED,
         rule: format!(
             "A model with {BATTLES_NEEDED} battles is retired when it is rated below the mean of the \
              other live models, and a mixture likelihood ratio (normal, {TYPICAL_GAP_POINTS} points \
-             wide) against there being no gap reaches {EVIDENCE_NEEDED}"
+             wide) against there being no gap reaches {}",
+            evidence::NEEDED
         ),
     })
-}
-
-fn evidence(Gap { points, deviance }: Gap) -> f64 {
-    // The square of a typical gap, in standard errors.
-    let resolution = deviance * (TYPICAL_GAP_POINTS / points).powi(2);
-    (deviance / 2.0 * resolution / (1.0 + resolution)).exp() / (1.0 + resolution).sqrt()
 }
 
 #[cfg(test)]

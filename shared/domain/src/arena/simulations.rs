@@ -5,11 +5,13 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::{
-    Anchor, Board, Ratings, Tally, Winner, matchmaking,
+    Anchor, Board, Ratings, Tally, Winner,
+    champion::{self, Decision},
+    matchmaking,
     retirement::{self, Contender},
 };
 
-const NAMES: [&str; 6] = ["subject", "b", "c", "d", "e", "f"];
+const NAMES: [&str; 6] = ["subject_v1", "b_v1", "c_v1", "d_v1", "e_v1", "f_v1"];
 const EVEN: [f64; 3] = [0.0; 3];
 const SPREAD: [f64; 3] = [-90.0, 30.0, 60.0];
 
@@ -37,16 +39,16 @@ impl Arena {
 
     /// Plays `count` battles, spread over a few picks of the matchmaker, and fits again.
     fn play(&mut self, count: u64) {
-        const PICKS: u64 = 8;
+        let picks = count.min(8);
         let names = Vec::from_iter(self.live.iter().map(|&model| NAMES[model]));
         let mut tally = Tally::clone(self.ratings.tally());
-        for _ in 0..PICKS {
+        for _ in 0..picks {
             let [a, b] = matchmaking::pick(&names, &self.ratings, self.random.random())
                 .unwrap()
                 .map(|at| self.live[at]);
             let mean = 1.0 / (1.0 + 10_f64.powf((self.truth[b] - self.truth[a]) / 400.0));
             let tie = self.ties * 4.0 * mean * (1.0 - mean);
-            for _ in 0..count.div_ceil(PICKS) {
+            for _ in 0..count.div_ceil(picks) {
                 let winner = match self.random.random::<f64>() {
                     draw if draw < tie => Winner::Tie,
                     draw if draw < mean + tie / 2.0 => Winner::A,
@@ -78,6 +80,66 @@ impl Arena {
             }
         }
         None
+    }
+
+    /// The heir's battles when the subject loses the title. It is reviewed after each of the first
+    /// 300 further votes, and then whenever they have grown by 4%.
+    fn takes_title_from_subject_within(mut self, votes_max: u64) -> Option<u64> {
+        let contenders = Vec::from_iter(self.live.iter().map(|&at| NAMES[at].parse().unwrap()));
+        let mut votes = 0;
+        while votes < votes_max {
+            let before = self.ratings.tally().votes();
+            self.play(if votes < 300 { 1 } else { votes / 25 });
+            votes += self.ratings.tally().votes() - before;
+            match champion::decide(
+                contenders.first(),
+                &contenders,
+                &[(Board::Human, &self.ratings)],
+            ) {
+                Decision::Keep => {}
+                Decision::Crown(_, why) => return Some(why.battles),
+                other => panic!("{other:?}"),
+            }
+        }
+        None
+    }
+}
+
+/// Runs in which newcomers, each so many points better, join a champion that is rated 1103 ± 7.
+fn challenges(newcomers: &[f64], ties: f64, runs: u64, votes_max: u64) -> Vec<Option<u64>> {
+    let run = |seed| {
+        let mut arena = Arena::new(&[&[0.0, -206.0], newcomers].concat(), ties, seed);
+        arena.ratings = Ratings::fit(Tally::of(&[(NAMES[0], NAMES[1], 2528, 772)]), &Anchor::Field);
+        let held = arena.ratings.of(NAMES[0]).unwrap();
+        assert_eq!([held.rating, held.high - held.rating].map(f64::round), [1103.0, 7.0]);
+        arena.takes_title_from_subject_within(votes_max)
+    };
+    (0..runs).map(run).collect()
+}
+
+#[test]
+fn newcomers_that_are_two_hundred_points_worse_never_take_the_title() {
+    assert_eq!(challenges(&[-200.0; 4], 0.0, 100, 2000), [None; 100]);
+}
+
+#[test]
+fn equals_take_the_title_in_at_most_one_run_in_twenty_however_many_they_are() {
+    const RUNS: u64 = 200;
+    for (equals, ties) in [(&[0.0][..], 0.0), (&[0.0], 0.3), (&[0.0; 4], 0.0)] {
+        let taken = challenges(equals, ties, RUNS, 10_000).iter().flatten().count() as u64;
+        println!("{} equals, ties {ties}: took the title in {taken} of {RUNS} runs", equals.len());
+        assert!(taken * 20 <= RUNS, "{taken} of {RUNS}");
+    }
+}
+
+#[test]
+fn a_better_model_takes_the_title_and_the_sooner_the_better_it_is() {
+    for (lead, median_max) in [(50.0, 1000), (100.0, 250), (200.0, 60)] {
+        let runs = challenges(&[lead], 0.0, 101, 10_000);
+        let mut battles: Vec<u64> = runs.iter().map(|run| run.unwrap_or(u64::MAX)).collect();
+        battles.sort_unstable();
+        println!("{lead} points better: took the title after a median of {}", battles[50]);
+        assert!(battles[50] <= median_max && battles[100] < u64::MAX, "{battles:?}");
     }
 }
 

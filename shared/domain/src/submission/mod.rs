@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 pub use self::transition::Refusal;
 use crate::{
-    arena::retirement::Retirement,
+    arena::{champion::Crowning, retirement::Retirement},
     budget::Share,
     event::{Accepted, Artifacts, Commits, Event, Fact, FactId, Sequence, Stage, StressReport},
     failure::Failure,
@@ -94,6 +94,8 @@ pub struct Submission {
     pub is_pinned: bool,
     /// The latest, even if it has been redeployed since.
     pub retirement: Option<Box<Retirement>>,
+    /// The latest, even if it has lost the title since.
+    pub crowning: Option<Box<Crowning>>,
     /// More than one means that the earlier ones gave up.
     pub teardowns: u32,
 }
@@ -124,6 +126,7 @@ impl Submission {
             memory: None,
             is_pinned: false,
             retirement: None,
+            crowning: None,
             teardowns: 0,
         };
         submission.make_due(Stage::Quantize, sequence, time);

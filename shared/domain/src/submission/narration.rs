@@ -38,6 +38,13 @@ impl Submission {
                 fact.actor,
                 if *pinned { "pinned" } else { "unpinned" }
             ))),
+            Event::Promoted => {
+                Some(Report::info(format!("{} promoted {id} to champion", fact.actor)))
+            }
+            Event::PromotionEnded => {
+                Some(Report::info(format!("{} ended the promotion of {id}", fact.actor)))
+            }
+            Event::Crowned(why) => Some(Report::info(format!("{id} is champion, because {why}"))),
             _ => None,
         });
         if after.status != self.status {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::{prelude::*, sample::select};
 
 use super::{
-    story::{Story, failure, retirement, success, waiting},
+    story::{Story, crowning, failure, retirement, success, waiting},
     *,
 };
 use crate::event::{Action, Outcome};
@@ -35,6 +35,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         3 => select(&ACTIONS[..]).prop_map(|action| Event::Requested { action, reason: String::new() }),
         2 => (select(Stage::ALL), 0..3u32).prop_map(|(stage, attempt)| Event::Claimed { stage, attempt }),
         1 => Just(retirement()),
+        1 => select(vec![Event::Promoted, Event::PromotionEnded, crowning()]),
         1 => any::<bool>().prop_map(|pinned| Event::PinChanged { pinned }),
         1 => Just(Event::ServiceLost { reason: "a crash".to_owned() }),
         1 => Just(Event::Retriggered),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    arena::Board,
+    arena::{Board, champion::Crowning},
     artifact::Location,
     event::{Action, Outcome, StoredModel, Success},
     failure::Fault,
@@ -130,6 +130,11 @@ pub(super) fn retirement() -> Event {
         evidence_needed: 20.0,
         rule: "a rule".to_owned(),
     }))
+}
+
+pub(super) fn crowning() -> Event {
+    let why = Crowning { board: Board::Human, battles: 30, rating: 1050.0, challenge: None };
+    Event::Crowned(Box::new(why))
 }
 
 /// With a floor of 0.5.

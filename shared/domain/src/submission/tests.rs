@@ -1,10 +1,11 @@
 use std::time::Duration;
 
 use super::{
-    story::{Story, failure, retirement, scorecard, success, waiting},
+    story::{Story, crowning, failure, retirement, scorecard, success, waiting},
     *,
 };
 use crate::{
+    arena::champion::Title,
     budget::{Budget, Resource},
     event::{Action, Outcome, Success},
     progress::Report,
@@ -154,6 +155,45 @@ fn only_a_deployed_model_that_is_not_pinned_can_be_retired() {
     story.record(retirement()).unwrap();
     assert_eq!(story.position(), (Status::Inactive, Some(Stage::Release)));
     assert!(story.state.status_reason.contains("rated 950 against the field's 1010 after 400"));
+}
+
+/// Whether it is promoted and whether it is crowned, once it has been both and `then` has happened.
+fn titles_after<T>(then: impl FnOnce(&mut Story) -> T) -> [bool; 2] {
+    let mut story = Story::deployed();
+    story.record(Event::Promoted).unwrap();
+    story.record(crowning()).unwrap();
+    then(&mut story);
+    let mut title = Title::default();
+    for (last, fact) in story.log.iter().enumerate() {
+        title.apply(&fact.event, &Submission::replay((0..).zip(&story.log[..=last])).unwrap());
+    }
+    [title.promoted.is_some(), title.crowned.is_some()]
+}
+
+#[test]
+fn a_crown_outlasts_only_a_lost_service_and_a_promotion_all_but_a_teardown() {
+    let lost = Event::ServiceLost { reason: "a crash".to_owned() };
+    assert_eq!(titles_after(|story| story.record(lost).unwrap()), [true, true]);
+    let brought_back = |story: &mut Story| {
+        story.request(Action::Deactivate).unwrap();
+        story.request(Action::Redeploy).unwrap();
+    };
+    assert_eq!(titles_after(brought_back), [true, false]);
+    let harmful = Outcome::Succeeded(Success::Scored(scorecard(0.49)));
+    assert_eq!(titles_after(|story| story.end_stage(harmful)), [true, false]);
+    assert_eq!(titles_after(|story| story.request(Action::Teardown).unwrap()), [false, false]);
+    assert_eq!(titles_after(|story| story.record(Event::PromotionEnded).unwrap()), [false, true]);
+}
+
+#[test]
+fn only_a_model_that_takes_traffic_can_get_the_title() {
+    let mut harmful = Story::deployed();
+    harmful.end_stage(Outcome::Succeeded(Success::Scored(scorecard(0.49))));
+    for mut story in [Story::submitted(), harmful] {
+        for event in [Event::Promoted, crowning()] {
+            assert_eq!(story.record(event), Err(Refusal::OutOfTurn));
+        }
+    }
 }
 
 #[test]

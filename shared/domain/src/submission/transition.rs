@@ -59,7 +59,18 @@ impl Submission {
                 self.is_pinned = *pinned;
                 Ok(())
             }
-            Event::Retired(_) | Event::PinChanged { .. } => Err(Refusal::OutOfTurn),
+            // Who holds the title concerns all submissions, so `Title` folds that.
+            Event::Promoted if self.takes_traffic() => Ok(()),
+            Event::PromotionEnded if self.status != Status::TornDown => Ok(()),
+            Event::Crowned(why) if self.takes_traffic() => {
+                self.crowning = Some(why.clone());
+                Ok(())
+            }
+            Event::Retired(_)
+            | Event::PinChanged { .. }
+            | Event::Promoted
+            | Event::PromotionEnded
+            | Event::Crowned(_) => Err(Refusal::OutOfTurn),
             Event::ProprietyCounted(score) => {
                 let known = self.propriety.as_ref().map_or(0, |known| known.samples);
                 if score.samples <= known || self.status == Status::TornDown {

@@ -15,6 +15,7 @@ use std::{
 use async_nats::jetstream::message::StreamMessage;
 use futures_util::TryStreamExt;
 use tiltyard_domain::{
+    arena::champion::Title,
     event::{Sequence, Stage},
     id::{Developer, ServiceName, SubmissionId},
     submission::{Status, Submission},
@@ -39,6 +40,7 @@ pub struct Roster {
     pub live: BTreeMap<ServiceName, Submission>,
     /// Those with a fact that only a newer Tiltyard can read.
     pub parked: BTreeSet<ServiceName>,
+    pub title: Title,
     /// The message at `position`. If the log has another there, it is not the log that was read.
     anchor: Vec<u8>,
 }
@@ -61,7 +63,9 @@ impl Roster {
             Err(_) => return self.park(service),
         };
         if let Some(submission) = self.live.get_mut(&service) {
-            submission.apply(message.sequence, &fact).ok();
+            if submission.apply(message.sequence, &fact).is_ok() {
+                self.title.apply(&fact.event, submission);
+            }
             if submission.status == Status::TornDown {
                 self.live.remove(&service);
             }

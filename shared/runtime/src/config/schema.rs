@@ -45,6 +45,7 @@ const SETTINGS: &[(&str, Kind)] = &[
     ("TILTYARD_CACHE_SIZE", Kind::Size),
     ("TILTYARD_CACHE_TOKENS", Kind::Count),
     ("TILTYARD_CHARACTER_JUDGE", Kind::Text),
+    ("TILTYARD_COMPETITION", Kind::Switch),
     ("TILTYARD_CONVERSATIONS", Kind::Path),
     ("TILTYARD_CONVERSATION_LIMIT", Kind::Count),
     ("TILTYARD_COUNTING_JUDGE", Kind::Text),

@@ -1,6 +1,6 @@
 //! `leaderboard`.
 
-use tiltyard_domain::arena::Judges;
+use tiltyard_domain::arena::{Judges, champion::BATTLES_NEEDED};
 use tiltyard_wire::{
     arena::{Board, LeaderboardRequest, LeaderboardResponse, Standing},
     json::word,
@@ -9,11 +9,11 @@ use tiltyard_wire::{
 use super::{BoardChoice, NO_JUDGE, percent};
 use crate::{
     client::{ArenaClient, answer},
+    commands::rate::interval,
     output::{Output, note},
     show,
 };
 
-const FEW_BATTLES: u64 = 30;
 const COLUMNS: [&str; 13] = [
     "RANK",
     "SUBMISSION_ID",
@@ -78,9 +78,9 @@ pub(crate) fn text(board: &LeaderboardResponse) -> String {
     }
 
     let mut notes = sources(board);
-    if board.standings.iter().filter_map(|row| row.rating).any(|it| it.battles < FEW_BATTLES) {
+    if board.standings.iter().filter_map(|row| row.rating).any(|it| it.battles < BATTLES_NEEDED) {
         notes.push(format!(
-            "A rating from under {FEW_BATTLES} battles says little; see its interval."
+            "A rating from under {BATTLES_NEEDED} battles says little; see its interval."
         ));
     }
     if groups > 1 {
@@ -89,6 +89,7 @@ pub(crate) fn text(board: &LeaderboardResponse) -> String {
     if board.standings.len() < board.total as usize {
         notes.push(format!("There are {} rows in all; see --limit and --offset.", board.total));
     }
+    notes.push(show::champion(board.champion.as_deref(), &board.champion_reason));
     format!("{}\n\n{}", show::table(rows), notes.join("\n")).trim_start().to_owned()
 }
 
@@ -139,7 +140,7 @@ fn row(standing: &Standing, with_group: bool) -> [String; COLUMNS.len()] {
         or_dash(rank),
         standing.submission_id.clone(),
         or_dash(rating.map(|rating| format!("{:.0}", rating.rating))),
-        or_dash(rating.map(|rating| format!("{:.0} to {:.0}", rating.low, rating.high))),
+        or_dash(rating.map(|rating| interval(rating.low, rating.high))),
         rating.map_or(0, |rating| rating.battles).to_string(),
         percent(rating.map(|rating| rating.win_ratio)),
         percent(standing.chance_against_next),
@@ -148,6 +149,6 @@ fn row(standing: &Standing, with_group: bool) -> [String; COLUMNS.len()] {
         number(record.propriety_score),
         or_dash(record.stress_check.as_ref().map(|check| format!("{:.2}s", check.mean))),
         format!("{}{pinned}", word(record.status().as_str_name())),
-        or_dash(record.ineligible_reason),
+        or_dash(record.ineligible_reason.filter(|_| record.in_competition)),
     ]
 }

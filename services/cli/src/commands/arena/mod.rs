@@ -1,8 +1,9 @@
-//! `arena` and `leaderboard`.
+//! `arena`, `leaderboard` and `promote`.
 
 mod export;
 mod judge;
 pub(super) mod leaderboard;
+pub(super) mod promote;
 pub(super) mod run;
 
 use clap::builder::NonEmptyStringValueParser;

@@ -1,0 +1,192 @@
+//! Who answers as `champion`.
+//!
+//! Each look decides afresh from both logs, and records a change of holder as a fact. So the answer
+//! is never behind the votes, and every manager gives the same one.
+
+use std::sync::Arc;
+
+use tiltyard_domain::{
+    arena::{
+        Board, Ratings,
+        champion::{self, BATTLES_NEEDED, Crowning, Decision, Title},
+    },
+    event::{Event, Sequence},
+    id::SubmissionId,
+    submission::{Refusal, Submission},
+};
+use tiltyard_runtime::{LogError, Roster, process::blocking};
+use tokio::sync::Mutex;
+use tonic::Status;
+
+use super::{Arena, battle::contenders};
+use crate::{access::Caller, error::to_status, lookup};
+
+/// What stands for the model that holds the title, in place of its id.
+pub(crate) const CHAMPION: &str = "champion";
+/// Of recording a crowning while other facts keep getting in first.
+const ATTEMPTS_MAX: usize = 8;
+
+pub(super) struct Champion {
+    pub(super) id: Option<SubmissionId>,
+    /// Why it is the one, or why there is none.
+    pub(super) reason: String,
+}
+
+/// The latest decision, by the positions of the facts and of both boards. A challenge costs a fit
+/// for each rival, which is too much for every chat.
+pub(super) type LatestDecision = Mutex<Option<([Sequence; 3], Decision)>>;
+
+/// What the facts say of the title, at one position.
+#[derive(Clone)]
+struct Contest {
+    position: Sequence,
+    title: Title,
+    /// How the holder got it.
+    crowning: Option<Box<Crowning>>,
+    contenders: Vec<SubmissionId>,
+}
+
+impl Contest {
+    fn of(roster: &Roster) -> Self {
+        let holder = roster.title.crowned.as_ref().and_then(|id| roster.live.get(&id.service()));
+        Self {
+            position: roster.position,
+            title: roster.title.clone(),
+            crowning: holder.and_then(|holder| holder.crowning.clone()),
+            contenders: contenders(roster),
+        }
+    }
+
+    fn promoted(&self) -> Option<Champion> {
+        let id = self.title.promoted.clone().filter(|id| self.contenders.contains(id))?;
+        Some(Champion { id: Some(id), reason: "an admin promoted it".to_owned() })
+    }
+
+    fn explain(&self, decision: Decision, boards: &Boards) -> Champion {
+        let (id, mut reason) = match decision {
+            Decision::Keep => (
+                self.title.crowned.clone(),
+                self.crowning.as_ref().map(ToString::to_string).unwrap_or_default(),
+            ),
+            Decision::Crown(heir, why) => (Some(heir), why.to_string()),
+            Decision::StandIn { model, awaited } if self.contenders.contains(&awaited) => (
+                Some(model),
+                format!("it stands in until {awaited}, which leads, has {BATTLES_NEEDED} battles"),
+            ),
+            Decision::StandIn { model, awaited } => {
+                (Some(model), format!("it stands in until {awaited} takes traffic again"))
+            }
+            Decision::Vacant => (None, self.what_is_missing(boards)),
+        };
+        if let Some(promoted) = &self.title.promoted {
+            reason = format!("the promoted {promoted} takes no traffic, and {reason}");
+        }
+        Champion { id, reason }
+    }
+
+    fn what_is_missing(&self, boards: &Boards) -> String {
+        if self.contenders.is_empty() {
+            return "no model takes traffic; deploy one, and choose it with `tiltyard promote ID`"
+                .to_owned();
+        }
+        let [human, judged] = boards.each_ref().map(|(board, ratings)| {
+            let battles = |id: &SubmissionId| ratings.tally().score(id.as_str()).battles();
+            board.describe_votes(self.contenders.iter().map(battles).max().unwrap_or(0))
+        });
+        format!(
+            "the leading model needs {BATTLES_NEEDED} battles on one board, and the most that any \
+             has is {human} and {judged}; vote on more, run `tiltyard arena run`, or choose one \
+             with `tiltyard promote ID`"
+        )
+    }
+}
+
+/// People's, then that of the judge that counts.
+type Boards = [(Board, Arc<Ratings>); 2];
+
+impl Arena {
+    pub(crate) async fn champion(&self) -> Result<Option<SubmissionId>, LogError> {
+        Ok(self.review_title().await?.id)
+    }
+
+    pub(crate) async fn reigning_champion(&self) -> Result<SubmissionId, Status> {
+        let Champion { id, reason } = self.review_title().await.map_err(to_status)?;
+        id.ok_or_else(|| Status::not_found(format!("there is no champion, because {reason}")))
+    }
+
+    pub(super) async fn review_title(&self) -> Result<Champion, LogError> {
+        let mut attempts = 0;
+        loop {
+            let contest = self.bus.catalog.read(Contest::of).await?;
+            if let Some(champion) = contest.promoted() {
+                return Ok(champion);
+            }
+            let (decision, boards) = self.decide(&contest).await?;
+            if let Decision::Crown(heir, why) = &decision
+                && attempts < ATTEMPTS_MAX
+            {
+                attempts += 1;
+                // Only if the whole log is as it was, so that two managers cannot each crown one.
+                let crown = |_: &Submission| Ok(Event::Crowned(Box::new(why.clone())));
+                match self.bus.events.append_as("arena", heir, Some(contest.position), crown).await
+                {
+                    Ok(_) | Err(LogError::Contended(_) | LogError::Refused(_)) => continue,
+                    // The decision stands, and the next look records it.
+                    Err(error) => tracing::warn!(%error, %heir, "cannot record a crowning"),
+                }
+            }
+            return Ok(contest.explain(decision, &boards));
+        }
+    }
+
+    async fn decide(&self, contest: &Contest) -> Result<(Decision, Boards), LogError> {
+        let human = self.standings(&Board::Human).await?;
+        let counting = self.counting_board().await?;
+        let judged = self.standings(&counting).await?;
+        let positions = [contest.position, human.position, judged.position];
+        let boards = [(Board::Human, human.ratings), (counting, judged.ratings)];
+
+        let mut latest = self.latest_decision.lock().await;
+        if let Some((_, decision)) = latest.as_ref().filter(|(at, _)| *at == positions) {
+            return Ok((decision.clone(), boards));
+        }
+        let (Contest { title, contenders, .. }, fits) = (contest.clone(), boards.clone());
+        let decision = blocking(move || {
+            let boards = fits.each_ref().map(|(board, ratings)| (board.clone(), &**ratings));
+            champion::decide(title.crowned.as_ref(), &contenders, &boards)
+        });
+        Ok((latest.insert((positions, decision.await)).1.clone(), boards))
+    }
+
+    pub(super) async fn promote(&self, admin: &Caller, id: &str) -> Result<(), Status> {
+        let submission = lookup::find(&self.bus, admin, id).await?;
+        let id = &submission.accepted.id;
+        let refusal = || {
+            Status::failed_precondition(format!(
+                "{id} takes no traffic, so it cannot be the champion; `tiltyard status {id}` says why"
+            ))
+        };
+        if self.promoted().await.map_err(to_status)?.as_ref() == Some(id) {
+            return submission.takes_traffic().then_some(()).ok_or_else(refusal);
+        }
+        let actor = admin.name.to_string();
+        match self.bus.events.append_as(&actor, id, None, |_| Ok(Event::Promoted)).await {
+            Err(LogError::Refused(_)) => Err(refusal()),
+            result => result.map(drop).map_err(to_status),
+        }
+    }
+
+    pub(super) async fn end_promotion(&self, admin: &Caller) -> Result<(), LogError> {
+        let Some(id) = self.promoted().await? else { return Ok(()) };
+        let actor = admin.name.to_string();
+        match self.bus.events.append_as(&actor, &id, None, |_| Ok(Event::PromotionEnded)).await {
+            // A teardown has just ended it.
+            Err(LogError::Refused(Refusal::OutOfTurn)) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    async fn promoted(&self) -> Result<Option<SubmissionId>, LogError> {
+        Ok(self.bus.catalog.read(|roster| roster.title.promoted.clone()).await?)
+    }
+}

@@ -1,0 +1,154 @@
+//! Which model the votes make the champion.
+//!
+//! The best-rated model changes with every lucky newcomer, so the title has a memory: a model needs
+//! battles to get it, and [`evidence`] to take it from another.
+
+mod title;
+
+use std::fmt;
+
+pub use self::title::Title;
+use super::{Board, Rating, Ratings, evidence};
+use crate::id::SubmissionId;
+
+/// With fewer, a model cannot be crowned.
+pub const BATTLES_NEEDED: u64 = 30;
+/// The evidence is the mean for these two, which is as valid as either. The first finds a small lead
+/// soonest. Alone, it would not be convinced by thirty wins out of thirty.
+const TYPICAL_GAP_POINTS: [f64; 2] = [50.0, 200.0];
+
+/// The numbers on which a model got the title.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Crowning {
+    pub board: Board,
+    pub battles: u64,
+    pub rating: f64,
+    /// `None` if nobody with enough battles on that board held the title.
+    pub challenge: Option<Challenge>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Challenge {
+    pub holder: SubmissionId,
+    /// A likelihood ratio against the two being equally good.
+    pub evidence: f64,
+    pub evidence_needed: f64,
+}
+
+impl fmt::Display for Crowning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let votes = self.board.describe_votes(self.battles);
+        match &self.challenge {
+            None => write!(f, "it led the field after {votes}"),
+            Some(Challenge { holder, evidence, evidence_needed }) => write!(
+                f,
+                "it was surely better than {holder} after {votes}, with evidence of \
+                 {evidence:.0} to 1 where {evidence_needed} is needed"
+            ),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Decision {
+    /// The holder stays.
+    Keep,
+    /// The title passes, which is to be recorded.
+    Crown(SubmissionId, Crowning),
+    /// `model` answers as the champion without getting the title. `awaited` is a holder that is being
+    /// brought back, or a leader that is short of battles.
+    StandIn {
+        model: SubmissionId,
+        awaited: SubmissionId,
+    },
+    Vacant,
+}
+
+/// `contenders` are the models that take traffic. Of `boards`, the first decides on which one of them
+/// has enough battles.
+pub fn decide(
+    holder: Option<&SubmissionId>,
+    contenders: &[SubmissionId],
+    boards: &[(Board, &Ratings)],
+) -> Decision {
+    let mut fields = boards.iter().map(|(board, ratings)| Field { board, ratings, contenders });
+    let deciding = fields.find(|field| field.qualified().next().is_some());
+    let decision = deciding.and_then(|field| match holder {
+        Some(holder) if !contenders.contains(holder) => {
+            let (model, _) = field.best(field.qualified())?;
+            Some(Decision::StandIn { model: model.clone(), awaited: holder.clone() })
+        }
+        Some(holder) if field.is_qualified(holder) => field.challenge(holder),
+        Some(_) => field.crown_leader(),
+        None => field.crown_leader().or_else(|| field.stand_in_for_leader()),
+    });
+    let is_held = holder.is_some_and(|holder| contenders.contains(holder));
+    decision.unwrap_or(if is_held { Decision::Keep } else { Decision::Vacant })
+}
+
+/// The contenders on one board.
+struct Field<'a> {
+    board: &'a Board,
+    ratings: &'a Ratings,
+    contenders: &'a [SubmissionId],
+}
+
+impl<'a> Field<'a> {
+    fn is_qualified(&self, model: &SubmissionId) -> bool {
+        self.ratings.tally().score(model.as_str()).battles() >= BATTLES_NEEDED
+    }
+
+    fn qualified(&self) -> impl Iterator<Item = &'a SubmissionId> {
+        self.contenders.iter().filter(|model| self.is_qualified(model))
+    }
+
+    /// By the low end of the interval, so that luck in a few battles does not outrank a long record.
+    /// Ratings do not compare across groups, so the group with the most battles goes first.
+    fn best(
+        &self,
+        among: impl IntoIterator<Item = &'a SubmissionId>,
+    ) -> Option<(&'a SubmissionId, Rating)> {
+        let rated = among.into_iter().filter_map(|id| Some((id, self.ratings.of(id.as_str())?)));
+        rated.min_by(|(_, a), (_, b)| a.group.cmp(&b.group).then(b.low.total_cmp(&a.low)))
+    }
+
+    /// It waits for a leader that is short of battles, or the title would go to whoever had them first.
+    fn crown_leader(&self) -> Option<Decision> {
+        let (leader, rating) = self.best(self.contenders)?;
+        self.is_qualified(leader).then(|| self.crown(leader, rating, None))
+    }
+
+    fn stand_in_for_leader(&self) -> Option<Decision> {
+        let ((leader, _), (model, rating)) =
+            (self.best(self.contenders)?, self.best(self.qualified())?);
+        (rating.score.wins >= rating.score.losses)
+            .then(|| Decision::StandIn { model: model.clone(), awaited: leader.clone() })
+    }
+
+    fn challenge(&self, holder: &SubmissionId) -> Option<Decision> {
+        let group = |model: &SubmissionId| self.ratings.group(model.as_str());
+        let rivals =
+            self.qualified().filter(|&rival| rival != holder && group(rival) == group(holder));
+        let rivals = Vec::from_iter(rivals);
+        // Each rival is another chance to be lucky.
+        let evidence_needed = evidence::NEEDED * rivals.len() as f64;
+        let evidence_for = |rival: &SubmissionId| {
+            let gap = self.ratings.shortfall(holder.as_str(), &[rival.as_str()])?;
+            let [small, large] = TYPICAL_GAP_POINTS.map(|typical| evidence::of(gap, typical));
+            Some(f64::midpoint(small, large)).filter(|evidence| *evidence >= evidence_needed)
+        };
+        let (heir, rating) =
+            self.best(rivals.into_iter().filter(|rival| evidence_for(rival).is_some()))?;
+        let challenge =
+            Challenge { holder: holder.clone(), evidence: evidence_for(heir)?, evidence_needed };
+        Some(self.crown(heir, rating, Some(challenge)))
+    }
+
+    fn crown(&self, heir: &SubmissionId, rating: Rating, challenge: Option<Challenge>) -> Decision {
+        let (board, battles) = (self.board.clone(), rating.score.battles());
+        Decision::Crown(heir.clone(), Crowning { board, battles, rating: rating.rating, challenge })
+    }
+}
+
+#[cfg(test)]
+mod tests;
