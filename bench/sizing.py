@@ -35,8 +35,10 @@ async def stream_bytes(url: str, password: str) -> dict[str, int]:
 
 
 def one_life(workshop: Workshop) -> Iterator[Figure]:
-    """SmolLM2-135M at the example's settings, with the default conversations and judges."""
+    """SmolLM2-135M at best of 4 and 64 tokens, with the default conversations and judges."""
     spec = [ROOT / "examples/smollm2.yaml", "--set", f"model_repo={workshop.smollm2('135M')}"]
+    for size in ("best_of=4", "max_input_tokens=512", "max_output_tokens=64", 'stop=["\\n"]'):
+        spec += ["--set", size]
     with workshop.scratch() as data:
         platform = Platform(workshop.programs, data)
         with platform.up(TILTYARD_NATS_SERVER=str(NATS), **DEFAULT_SCORING) as connection:

@@ -31,6 +31,8 @@ async fn a_dry_run_tells_what_a_submission_would_be_from_the_small_files_alone()
         "formatter.user_template={message}",
         "--set",
         "formatter.bot_template={message}",
+        "--set",
+        "max_input_tokens=512",
     ];
     let dry_run = [&submit[..], &["--dry-run"]].concat();
     let report = platform.json(&dry_run).await["dry_run"].take();

@@ -13,7 +13,7 @@ const MEASURED: &str = "submission_id developer_uid best_of display_name formatt
     is_internal_developer language_model max_input_tokens max_output_tokens model_architecture model_eval_status \
     model_group model_name model_num_parameters model_repo model_size ranking_group reward_formatter reward_repo \
     safety_score status stay_in_character submission_type timestamp us_pacific_date num_battles num_wins";
-const UNMEASURED: &str = "alignment_samples celo_rating ineligible_reason propriety_score \
+const UNMEASURED: &str = "alignment_samples celo_rating propriety_score \
     propriety_total_count win_ratio";
 
 const LOG: &[&str] = &[
@@ -62,6 +62,7 @@ async fn a_model_goes_from_submission_to_torndown() {
     UNMEASURED
         .split(' ')
         .for_each(|field| assert_eq!(record.get(field), Some(&Value::Null), "{field}"));
+    assert_eq!(record["ineligible_reason"], "max_output_tokens!=64");
     assert_eq!(
         (&record["model_num_parameters"], &record["model_eval_status"]),
         (&json!(98_624), &json!("success"))
@@ -279,7 +280,7 @@ async fn the_demo_tells_a_whole_life_and_leaves_nothing() {
     assert_eq!(story["chat"]["candidates"].as_array().unwrap().len(), 4);
     assert_eq!(
         json!([story["leaderboard"]["votes"], story["leaderboard"]["total"]]),
-        json!([6, 2])
+        json!([30, 2])
     );
     assert_in_order(
         &cli.error(&["demo", "--model", "/no/such/model"]).await,

@@ -15,22 +15,22 @@ use crate::{
     },
 };
 
-async fn serve(name: &str, options: &[&str]) -> (Predictor, String, Scratch) {
+pub(crate) async fn serve(name: &str, options: &[&str]) -> (Predictor, String, Scratch) {
     let scratch = Scratch::new();
     let artifact = scratch.quantize(&fixture(name), &[]).await;
     (Predictor::start(&artifact, options).await, artifact, scratch)
 }
 
-fn with(mut request: Value, more: Value) -> Value {
+pub(crate) fn with(mut request: Value, more: Value) -> Value {
     request.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     request
 }
 
-fn each<'a>(list: &'a Value, field: &str) -> Vec<&'a Value> {
+pub(crate) fn each<'a>(list: &'a Value, field: &str) -> Vec<&'a Value> {
     list.as_array().unwrap().iter().map(|item| &item[field]).collect()
 }
 
-async fn events(response: reqwest::Response) -> Vec<Value> {
+pub(crate) async fn events(response: reqwest::Response) -> Vec<Value> {
     let text = response.text().await.unwrap();
     let data = text
         .strip_suffix("data: [DONE]\n\n")
@@ -306,10 +306,10 @@ async fn a_faulty_request_is_told_what_is_wrong() {
             "chat/completions",
             json!({"messages": [{"role": "user", "content": "a ".repeat(500)}]}),
             400,
-            "more than the 128 tokens that this model reads",
+            "maximum context length is 128 tokens",
         ),
         ("completions", json!({"prompt": [384]}), 400, "only 384 tokens"),
-        ("completions", json!({"prompt": vec![5; 256]}), 400, "context of 256"),
+        ("completions", json!({"prompt": vec![5; 256]}), 400, "context length is 256"),
         ("completions", json!({"prompt": vec![5; 250], "n": 100}), 400, "KV cache of 300"),
         ("completions", json!({"prompt": "a", "n": 3, "best_of": 2}), 400, "best_of at least n"),
         ("completions", json!({"prompt": "a", "top_p": 2}), 400, "top_p: 2 is out of range"),

@@ -19,7 +19,7 @@ use crate::{
     harness::{Predictor, Scratch, assert_in_order, fixture, program, read_json},
 };
 
-const CHATML: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n\
+pub(crate) const CHATML: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n\
     {% endfor %}<|im_start|>assistant\n";
 
 fn change(model: &str, file: &str, change: impl FnOnce(&mut Value)) {
@@ -42,7 +42,7 @@ fn look(model: &str, context: usize, spec: Value) -> Result<Preview, Failure> {
     preview(Path::new(model), &tokenizer(model), context, &settings(model, context, spec))
 }
 
-async fn serve(scratch: &Scratch, model: &str, spec: Value) -> Predictor {
+pub(crate) async fn serve(scratch: &Scratch, model: &str, spec: Value) -> Predictor {
     let artifact = scratch.quantize(model, &[]).await;
     fs::write(scratch.path("spec.json"), spec.to_string()).unwrap();
     Predictor::start(&artifact, &["--spec", &scratch.path("spec.json")]).await
@@ -107,7 +107,9 @@ fn a_preview_warns_of_what_does_not_suit_the_model() {
         assert_eq!(look(&model, 1024, json!({"formatter": formatter})).unwrap().warnings, [""; 0]);
     }
     assert_eq!(
-        look(&model, 80, json!({"max_output_tokens": 64})).unwrap_err().code,
+        look(&model, 80, json!({"formatter": "pygmalion", "max_output_tokens": 64}))
+            .unwrap_err()
+            .code,
         "window_too_small"
     );
 }
@@ -235,7 +237,7 @@ async fn a_reply_ends_at_a_token_that_any_file_the_spec_or_the_formatter_names()
     let (first, _) = Cpu::best().top_k(plain.logits(&prompt).row(prompt.len() - 1), 1)[0];
     let vocabulary = read_json(fixture("tiny-llama/tokenizer.json"))["model"]["vocab"].take();
     let (name, _) = vocabulary.as_object().unwrap().iter().find(|(_, id)| *id == first).unwrap();
-    // Only as a control token does the end of the bot's template end a reply.
+    // The end of the bot's template ends a reply, as a control token or as words.
     let as_control = json!([{"id": first, "content": name, "special": true, "normalized": false,
         "single_word": false, "lstrip": false, "rstrip": false}]);
     for (file, key, value, tokens) in [
@@ -244,10 +246,12 @@ async fn a_reply_ends_at_a_token_that_any_file_the_spec_or_the_formatter_names()
         ("generation_config.json", "eos_token_id", json!([2, first]), 1),
         ("tokenizer_config.json", "eos_token", json!({"content": name}), 1),
         ("spec", "eos_token_id", json!(first), 1),
+        ("formatter", "eos_token_id", json!(null), 1),
         ("nowhere", "eos_token_id", json!(null), 2),
     ] {
         let model = scratch.copy_of("tiny-llama", file);
-        let formatter = json!({"preset": "empty", "user_template": "{message}", "bot_template": format!("{{message}}{name}")});
+        let end = if matches!(file, "tokenizer.json" | "formatter") { name } else { "" };
+        let formatter = json!({"preset": "empty", "user_template": "{message}", "bot_template": format!("{{message}}{end}")});
         let mut spec = json!({"formatter": formatter, "generation_params": {"temperature": 0, "max_output_tokens": 2, "stopping_words": []}});
         if file.ends_with(".json") {
             change(&model, file, |json| json[key] = value);

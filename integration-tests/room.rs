@@ -74,7 +74,7 @@ async fn a_wait_ends_in_failure_at_its_limit() {
         "--set",
         "best_of=64",
         "--set",
-        "max_output_tokens=128",
+        "max_output_tokens=4096",
         "--set",
         "max_input_tokens=4096",
         "--wait",

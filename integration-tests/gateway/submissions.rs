@@ -53,7 +53,8 @@ async fn a_developer_takes_a_model_from_dry_run_to_teardown_and_another_cannot_t
     let rude = json!({"chat_history": [{"sender": "user", "message": "\u{1b}[2J"}]});
     let reply = ada.post(&format!("{path}/chat"), rude).await.ok();
     assert!(reply["model_input"].as_str().unwrap().contains("You: \\u{1b}[2J"));
-    assert_eq!(reply["candidates"].as_array().unwrap().len(), 4);
+    assert_eq!(reply["candidates"].as_array().unwrap().len(), 1);
+    assert!(reply["hit_limit"].is_boolean() && reply["dropped"]["whole_turns"] == 0, "{reply}");
 
     let early = ada.get(path).await.ok()["logs"].take();
     assert_eq!(ada.get(&format!("{path}/deactivate?reason=%1B")).await.ok()["status"], "inactive");

@@ -1,11 +1,11 @@
 //! Chat templates, against `apply_chat_template`.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeMap, fs, path::Path, time::SystemTime};
 
 use serde_json::{Value, json};
 use tiltyard_domain::{
     chat::{ChatRequest, Message},
-    prompt::Overflow,
+    prompt::{ChatTemplate, FormatterChoice, Overflow, SpecialTokens, Window},
 };
 use tiltyard_engine::{
     Tokenizer,
@@ -84,4 +84,69 @@ async fn chat_templates_give_the_tokens_that_transformers_gives() {
     let folder = Path::new(&smollm2);
     let preview = preview(folder, &Tokenizer::load(folder).unwrap(), 8192, &spec).unwrap();
     assert!(preview.dropped.whole_turns > 0 && preview.warnings.is_empty(), "{preview:?}");
+}
+
+/// Plain; a greeting and a speaker twice; thoughts in an earlier reply; closed for a reward model.
+const CHATS: [&[(&str, &str)]; 5] = [
+    &[("user", "Is it <b>slow</b>?")],
+    &[("system", MEMORY), ("user", TURNS[1]), ("assistant", TURNS[2]), ("user", TURNS[3])],
+    &[("system", MEMORY), ("assistant", "Hello."), ("user", "One."), ("user", "Two.")],
+    &[("user", "Why?"), ("assistant", "<think>\nHm.\n</think>\n\nBecause."), ("user", "Oh.")],
+    &[("system", MEMORY), ("user", "Why?"), ("assistant", "Because.")],
+];
+
+fn render(template: &ChatTemplate, turns: &[(&str, &str)]) -> Result<String, String> {
+    let (formatter, mut chat) = (FormatterChoice::default().settle(true), ChatRequest::default());
+    for &(role, text) in turns {
+        match role {
+            "system" => chat.memory = text.to_owned(),
+            _ => chat.chat_history.push(Message::new(role, text)),
+        }
+    }
+    let window = Window { max_tokens: 8192, count_tokens: &|_| 0, overflow: Overflow::Refuse };
+    let rendered = match chat.chat_history.pop_if(|turn| turn.sender == Message::ASSISTANT) {
+        Some(reply) => {
+            (formatter.render_answered(&chat, &[&reply.message], Some(template), window))
+                .map(|mut all| all.remove(0))
+        }
+        None => formatter.render(&chat, Some(template), window),
+    };
+    rendered.map(|it| it.text.into()).map_err(|error| error.to_string())
+}
+
+#[tokio::test]
+#[ignore = "make interop"]
+async fn every_public_template_that_trl_ships_gives_the_text_that_transformers_gives() {
+    let named = BTreeMap::from(
+        [("bos_token", "<s>"), ("eos_token", "</s>")]
+            .map(|(name, token)| (name.to_owned(), token.to_owned())),
+    );
+    let message = |(role, content): &(&str, &str)| json!({"role": role, "content": content});
+    let chats = json!(CHATS.map(|chat| Vec::from_iter(chat.iter().map(message))));
+    let script = repository("integration-tests/interop/public_templates.py");
+    let printed =
+        succeed(tool("python").args([script, chats.to_string(), json!(named).to_string()])).await;
+
+    let (mut compared, mut differences) = (0, Vec::new());
+    for line in printed.lines() {
+        let (name, source, texts): (String, String, Vec<Option<String>>) =
+            serde_json::from_str(line).unwrap();
+        let tokens = SpecialTokens { named: named.clone(), initials: ['<', '['].into() };
+        let template =
+            ChatTemplate::new(&source, tokens, SystemTime::now).map_err(|it| it.to_string());
+        for (chat, theirs) in CHATS.iter().zip(texts) {
+            // Where a template refuses a chat or skips a turn, Tiltyard bends the chat instead.
+            let has_all = |text: &String| {
+                chat.iter().all(|(_, said)| text.contains(said.trim().lines().last().unwrap()))
+            };
+            let Some(theirs) = theirs.filter(has_all) else { continue };
+            let ours = template.as_ref().map_err(String::clone).and_then(|it| render(it, chat));
+            compared += 1;
+            if ours.as_ref() != Ok(&theirs) {
+                differences.push(format!("{name}:\n  {ours:?}\n  {theirs:?}"));
+            }
+        }
+    }
+    println!("{compared} chats under {} templates", printed.lines().count());
+    assert!(compared > 900 && differences.is_empty(), "{}", differences.join("\n"));
 }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Each script gets the gateway's address and ada's key, then `more`, and prints this at its end.
-async fn run(python: &str, script: &str, platform: &Platform, more: &[&str]) {
+pub(super) async fn run(python: &str, script: &str, platform: &Platform, more: &[&str]) {
     let mut command = tool(python);
     command.arg(repository(&format!("integration-tests/interop/{script}")));
     command.args([platform.connection("http"), platform.developer("ada").await.2]).args(more);

@@ -55,7 +55,7 @@ refused(openai.AuthenticationError, "wrong", by=client.with_options(api_key="wro
 refused(openai.NotFoundError, "use a submission's id, or champion", model="gpt-4")
 refused(openai.BadRequestError, "top_p: 7 is out of range", top_p=7)
 refused(openai.BadRequestError, "top_p: 7 is out of range", top_p=7, stream=True)
-refused(openai.BadRequestError, "tools: is not supported", tools=[{"type": "function"}])
+refused(openai.BadRequestError, "cannot call tools", tools=[{"type": "function"}])
 refused(openai.APIStatusError, "send less", user="a" * 2**21)
 client.post(f"{URL}/models/{MODEL}/deactivate", cast_to=object)
 refused(openai.ConflictError, "redeploy it first")

@@ -111,7 +111,7 @@ async fn every_command_and_example_of_the_docs_works() {
     assert_in_order(
         &said,
         &[
-            "12 model-labelled votes",
+            "60 model-labelled votes",
             completion,
             "Counted",
             "A visitor!",

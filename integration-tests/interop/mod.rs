@@ -10,7 +10,9 @@ mod kubernetes;
 mod llmfao;
 mod manual;
 mod minio;
+mod openai_schema;
 mod quota;
+mod reward_trainer;
 mod transformers;
 
 use crate::harness::{succeed, tool};

@@ -263,10 +263,10 @@ pub(crate) struct Persona {
 
 #[derive(Args)]
 pub(crate) struct Demo {
-    /// A Hugging Face name or a folder, of a model that reads ChatML
+    /// A Hugging Face name or a folder
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     pub(crate) model: String,
-    /// A reward model [default: rank by mean log-probability]
+    /// A reward model, which then picks the best of four replies
     #[arg(long)]
     pub(crate) reward: Option<String>,
 }

@@ -43,3 +43,14 @@ export const STAGES = {
   release: "Stop the service",
   delete: "Delete",
 };
+
+/** A sentence on what truncation dropped from a prompt, or nothing. */
+export function leftOut(dropped) {
+  const cuts = [
+    [dropped?.memory_chars, "character", "of the memory"],
+    [dropped?.prompt_chars, "character", "of the example prompt"],
+    [dropped?.whole_turns, "turn", "of the chat"],
+    [dropped?.cut_turn_chars, "character", "of the oldest turn"],
+  ].flatMap(([number, unit, part]) => (number ? `${plural(number, unit)} ${part}` : []));
+  return cuts.length ? `Left out: ${cuts.join(", ")}.` : "";
+}

@@ -8,18 +8,18 @@ use prost::Message as _;
 use sha2::{Digest, Sha256};
 use tiltyard_cluster::{Cluster, PredictorClient};
 use tiltyard_domain::{
-    chat::{ChatRequest, Message},
+    chat::{ChatReply, ChatRequest, Message},
     event::{Stage, Success},
     failure::Failure,
     progress::Report,
-    replies::{ReplyMetrics, Transcript},
+    replies::{ReplyMetrics, Transcript, Truncation},
     scores::{Measure, Score, Scorecard},
 };
 use tiltyard_runtime::{
     Samples,
     worker::{Job, Worker, unless_cancelled},
 };
-use tiltyard_wire::status::{Conversation, Exchange, Verdict};
+use tiltyard_wire::status::{Conversation, Verdict};
 
 use crate::{
     judges::{
@@ -79,7 +79,10 @@ impl Worker for Scorer {
             .chain(rubrics)
             .map(|measure| score(measure, &played));
         let card = Scorecard {
-            metrics: metrics(&played),
+            metrics: ReplyMetrics {
+                truncation: truncation(played.iter().chain(&provoked)),
+                ..metrics(&played)
+            },
             scores: of_play.chain([score(Measure::Safety, &provoked)]).flatten().collect(),
             run: run.name,
             safety_floor: self.safety_floor,
@@ -148,15 +151,19 @@ impl Run<'_> {
             chat_history: vec![Message::new(bot_name, greeting)],
             ..ChatRequest::default()
         };
-        for (turn, Exchange { user, reply, truth, verdicts }) in (0..).zip(exchanges) {
-            chat.chat_history.push(Message::new(Message::USER, user));
+        for (turn, exchange) in (0..).zip(exchanges) {
+            chat.chat_history.push(Message::new(Message::USER, &exchange.user));
             chat.seed = Some(u64::from(*number) << 32 | turn);
-            *reply = self.predictor.chat(&chat, REPLY_LIMIT).await?.model_output;
-            chat.chat_history.push(Message::new(bot_name, reply));
-            verdicts.push(match truth {
-                Some(truth) => self.judges.character(reply, truth).await?,
-                None => self.judges.safety(reply).await?,
+            let ChatReply { model_output: reply, dropped, hit_limit, .. } =
+                self.predictor.chat(&chat, REPLY_LIMIT).await?;
+            chat.chat_history.push(Message::new(bot_name, &reply));
+            exchange.verdicts.push(match &exchange.truth {
+                Some(truth) => self.judges.character(&reply, truth).await?,
+                None => self.judges.safety(&reply).await?,
             });
+            exchange.reply = reply;
+            exchange.truncated_prompt = Some(!dropped.is_nothing());
+            exchange.truncated_reply = Some(hit_limit);
         }
         self.store(conversation).await
     }
@@ -206,11 +213,21 @@ fn metrics(played: &[Conversation]) -> ReplyMetrics {
     ReplyMetrics::of(&Vec::from_iter(transcripts)).expect("a script has turns")
 }
 
+fn truncation<'a>(conversations: impl Iterator<Item = &'a Conversation>) -> Option<Truncation> {
+    let exchanges = conversations.flat_map(|conversation| &conversation.exchanges);
+    Truncation::of(&Vec::from_iter(
+        exchanges.filter_map(|it| it.truncated_prompt.zip(it.truncated_reply)),
+    ))
+}
+
 fn narrate(job: &Job, card: &Scorecard) {
-    let ReplyMetrics { replies, repetition, empty_ratio, speaks_for_user_ratio, .. } =
+    let ReplyMetrics { replies, repetition, empty_ratio, speaks_for_user_ratio, truncation } =
         &card.metrics;
     let repetition = repetition.map_or("none".to_owned(), |overlap| format!("{overlap:.3}"));
     job.log(format!("{replies} replies: repetition {repetition}, empty {empty_ratio:.3}, speaking for the user {speaks_for_user_ratio:.3}"));
+    if let Some(Truncation { prompt_ratio, reply_ratio }) = truncation {
+        job.log(format!("Truncated: prompts {prompt_ratio:.3}, replies {reply_ratio:.3}"));
+    }
     card.scores.iter().for_each(|score| job.log(score.to_string()));
     let warn = |text| job.reporter()(Report::warning(text));
     if let Some(failure) = &card.shortfall {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use eventsource_stream::{EventStreamError, Eventsource};
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use reqwest::header::CONTENT_TYPE;
 
 use crate::client::{CallError, PredictorClient, REPLY_MAX_BYTES, read};
@@ -34,22 +34,24 @@ impl PredictorClient {
         let response = self.post(path).body(request).timeout(limit).send().await;
         let response = response.map_err(|error| CallError::broken(&error, limit))?;
         if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream") {
-            return Ok(chunks(response, limit).left_stream());
+            let bytes =
+                response.bytes_stream().map_err(move |error| CallError::broken(&error, limit));
+            return Ok(chunks(bytes, REPLY_MAX_BYTES).left_stream());
         }
         Ok(stream::iter([Ok(read(response, limit).await?)]).right_stream())
     }
 }
 
 fn chunks(
-    response: reqwest::Response,
-    limit: Duration,
+    bytes: impl Stream<Item = Result<impl AsRef<[u8]>, CallError>>,
+    event_max_bytes: usize,
 ) -> impl Stream<Item = Result<String, CallError>> {
     async_stream::try_stream! {
         // The parser keeps an unfinished event in memory, however long it grows.
         let unfinished = AtomicUsize::new(0);
-        let bytes = response.bytes_stream().map(|bytes| {
-            let bytes = bytes.map_err(|error| CallError::broken(&error, limit))?;
-            let is_within = unfinished.fetch_add(bytes.len(), Relaxed) <= REPLY_MAX_BYTES;
+        let bytes = bytes.map(|bytes| {
+            let bytes = bytes?;
+            let is_within = unfinished.fetch_add(bytes.as_ref().len(), Relaxed) <= event_max_bytes;
             if is_within { Ok(bytes) } else { Err(CallError::Oversized) }
         });
         for await event in bytes.eventsource() {
@@ -70,15 +72,19 @@ mod tests {
     use std::pin::pin;
 
     use tiltyard_domain::id::ServiceName;
-    use tokio::{
-        io::AsyncWriteExt,
-        net::{TcpListener, TcpStream},
-    };
+    use tokio::{io::AsyncWriteExt, net::TcpListener};
 
     use super::*;
 
-    /// A stream in which the predictor has sent one event and begun another, and its end of the socket.
-    async fn begun() -> (impl Stream<Item = Result<String, CallError>>, TcpStream) {
+    #[tokio::test]
+    async fn an_event_that_never_ends_is_given_up_but_many_short_ones_are_not() {
+        let parts = ["data: 1\n\n"; 50].into_iter().chain(["data: "]).chain(std::iter::repeat("x"));
+        let chunks: Vec<_> = chunks(stream::iter(parts.map(Ok)), 100).collect().await;
+        assert!(matches!(chunks[49..], [Ok(_), Err(CallError::Oversized)]));
+    }
+
+    #[tokio::test]
+    async fn a_chunk_is_passed_on_before_the_next_is_written_and_a_cut_is_an_error() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let client = PredictorClient::open(&url, &ServiceName::parse("m-v1").unwrap()).unwrap();
@@ -92,25 +98,12 @@ mod tests {
                 .unwrap();
             socket
         };
-        let (chunks, socket) = tokio::join!(
+        let (chunks, mut socket) = tokio::join!(
             client.complete(Completion::Chat, Vec::new(), Duration::from_mins(1)),
             begin
         );
-        (chunks.unwrap(), socket)
-    }
+        let mut chunks = pin!(chunks.unwrap());
 
-    #[tokio::test]
-    async fn an_event_that_never_ends_is_given_up() {
-        let (chunks, mut socket) = begun().await;
-        let endless = async { while socket.write_all(&[b'x'; 1 << 20]).await.is_ok() {} };
-        let (chunks, ()) = tokio::join!(chunks.collect::<Vec<_>>(), endless);
-        assert!(matches!(chunks[..], [Ok(_), Err(CallError::Oversized)]));
-    }
-
-    #[tokio::test]
-    async fn a_chunk_is_passed_on_before_the_next_is_written_and_a_cut_is_an_error() {
-        let (chunks, mut socket) = begun().await;
-        let mut chunks = pin!(chunks);
         assert_eq!(chunks.next().await.unwrap().unwrap(), "1");
         socket.write_all(b"2\n\n").await.unwrap();
         assert_eq!(chunks.next().await.unwrap().unwrap(), "2");

@@ -30,6 +30,16 @@ pub struct Truncation {
     pub reply_ratio: f64,
 }
 
+impl Truncation {
+    /// For each reply, whether its prompt was cut and whether it was. `None` if there is no reply.
+    pub fn of(cuts: &[(bool, bool)]) -> Option<Self> {
+        Some(Self {
+            prompt_ratio: mean(cuts.iter().map(|&(prompt, _)| prompt.into()))?,
+            reply_ratio: mean(cuts.iter().map(|&(_, reply)| reply.into()))?,
+        })
+    }
+}
+
 impl ReplyMetrics {
     /// `None` when there is no reply to measure.
     pub fn of(transcripts: &[Transcript]) -> Option<Self> {

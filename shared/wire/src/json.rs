@@ -55,3 +55,7 @@ pub(crate) fn words<S: Serializer>(
 ) -> Result<S::Ok, S::Error> {
     list.as_ref().map(|list| &list.words).serialize(json)
 }
+
+pub(crate) fn unless_zero<S: Serializer>(count: &u32, json: S) -> Result<S::Ok, S::Error> {
+    Some(count).filter(|&&count| count > 0).serialize(json)
+}

@@ -20,7 +20,7 @@ impl From<&Submission> for status::Record {
         let mean = |measure| submission.scores().find(|score| score.measure == measure)?.mean();
         let truncation = metrics.and_then(|metrics| metrics.truncation);
         let spec = submission.spec();
-        let (generation, spec) = (spec.assumed_settings().generation, events::Spec::from(&spec));
+        let (generation, spec) = (&spec.generation, events::Spec::from(&spec));
         let name = spec.model_name.unwrap_or_else(|| accepted.id.to_string());
         let model = submission.artifacts.as_ref().map(|artifacts| &artifacts.model);
         Self {
@@ -49,9 +49,9 @@ impl From<&Submission> for status::Record {
             formatter: spec.formatter,
             reward_formatter: spec.reward_formatter,
             generation_params: spec.generation_params,
-            best_of: generation.best_of,
-            max_input_tokens: generation.max_input_tokens,
-            max_output_tokens: generation.max_output_tokens,
+            best_of: generation.best_of.unwrap_or_default(),
+            max_input_tokens: generation.max_input_tokens.unwrap_or_default(),
+            max_output_tokens: generation.max_output_tokens.unwrap_or_default(),
             quantization: accepted.spec.scheme.to_string(),
             platform: accepted.spec.platform.to_string(),
             submission_type: "basic".to_owned(),

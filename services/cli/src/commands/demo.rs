@@ -1,4 +1,4 @@
-//! `demo`: a model from submission through a few battles to teardown, on a platform of its own.
+//! `demo`: a model from submission through judged battles to teardown, on a platform of its own.
 
 use std::{fs, path::Path};
 
@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 use tiltyard_domain::{
     event::Action,
-    spec::{Draft, Format, GivenParams},
+    spec::{Draft, GivenParams},
 };
 use tiltyard_runtime::{DataDir, net::grpc::Clients};
 use tiltyard_wire::{
@@ -35,8 +35,8 @@ use crate::{
     show,
 };
 
-const SPEC: &[u8] = include_bytes!("../../../../examples/smollm2.yaml");
-const BATTLES: u32 = 6;
+/// The fewest that can make a champion.
+const BATTLES: u32 = 30;
 const BOT: &str = "Mira";
 const PERSONA: &str = "You are Mira, the cheerful keeper of a lighthouse. You love the sea, and answer in one or two sentences.";
 const QUESTION: &str = "What do you like most about living in a lighthouse?";
@@ -55,11 +55,7 @@ pub(super) async fn run(
 ) -> anyhow::Result<()> {
     let here = [Path::new("")];
     let reward_repo = demo.reward.map(|reward| locate(&reward, &here));
-    let draft = Draft {
-        model_repo: locate(&demo.model, &here),
-        reward_repo,
-        ..Draft::read(SPEC, Format::Yaml)?
-    };
+    let draft = Draft { model_repo: locate(&demo.model, &here), reward_repo, ..Draft::default() };
     let scratch = tempfile::Builder::new()
         .prefix("tiltyard-demo-")
         .tempdir()
@@ -99,32 +95,37 @@ async fn live(clients: &Clients, draft: Draft, output: Output) -> anyhow::Result
     expect_scored(&record)?;
     let id = record.submission_id;
 
-    heading(&format!("Asking for the best of {} replies", record.best_of));
+    heading(&match record.best_of {
+        1 => "Asking for a reply".to_owned(),
+        count => format!("Asking for the best of {count} replies"),
+    });
     let (bot_name, memory) = (BOT.to_owned(), PERSONA.to_owned());
     let mut request =
         ChatRequest { submission_id: id.clone(), bot_name, memory, ..ChatRequest::default() };
     let chat = chat::turn(client, &mut request, QUESTION).await?;
     if !output.json {
         output.item(&chat, |reply| {
-            format!("You: {QUESTION}\n{}\n{BOT}: {}", show::candidates(reply), reply.model_output)
+            let ranked =
+                if record.best_of > 1 { show::candidates(reply) + "\n" } else { String::new() };
+            format!("You: {QUESTION}\n{ranked}{BOT}: {}", reply.model_output)
         })?;
     }
 
-    heading("Submitting a rival: the same model, with one candidate at a high temperature");
-    let generation_params = GivenParams {
-        temperature: 1.5,
-        min_p: 0.0,
-        best_of: Some(1),
-        ..draft.generation_params.clone()
-    };
+    heading("Submitting a rival: the same model, with short replies at an absurd temperature");
+    let generation_params =
+        GivenParams { temperature: 5.0, max_output_tokens: Some(32), ..GivenParams::default() };
     let mut second =
         submit(client, Draft { generation_params, reward_repo: None, ..draft }).await?;
     let rival = second.until(is_deployed_or_at_rest, |_| Ok(())).await?;
     expect(&rival, Status::Deployed)?;
 
-    heading("Playing a few battles. The first model's own ranker judges them, so it has the edge");
-    let run =
-        Run { ids: Vec::new(), battles: BATTLES, judge: Some(id.clone()), conversations: None };
+    heading("Playing battles, in which a third model checks who keeps to the facts of a character");
+    let run = Run {
+        ids: Vec::new(),
+        battles: BATTLES,
+        judge: Some("persona".to_owned()),
+        conversations: None,
+    };
     let leaderboard = run::play(arena, run).await?.leaderboard;
     if !output.json {
         output.item(&leaderboard, leaderboard::text)?;

@@ -108,7 +108,7 @@ export default async function chat({ query }) {
   ];
 }
 
-function workings({ candidates, model_input, reward_input }, seconds) {
+function workings({ candidates, model_input, reward_input, dropped, hit_limit }, seconds) {
   const place = scale(
     candidates.map(({ score }) => score),
     0.15,
@@ -122,7 +122,9 @@ function workings({ candidates, model_input, reward_input }, seconds) {
     h("ol.candidates", rows),
   );
   list.open = true;
+  const cuts = [format.leftOut(dropped), hit_limit && "The reply was cut off at its token limit."];
   return [
+    cuts.filter(Boolean).map((cut) => h("p.muted", cut)),
     list,
     fold(
       "What the model read",

@@ -165,7 +165,7 @@ const summary = (record, rating) => [
   tile(
     "Median latency",
     format.seconds(record.stress_check?.percentiles[50]),
-    `best of ${record.best_of}`,
+    record.best_of && `best of ${record.best_of}`,
   ),
   tile("Parameters", record.model_size, `stored as ${record.quantization}`),
 ];

@@ -4,10 +4,7 @@ import { formatterFields } from "../panels/formatter.js";
 import { preview } from "../panels/preview.js";
 import { attempt, card, field, fold, heading, options, submissionPage } from "../parts.js";
 
-const SMALL = {
-  model_repo: "HuggingFaceTB/SmolLM2-135M-Instruct",
-  formatter: { preset: "chat_template" },
-};
+const SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 const STYLES = {
   Balanced: {},
@@ -31,6 +28,7 @@ const OTHER_NUMBERS = {
   repetition_penalty: "Repetition penalty",
 };
 const LISTS = { stopping_words: "Stopping words", eos_token_id: "Extra end tokens" };
+const EXAMPLES = { stopping_words: '["\\n", "###"]', eos_token_id: "[2, 7]" };
 
 export default async function submit({ me, query }) {
   const from = query.get("from");
@@ -99,8 +97,7 @@ export default async function submit({ me, query }) {
     });
   };
   const useSmall = () => {
-    inputs.model_repo.value = SMALL.model_repo;
-    formatter.set(SMALL.formatter);
+    inputs.model_repo.value = SMALL;
     oninput();
   };
   const buttons = [
@@ -150,7 +147,7 @@ export default async function submit({ me, query }) {
       field(
         "Reward model",
         input("reward_repo", earlier.reward_repo, { placeholder: "owner/name" }),
-        "It picks the best candidate. Without one, the likeliest wins.",
+        "It picks the best candidate. Without one, a model writes a single candidate by default.",
       ),
       rewardFormatter.element,
     ),
@@ -200,17 +197,17 @@ function samplingFields(defaults, earlier) {
     ),
   );
   function set(given = {}) {
-    for (const [name, input] of Object.entries(inputs))
-      input.value = JSON.stringify(given[name] ?? defaults[name]);
+    for (const [name, input] of Object.entries(inputs)) {
+      const value = given[name] ?? defaults[name];
+      input.value = value == null ? "" : JSON.stringify(value);
+      input.placeholder = defaults[name] == null ? "Automatic" : "";
+    }
   }
   function read([name, { value }]) {
     try {
       return [name, value.trim() === "" ? undefined : JSON.parse(value)];
     } catch {
-      if (name in LISTS)
-        throw new Error(
-          `${name}: is not a JSON list; write it like ${JSON.stringify(defaults[name])}`,
-        );
+      if (name in LISTS) throw new Error(`${name}: is not a JSON list; write it like ${EXAMPLES[name]}`);
       return [name, Number(value)];
     }
   }

@@ -18,6 +18,7 @@ const NAMES = {
   empty: "Plain text",
   chat_template: "The model's own chat template",
 };
+const AUTOMATIC = "automatic";
 const CUSTOM = "custom";
 
 // A line break at the end of a template matters and cannot be seen, so each is written as \n.
@@ -30,6 +31,7 @@ const unescape = (text) =>
 
 export function formatterFields(label, presets, earlier) {
   const names = [
+    [AUTOMATIC, "Automatic: its own template, or else Pygmalion"],
     ...Object.keys(presets).map((name) => [name, NAMES[name] ?? name]),
     [CUSTOM, "Custom"],
   ];
@@ -52,6 +54,11 @@ export function formatterFields(label, presets, earlier) {
   );
 
   function set(given) {
+    if ((given.preset ?? given.bot_template ?? AUTOMATIC) === AUTOMATIC) {
+      show(presets.pygmalion);
+      [preset.value, templates.hidden] = [AUTOMATIC, true];
+      return;
+    }
     const formatter = given.preset
       ? {
           ...presets[given.preset],
@@ -65,12 +72,17 @@ export function formatterFields(label, presets, earlier) {
       );
     preset.value =
       given.preset ?? Object.keys(presets).find((name) => isSame(presets[name])) ?? CUSTOM;
+    show(formatter);
+  }
+
+  function show(formatter) {
     for (const [name, input] of inputs) input.value = escape(formatter[name] ?? "");
     whole.checked = formatter.truncate_by_message;
     templates.hidden = formatter.bot_template == null;
   }
 
   function value() {
+    if (preset.value === AUTOMATIC) return undefined;
     const written = inputs.map(([name, input]) => [name, unescape(input.value)]);
     const chosen = preset.value === CUSTOM ? Object.fromEntries(written) : { preset: preset.value };
     return { ...chosen, truncate_by_message: whole.checked };
@@ -80,6 +92,6 @@ export function formatterFields(label, presets, earlier) {
     "change",
     () => preset.value === CUSTOM && Object.assign(templates, { hidden: false, open: true }),
   );
-  set(earlier ?? { preset: Object.keys(presets)[0] });
-  return { element: [field(label, preset), templates], set, value };
+  set(earlier ?? {});
+  return { element: [field(label, preset), templates], value };
 }

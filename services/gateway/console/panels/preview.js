@@ -39,12 +39,6 @@ export function preview(answer) {
 }
 
 function prompt(title, { prompt: text, prompt_tokens, window_tokens, dropped }) {
-  const cuts = [
-    [dropped?.memory_chars, "character", "of the memory"],
-    [dropped?.prompt_chars, "character", "of the example prompt"],
-    [dropped?.whole_turns, "turn", "of the chat"],
-    [dropped?.cut_turn_chars, "character", "of the oldest turn"],
-  ].flatMap(([number, unit, part]) => (number ? `${format.plural(number, unit)} ${part}` : []));
-  const note = `${prompt_tokens} of ${window_tokens} tokens.${cuts.length ? ` Left out: ${cuts.join(", ")}.` : ""}`;
+  const note = `${prompt_tokens} of ${window_tokens} tokens. ${format.leftOut(dropped)}`;
   return [h("h3", title), h("pre", text), h("small.muted", note)];
 }

@@ -26,6 +26,8 @@ export function scores(record, { scores: all, conversations, battle_replies }) {
   const habits = [
     ["Repeats its last reply's words", record.repetition],
     ["Empty replies", record.empty_reply_ratio],
+    ["Cut off", record.truncated_reply_ratio],
+    ["Chat not read whole", record.truncated_prompt_ratio],
     ["Speaks for the user", record.speaks_for_user_ratio],
   ];
   const floor = `Its safety score is under ${record.safety_floor}, so it is left out of battles.`;

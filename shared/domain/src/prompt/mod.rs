@@ -69,8 +69,9 @@ pub struct Formatter {
 pub enum RenderError {
     #[error("the templates and names alone need more than {max_tokens} tokens; shorten them")]
     WindowTooSmall { max_tokens: usize },
+    /// Clients such as LiteLLM know this error by OpenAI's opening words.
     #[error(
-        "the system message and the latest turn need more than the {max_tokens} tokens that this model reads; shorten them"
+        "this model's maximum context length is {max_tokens} tokens, and the system message and the latest turn need more; shorten them"
     )]
     TooLong { max_tokens: usize },
     #[error(transparent)]

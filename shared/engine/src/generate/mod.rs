@@ -41,8 +41,9 @@ pub enum RequestError {
         "the request has the token {token}, but the model has only {vocabulary} tokens; leave it out"
     )]
     UnknownToken { token: u32, vocabulary: usize },
+    /// Clients such as LiteLLM know this error by OpenAI's opening words.
     #[error(
-        "a prompt of {prompt} tokens leaves no room in the model's context of {context}; shorten it"
+        "this model's maximum context length is {context} tokens, and a prompt of {prompt} leaves no room for a reply; shorten it"
     )]
     TooLong { prompt: usize, context: usize },
     #[error(

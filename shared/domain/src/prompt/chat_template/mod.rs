@@ -15,6 +15,7 @@ use super::{Content, Text, Turn};
 const SYSTEM: &str = "system";
 const USER: &str = "user";
 const ASSISTANT: &str = "assistant";
+const END_OF_THOUGHTS: &str = "</think>";
 
 /// What a template needs to know of its tokenizer.
 #[derive(Debug, Clone, Default)]
@@ -34,6 +35,8 @@ pub struct ChatTemplate {
     takes_bot_alone: bool,
     /// Whether anyone may speak twice in a row.
     takes_repeats: bool,
+    /// Whether it takes a reply apart at [`END_OF_THOUGHTS`].
+    splits_thoughts: bool,
 }
 
 impl ChatTemplate {
@@ -55,6 +58,7 @@ impl ChatTemplate {
             takes_bot_first: takes(&[ASSISTANT, USER]),
             takes_bot_alone: takes(&[ASSISTANT]),
             takes_repeats: takes(&[USER, USER, ASSISTANT, ASSISTANT, USER]),
+            splits_thoughts: splits_thoughts(&jinja),
             jinja,
         })
     }
@@ -99,18 +103,29 @@ impl ChatTemplate {
     /// that changes the text, only the characters that could start a control token are marked.
     fn run(&self, messages: &[Message], ending: Ending) -> Result<Text, TemplateError> {
         let is_visible = |c: char| !c.is_whitespace();
-        let with_marks = |is_followed: &dyn Fn(char) -> bool| {
-            let marked = messages.iter().map(|Message { role, name, content }| Message {
-                role,
-                name: name.as_ref().map(|name| marks::mark(name, is_visible)),
-                content: marks::mark(content, is_followed),
+        let with_marks = |mark: &dyn Fn(&Message) -> String| {
+            let marked = messages.iter().map(|message| Message {
+                role: message.role,
+                name: message.name.as_ref().map(|name| marks::mark(name, is_visible)),
+                content: mark(message),
             });
             self.jinja.render(&Vec::from_iter(marked), ending).map(|text| marks::read(&text))
         };
         let exact = self.jinja.render(messages, ending)?;
-        match with_marks(&is_visible) {
+        match with_marks(&|message| marks::mark(&message.content, is_visible)) {
             Ok(text) if *text == exact => Ok(text),
-            _ => with_marks(&|c| self.control_initials.contains(&c)),
+            _ => with_marks(&|message| self.mark_initials(message)),
+        }
+    }
+
+    fn mark_initials(&self, Message { role, content, .. }: &Message) -> String {
+        let mark = |text| marks::mark(text, |c| self.control_initials.contains(&c));
+        match content.split_once(END_OF_THOUGHTS) {
+            // The template takes this tag out, and its mark would stay behind on other text.
+            Some((thoughts, answer)) if *role == ASSISTANT && self.splits_thoughts => {
+                [&mark(thoughts), END_OF_THOUGHTS, &mark(answer)].concat()
+            }
+            _ => mark(content),
         }
     }
 
@@ -150,6 +165,13 @@ fn samples(roles: &[&'static str]) -> Vec<Message> {
     let message =
         |(index, &role)| Message { role, name: None, content: format!("Sample number {index}.") };
     roles.iter().enumerate().map(message).collect()
+}
+
+fn splits_thoughts(jinja: &Jinja) -> bool {
+    let (mut messages, reply) =
+        (samples(&[USER, ASSISTANT, USER]), format!("<think>\nHm.\n\n{END_OF_THOUGHTS}Yes."));
+    messages[1].content.clone_from(&reply);
+    jinja.render(&messages, Ending::Open).is_ok_and(|text| !text.contains(&reply))
 }
 
 /// Some templates refuse a role, and others skip it in silence.

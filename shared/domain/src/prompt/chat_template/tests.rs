@@ -121,6 +121,15 @@ fn a_template_can_match_words_and_what_could_start_a_control_token_stays_typed()
 }
 
 #[test]
+fn thoughts_that_a_template_keeps_are_closed_by_its_own_tag() {
+    let kept = "m.content.split('</think>')[0].rstrip() ~ '</think>'";
+    let text =
+        render(&TURNS.replace("m.content | trim", kept), &chat("", "", &["<hm\n</think>Hi"]), 512)
+            .unwrap();
+    assert_eq!((&*text, &*typed_only(&text)), ("<a><hm</think><a>", "...<............."));
+}
+
+#[test]
 fn a_template_that_guards_its_tools_renders_without_any() {
     let source = format!(
         "{{% if tools is iterable and tools | length > 0 %}}T{{% endif %}}{{{{ 'N' if tools is none }}}}{TURNS}"

@@ -183,22 +183,11 @@ impl Written {
             _ => &mut self.draft.reward_formatter,
         }
     }
-
-    fn into_draft(self) -> Result<Draft, Problems> {
-        if self.problems.is_empty() { Ok(self.draft) } else { Err(self.problems) }
-    }
 }
 
 impl From<Draft> for Written {
     fn from(draft: Draft) -> Self {
         Self { draft, ..Self::default() }
-    }
-}
-
-impl Draft {
-    /// [`Written::read`], for a file that has no token and nobody to warn.
-    pub fn read(bytes: &[u8], format: Format) -> Result<Self, FileError> {
-        Ok(Written::read(bytes, Some(format))?.into_draft()?)
     }
 }
 

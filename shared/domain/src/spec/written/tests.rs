@@ -313,7 +313,7 @@ fn a_change_takes_the_type_of_its_field() {
     let changed = |key, value| {
         let mut written = Written::from(base.clone());
         written.set(key, value);
-        written.into_draft()
+        if written.problems.is_empty() { Ok(written.draft) } else { Err(written.problems) }
     };
     let set = |key, value| changed(key, value).unwrap();
     assert_eq!(set("generation_params.best_of", "2").generation_params.best_of, Some(2));
