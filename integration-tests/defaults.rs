@@ -69,6 +69,15 @@ async fn the_record_and_the_command_line_say_what_was_cut() {
     let whole = platform.json(&["resubmit", &cut, "--set", "max_input_tokens=null"]).await;
     let record = platform.at_rest(whole["submission_id"].as_str().unwrap()).await;
     assert_eq!(record["truncated_prompt_ratio"], 0.0);
+
+    let battle = platform.json(&["arena", "battle", &"~".repeat(200)]).await;
+    let flags = ["conversation_cut", "hit_limit_a", "hit_limit_b"].map(|flag| &battle[flag]);
+    assert_eq!(flags, [true; 3]);
+    let vote = platform.json(&["arena", "vote", battle["battle_id"].as_str().unwrap(), "a"]).await;
+    for side in ["a", "b"] {
+        let is_cut = vote[format!("dropped_{side}")]["cut_turn_chars"].is_u64();
+        assert_eq!(is_cut, vote[format!("model_{side}")] == cut, "{vote}");
+    }
 }
 
 #[tokio::test]

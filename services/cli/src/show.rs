@@ -120,7 +120,7 @@ pub(crate) fn cuts(reply: &ChatResponse) -> Vec<String> {
     unread.into_iter().chain(unfinished).collect()
 }
 
-fn dropped(dropped: Option<Dropped>) -> Option<String> {
+pub(crate) fn dropped(dropped: Option<Dropped>) -> Option<String> {
     let dropped = dropped?;
     let cuts = [
         (dropped.memory_chars, "characters of the memory"),

@@ -54,3 +54,7 @@ export function leftOut(dropped) {
   ].flatMap(([number, unit, part]) => (number ? `${plural(number, unit)} ${part}` : []));
   return cuts.length ? `Left out: ${cuts.join(", ")}.` : "";
 }
+
+/** A sentence for each end at which a reply lost something. */
+export const cuts = (dropped, hitLimit) =>
+  [leftOut(dropped), hitLimit && "The reply was cut off at its token limit."].filter(Boolean);

@@ -74,18 +74,39 @@ fn a_cut_off_fact_is_junk_and_a_damaged_one_never_panics() {
     }
 }
 
-/// The state after a file that goes on from the first `deployed`. Each fact is written as it was read.
-fn continued(file: &str) -> Submission {
-    let until_deployed = golden().position(|(_, status, _)| status == "deployed").unwrap();
+fn facts_of(file: &str) -> impl Iterator<Item = Vec<u8>> {
     let lines = file.lines().filter(|line| !line.starts_with('#'));
-    let more = lines.map(|line| hex::decode(line.rsplit(' ').next().unwrap()).unwrap());
-    let log = golden().take(until_deployed + 1).map(|(.., bytes)| bytes).chain(more);
+    lines.map(|line| hex::decode(line.rsplit(' ').next().unwrap()).unwrap())
+}
+
+/// Each fact is written as it was read.
+fn replay(log: impl Iterator<Item = Vec<u8>>) -> Submission {
     let facts = Vec::from_iter(log.map(|bytes| {
         let fact = decode_fact(&bytes).unwrap();
-        assert!(encode_fact(&fact) == bytes);
+        assert_eq!(hex::encode(encode_fact(&fact)), hex::encode(bytes));
         fact
     }));
     Submission::replay((1..).zip(&facts)).unwrap()
+}
+
+/// The state after a file that goes on from the first `deployed`.
+fn continued(file: &str) -> Submission {
+    let until_deployed = golden().position(|(_, status, _)| status == "deployed").unwrap();
+    replay(golden().take(until_deployed + 1).map(|(.., bytes)| bytes).chain(facts_of(file)))
+}
+
+#[test]
+fn settings_that_the_models_settled_replay() {
+    let log = || facts_of(include_str!("settings.golden"));
+    let open = json!({"best_of": null, "generation_params": {"temperature": 0.9, "max_input_tokens": null}});
+    assert_has(&json!(Record::from(&replay(log().take(1)))), &open);
+    let settled = json!({
+        "status": "deployed", "best_of": 4, "max_input_tokens": 7680, "max_output_tokens": 512,
+        "formatter": {"preset": "chat_template"}, "reward_formatter": {"preset": "chat_template"},
+        "generation_params": {"temperature": 0.9, "stopping_words": []},
+        "truncated_prompt_ratio": 0.0, "truncated_reply_ratio": 0.25,
+    });
+    assert_has(&json!(Record::from(&replay(log()))), &settled);
 }
 
 #[test]

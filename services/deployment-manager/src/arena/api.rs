@@ -54,8 +54,15 @@ impl ArenaService for Api {
         let developer = (!caller.is_admin).then_some(&caller.name);
         let (battle_id, battle) =
             self.arena.play(&Board::Human, conversation, &[], developer).await?;
-        let [reply_a, reply_b] = [0, 1].map(|side| battle.replies[side].text.clone());
-        Ok(Response::new(StartBattleResponse { battle_id, reply_a, reply_b }))
+        let [a, b] = [0, 1].map(|side| battle.replies[side].clone());
+        Ok(Response::new(StartBattleResponse {
+            battle_id,
+            conversation_cut: a.dropped.or(b.dropped).is_some(),
+            hit_limit_a: a.hit_limit,
+            hit_limit_b: b.hit_limit,
+            reply_a: a.text,
+            reply_b: b.text,
+        }))
     }
 
     async fn vote(&self, request: Request<VoteRequest>) -> Answer<VoteResponse> {
@@ -63,7 +70,7 @@ impl ArenaService for Api {
         let voter = voter_of(&caller, &request.voter)?;
         let ballot =
             self.arena.ballot(&request.battle_id, voting::winner(request.winner())?, voter);
-        let vote =
+        let (vote, battle) =
             ballot.await.map_err(to_status)?.ok_or_else(|| Status::not_found(UNKNOWN_BATTLE))?;
         for id in vote.models.iter().filter(|_| !caller.is_admin) {
             let submission = self.arena.bus.events.submission(id).await.map_err(to_status)?;
@@ -75,7 +82,8 @@ impl ArenaService for Api {
         }
         let counted = self.arena.count(&vote).await?;
         let [model_a, model_b] = vote.models.map(|id| id.to_string());
-        Ok(Response::new(VoteResponse { counted, model_a, model_b }))
+        let [dropped_a, dropped_b] = [0, 1].map(|side| battle.replies[side].dropped);
+        Ok(Response::new(VoteResponse { counted, model_a, model_b, dropped_a, dropped_b }))
     }
 
     async fn leaderboard(

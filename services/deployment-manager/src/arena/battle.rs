@@ -74,7 +74,7 @@ impl Arena {
             let mut replies = Vec::new();
             for (id, result) in pair.iter().zip(results) {
                 match result {
-                    Ok(text) => replies.push(Reply { submission_id: id.to_string(), text }),
+                    Ok(reply) => replies.push(reply),
                     Err(error) => {
                         let line = Report::warning(format!("A battle is void, because {error}"));
                         self.bus.journal.write(&id.service(), line);
@@ -97,8 +97,14 @@ impl Arena {
         Err(unplayed(failure, voter.is_some()))
     }
 
-    async fn reply(&self, id: &SubmissionId, chat: &ChatRequest) -> Result<String, CallError> {
-        Ok(self.cluster.client(&id.service()).await?.chat(chat, REPLY_LIMIT).await?.model_output)
+    async fn reply(&self, id: &SubmissionId, chat: &ChatRequest) -> Result<Reply, CallError> {
+        let reply = self.cluster.client(&id.service()).await?.chat(chat, REPLY_LIMIT).await?;
+        Ok(Reply {
+            submission_id: id.to_string(),
+            text: reply.model_output,
+            dropped: (!reply.dropped.is_nothing()).then(|| reply.dropped.into()),
+            hit_limit: reply.hit_limit,
+        })
     }
 }
 

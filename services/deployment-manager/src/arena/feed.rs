@@ -122,7 +122,7 @@ impl Arena {
         let is_unnamed = vote.model_a.is_empty() && vote.model_b.is_empty();
         if is_unnamed || self.battles.get(&vote.battle_id).await?.is_some() {
             let ballot = self.ballot(&vote.battle_id, winner, voter).await?;
-            return Ok(ballot.ok_or_else(|| {
+            return Ok(ballot.map(|(vote, _)| vote).ok_or_else(|| {
                 format!("{UNKNOWN_BATTLE}, or name the models of a battle of your own")
             }));
         }

@@ -6,7 +6,7 @@ use tiltyard_domain::arena::{
     ledger::{Origin, Refusal, Vote, Voter},
 };
 use tiltyard_runtime::Unavailable;
-use tiltyard_wire::arena::{self, Board};
+use tiltyard_wire::arena::{self, Battle, Board};
 use tonic::Status;
 
 use super::Arena;
@@ -28,10 +28,11 @@ impl Arena {
         battle_id: &str,
         winner: Winner,
         voter: Voter,
-    ) -> Result<Option<Vote>, Unavailable> {
+    ) -> Result<Option<(Vote, Battle)>, Unavailable> {
         let battle = self.battles.get(battle_id).await?.filter(|one| one.board() == Board::Human);
-        let vote = battle.and_then(|battle| battle.vote(battle_id, winner, Origin::Voter(voter)));
-        Ok(vote.filter(|vote| Timestamp::now().duration_since(vote.played_at) < OPEN_FOR))
+        let vote = battle.as_ref().and_then(|it| it.vote(battle_id, winner, Origin::Voter(voter)));
+        let open = vote.filter(|vote| Timestamp::now().duration_since(vote.played_at) < OPEN_FOR);
+        Ok(open.zip(battle))
     }
 
     /// Whether it was the battle's first vote.

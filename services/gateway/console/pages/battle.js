@@ -63,7 +63,8 @@ export default function battle() {
       return false;
     }
     open = { ...played, turn };
-    fill(arena, sides(played), h("div.choices", buttons));
+    const cut = played.conversation_cut && h("p.muted", "A model did not read the whole chat.");
+    fill(arena, sides(played), cut, h("div.choices", buttons));
     // Keys vote now, so the box must not take them.
     box.element.hidden = true;
     arena.scrollIntoView({ block: "nearest" });
@@ -134,6 +135,9 @@ function sides(played, result, winner) {
         result ? h("strong", result[`model_${letter}`]) : h("span.muted", "Hidden until you vote"),
       ),
       spoken(played[`reply_${letter}`]),
+      format
+        .cuts(result?.[`dropped_${letter}`], played[`hit_limit_${letter}`])
+        .map((cut) => h("small.muted", cut)),
     );
   return h("div.sides", side("a"), side("b"));
 }

@@ -122,9 +122,8 @@ function workings({ candidates, model_input, reward_input, dropped, hit_limit },
     h("ol.candidates", rows),
   );
   list.open = true;
-  const cuts = [format.leftOut(dropped), hit_limit && "The reply was cut off at its token limit."];
   return [
-    cuts.filter(Boolean).map((cut) => h("p.muted", cut)),
+    format.cuts(dropped, hit_limit).map((cut) => h("p.muted", cut)),
     list,
     fold(
       "What the model read",

@@ -12,14 +12,14 @@ use tiltyard_wire::{
     admin::{ChatMessage, ChatRequest},
     arena::{
         Board, HeadToHeadRequest, HeadToHeadResponse, Matchup, PinRequest, StartBattleRequest,
-        VoteRequest, Winner,
+        StartBattleResponse, VoteRequest, Winner,
     },
 };
 
 use crate::{
     arguments::Persona,
     client::{ArenaClient, answer},
-    output::{Output, note},
+    output::{Output, note, warn},
     show,
 };
 
@@ -95,6 +95,7 @@ pub(super) async fn run(
                     .start_battle(StartBattleRequest { conversation, voter: String::new() })
                     .await,
             )?;
+            warn(&cuts(&battle));
             output.document(&battle, |battle| {
                 let (a, b, id) = (&battle.reply_a, &battle.reply_b, &battle.battle_id);
                 format!("A: {a}\nB: {b}\n\nVote with `tiltyard arena vote {id} a|b|tie`.")
@@ -102,7 +103,13 @@ pub(super) async fn run(
         }
         Command::Vote { battle_id, winner } => {
             let request = VoteRequest { battle_id, winner: winner.into(), voter: String::new() };
-            output.document(&answer(client.vote(request).await)?, |vote| {
+            let vote = answer(client.vote(request).await)?;
+            for (side, dropped) in [("A", vote.dropped_a), ("B", vote.dropped_b)] {
+                if let Some(parts) = show::dropped(dropped) {
+                    note(&format!("{side} did not read {parts}."));
+                }
+            }
+            output.document(&vote, |vote| {
                 let what = if vote.counted { "Counted" } else { "The battle had its vote already" };
                 format!("{what}. A was {}, and B was {}.", vote.model_a, vote.model_b)
             })
@@ -113,6 +120,15 @@ pub(super) async fn run(
         Command::Pin { id } => pin(client, id, true, output).await,
         Command::Unpin { id } => pin(client, id, false, output).await,
     }
+}
+
+fn cuts(battle: &StartBattleResponse) -> Vec<String> {
+    let cuts = [
+        (battle.conversation_cut, "a model did not read the whole chat; your vote shows which"),
+        (battle.hit_limit_a, "A was cut off at its max_output_tokens"),
+        (battle.hit_limit_b, "B was cut off at its max_output_tokens"),
+    ];
+    cuts.into_iter().filter(|&(is_cut, _)| is_cut).map(|(_, cut)| cut.to_owned()).collect()
 }
 
 async fn compare(

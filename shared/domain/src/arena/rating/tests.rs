@@ -183,8 +183,8 @@ fn coverage(truth: &[f64], pairs: &[[usize; 2]], battles: u32, ties: f64) -> f64
 
 #[test]
 fn on_boards_of_a_few_votes_the_intervals_cover_the_truth_at_least_93_times_in_a_hundred() {
-    let boards: [(&str, &[f64], &[[usize; 2]]); 4] = [
-        ("pair", &[50.0, -50.0], &[[0, 1]]),
+    let boards = [
+        ("pair", &[50.0, -50.0][..], &[[0, 1]][..]),
         ("chain", &[300.0, 100.0, -300.0], &[[0, 1], [1, 2]]),
         ("star", &[0.0, 400.0, 30.0, -200.0, -500.0], &[[0, 1], [0, 2], [0, 3], [0, 4]]),
         ("ring", &[0.0; 4], &[[0, 1], [1, 2], [2, 3], [3, 0]]),
