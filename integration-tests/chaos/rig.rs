@@ -109,7 +109,7 @@ impl Rig {
             ("TILTYARD_HEALTH_INTERVAL", "500ms"),
             ("TILTYARD_CRASH_LIMIT", "1000"),
             ("TILTYARD_THREADS", "1"),
-            ("TILTYARD_CACHE_TOKENS", "2000"),
+            ("TILTYARD_CACHE_TOKENS", "100"),
             ("TILTYARD_TETHERED", "1"),
         ])
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use rayon::prelude::*;
 use tiltyard_domain::{
     chat::ChatRequest,
-    prompt::{FormatterChoice, Text},
+    prompt::{FormatterChoice, Rendered, Text},
     spec::GenerationParams,
 };
 use tiltyard_kernels::Cpu;
@@ -51,34 +51,41 @@ impl RewardModel {
         self.classifier.tokenizer()
     }
 
-    /// The score of each reply to `chat`.
-    pub fn scores(&self, chat: &ChatRequest, replies: &[&str]) -> Result<Vec<f32>, PromptError> {
-        let context = RewardContext::Chat(chat.clone());
-        Ok(self.rank(&context, replies, &GenerationParams::default())?.finish())
+    /// The score of each reply to `chat`, as people read it: without the space that it began with.
+    pub fn scores(
+        &self,
+        chat: ChatRequest,
+        replies: &[&str],
+        params: &GenerationParams,
+    ) -> Result<Vec<f32>, PromptError> {
+        let context = RewardContext::Chat(chat);
+        let ranking = match self.prompter.read(self.tokenizer(), &context, replies, params)? {
+            Reading::Closed(texts) => self.closed(texts),
+            Reading::Continued(start) => {
+                let replies = Vec::from_iter(replies.iter().map(|it| spaced(&start.text, it)));
+                self.begin(&start.text, &Vec::from_iter(replies.iter().map(String::as_str)))
+            }
+        };
+        Ok(ranking?.finish())
     }
 
-    /// Prepares to score replies that were generated with `params`. No control token is read in them.
+    /// Prepares to score candidates as they were generated with `params`. No control token is read in them.
     pub fn rank(
         &self,
         context: &RewardContext,
-        replies: &[&str],
+        candidates: &[&str],
         params: &GenerationParams,
     ) -> Result<Ranking<'_>, PromptError> {
-        match self.prompter.read(self.classifier.tokenizer(), context, replies, params)? {
-            Reading::Continued(start) if !matches!(context, RewardContext::Chat(_)) => {
-                Ok(self.begin(&start.text, replies)?)
-            }
-            Reading::Closed(texts) => {
-                let inputs = texts.par_iter().map(|one| self.classifier.unframed_input(&one.text));
-                let inputs = inputs.collect::<Result<_, _>>()?;
-                Ok(self.ranking(inputs, texts.into_iter().map(|one| one.text.into()).collect()))
-            }
-            Reading::Continued(start) => {
-                let replies =
-                    Vec::from_iter(replies.iter().map(|reply| spaced(&start.text, reply)));
-                Ok(self.begin(&start.text, &Vec::from_iter(replies.iter().map(String::as_str)))?)
-            }
-        }
+        Ok(match self.prompter.read(self.tokenizer(), context, candidates, params)? {
+            Reading::Closed(texts) => self.closed(texts)?,
+            Reading::Continued(start) => self.begin(&start.text, candidates)?,
+        })
+    }
+
+    fn closed(&self, texts: Vec<Rendered>) -> Result<Ranking<'_>, ModelError> {
+        let inputs = texts.par_iter().map(|one| self.classifier.unframed_input(&one.text));
+        let inputs = inputs.collect::<Result<_, _>>()?;
+        Ok(self.ranking(inputs, texts.into_iter().map(|one| one.text.into()).collect()))
     }
 
     /// Prepares to score a text that is already formatted, followed by each candidate.

@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use tiltyard_domain::{chat::ChatRequest, prompt::Overflow};
-use tiltyard_engine::{
-    generate::{Request, common_prefix},
-    prompter::RewardContext,
-};
+use tiltyard_engine::generate::{Request, common_prefix};
 
 use crate::{
     error::PredictError,
@@ -34,7 +31,7 @@ pub(super) async fn scores(
     if let Some(reward) = predictor.reward.clone() {
         let rewards = move |predictor: &Predictor| {
             let replies = Vec::from_iter(replies.iter().map(|reply| reply.trim()));
-            Ok(reward.rank(&RewardContext::Chat(chat), &replies, &predictor.params)?.finish())
+            Ok(reward.scores(chat, &replies, &predictor.params)?)
         };
         return predictor.compute(rewards).await;
     }

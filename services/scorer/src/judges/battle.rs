@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tiltyard_domain::{
     arena::{conversations::Conversation, judge::CHOICES},
     failure::{Failure, Fault},
-    spec::Source,
+    spec::{GenerationParams, Source},
 };
 use tiltyard_runtime::worker::Reporter;
 
@@ -70,7 +70,11 @@ impl BattleJudge {
                 Model::Persona(inference) => {
                     persona::scores(inference, &conversation, &replies).map_err(faulty)
                 }
-                Model::Reward(reward) => Ok(reward.model.scores(&conversation.chat, &replies)?),
+                Model::Reward(reward) => Ok(reward.model.scores(
+                    conversation.chat.clone(),
+                    &replies,
+                    &GenerationParams::default(),
+                )?),
             }
         };
         self.threads.run(score).await
