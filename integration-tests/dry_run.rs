@@ -20,20 +20,15 @@ async fn a_dry_run_tells_what_a_submission_would_be_from_the_small_files_alone()
     let platform =
         Platform::start(&[("HF_ENDPOINT", &hub.url), ("TILTYARD_STORAGE_BUDGET", "1GB")]).await;
 
-    let submit = [
-        "submit",
-        "acme/chat",
-        "--set",
+    let settings = [
         "reward_repo=acme/judge",
-        "--set",
         "formatter=llama3",
-        "--set",
         "formatter.user_template={message}",
-        "--set",
         "formatter.bot_template={message}",
-        "--set",
         "max_input_tokens=512",
     ];
+    let submit =
+        [&["submit", "acme/chat"], settings.map(|it| ["--set", it]).as_flattened()].concat();
     let dry_run = [&submit[..], &["--dry-run"]].concat();
     let report = platform.json(&dry_run).await["dry_run"].take();
     let model = &report["model"];

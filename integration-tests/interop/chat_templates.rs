@@ -45,7 +45,7 @@ async fn chat_templates_give_the_tokens_that_transformers_gives() {
         ("instructions", "tiny-mistral", messages(true, false)),
         ("no-system", "tiny-mistral", messages(false, false)),
         ("no-begin-token", "tiny-mistral", messages(true, true)),
-        ("reasoning", "tiny-llama", messages(true, false)),
+        ("reasoning", "tiny-llama", messages(true, true)),
     ] {
         let folder = scratch.copy_of(model, template);
         fs::copy(
