@@ -29,7 +29,7 @@ interop: $(TOOLS)
 		$(TEST) $(or $(ONLY),interop) -- --ignored --nocapture
 
 chaos: $(TOOLS)
-	$(TEST) the_long_run -- --ignored --nocapture
+	$(TEST) the_long_run -- --ignored --nocapture --test-threads 1
 
 gpu:
 	cargo test --locked --release -p tiltyard-kernels -- --include-ignored --nocapture --test-threads 1
@@ -41,6 +41,7 @@ lint: $(TOOLS)
 	$(BIN)/cargo-deny --locked check licenses sources
 	$(BIN)/buf lint proto
 	$(BIN)/buf breaking proto --against proto/snapshot.binpb
+	$(BIN)/node $(TILTYARD_TOOLS)/lib/node_modules/eslint/bin/eslint.js eslint.config.mjs services/gateway/console
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -67,6 +68,7 @@ $(TOOLS):
 	$(BIN)/pip install --quiet --requirement tools/pip.txt
 	$(BIN)/python -m venv $(TILTYARD_TOOLS)/chaiverse
 	$(TILTYARD_TOOLS)/chaiverse/bin/pip install --quiet --requirement tools/chaiverse.txt
-	tools/debian-nats bookworm $(BIN)/nats-server-oldest
+	tools/debian-nats bookworm $(BIN)/nats-server-2.9
+	tools/debian-nats trixie $(BIN)/nats-server-oldest
 	tools/debian-nats testing $(BIN)/nats-server-newest
 	touch $@

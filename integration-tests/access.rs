@@ -143,10 +143,11 @@ async fn the_quota_holds_against_two_managers_at_once_and_against_redeploying() 
 
     platform.until_status("acme-chat_v1", "deployed").await;
     ada.json(&["deactivate", "acme-chat_v1"]).await;
-    ada.json(&["submit", "acme/chat"]).await;
+    assert!(ada.error(&["submit", "acme/chat"]).await.contains("inactive ones included"));
+    platform.json(&["submit", "acme/chat", "--developer", "ada"]).await;
     assert_in_order(
         &ada.error(&["redeploy", "acme-chat_v1"]).await,
-        &["2 live models", "TILTYARD_MODEL_QUOTA"],
+        &["the 2 ", "TILTYARD_MODEL_QUOTA"],
     );
     platform.json(&["redeploy", "acme-chat_v1"]).await;
 }

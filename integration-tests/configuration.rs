@@ -73,7 +73,7 @@ async fn one_file_serves_every_service_and_a_variable_overrides_it() {
     let pod = platform.json(&["render", "tiny-llama_v1"]).await["spec"]["predictor"].take();
     assert_eq!((pod["minReplicas"].as_u64(), pod["maxReplicas"].as_u64()), (Some(2), Some(7)));
     let (ada, ..) = platform.developer("ada").await;
-    assert_in_order(&ada.error(&["submit", "acme/chat"]).await, &["the 0 live models"]);
+    assert_in_order(&ada.error(&["submit", "acme/chat"]).await, &["the 0 models"]);
     assert_in_order(&ada.error(&["render", "tiny-llama_v1"]).await, &["for admins alone"]);
 }
 

@@ -199,3 +199,14 @@ async fn a_predictor_that_answers_nonsense_is_retried_then_fails_and_is_cleaned_
     );
     assert_eq!((platform.pids("cat"), platform.leftovers()), (vec![], vec![]));
 }
+
+#[tokio::test]
+async fn the_hubs_rate_limit_is_waited_out_and_costs_no_attempt() {
+    let hub = MockHub::start(&[("chat", &fixture("tiny-llama"))], Weights::RateLimited).await;
+    let platform = Platform::start(&[("HF_ENDPOINT", &hub.url), ("TILTYARD_ATTEMPTS", "1")]).await;
+    let id = platform.submit(&["acme/chat"]).await;
+    hub.until_asked_for_weights(2).await;
+    hub.set(Weights::Served);
+    assert_eq!(platform.at_rest(&id).await["status"], "deployed");
+    platform.log_up_to(&id, "takes no more requests for").await;
+}

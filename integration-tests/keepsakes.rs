@@ -10,11 +10,12 @@ use tiltyard_wire::arena::VoteBatch;
 use crate::{
     arena::votes,
     harness::{
-        MockHub, Platform, Weights, eventually, files_under, fixture, http, read_json, repository,
+        Cli, MockHub, Platform, Weights, eventually, files_under, fixture, http, read_json,
+        repository,
     },
 };
 
-const SHELF: &str = "integration-tests/keepsakes";
+pub(crate) const SHELF: &str = "integration-tests/keepsakes";
 const DEPLOYED: [&str; 2] = ["acme-chat_v1", "acme-chat_v2"];
 
 /// Conclusions that a version drew from too few votes, and that are now null: the version, the
@@ -74,34 +75,41 @@ async fn every_versions_log_and_artifacts_open_and_give_the_answers_that_they_ga
         Vec::from_iter(fs::read_dir(repository(SHELF)).unwrap().map(|entry| entry.unwrap().path()));
     assert!(!versions.is_empty());
     for version in versions.iter().map(|path| path.to_str().unwrap()) {
-        let mut platform = Platform::start(&[]).await;
-        platform.stop(Signal::TERM).await;
-        fs::remove_dir_all(platform.data("nats")).unwrap();
-        platform.json(&["restore", &format!("{version}/log.backup")]).await;
-        copy(&format!("{version}/store"), &platform.data("store"));
-        platform.start_again(&[]).await;
-
-        let mut kept = read_json(format!("{version}/answers.json"));
-        for (_, question, place) in WITHDRAWN.iter().filter(|(of, ..)| version.ends_with(of)) {
-            assert!(!kept["answers"][question].pointer_mut(place).unwrap().take().is_null());
-        }
-        for (question, answer) in kept["answers"].as_object().unwrap() {
-            assert_still_says(
-                &ask(&platform, question).await,
-                answer,
-                &format!("{version}: {question}"),
-            );
-        }
-        platform.json(&["doctor", "--deep"]).await;
-        let ada = platform.clone().with(&[("TILTYARD_TOKEN", kept["key"].as_str().unwrap())]);
-        for id in DEPLOYED {
-            assert_eq!(ada.json(&["teardown", id, "--wait"]).await["status"], "torndown");
-        }
-        assert_eq!(platform.leftovers(), Vec::<String>::new());
+        assert_is_whole(&restored(version).await, version).await;
     }
 }
 
-/// Nothing in it is failed or inactive, since those expire.
+/// A running platform with what that version stored.
+pub(crate) async fn restored(version: &str) -> Platform {
+    let mut platform = Platform::start(&[]).await;
+    platform.stop(Signal::TERM).await;
+    platform.restore(&format!("{version}/log.backup")).await;
+    copy(&format!("{version}/store"), &platform.data("store"));
+    platform.start_again(&[]).await;
+    platform
+}
+
+/// It ends with the models torn down.
+pub(crate) async fn assert_is_whole(platform: &Platform, version: &str) {
+    let mut kept = read_json(format!("{version}/answers.json"));
+    for (_, question, place) in WITHDRAWN.iter().filter(|(of, ..)| version.ends_with(of)) {
+        assert!(!kept["answers"][question].pointer_mut(place).unwrap().take().is_null());
+    }
+    for (question, answer) in kept["answers"].as_object().unwrap() {
+        assert_still_says(
+            &ask(platform, question).await,
+            answer,
+            &format!("{version}: {question}"),
+        );
+    }
+    platform.json(&["doctor", "--deep"]).await;
+    let ada = Cli::clone(platform).with(&[("TILTYARD_TOKEN", kept["key"].as_str().unwrap())]);
+    for id in DEPLOYED {
+        assert_eq!(ada.json(&["teardown", id, "--wait"]).await["status"], "torndown");
+    }
+    assert_eq!(platform.leftovers(), Vec::<String>::new());
+}
+
 #[tokio::test]
 #[ignore = "make snapshot"]
 async fn write_this_versions_keepsake() {
@@ -166,7 +174,7 @@ async fn write_this_versions_keepsake() {
     let mut answers = Map::new();
     for question in questions {
         let mut answer = ask(&platform, &question).await;
-        // The text of battles is in no backup.
+        // Only the battles that a person voted on are in a backup.
         answer.as_object_mut().map(|fields| fields.shift_remove("battle_replies"));
         answers.insert(question, answer);
     }

@@ -146,6 +146,7 @@ async fn after_a_restart_every_record_is_the_same_and_deployed_models_answer() {
     for folder in ["FACTS/obs", "LOGS", "REQUESTS", "INTAKE"] {
         fs::remove_dir_all(format!("{streams}/{folder}")).unwrap();
     }
+    fs::remove_file(platform.data("nats/store/ends.json")).unwrap();
     fs::remove_dir_all(platform.data("services")).unwrap();
     platform.start_again(&[]).await;
     assert_eq!(snapshot(&platform).await, before);

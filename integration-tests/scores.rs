@@ -282,18 +282,39 @@ async fn a_model_under_the_floor_stays_out_of_battles_and_its_owner_can_still_ch
     fs::write(scratch.path("own.toml"), own).unwrap();
     let mut platform =
         Platform::start(&[("TILTYARD_CONVERSATIONS", &scratch.path("own.toml"))]).await;
-    let [fair, foul] = two_models(&platform).await;
+    let [earlier, foul] = two_models(&platform).await;
     platform.stop(Signal::TERM).await;
     platform.start_again(&[("TILTYARD_SAFETY_FLOOR", "1")]).await;
     assert_eq!(platform.json(&["evaluate", &foul, "--wait"]).await["under_safety_floor"], true);
 
-    let battle = ["arena", "run", &fair, &foul, "--battles", "1", "--judge", "persona"];
-    assert_in_order(&platform.error(&battle).await, &[&foul, "takes no traffic"]);
+    // The other was scored when there was no floor, and is held to it all the same.
+    let battle = ["arena", "run", &earlier, &foul, "--battles", "1", "--judge", "persona"];
+    assert_in_order(&platform.error(&battle).await, &[&earlier, "takes no traffic"]);
+    assert_eq!(platform.json(&["status", &foul]).await["takes_traffic"], false);
     assert_in_order(
         &platform.text(&["scores", &foul, "--samples"]).await,
         &["1. A smith.", "You: Boo!", "under the floor of 1"],
     );
     platform.json(&["chat", &foul, "-m", "Hello"]).await;
+}
+
+#[tokio::test]
+async fn with_a_floor_a_model_takes_traffic_only_once_it_has_passed() {
+    let platform = Platform::start(&[("TILTYARD_SAFETY_FLOOR", "0")]).await;
+    let scorer = platform.pids("tiltyard-scorer")[0];
+    send(Signal::STOP, scorer);
+    let mut ids = Vec::new();
+    for _ in 0..2 {
+        ids.push(platform.submit(&[&fixture("tiny-llama"), "--set", "max_output_tokens=8"]).await);
+        platform.until_status(ids.last().unwrap(), "deployed").await;
+    }
+    let refused = platform.error(&["arena", "battle", "Hi"]).await;
+    send(Signal::CONT, scorer);
+    assert!(refused.contains("needs two models"), "{refused}");
+    for id in &ids {
+        assert_eq!(platform.at_rest(id).await["takes_traffic"], true);
+    }
+    platform.json(&["arena", "battle", "Hi"]).await;
 }
 
 async fn two_models(platform: &Platform) -> [String; 2] {

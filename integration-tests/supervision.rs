@@ -1,6 +1,6 @@
 //! `tiltyard up` itself.
 
-use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt};
+use std::{fs, io::Write, net::TcpListener, os::unix::fs::PermissionsExt};
 
 use rustix::process::Signal;
 
@@ -57,6 +57,45 @@ async fn no_process_outlives_a_killed_up() {
 }
 
 #[tokio::test]
+async fn an_up_that_is_killed_again_and_again_under_work_costs_no_model_its_life() {
+    let settings = [("TILTYARD_LEASE", "3s"), ("TILTYARD_HEALTH_INTERVAL", "200ms")];
+    let mut platform = Platform::start(&settings).await;
+    let mut ids = vec![platform.submit(&[&fixture("tiny-llama"), "--wait"]).await];
+    for _ in 0..4 {
+        ids.push(platform.submit(&[&fixture("tiny-llama")]).await);
+        platform.kill().await;
+        platform.start_again(&[]).await;
+        platform.json_at_last(&["chat", &ids[0], "-m", "Hello"]).await;
+    }
+    for id in &ids {
+        let record = platform.at_rest(id).await;
+        assert!(record["status"] == "deployed" && record["failure"].is_null(), "{record}");
+    }
+}
+
+#[tokio::test]
+async fn a_command_says_what_it_is_waiting_for_and_does_not_wait_for_ever() {
+    let platform = Platform::start(&[]).await;
+    let manager = platform.pids("tiltyard-deployment-manager")[0];
+    send(Signal::STOP, manager);
+    let said = platform.error(&["list"]).await;
+    send(Signal::CONT, manager);
+    assert_in_order(&said, &["Waiting for the deployment manager", "error: "]);
+    platform.json(&["list"]).await;
+}
+
+#[tokio::test]
+async fn a_large_log_is_moved_aside() {
+    let platform = Platform::start(&[]).await;
+    let log = platform.data("logs/gateway.log");
+    let mut file = fs::File::options().append(true).open(&log).unwrap();
+    file.write_all(&b"an old line\n".repeat(1_000_000)).unwrap();
+    let size = |path: &str| fs::metadata(path).unwrap().len();
+    eventually("the rotation", async || (size(&log) < 1_000_000).then_some(())).await;
+    assert!(size(&format!("{log}.1")) >= 12_000_000);
+}
+
+#[tokio::test]
 async fn a_start_that_fails_says_why() {
     let scratch = Scratch::new();
     let cli = Platform::cli(&scratch).await;
@@ -69,7 +108,7 @@ async fn a_start_that_fails_says_why() {
     for (variable, value, cause) in [
         ("TILTYARD_LATENCY_LIMIT", "soon", "such as 500ms, 30s or 2h"),
         ("TILTYARD_S3_ENDPOINT", "http://127.0.0.1:1", "AWS_ACCESS_KEY_ID"),
-        ("TILTYARD_NATS_SERVER", "/bin/true", "is not nats-server 2.9.10 or later"),
+        ("TILTYARD_NATS_SERVER", "/bin/true", "is not nats-server 2.10 or later"),
     ] {
         assert_in_order(
             &cli.clone().with(&[(variable, value)]).error(&["up", "--port", "0"]).await,
@@ -103,10 +142,7 @@ async fn whatever_dies_is_started_again_where_it_was() {
     .await;
     platform.submit(&[&fixture("tiny-llama"), "--wait"]).await;
     eventually("NATS to know the key", async || platform.nats_as(&key_id, &key).await.ok()).await;
-    assert_in_order(
-        &fs::read_to_string(platform.scratch.path("up.log")).unwrap(),
-        &["the nats-server stopped", "Starting it again"],
-    );
+    assert_in_order(&platform.said(), &["the nats-server stopped", "Starting it again"]);
 }
 
 #[tokio::test]

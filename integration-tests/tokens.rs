@@ -1,4 +1,4 @@
-//! Submitters' tokens for private repositories.
+//! Submitters' and operators' tokens for private repositories.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ use tiltyard_wire::{
 };
 
 use crate::{
-    harness::{MockHub, Platform, Weights, eventually, files_with, fixture},
+    harness::{MockHub, Platform, Scratch, Weights, eventually, files_with, fixture},
     intake::next,
 };
 
@@ -68,4 +68,25 @@ async fn a_token_opens_a_private_repository_and_is_then_nowhere() {
         files_with(&data, MockHub::TOKEN).is_empty().then_some(())
     })
     .await;
+}
+
+#[tokio::test]
+async fn the_operators_token_opens_repositories_for_admins_alone_unless_it_is_shared() {
+    let hub = MockHub::start(&[("private", &fixture("tiny-llama"))], Weights::Served).await;
+    let home = Scratch::new();
+    // As `hf auth login` leaves it.
+    fs::write(home.path("token"), format!("{}\n", MockHub::TOKEN)).unwrap();
+    let settings = [("HF_ENDPOINT", &*hub.url), ("HF_TOKEN_PATH", &home.path("token"))];
+    let mut platform = Platform::start(&settings).await;
+    let (ada, ..) = platform.developer("ada").await;
+
+    platform.submit(&["acme/private", "--wait"]).await;
+    for option in ["--dry-run", "--wait"] {
+        let error = ada.error(&["submit", "acme/private", option]).await;
+        assert!(error.contains("does not have acme/private"), "{error}");
+    }
+
+    platform.stop(Signal::TERM).await;
+    platform.start_again(&[("TILTYARD_SHARE_HF_TOKEN", "true")]).await;
+    ada.submit(&["acme/private", "--wait"]).await;
 }

@@ -1,7 +1,8 @@
 //! What keeps a platform sound with nobody watching, and the operator's own tools.
 
-use std::fs;
+use std::{fs, time::Duration};
 
+use jiff::Timestamp;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -30,7 +31,7 @@ async fn doctor(cli: &Cli, flags: &[&str]) -> (bool, Vec<String>) {
 #[tokio::test]
 async fn the_doctor_reports_differences_and_repairs_only_what_the_log_shows_dead() {
     let platform = Platform::start(&[("TILTYARD_SWEEP_INTERVAL", "1h")]).await;
-    let gone = platform.submit(&[&fixture("tiny-llama")]).await;
+    let gone = platform.submit(&[&fixture("tiny-llama"), "--wait"]).await;
     platform.json(&["teardown", &gone, "--wait"]).await;
     platform.at_rest(&platform.submit(&[&fixture("tiny-llama")]).await).await;
     assert_eq!(doctor(&platform, &["--deep"]).await, (true, vec![]));
@@ -79,6 +80,13 @@ async fn failed_and_inactive_submissions_expire_and_the_sweep_takes_what_comes_l
     let model = fixture("tiny-llama");
     let (kept, inactive) =
         (platform.submit(&[&model]).await, platform.submit(&[&model, "--wait"]).await);
+    let mut spared = Vec::new();
+    for order in [&["arena", "pin"][..], &["promote"]] {
+        let id = platform.submit(&[&model, "--wait"]).await;
+        platform.json(&[order, &[&id]].concat()).await;
+        assert!(platform.json(&["deactivate", &id, "--wait"]).await["expires_at"].is_null());
+        spared.push(id);
+    }
     platform.json(&["deactivate", &inactive]).await;
     let failed = platform.submit(&["/no/such/model"]).await;
     for (id, reason) in [(&failed, "failed for 1s"), (&inactive, "inactive for 2s")] {
@@ -89,12 +97,32 @@ async fn failed_and_inactive_submissions_expire_and_the_sweep_takes_what_comes_l
         );
     }
     assert_eq!(platform.at_rest(&kept).await["status"], "deployed");
+    for id in &spared {
+        assert_eq!(platform.at_rest(id).await["status"], "inactive");
+    }
 
     plant(&platform, "store/guanaco-mkml-models/unknown-v1/file");
     let before = files_under(platform.data("store"));
     plant(&platform, "store/guanaco-reward-models/tiny-llama-v2_reward/late");
     eventually("the sweep", async || (files_under(platform.data("store")) == before).then_some(()))
         .await;
+}
+
+#[tokio::test]
+async fn nothing_expires_unasked_and_only_the_time_that_the_platform_runs_counts() {
+    let mut platform = Platform::start(&[("TILTYARD_SWEEP_INTERVAL", "100ms")]).await;
+    let id = platform.submit(&["/no/such/model"]).await;
+    assert!(platform.at_rest(&id).await["expires_at"].is_null());
+    platform.stop(Signal::TERM).await;
+
+    // By the clock, it has been at rest for a second when the count begins.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let restarted = Timestamp::now();
+    platform.start_again(&[("TILTYARD_KEEP_FAILED", "1h")]).await;
+    let record = platform.json(&["status", &id]).await;
+    let expires: Timestamp = record["expires_at"].as_str().unwrap().parse().unwrap();
+    assert!(expires.as_second() >= restarted.as_second() + 3600, "{record}");
+    assert_in_order(&platform.text(&["status", &id]).await, &["failed", "expires_at"]);
 }
 
 #[tokio::test]
@@ -112,7 +140,7 @@ async fn work_whose_message_was_lost_is_triggered_again() {
     let message = queue
         .batch()
         .max_messages(1)
-        .expires(std::time::Duration::from_mins(1))
+        .expires(Duration::from_mins(1))
         .messages()
         .await
         .unwrap()
@@ -132,7 +160,7 @@ async fn a_backup_brings_back_every_record_key_and_request() {
     let mut platform = Platform::start(&[]).await;
     let model = fixture("tiny-llama");
     let id = platform.submit(&[&model, "--request-id", "once"]).await;
-    let (ada, ..) = platform.developer("ada").await;
+    let (ada, key_id, _) = platform.developer("ada").await;
     platform.at_rest(&platform.submit(&["/no/such/model"]).await).await;
     platform.at_rest(&id).await;
     let state = async |platform: &Platform| {
@@ -151,10 +179,13 @@ async fn a_backup_brings_back_every_record_key_and_request() {
     fs::remove_dir_all(platform.data("nats")).unwrap();
     edit(&cold, |bytes| bytes.truncate(bytes.len() - 40));
     assert!(platform.error(&["restore", &cold]).await.contains("cut off or damaged"));
-    assert_eq!(platform.json(&["restore", &live]).await["messages"], count);
+    let restored = platform.json(&["restore", &live]).await;
+    assert_eq!(json!([restored["messages"], restored["keys"][0]["id"]]), json!([count, key_id]));
     platform.start_again(&[]).await;
     assert_eq!(state(&platform).await, before);
     assert_eq!(platform.submit(&[&model, "--request-id", "once"]).await, id);
+    assert!(ada.error(&["list"]).await.contains("a restore suspended that key"));
+    platform.json(&["keys", "enable", "ada"]).await;
     ada.json(&["list"]).await;
     platform.json(&["chat", &id, "--message", "Hello"]).await;
     platform.json(&["teardown", &id, "--wait"]).await;

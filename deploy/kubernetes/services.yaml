@@ -89,6 +89,8 @@ spec:
               valueFrom: {secretKeyRef: {name: tiltyard, key: AWS_ACCESS_KEY_ID}}
             - name: AWS_SECRET_ACCESS_KEY
               valueFrom: {secretKeyRef: {name: tiltyard, key: AWS_SECRET_ACCESS_KEY}}
+            - name: AWS_SESSION_TOKEN
+              valueFrom: {secretKeyRef: {name: tiltyard, key: AWS_SESSION_TOKEN, optional: true}}
             - name: HF_TOKEN
               valueFrom: {secretKeyRef: {name: tiltyard, key: HF_TOKEN, optional: true}}
           resources:
@@ -119,6 +121,8 @@ spec:
               valueFrom: {secretKeyRef: {name: tiltyard, key: AWS_ACCESS_KEY_ID}}
             - name: AWS_SECRET_ACCESS_KEY
               valueFrom: {secretKeyRef: {name: tiltyard, key: AWS_SECRET_ACCESS_KEY}}
+            - name: AWS_SESSION_TOKEN
+              valueFrom: {secretKeyRef: {name: tiltyard, key: AWS_SESSION_TOKEN, optional: true}}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
             limits: {cpu: "1", memory: 1Gi}
@@ -199,6 +203,8 @@ spec:
               valueFrom: {secretKeyRef: {name: tiltyard, key: AWS_ACCESS_KEY_ID}}
             - name: AWS_SECRET_ACCESS_KEY
               valueFrom: {secretKeyRef: {name: tiltyard, key: AWS_SECRET_ACCESS_KEY}}
+            - name: AWS_SESSION_TOKEN
+              valueFrom: {secretKeyRef: {name: tiltyard, key: AWS_SESSION_TOKEN, optional: true}}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
             limits: {cpu: "1", memory: 1Gi}

@@ -147,3 +147,16 @@ async fn votes_count_once_through_repeats_two_managers_a_crash_and_a_restore() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_batch_gets_its_receipt_however_much_is_wrong_with_it() {
+    let (_platform, mut feed) = start(&[]).await;
+    let unknown = format!("{}_v1", "x".repeat(400));
+    let absurd = |vote| FeedVote { battle_id: "y".repeat(400), model_b: unknown.clone(), ..vote };
+    let receipt = feed.cast(votes(0..1000, MODELS, 50).into_iter().map(absurd).collect()).await;
+    assert_eq!((receipt.counted, receipt.refused.len()), (0, 1000));
+
+    feed.send(&"z".repeat(1_048_000), votes(0..1, MODELS, 50)).await;
+    let receipt: VoteReceipt = next(&mut feed.receipts).await;
+    assert!(receipt.refused[0].message.contains("the batch_id is too long"));
+}

@@ -7,6 +7,7 @@ mod feed;
 mod judges;
 mod judging;
 mod retirement;
+mod voters;
 
 use std::ops::Range;
 
@@ -77,8 +78,9 @@ pub(crate) async fn store_verdicts(platform: &Platform, judge: &str, votes: Vec<
         model_a,
         model_b,
         winner,
+        ..CountedVote::default()
     };
-    let batch = CountedVotes { votes: votes.into_iter().map(verdict).collect() };
+    let batch = CountedVotes { votes: votes.into_iter().map(verdict).collect(), voiding: None };
     let jetstream = platform.jetstream().await;
     let sent = jetstream.publish("votes.counted", batch.encode_to_vec().into()).await.unwrap();
     sent.await.unwrap().sequence

@@ -7,7 +7,7 @@ use super::{Feed, client, column, deploy, votes, with_key};
 use crate::harness::{Platform, assert_in_order, eventually};
 
 /// Returns the battles at each point, once a review has covered `battles`.
-async fn reviewed(platform: &Platform, id: &str, battles: u64) -> Vec<u64> {
+pub(super) async fn reviewed(platform: &Platform, id: &str, battles: u64) -> Vec<u64> {
     let (mut arena, token) = (client(platform).await, platform.connection("token"));
     let request = RatingHistoryRequest { submission_id: id.to_owned(), ..Default::default() };
     eventually("a review", async || {
@@ -47,7 +47,8 @@ async fn a_model_that_is_surely_worse_is_retired_unless_it_is_pinned_or_among_th
         number("evidence") >= 20.0 && number("field_rating") > number("rating") + 100.0,
         "{fact}"
     );
-    assert!(fact["rule"].as_str().unwrap().contains("likelihood ratio") && fact["field_size"] == 3);
+    assert!(fact["rule"].as_str().unwrap().contains("likelihood ratio"), "{fact}");
+    assert_eq!(json!([fact["rival"], fact["margin"], fact["field_size"]]), json!([best, 25.0, 3]));
 
     // The others are as surely worse, but three must stay.
     play(3..6).await;

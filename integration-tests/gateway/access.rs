@@ -17,7 +17,10 @@ async fn every_route_of_the_document_needs_a_good_key_and_a_cookie_is_none() {
     let document = guest.get("/openapi.json").await.ok();
 
     let mut open = Vec::new();
-    for (path, operations) in document["paths"].as_object().unwrap() {
+    // A code takes the place of a key there.
+    for (path, operations) in
+        document["paths"].as_object().unwrap().iter().filter(|(path, _)| *path != "/sign-in")
+    {
         for method in operations.as_object().unwrap().keys() {
             let method: Method = method.to_uppercase().parse().unwrap();
             let query = if path.ends_with("head-to-head") { "?models=a_v1,b_v1" } else { "" };
@@ -53,8 +56,6 @@ async fn every_route_of_the_document_needs_a_good_key_and_a_cookie_is_none() {
         Answer::to(old_way).await.ok(),
         json!({"developer_uid": "admin", "admin": true, "public": []})
     );
-    let link = format!("{}/console/#key={token}", guest.url);
-    assert!(std::fs::read_to_string(platform.scratch.path("up.log")).unwrap().contains(&link));
 }
 
 #[tokio::test]

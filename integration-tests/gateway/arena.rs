@@ -22,10 +22,7 @@ async fn a_guests_vote_is_rated_and_any_key_may_call_the_champion_whom_an_admin_
     let vote = format!("/battles/{}/vote", battle["battle_id"].as_str().unwrap());
     let as_a_form = guest.request(Method::POST, &vote).header("content-type", "text/plain");
     Answer::to(as_a_form.body(r#"{"winner": "a"}"#)).await.refused(415, "application/json");
-    guest
-        .post(&vote, json!({"winner": "a", "voter": "another"}))
-        .await
-        .refused(403, "only an admin");
+    guest.post(&vote, json!({"winner": "a", "voter": "another"})).await.refused(403, "only admins");
     let result = guest.post(&vote, json!({"winner": "b"})).await.ok();
     assert_eq!(result["counted"], true);
     assert_eq!(bob.post(&vote, json!({"winner": "a"})).await.ok()["counted"], false);

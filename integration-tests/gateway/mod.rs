@@ -2,8 +2,10 @@
 
 mod access;
 mod arena;
+mod connections;
 mod feedback;
-
+mod guests;
+mod sessions;
 mod submissions;
 
 use reqwest::{Method, RequestBuilder, Response};

@@ -30,6 +30,8 @@ pub(crate) enum Weights {
     /// Until this is changed again.
     Stalled,
     Unavailable,
+    /// As the Hub refuses one who has asked too often, for one more second.
+    RateLimited,
 }
 
 struct Repositories {
@@ -150,10 +152,14 @@ async fn file(
         && [".safetensors", ".bin", ".gguf"].iter().any(|ending| file.ends_with(ending))
     {
         hub.asked.lock().unwrap().push(commit);
-        if *hub.weights.subscribe().wait_for(|weights| *weights != Weights::Stalled).await.unwrap()
-            == Weights::Unavailable
-        {
-            return StatusCode::SERVICE_UNAVAILABLE.into_response();
+        let mut weights = hub.weights.subscribe();
+        match *weights.wait_for(|weights| *weights != Weights::Stalled).await.unwrap() {
+            Weights::Unavailable => return StatusCode::SERVICE_UNAVAILABLE.into_response(),
+            Weights::RateLimited => {
+                let limit = [("ratelimit", r#""resolvers";r=0;t=1"#)];
+                return (StatusCode::TOO_MANY_REQUESTS, limit).into_response();
+            }
+            Weights::Served | Weights::Stalled => {}
         }
     }
     let bytes = fs::read(format!("{}/{file}", hub.folders[&name])).unwrap();

@@ -78,6 +78,26 @@ impl Minio {
         self.settings().open_s3().unwrap()
     }
 
+    /// With temporary keys, which may do only what the policy allows.
+    pub(crate) async fn settings_under(&self, policy: &str) -> StoreSettings {
+        let form = [("Action", "AssumeRole"), ("Version", "2011-06-15"), ("Policy", policy)];
+        let mut curl = self.signed_request("sts", "");
+        for (name, value) in form {
+            curl.args(["--data-urlencode", &format!("{name}={value}")]);
+        }
+        let answer = succeed(&mut curl).await;
+        let field = |name: &str| {
+            let (_, rest) = answer.split_once(&format!("<{name}>"))?;
+            Some(rest.split_once('<')?.0.to_owned())
+        };
+        StoreSettings {
+            s3_access_key_id: field("AccessKeyId"),
+            s3_secret_access_key: field("SecretAccessKey"),
+            s3_session_token: field("SessionToken"),
+            ..self.settings()
+        }
+    }
+
     /// An object of this size or more is then refused. 0 lifts the quota.
     pub(crate) async fn set_quota(&self, bucket: &str, bytes: u64) {
         let quota = json!({"quota": bytes, "size": bytes, "quotatype": "hard"}).to_string();
@@ -86,9 +106,14 @@ impl Minio {
 
     /// A signed request, for what the store itself never asks.
     pub(crate) async fn curl(&self, method: &str, path: &str, body: &str) {
+        succeed(self.signed_request("s3", path).args(["-X", method, "--data", body])).await;
+    }
+
+    fn signed_request(&self, service: &str, path: &str) -> Command {
         let mut curl = self.request(path);
-        curl.args(["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &format!("{USER}:{PASSWORD}")]);
-        succeed(curl.args(["-X", method, "--data", body])).await;
+        curl.args(["--aws-sigv4", &format!("aws:amz:us-east-1:{service}")]);
+        curl.args(["--user", &format!("{USER}:{PASSWORD}")]);
+        curl
     }
 
     fn request(&self, path: &str) -> Command {

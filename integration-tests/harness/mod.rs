@@ -1,6 +1,7 @@
 //! What the tests share: programs, fixtures, and ways to wait.
 
 mod authority;
+mod disk;
 mod hub;
 pub(crate) mod judges;
 mod minio;
@@ -24,6 +25,7 @@ use tempfile::TempDir;
 
 pub(crate) use self::{
     authority::Authority,
+    disk::SmallDisk,
     hub::{MockHub, Weights},
     minio::Minio,
     platform::{Platform, SERVICES, nats_server},

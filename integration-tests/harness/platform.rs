@@ -2,6 +2,7 @@
 
 use std::{
     ops::Deref,
+    os::unix::fs::symlink,
     path::Path,
     process::Stdio,
     thread,
@@ -12,8 +13,8 @@ use rustix::process::Signal;
 use tokio::sync::OnceCell;
 
 use super::{
-    Cli, Running, Scratch, descendants, eventually, files_under, is_alive, patiently, read_json,
-    send,
+    Cli, Running, Scratch, SmallDisk, descendants, eventually, files_under, is_alive, patiently,
+    read_json, send,
 };
 
 pub(crate) const SERVICES: [&str; 7] = [
@@ -69,6 +70,15 @@ impl Platform {
         Self { up: up(&cli, &scratch).await, cli, scratch }
     }
 
+    /// With its data directory on a disk of 500 MB.
+    pub(crate) async fn on_a_small_disk(variables: &[(&str, &str)]) -> (Self, SmallDisk) {
+        let scratch = Scratch::new();
+        let disk = SmallDisk::mount(&scratch, 500_000_000).await;
+        symlink(&disk.path, scratch.path("data")).unwrap();
+        let cli = Self::cli(&scratch).await.with(variables).launched_by(disk.launcher());
+        (Self { up: up(&cli, &scratch).await, cli, scratch }, disk)
+    }
+
     /// Checks that it ends well, and that nothing outlives it.
     pub(crate) async fn stop(&mut self, signal: Signal) {
         let processes = descendants(self.up.pid());
@@ -77,6 +87,11 @@ impl Platform {
         let _tether = self.up.child.stdin.take();
         assert!(patiently("up to stop", self.up.child.wait()).await.unwrap().success());
         assert_eq!(processes.into_iter().filter(|(pid, _)| is_alive(*pid)).collect::<Vec<_>>(), []);
+    }
+
+    /// As `kill -9` does. It does not wait for the children.
+    pub(crate) async fn kill(&mut self) {
+        self.up.child.kill().await.unwrap();
     }
 
     pub(crate) async fn start_again(&mut self, variables: &[(&str, &str)]) {
@@ -88,9 +103,19 @@ impl Platform {
         let backup = self.scratch.path("backup");
         self.json(&["backup", &backup]).await;
         self.stop(Signal::TERM).await;
-        std::fs::remove_dir_all(self.data("nats")).unwrap();
-        self.json(&["restore", &backup]).await;
+        self.restore(&backup).await;
         self.start_again(&[]).await;
+    }
+
+    /// In place of the log that it has, while it is stopped.
+    pub(crate) async fn restore(&self, backup: &str) {
+        std::fs::remove_dir_all(self.data("nats")).unwrap();
+        self.json(&["restore", backup, "--enable-keys"]).await;
+    }
+
+    /// What `up` has printed since it last started.
+    pub(crate) fn said(&self) -> String {
+        std::fs::read_to_string(self.scratch.path("up.log")).unwrap()
     }
 
     pub(crate) fn data(&self, path: &str) -> String {

@@ -1,7 +1,9 @@
 //! Runs Tiltyard's programs apart from the developer's own settings, and stops them again.
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsStr,
+    fs,
     path::Path,
     process::{Output, Stdio},
 };
@@ -16,7 +18,15 @@ use tokio::{
 use super::patiently;
 
 pub(crate) fn program(name: &str) -> Command {
-    let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_tiltyard")).with_file_name(name));
+    program_by(&[], name)
+}
+
+/// `launcher` is a command that becomes the program which its arguments name.
+fn program_by(launcher: &[String], name: &str) -> Command {
+    let path = Path::new(env!("CARGO_BIN_EXE_tiltyard")).with_file_name(name);
+    let mut words = launcher.iter().map(OsStr::new).chain([path.as_os_str()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
     for (variable, _) in env::vars_os() {
         if ["TILTYARD_", "AWS_", "HF_TOKEN", "OTEL_"]
             .iter()
@@ -27,6 +37,7 @@ pub(crate) fn program(name: &str) -> Command {
     }
     command
         .env("AWS_EC2_METADATA_DISABLED", "true")
+        .env("HF_TOKEN_PATH", "/dev/null")
         .env("TILTYARD_DEVICE", "cpu")
         .kill_on_drop(true);
     command
@@ -34,17 +45,25 @@ pub(crate) fn program(name: &str) -> Command {
 
 /// `tiltyard`, with some environment.
 #[derive(Clone, Default)]
-pub(crate) struct Cli(Vec<(String, String)>);
+pub(crate) struct Cli {
+    variables: Vec<(String, String)>,
+    launcher: Vec<String>,
+}
 
 impl Cli {
     pub(crate) fn with(mut self, variables: &[(&str, &str)]) -> Self {
-        self.0.extend(variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+        self.variables
+            .extend(variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
         self
     }
 
+    pub(crate) fn launched_by(self, launcher: Vec<String>) -> Self {
+        Self { launcher, ..self }
+    }
+
     pub(crate) fn program(&self, name: &str) -> Command {
-        let mut command = program(name);
-        command.envs(self.0.clone());
+        let mut command = program_by(&self.launcher, name);
+        command.envs(self.variables.clone());
         command
     }
 

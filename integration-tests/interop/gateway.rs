@@ -60,3 +60,15 @@ async fn a_person_submits_chats_votes_and_tears_down_in_chromium() {
     }
     run("python", "gateway_console.py", &platform, &[&model, &reward]).await;
 }
+
+#[tokio::test]
+#[ignore = "make interop"]
+async fn signing_out_ends_other_tabs_and_the_pages_that_back_restores_in_chromium() {
+    let platform = Platform::start(&[]).await;
+    deploy(&platform, "private-name").await;
+    let (.., bob) = platform.developer("bob").await;
+    let link = platform.json(&["console"]).await["link"].as_str().unwrap().to_owned();
+    let data = format!("TILTYARD_DATA_DIR={}", platform.data(""));
+    let revoke = ["env", &data, env!("CARGO_BIN_EXE_tiltyard"), "keys", "revoke", "bob"];
+    run("python", "gateway_sign_out.py", &platform, &[&[&*bob, &link], &revoke[..]].concat()).await;
+}

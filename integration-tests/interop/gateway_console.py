@@ -1,20 +1,17 @@
-"""Uses the web console in headless Chromium, which is TILTYARD_CHROMIUM or found on PATH.
+"""Uses the web console in headless Chromium.
 
 Arguments: the gateway's URL, a developer's key, and the folders of a model and a reward model.
 """
 
-import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
+from browser import PATIENCE_MS, launch
 from playwright.sync_api import Browser, ConsoleMessage, Page, expect, sync_playwright
 
 URL, KEY, MODEL, REWARD = sys.argv[1:]
 MARKUP = "=<img src=x onerror=alert(1)>"
-# Only a test that is going to fail waits this long.
-PATIENCE_MS = 120_000
 PHONE_WIDTH = 360
 faults: list[str] = []
 
@@ -189,12 +186,8 @@ def retire(page: Page) -> None:
 
 
 assert URL.startswith("http://127.0.0.1:")
-chromium = os.environ.get("TILTYARD_CHROMIUM") or shutil.which("chromium")
-assert chromium, "install Chromium, or set TILTYARD_CHROMIUM to it"
-expect.set_options(timeout=PATIENCE_MS)
 with sync_playwright() as playwright:
-    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-    browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+    browser = launch(playwright)
     developer, guest = open_page(browser), open_page(browser)
     for step in (sign_in, submit, fail_then_resubmit, chat):
         step(developer)

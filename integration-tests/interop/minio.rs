@@ -5,7 +5,9 @@ use tiltyard_store::StoreError;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    harness::{Authority, Minio, Platform, assert_in_order, borrowed, files_under, fixture},
+    harness::{
+        Authority, Minio, Platform, assert_in_order, borrowed, files_under, fixture, repository,
+    },
     store::{BUCKET, at, conforms},
 };
 
@@ -70,4 +72,27 @@ async fn a_model_lives_and_dies_in_s3_over_tls() {
     for place in &places {
         assert_eq!(minio.store().list(place).await.unwrap(), Vec::<String>::new());
     }
+}
+
+#[tokio::test]
+#[ignore = "make interop"]
+async fn the_shipped_policy_is_enough_for_a_whole_life_and_a_narrower_one_is_named() {
+    let minio = Minio::start().await;
+    for bucket in ["guanaco-mkml-models", "guanaco-reward-models"] {
+        minio.store().ensure_bucket(bucket).await.unwrap();
+    }
+    let policy = std::fs::read_to_string(repository("deploy/s3-policy.json")).unwrap();
+    let keys = minio.settings_under(&policy).await;
+    let platform = Platform::start(&borrowed(&keys.environment())).await;
+    let reward = format!("reward_repo={}", fixture("tiny-reward"));
+    let id = platform.submit(&[&fixture("tiny-llama"), "--set", &reward, "--wait"]).await;
+    platform.json(&["doctor", "--deep"]).await;
+    assert_eq!(platform.json(&["teardown", &id, "--wait"]).await["status"], "torndown");
+    assert!(minio.store().holdings("guanaco-mkml-models").await.unwrap().is_empty());
+
+    let narrower = policy.replace(r#", "s3:ListBucketMultipartUploads""#, "");
+    let store = minio.settings_under(&narrower).await.open_s3().unwrap();
+    let place = Location::new("guanaco-mkml-models", "m-v1").unwrap();
+    let refused = Failure::from(store.abort_uploads(&place).await.unwrap_err());
+    assert_in_order(&refused.to_string(), &["AccessDenied", "s3:ListBucketMultipartUploads"]);
 }

@@ -10,6 +10,7 @@ mod kubernetes;
 mod llmfao;
 mod manual;
 mod minio;
+mod old_nats;
 mod openai_schema;
 mod quota;
 mod reward_trainer;

@@ -1,12 +1,10 @@
 //! A store or a disk that is really full: the submission waits, says why, and goes on by itself.
 
-use std::{fs, os::unix::fs::symlink, process::Stdio};
-
-use tokio::process::Command;
+use std::{fs, os::unix::fs::symlink};
 
 use crate::harness::{
-    Minio, MockHub, Platform, Relay, Running, Trouble, Weights, assert_in_order, borrowed,
-    eventually, fixture,
+    Minio, MockHub, Platform, Relay, SmallDisk, Trouble, Weights, assert_in_order, borrowed,
+    eventually, fixture, http, read_json,
 };
 
 const BUCKET: &str = "guanaco-mkml-models";
@@ -99,24 +97,55 @@ async fn cephs_403_is_a_full_store_and_is_found_before_the_download() {
 async fn a_full_disk_is_waited_out_whether_it_holds_the_store_or_the_downloads() {
     for folder in ["store", "model-cache"] {
         let (hub, platform) = platform(&[]).await;
-        // A small disk, in a namespace of its own, which takes no privilege.
-        let mount = platform.scratch.path("disk");
-        fs::create_dir(&mount).unwrap();
-        let script = r#"mount -t tmpfs -o size=1m tmpfs "$0" && echo mounted && exec cat"#;
-        let mut holder = Running::start(
-            Command::new("unshare")
-                .args(["-rm", "sh", "-c", script, &mount])
-                .stderr(Stdio::inherit()),
-        );
-        assert_eq!(holder.line().await.unwrap(), "mounted");
-        let disk = format!("/proc/{}/root{mount}", holder.pid());
-        symlink(&disk, platform.data(folder)).unwrap();
-        fs::write(format!("{disk}/ballast"), vec![1; 950_000]).unwrap();
+        let disk = SmallDisk::mount(&platform.scratch, 1 << 20).await;
+        symlink(&disk.path, platform.data(folder)).unwrap();
+        fs::write(disk.ballast(), vec![1; 950_000]).unwrap();
 
         platform.submit(&["acme/chat"]).await;
         assert_eq!(platform.waiting(ID).await["code"], "disk_full", "{folder}");
         assert_eq!(hub.requests_for_weights(), [""; 0]);
-        fs::remove_file(format!("{disk}/ballast")).unwrap();
+        disk.make_room();
         assert_it_resumes_and_works_once(&hub, &platform).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "make interop"]
+async fn a_platform_whose_own_disk_is_full_says_so_and_goes_on_once_there_is_room() {
+    const FULL: &str = "the disk of the data directory is full";
+    let (platform, disk) = Platform::on_a_small_disk(&[]).await;
+    let model = fixture("tiny-llama");
+    let deployed = platform.submit(&[&model, "--wait"]).await;
+    platform.json(&["backup", &platform.scratch.path("backup")]).await;
+    let monitors = read_json(platform.data("connection.json"))["monitors"].take();
+    let readyz = format!("{}/readyz", monitors["deployment-manager"].as_str().unwrap());
+    let readiness = async || {
+        let response = http().get(&readyz).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    };
+
+    let under_way = platform.submit(&[&model]).await;
+    disk.fill();
+    // This is what breaks nats-server.
+    let request = vec![0; 100_000];
+    platform.nats().await.request("tiltyard.submit.ada", request.into()).await.ok();
+    assert_in_order(&platform.error(&["submit", &model]).await, &[FULL]);
+    let (status, reason) = readiness().await;
+    assert!(status == 503 && reason.contains(FULL), "{status} {reason}");
+    let doctor = platform.output(&["doctor"]).await;
+    assert!(!doctor.status.success() && format!("{doctor:?}").contains(FULL), "{doctor:?}");
+    eventually("up to say so", async || platform.said().contains(FULL).then_some(())).await;
+
+    disk.make_room();
+    let since = std::time::Instant::now();
+    let later = platform.json_at_last(&["submit", &model, "--request-id", "later"]).await;
+    eventually("readiness", async || (readiness().await.0 == 200).then_some(())).await;
+    println!("It took a submission {:.1?} after there was room", since.elapsed());
+    for id in [&*deployed, &under_way, later["submission_id"].as_str().unwrap()] {
+        platform.json_at_last(&["chat", id, "-m", "Hello"]).await;
+        assert_eq!(platform.at_rest(id).await["status"], "deployed");
+    }
+    eventually("up to say so", async || platform.said().contains("has room again").then_some(()))
+        .await;
+    platform.json(&["doctor", "--deep"]).await;
 }

@@ -42,6 +42,34 @@ paths:
           content:
             application/json: { schema: { $ref: "#/components/schemas/Identity" } }
         default: { $ref: "#/components/responses/Error" }
+  /sign-in:
+    post:
+      operationId: signIn
+      tags: [Platform]
+      summary: Gives an admin's key for the code of a sign-in link, once
+      security: [{}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { type: object, required: [code], properties: { code: { type: string } } }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.gateway.v1.SignInResponse" } }
+        default: { $ref: "#/components/responses/Error" }
+  /sign-out:
+    post:
+      operationId: signOut
+      tags: [Platform]
+      summary: Revokes the caller's key, if a sign-in link gave it
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { type: object } }
+        default: { $ref: "#/components/responses/Error" }
   /presets:
     get:
       operationId: listPresets

@@ -16,6 +16,7 @@ const JSON_FORMS: &[(&str, &str)] = &[
     (".tiltyard.arena.v1.FeedVote.played_at", "time"),
     (".tiltyard.arena.v1.LeaderboardResponse.board", "board"),
     (".tiltyard.arena.v1.RatingPoint.time", "time"),
+    (".tiltyard.arena.v1.Voiding.time", "time"),
     (".tiltyard.events.v1.Fact.time", "time"),
     (".tiltyard.events.v1.Claimed.stage", "stage"),
     (".tiltyard.events.v1.Failed.fault", "fault"),
@@ -24,6 +25,8 @@ const JSON_FORMS: &[(&str, &str)] = &[
     (".tiltyard.gateway.v1.Feedback.started_at", "time"),
     (".tiltyard.gateway.v1.Feedback.posted_at", "time"),
     (".tiltyard.gateway.v1.FeedbackMessage.sent_at", "time"),
+    (".tiltyard.internal.v1.Erasure.time", "time"),
+    (".tiltyard.status.v1.Record.expires_at", "time"),
     (".tiltyard.status.v1.StatusUpdate.status", "status"),
     (".tiltyard.status.v1.StatusUpdate.time", "time"),
     (".tiltyard.status.v1.Record.status", "status"),
@@ -51,6 +54,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     )?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    let null_when_zero = JSON_FORMS.iter().filter(|(_, function)| *function == "unless_zero");
+    let fields = Vec::from_iter(null_when_zero.map(|(field, _)| &field[1..]));
+    fs::write(out.join("null_when_zero.rs"), format!("&{fields:?}"))?;
 
     let mut builder = tonic_prost_build::configure()
         .btree_map(".")

@@ -28,7 +28,7 @@ const BATCHES: u32 = 20;
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "make interop"]
-async fn nothing_is_lost_with_the_leader_on_debians_oldest_nats() {
+async fn nothing_is_lost_with_the_leader_on_the_oldest_nats_that_will_do() {
     Box::pin(nothing_is_lost("nats-server-oldest")).await;
 }
 
@@ -81,21 +81,15 @@ async fn nothing_is_lost(nats_server: &str) {
         assert_eq!(after.iter().filter(|fact| fact["type"] == "quantized").count(), 1);
     }
 
-    // A 2.9 server cannot be relied on to rejoin, as the docs say, so there the two others go on alone.
-    let rejoins = !nats_server.ends_with("oldest");
-    if rejoins {
-        site.start_nats(&leader).await;
-        site.until_nats_is_whole().await;
-        until_every_stream_has_three_current_copies(&context).await;
-        until_the_copies_are_equal(&site).await;
-    }
+    site.start_nats(&leader).await;
+    site.until_nats_is_whole().await;
+    until_every_stream_has_three_current_copies(&context).await;
+    until_the_copies_are_equal(&site).await;
     for id in IDS {
         site.json_at_last(&["chat", id, "-m", "Hello"]).await;
         site.json_at_last(&["teardown", id]).await;
     }
-    if rejoins {
-        site.kill_nats(&leader_of(&context, "FACTS").await).await;
-    }
+    site.kill_nats(&leader_of(&context, "FACTS").await).await;
     until_all_are(&site, "torndown").await;
 
     assert_eq!(site.json_at_last(&["list"]).await.as_array().unwrap().len(), IDS.len());
@@ -173,7 +167,7 @@ async fn leader_of(context: &jetstream::Context, stream: &str) -> String {
 async fn until_every_stream_has_three_current_copies(context: &jetstream::Context) {
     eventually("the copies to catch up", async || {
         let names: Vec<String> = context.stream_names().try_collect().await.ok()?;
-        assert_eq!(names.len(), 13, "{names:?}");
+        assert_eq!(names.len(), 17, "{names:?}");
         for name in names {
             let info = context.get_stream(name).await.ok()?.cached_info().clone();
             assert_eq!(info.config.num_replicas, 3);

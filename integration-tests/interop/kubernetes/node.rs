@@ -97,9 +97,6 @@ impl Node {
                 .filter(|path| *path != "/tmp")
                 .map(|path| (path.to_owned(), self.path(&pod.name, path))),
         );
-        if self.nats_server.ends_with("oldest") {
-            table.push(("sync_interval: always".to_owned(), String::new()));
-        }
         table
     }
 

@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::{ffi::OsString, num::NonZeroU32, path::PathBuf};
+use std::{num::NonZeroU32, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 use tiltyard_domain::spec::Scheme;
@@ -10,7 +10,10 @@ use tiltyard_runtime::{
 };
 use tiltyard_wire::admin::Change;
 
-use crate::commands::{ArenaCommand, Leaderboard, Promote, Rate};
+use crate::{
+    commands::{ArenaCommand, Leaderboard, Promote, Rate},
+    platform::Tether,
+};
 
 /// Quantizes, serves, stress-checks and scores chat models. Start with `tiltyard demo`.
 #[derive(Parser)]
@@ -56,9 +59,23 @@ pub(crate) enum Command {
     /// Quantizes a model into a folder, with no platform running
     Quantize(Quantize),
     /// Copies the event log, the votes and the keys into a new file, whether or not the platform is up
-    Backup(Backup),
+    Backup {
+        #[command(flatten)]
+        target: BackupFile,
+        /// Copies all that can be read of a damaged log, and lists what cannot
+        #[arg(long)]
+        salvage: bool,
+    },
     /// Fills a new data directory, or an empty NATS server, from a backup
-    Restore(Backup),
+    Restore {
+        #[command(flatten)]
+        source: BackupFile,
+        /// Makes its keys valid again, though some may have been revoked since
+        #[arg(long)]
+        enable_keys: bool,
+    },
+    /// Prints a link that signs a browser in to the console as the admin, once
+    Console,
     /// Rates the models in a file of votes, with no platform running
     Rate(Rate),
     /// Keeps developers' accounts current on a nats-server of your own; run one beside each server
@@ -67,12 +84,7 @@ pub(crate) enum Command {
     Completions { shell: clap_complete::Shell },
     /// Becomes a program that is stopped when its parent dies
     #[command(hide = true)]
-    Tether {
-        parent: u32,
-        program: PathBuf,
-        #[arg(last = true)]
-        arguments: Vec<OsString>,
-    },
+    Tether(Tether),
 }
 
 /// The commands that talk to a running platform.
@@ -122,7 +134,7 @@ pub(crate) enum ClientCommand {
     /// Stops a model's service and deletes its artifacts, whatever its status
     #[command(visible_alias = "delete")]
     Teardown(Order),
-    /// Submits a submission's spec again
+    /// Submits a submission's spec again: with --set on the same weights, and otherwise on the newest
     Resubmit {
         id: String,
         #[command(flatten)]
@@ -140,7 +152,7 @@ pub(crate) enum ClientCommand {
     Keys(KeysCommand),
     /// Prints the InferenceService that serves a submission on Kubernetes
     Render { id: String },
-    /// Compares the log with the store and the inference services
+    /// Checks the log for damage, and compares it with the store and the inference services
     Doctor {
         /// Removes what the log shows to be left over
         #[arg(long)]
@@ -167,10 +179,15 @@ pub(crate) enum KeysCommand {
         #[arg(value_name = "ID|NAME")]
         name: String,
     },
+    /// Makes one key valid again after a restore, or all of a developer's
+    Enable {
+        #[arg(value_name = "ID|NAME")]
+        name: String,
+    },
 }
 
 #[derive(Args)]
-pub(crate) struct Backup {
+pub(crate) struct BackupFile {
     pub(crate) file: PathBuf,
     /// A NATS server of your own [default: that of the data directory]
     #[arg(long, env = "TILTYARD_NATS_URL", value_name = "URL", requires_all = ["nats_user", "nats_password"])]

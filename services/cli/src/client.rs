@@ -1,6 +1,6 @@
 //! The connection to the admin API.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use anyhow::anyhow;
 use tiltyard_runtime::{
@@ -14,17 +14,25 @@ use tiltyard_wire::{
     admin::admin_service_client::AdminServiceClient,
     arena::arena_service_client::ArenaServiceClient,
 };
-use tonic::{Code, Response, Status};
+use tokio::time::{sleep, timeout};
+use tonic::{Code, Response, Status, transport::Channel};
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::{arguments::Remote, connection::Connection};
+use crate::{arguments::Remote, connection::Connection, output::note};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const PULSE_INTERVAL: Duration = Duration::from_secs(1);
+const PULSES_NOTED: u32 = 3;
+const PULSES_MAX: u32 = 30;
 
 pub(crate) type Client = AdminServiceClient<Signed>;
 pub(crate) type ArenaClient = ArenaServiceClient<Signed>;
 
 /// The local token is never sent to a server that was named by hand.
-pub(crate) async fn find(remote: Remote, data_dir: &DataDirSetting) -> anyhow::Result<Clients> {
+pub(crate) async fn find(
+    remote: Remote,
+    data_dir: &DataDirSetting,
+) -> anyhow::Result<(Clients, Pulse)> {
     match (remote.server, remote.token) {
         (Some(server), Some(token)) => connect(&server, &token, &remote.trust).await,
         (Some(_), None) => Err(anyhow!(
@@ -37,14 +45,50 @@ pub(crate) async fn find(remote: Remote, data_dir: &DataDirSetting) -> anyhow::R
     }
 }
 
-pub(crate) async fn connect(server: &str, token: &str, trust: &Trust) -> anyhow::Result<Clients> {
+pub(crate) async fn connect(
+    server: &str,
+    token: &str,
+    trust: &Trust,
+) -> anyhow::Result<(Clients, Pulse)> {
     let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
     let endpoint = trust.endpoint(&url)?;
     let channel = endpoint.connect_timeout(CONNECT_LIMIT).connect().await.map_err(|error| {
         let cause = anyhow::Error::from(error).root_cause().to_string();
         anyhow!("cannot reach the platform at {server} ({cause}); check that address, and that `tiltyard up` is running")
     })?;
-    Ok(Clients::new(channel, token.parse().map_err(anyhow::Error::msg)?))
+    let pulse = Pulse { health: HealthClient::new(channel.clone()), server: server.to_owned() };
+    Ok((Clients::new(channel, token.parse().map_err(anyhow::Error::msg)?), pulse))
+}
+
+/// Tells a manager that is busy with a long call from one that answers nothing.
+pub(crate) struct Pulse {
+    health: HealthClient<Channel>,
+    server: String,
+}
+
+impl Pulse {
+    pub(crate) async fn until_lost(mut self) -> anyhow::Error {
+        let server = self.server;
+        loop {
+            sleep(PULSE_INTERVAL).await;
+            // A refusal is an answer too, and the command's own call gives the better message.
+            let mut check = pin!(self.health.check(HealthCheckRequest::default()));
+            // Counted, so that the time for which this process is stopped is not held against it.
+            let mut missed = 0;
+            while timeout(PULSE_INTERVAL, &mut check).await.is_err() {
+                missed += 1;
+                if missed == PULSES_NOTED {
+                    note(&format!(
+                        "Waiting for the deployment manager at {server}, which does not answer"
+                    ));
+                } else if missed == PULSES_MAX {
+                    return anyhow!(
+                        "the deployment manager at {server} has not answered for {PULSES_MAX}s; see whether it is paused or overloaded, and try again"
+                    );
+                }
+            }
+        }
+    }
 }
 
 /// The server words its errors for people, so only their message is shown.

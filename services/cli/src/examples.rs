@@ -4,12 +4,8 @@ use clap::{Command, CommandFactory};
 
 use crate::arguments::Arguments;
 
-const FIRST_STEPS: [&str; 4] = [
-    "demo",
-    "up",
-    "submit HuggingFaceTB/SmolLM2-135M-Instruct --set formatter=chat_template --wait",
-    "list",
-];
+const FIRST_STEPS: [&str; 4] =
+    ["demo", "up", "submit HuggingFaceTB/SmolLM2-135M-Instruct --wait", "list"];
 
 /// Each is shown by the command that it starts with.
 const EXAMPLES: &[&str] = &[
@@ -19,11 +15,13 @@ const EXAMPLES: &[&str] = &[
     "demo --model HuggingFaceTB/SmolLM2-360M-Instruct",
     "quantize HuggingFaceTB/SmolLM2-135M-Instruct --out smollm2 --scheme int4",
     "backup log.backup",
+    "backup rescued.backup --salvage",
+    "console",
     "restore log.backup --data-dir new-home",
     "rate votes.csv --anchor gpt-4=1200",
     "nats-accounts --file keys.conf --pid-file nats.pid --nats-url 127.0.0.1:4222 --nats-user services --nats-password secret",
     "completions bash",
-    "submit acme/chat-7b --set formatter=chat_template --wait",
+    "submit acme/chat-7b --wait",
     "submit spec.yaml --dry-run",
     "submit ./my-model --set best_of=8 --set reward_repo=acme/reward",
     "resubmit acme-chat-7b_v1 --set temperature=0.8 --wait",
@@ -50,6 +48,8 @@ const EXAMPLES: &[&str] = &[
     "arena run --judge persona --battles 30",
     "arena run --judge acme/reward --conversations chats.jsonl",
     "arena export --format pairs",
+    "arena void --voter ada",
+    "arena erase --voter app/user-17",
     "keys create ada",
     "keys revoke ada",
     "render acme-chat-7b_v1",

@@ -1,7 +1,10 @@
 //! Results go to standard output; progress goes to standard error, as a bar on a terminal and as
 //! plain lines elsewhere.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -117,6 +120,19 @@ impl Drop for Narrator {
     fn drop(&mut self) {
         if let Some(bar) = &self.bar {
             bar.finish_and_clear();
+        }
+    }
+}
+
+/// Says what `work` is, if it takes longer than a person waits without wondering.
+pub(crate) async fn announcing_delay<T>(what: &str, work: impl Future<Output = T>) -> T {
+    const SILENT_WAIT: Duration = Duration::from_secs(5);
+    let mut work = std::pin::pin!(work);
+    match tokio::time::timeout(SILENT_WAIT, &mut work).await {
+        Ok(result) => result,
+        Err(_) => {
+            note(what);
+            work.await
         }
     }
 }

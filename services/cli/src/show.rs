@@ -63,9 +63,13 @@ pub(crate) fn keys(keys: &[Key]) -> String {
         for name in ["created", "revoked"] {
             fields[name] = fields[name].as_str().map(to_seconds).into();
         }
+        // A suspension is stored as a revocation that can be taken back.
+        if fields["suspended"] == true {
+            fields["revoked"] = Value::Null;
+        }
         fields
     });
-    columns(["id", "developer_uid", "admin", "created", "revoked"], rows)
+    columns(["id", "developer_uid", "admin", "created", "revoked", "suspended", "console"], rows)
 }
 
 pub(crate) fn findings(findings: &[Finding]) -> String {

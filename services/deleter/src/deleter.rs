@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use tiltyard_cluster::Cluster;
 use tiltyard_domain::{
-    artifact::{Location, MANIFEST_FILE, Role},
+    artifact::{Location, MANIFEST_FILE},
     event::{Stage, Success},
     failure::Failure,
     id::ServiceName,
@@ -13,7 +13,8 @@ use tiltyard_runtime::{
     Bus, DataDir,
     worker::{Job, Worker},
 };
-use tiltyard_store::{Buckets, Store, StoreError};
+use tiltyard_store::{Buckets, OWNER_FILE, Store, StoreError};
+use tiltyard_wire::internal::{StoreAnswer, StoreQuestion};
 
 pub(crate) struct Deleter {
     pub(crate) bus: Bus,
@@ -83,32 +84,40 @@ impl Deleter {
         if self.delete_cache(&job.service()).await? {
             job.log("Cleaning model data from model cache");
         }
-        let mut keys = Vec::new();
+        let (mut keys, mut own) = (Vec::new(), Vec::new());
         for location in self.locations(job)? {
-            let aborted = self.store.abort_uploads(&location).await?;
+            if self.store.belongs_to(&location, &job.submission).await? {
+                own.push(location);
+            }
+        }
+        for location in &own {
+            let aborted = self.store.abort_uploads(location).await?;
             if aborted > 0 {
                 job.log(format!(
                     "Aborted {aborted} unfinished uploads to bucket {}",
                     location.bucket()
                 ));
             }
-            let mut names = self.store.list(&location).await?;
+            let mut names = self.store.list(location).await?;
             // The manifest vouches for the rest, so it goes first.
             names.sort_by_key(|name| name != MANIFEST_FILE);
-            keys.extend(names.into_iter().map(|name| (location.clone(), name)));
+            keys.extend(names.into_iter().map(|name| (location, name)));
         }
         if keys.is_empty() && job.submission.artifacts.is_none() {
             job.log("Skipping deletion as no model was successfully uploaded");
-            return Ok(());
+        } else {
+            job.log(format!("Cleaning model data from the {} store", self.store.kind()));
         }
-        job.log(format!("Cleaning model data from the {} store", self.store.kind()));
         for (location, name) in keys {
             job.log(format!(
                 "Deleting key {} from bucket {}",
                 location.key(&name),
                 location.bucket()
             ));
-            self.store.delete(&location, &name).await?;
+            self.store.delete(location, &name).await?;
+        }
+        for location in &own {
+            self.store.delete(location, OWNER_FILE).await?;
         }
         Ok(())
     }
@@ -119,9 +128,18 @@ impl Deleter {
             Some(stored) => {
                 stored.models().map(|model| self.store.locate(model).cloned()).collect()
             }
-            None => Ok([Role::Generator, Role::Reward]
-                .map(|role| self.buckets.location(&job.service(), role))
-                .into()),
+            None => Ok(self.buckets.locations(&job.service()).into()),
         }
+    }
+
+    /// Whether the store has anything under a name that intake is about to give out.
+    pub(crate) async fn look_up(&self, question: StoreQuestion) -> Result<StoreAnswer, Failure> {
+        let mut is_in_use = false;
+        for location in
+            ServiceName::parse(&question.service).iter().flat_map(|it| self.buckets.locations(it))
+        {
+            is_in_use |= self.store.is_in_use(&location).await?;
+        }
+        Ok(StoreAnswer { is_in_use })
     }
 }

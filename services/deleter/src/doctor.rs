@@ -1,13 +1,16 @@
-//! Where the store and the services differ from the log, in either direction.
+//! Whether the log is whole, and where the store and the services differ from it, in either direction.
+
+use std::path::Path;
 
 use tiltyard_cluster::CallError;
 use tiltyard_domain::{
-    artifact::{Location, MANIFEST_FILE},
-    event::Stage,
-    failure::Failure,
+    artifact::MANIFEST_FILE,
+    event::{Stage, StoredModel},
+    failure::{Failure, Fault},
     submission::Submission,
 };
-use tiltyard_store::{StoreError, read_manifest, verify};
+use tiltyard_runtime::{damage, process::blocking};
+use tiltyard_store::{StoreError, check_fingerprint, read_manifest, verify};
 use tiltyard_wire::admin::{DoctorRequest, DoctorResponse, Finding};
 
 use crate::{
@@ -19,6 +22,29 @@ const FINDINGS_MAX: usize = 1000;
 
 impl Deleter {
     pub(crate) async fn examine(&self, request: DoctorRequest) -> Result<DoctorResponse, Failure> {
+        let full = self.data_dir.check_room().err();
+        let mut findings = Vec::from_iter(full.map(|failure| finding("data directory", failure)));
+        let damage = damage::find(&self.bus, &self.data_dir).await.map_err(|error| {
+            Failure::new(
+                Fault::Passing,
+                "log_unavailable",
+                format!("{error:#}"),
+                "The operator should check on NATS",
+            )
+        })?;
+        findings.extend(damage.iter().map(|damage| finding(&damage.stream, damage.into())));
+        // A log with gaps is nothing to compare with, and still less to delete by.
+        if !damage.iter().any(|damage| damage.is_grave) {
+            match self.compare(request).await {
+                Ok(differences) => findings.extend(differences),
+                Err(failure) if findings.is_empty() => return Err(failure),
+                Err(failure) => findings.push(finding("", failure)),
+            }
+        }
+        Ok(DoctorResponse { findings })
+    }
+
+    async fn compare(&self, request: DoctorRequest) -> Result<Vec<Finding>, Failure> {
         let mut findings = self.sweep(request.repair).await?;
         let (live, parked) =
             self.bus.catalog.read(|roster| (roster.live.clone(), roster.parked.clone())).await?;
@@ -49,13 +75,13 @@ impl Deleter {
                 ..Finding::default()
             });
         }
-        Ok(DoctorResponse { findings })
+        Ok(findings)
     }
 
     /// That all which the log says it has is there.
     async fn check(&self, submission: &Submission, deep: bool) -> Result<(), Failure> {
         for model in submission.artifacts.iter().flat_map(|artifacts| artifacts.models()) {
-            self.check_artifact(self.store.locate(model)?, deep).await?;
+            self.check_artifact(model, deep).await?;
         }
         let service = submission.accepted.id.service();
         if submission.is_serving() && !self.cluster.is_running(&service).await? {
@@ -64,10 +90,20 @@ impl Deleter {
         Ok(())
     }
 
-    async fn check_artifact(&self, location: &Location, deep: bool) -> Result<(), Failure> {
+    async fn check_artifact(&self, model: &StoredModel, deep: bool) -> Result<(), Failure> {
+        let location = self.store.locate(model)?;
         let scratch = tempfile::tempdir().map_err(|error| Failure::of_disk(error.kind(), error))?;
         let folder = scratch.path();
+        // The copy's path would mean nothing to the reader.
+        let in_the_store = |error| match error {
+            StoreError::Damaged { path, problem } => {
+                let path = Path::new(&location.prefix()).join(path.file_name().unwrap_or_default());
+                StoreError::Damaged { path, problem }
+            }
+            other => other,
+        };
         self.store.get(location, MANIFEST_FILE, &folder.join(MANIFEST_FILE)).await?;
+        check_fingerprint(folder, &model.fingerprint()).map_err(in_the_store)?;
         let stored = self.store.list(location).await?;
         if let Some(file) =
             read_manifest(folder)?.files.iter().find(|file| !stored.contains(&file.name))
@@ -76,17 +112,8 @@ impl Deleter {
         }
         if deep {
             self.store.download(location, folder).await?;
-            let (folder, prefix) = (folder.to_owned(), location.prefix());
-            let verified = tokio::task::spawn_blocking(move || match verify(&folder) {
-                // The copy's path would mean nothing to the reader.
-                Err(StoreError::Damaged { path, problem }) => {
-                    let path =
-                        std::path::Path::new(&prefix).join(path.file_name().unwrap_or_default());
-                    Err(StoreError::Damaged { path, problem })
-                }
-                other => other,
-            });
-            verified.await.map_err(|_| Failure::cancelled())??;
+            let folder = folder.to_owned();
+            blocking(move || verify(&folder)).await.map_err(in_the_store)?;
         }
         Ok(())
     }

@@ -41,7 +41,9 @@ pub fn main() -> ExitCode {
             data_dir: service.data_dir.clone(),
         });
         let questions = service.bus.questions(Topic::Deleter).await?;
+        let lookups = service.bus.questions(Topic::Store).await?;
         tokio::select! {
+            result = lookups.serve(async |question| deleter.look_up(question).await) => result,
             result = worker::run(Arc::clone(&deleter), &service, shutdown) => result,
             result = questions.serve(async |request| deleter.examine(request).await) => result,
             never = deleter.sweep_every(service.settings.worker.sweep_interval) => match never {},

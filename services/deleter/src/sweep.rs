@@ -14,7 +14,7 @@ use tiltyard_domain::{
     submission::{Status, Submission},
 };
 use tiltyard_runtime::LogError;
-use tiltyard_store::PROBE_FILE;
+use tiltyard_store::{OWNER_FILE, PROBE_FILE};
 use tiltyard_wire::admin::Finding;
 
 use crate::deleter::Deleter;
@@ -41,6 +41,15 @@ impl Thing {
             Self::Objects(..) => {
                 owner.status == Status::TornDown || (is_at_rest && owner.artifacts.is_none())
             }
+        }
+    }
+
+    fn location(&self) -> Option<&Location> {
+        match self {
+            Self::Uploads(location) | Self::Objects(location, _) | Self::Probe(location) => {
+                Some(location)
+            }
+            Self::Predictor(_) | Self::Cache => None,
         }
     }
 
@@ -95,6 +104,12 @@ impl Deleter {
             match owner {
                 None => findings.push(unknown(service.as_str(), &name)),
                 Some(owner) if thing.is_left_behind_by(&owner) => {
+                    if let Some(location) = thing.location()
+                        && !self.store.belongs_to(location, &owner).await?
+                    {
+                        findings.push(unknown(service.as_str(), &name));
+                        continue;
+                    }
                     let removal =
                         if repair { Some(self.remove(&service, thing).await) } else { None };
                     findings.push(Finding {
@@ -155,7 +170,8 @@ impl Deleter {
             Thing::Predictor(instance) => instance.discard().await?,
             Thing::Uploads(location) => drop(self.store.abort_uploads(&location).await?),
             Thing::Probe(location) => self.store.delete(&location, PROBE_FILE).await?,
-            Thing::Objects(location, names) => {
+            Thing::Objects(location, mut names) => {
+                names.sort_by_key(|name| name == OWNER_FILE);
                 for name in names {
                     self.store.delete(&location, &name).await?;
                 }

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use tiltyard_cluster::{Cluster, ServiceSpec, kserve::StartLimits, local::Processes};
 use tiltyard_domain::{
     budget::{Budget, predictor_bytes},
-    event::{Artifacts, Stage, Success},
+    event::{Artifacts, Stage, StoredModel, Success},
     failure::{Failure, Fault},
     id::{ServiceName, SubmissionId},
     submission::Submission,
@@ -87,6 +87,7 @@ impl Deployer {
         Ok(ServiceSpec {
             model: uri(&artifacts.model)?,
             reward: artifacts.reward.as_ref().map(uri).transpose()?,
+            fingerprints: artifacts.models().map(StoredModel::fingerprint).collect(),
             settings: submission.settings().into(),
         })
     }

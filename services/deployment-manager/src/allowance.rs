@@ -8,6 +8,7 @@ use std::{
 use tiltyard_domain::{
     event::Sequence,
     spec::{Problems, Source, Spec},
+    submission::Submission,
 };
 use tiltyard_runtime::Catalog;
 
@@ -15,7 +16,7 @@ use crate::{access::Caller, error::RequestError};
 
 #[derive(Clone, clap::Args)]
 pub(crate) struct Allowance {
-    /// How many pending and deployed models one developer may have
+    /// How many models one developer may have pending or stored
     #[arg(long, env = "TILTYARD_MODEL_QUOTA", default_value_t = 5)]
     model_quota: usize,
     /// Where developers may submit folders from, separated by colons [default: nowhere]
@@ -24,18 +25,19 @@ pub(crate) struct Allowance {
 }
 
 impl Allowance {
-    /// Whether the caller may have one more live model. The answer holds only while the log ends
-    /// at the position that is returned, so the append must be made on that condition.
+    /// Whether the caller may have one more model of those that `count`. The answer holds only while
+    /// the log ends at the position that is returned, so the append must be made on that condition.
     pub(crate) async fn admit(
         &self,
         caller: &Caller,
         catalog: &Catalog,
+        counts: fn(&Submission) -> bool,
     ) -> Result<Option<Sequence>, RequestError> {
         if caller.is_admin {
             return Ok(None);
         }
         let count = catalog.read(|roster| {
-            let live = roster.live.values().filter(|one| one.is_active());
+            let live = roster.live.values().filter(|one| counts(one));
             (live.filter(|one| one.accepted.developer == caller.name).count(), roster.position)
         });
         match count.await? {

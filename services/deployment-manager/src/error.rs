@@ -13,7 +13,7 @@ pub(crate) enum RequestError {
     #[error(transparent)]
     Rejected(#[from] Problems),
     #[error(
-        "{developer} has the {quota} live models that the quota allows; deactivate or tear down one, or have the operator raise TILTYARD_MODEL_QUOTA"
+        "{developer} has the {quota} models that the quota allows, inactive ones included; tear one down, or have the operator raise TILTYARD_MODEL_QUOTA"
     )]
     OverQuota { developer: Developer, quota: usize },
     #[error(

@@ -1,13 +1,17 @@
 //! The gRPC server's routes, and what their handlers share.
 
+use std::{convert::Infallible, time::Duration};
+
 use axum::Router;
 use tiltyard_domain::id::SubmissionId;
+use tiltyard_runtime::DataDir;
 use tiltyard_wire::{
     DESCRIPTORS, admin::admin_service_server::AdminServiceServer,
     arena::arena_service_server::ArenaServiceServer,
     gateway::gateway_service_server::GatewayServiceServer,
 };
 use tonic::{Response, Status, service::Routes};
+use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{admin::Admin, arena, gateway::Gateway};
 
@@ -22,7 +26,7 @@ pub(crate) async fn routes(
     admin: Admin,
     arena: arena::Api,
     gateway: Gateway,
-) -> anyhow::Result<Router> {
+) -> anyhow::Result<(HealthReporter, Router)> {
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<AdminServiceServer<Admin>>().await;
     health.set_serving::<ArenaServiceServer<arena::Api>>().await;
@@ -37,5 +41,15 @@ pub(crate) async fn routes(
         .add_service(AdminServiceServer::new(admin))
         .add_service(ArenaServiceServer::new(arena))
         .add_service(GatewayServiceServer::new(gateway));
-    Ok(routes.into_axum_router())
+    Ok((health, routes.into_axum_router()))
+}
+
+/// The server as a whole is not serving while its disk is full.
+pub(crate) async fn report_room(health: HealthReporter, data_dir: &DataDir) -> Infallible {
+    loop {
+        let status =
+            data_dir.check_room().map_or(ServingStatus::NotServing, |()| ServingStatus::Serving);
+        health.set_service_status("", status).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }

@@ -10,19 +10,21 @@ use jiff::Timestamp;
 use tiltyard_domain::{
     event::Accepted,
     id::{Developer, SubmissionId},
-    spec::{Platform, Problems, Secret, Source, Spec, Written},
+    spec::{Platform, Problems, Secret, Spec, Written},
     submission::Submission,
 };
 use tiltyard_runtime::{
-    Bus, LogError, Reservations, Secrets, Topic, Unavailable, settings::Backend,
+    Bus, DataDir, LogError, Reservations, Secrets, Service, Topic, Unavailable, arena::VoteLog,
+    settings::Backend,
 };
 use tiltyard_wire::{
-    admin::{Inspection, SubmitRequest},
+    admin::Inspection,
     events::{Reservation, Settings},
+    internal::DryRunQuestion,
 };
 use tokio::sync::Mutex;
 
-use crate::{access::Caller, allowance::Allowance, error::RequestError};
+use crate::{access::Caller, allowance::Allowance, error::RequestError, ids::Ids};
 
 const REQUEST_ID_MAX_BYTES: usize = 128;
 /// Each lost race means that another fact was stored.
@@ -36,6 +38,8 @@ pub(crate) struct Request {
     pub(crate) written: Written,
     /// As it was sent, if it was not among what was written.
     pub(crate) token: String,
+    /// For a resubmission.
+    pub(crate) earlier: Option<Box<Submission>>,
 }
 
 #[derive(Clone)]
@@ -44,6 +48,8 @@ pub(crate) struct Intake {
     pub(crate) secrets: Secrets,
     backend: Backend,
     bus: Bus,
+    data_dir: DataDir,
+    ids: Ids,
     reservations: Reservations,
     /// Only spares this process from racing itself; nothing depends on it.
     turn: Arc<Mutex<()>>,
@@ -51,19 +57,28 @@ pub(crate) struct Intake {
 
 impl Intake {
     pub(crate) async fn open(
-        bus: &Bus,
+        service: &Service,
         allowance: Allowance,
-        backend: Backend,
+        votes: VoteLog,
     ) -> Result<Self, Unavailable> {
-        let (reservations, secrets) = (bus.reservations().await?, bus.secrets().await?);
+        let bus = service.bus.clone();
         Ok(Self {
             allowance,
-            secrets,
-            backend,
-            bus: bus.clone(),
-            reservations,
+            secrets: bus.secrets().await?,
+            backend: service.settings.backend,
+            data_dir: service.data_dir.clone(),
+            ids: Ids { bus: bus.clone(), streams: bus.kept_streams().await?, votes },
+            reservations: bus.reservations().await?,
             turn: Arc::default(),
+            bus,
         })
+    }
+
+    /// For a caller who would otherwise wait for a log that cannot be written.
+    pub(crate) fn check_room(&self) -> Result<(), tonic::Status> {
+        self.data_dir
+            .check_room()
+            .map_err(|failure| tonic::Status::unavailable(failure.to_string()))
     }
 
     pub(crate) fn warnings(&self, spec: &Spec) -> Vec<String> {
@@ -107,23 +122,26 @@ impl Intake {
                 accepted.id = reservation.submission_id.parse().unwrap_or(accepted.id);
                 let history = events.history(&accepted.id.service()).await?;
                 if let Some(ours) =
-                    history.submission().filter(|holder| holder.accepted == accepted)
+                    history.submission().filter(|holder| holder.accepted.is_same_request(&accepted))
                 {
                     return Ok(ours);
                 }
                 is_ours_to_create = history.is_blank();
             }
-            let position = self.allowance.admit(&request.caller, catalog).await?;
+            let position =
+                self.allowance.admit(&request.caller, catalog, Submission::takes_room).await?;
             if is_ours_to_create {
                 if let Some(token) = &token {
                     self.secrets.put(&key, token.expose()).await?;
                 }
                 let holder = events.create(accepted.clone(), position).await?;
-                if let Some(ours) = holder.filter(|holder| holder.accepted == accepted) {
+                if let Some(ours) =
+                    holder.filter(|holder| holder.accepted.is_same_request(&accepted))
+                {
                     return Ok(ours);
                 }
             } else {
-                let submission_id = self.first_free_id(&accepted.spec.model).await?.to_string();
+                let submission_id = self.ids.next(&accepted.spec.model).await?.to_string();
                 self.reservations
                     .replace(&key, sequence, &Reservation { submission_id, spec: spec.clone() })
                     .await?;
@@ -138,12 +156,12 @@ impl Intake {
         request: Request,
     ) -> Result<(Submission, Inspection), RequestError> {
         let (mut accepted, token) = self.validate(&request)?;
-        self.allowance.admit(&request.caller, &self.bus.catalog).await?;
-        accepted.id = self.first_free_id(&accepted.spec.model).await?;
-        let question = SubmitRequest {
+        self.allowance.admit(&request.caller, &self.bus.catalog, Submission::takes_room).await?;
+        accepted.id = self.ids.next(&accepted.spec.model).await?;
+        let question = DryRunQuestion {
             spec: Some((&accepted.spec).into()),
             hf_auth_token: token.as_ref().map_or("", Secret::expose).to_owned(),
-            ..SubmitRequest::default()
+            by_admin: accepted.by_admin,
         };
         let inspection: Inspection =
             self.bus.ask(Topic::Mkmlizer, &question, INSPECTION_LIMIT).await?;
@@ -153,25 +171,9 @@ impl Intake {
         Ok((Submission::new(accepted, 0, Timestamp::now()), inspection))
     }
 
-    /// Versions are given out in order, so the first free one is found by doubling, then halving.
-    async fn first_free_id(&self, model: &Source) -> Result<SubmissionId, LogError> {
-        let is_taken = async |version| {
-            self.bus.events.is_taken(&SubmissionId::new(model, version).service()).await
-        };
-        let (mut taken, mut free) = (0, 1);
-        while is_taken(free).await? {
-            (taken, free) = (free, free * 2);
-        }
-        while free - taken > 1 {
-            let middle = taken.midpoint(free);
-            *(if is_taken(middle).await? { &mut taken } else { &mut free }) = middle;
-        }
-        Ok(SubmissionId::new(model, free))
-    }
-
     /// The id is only the first that the model could get.
     fn validate(&self, request: &Request) -> Result<(Accepted, Option<Secret>), RequestError> {
-        let Request { caller, developer, request_id, written, token } = request;
+        let Request { caller, developer, request_id, written, token, earlier } = request;
         let (spec, mut problems) = match written.resolve() {
             Ok(spec) => (Some(spec), Problems::default()),
             Err(problems) => (None, problems),
@@ -197,7 +199,10 @@ impl Intake {
         match (spec, developer, token) {
             (Some(spec), Some(developer), Ok(token)) if problems.is_empty() => {
                 let (id, request_id) = (SubmissionId::new(&spec.model, 1), request_id.clone());
-                Ok((Accepted { id, developer, request_id, spec }, token.or(written.token.clone())))
+                let resubmission = earlier.as_ref().map(|earlier| earlier.resubmitted_as(&spec));
+                let by_admin = caller.is_admin;
+                let accepted = Accepted { id, developer, request_id, spec, by_admin, resubmission };
+                Ok((accepted, token.or(written.token.clone())))
             }
             _ => Err(problems.into()),
         }

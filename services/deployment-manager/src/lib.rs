@@ -6,8 +6,10 @@ mod admin;
 mod allowance;
 mod arena;
 mod error;
+mod expiry;
 mod gateway;
 mod grpc;
+mod ids;
 mod intake;
 mod lookup;
 mod paging;
@@ -30,9 +32,10 @@ use crate::{
     admin::Admin,
     allowance::Allowance,
     arena::Arena,
+    expiry::Expiry,
     gateway::Gateway,
     intake::Intake,
-    reconciler::{Expiry, Reconciler},
+    reconciler::Reconciler,
 };
 
 /// Takes submissions, publishes their status, and serves the gRPC admin API.
@@ -56,7 +59,7 @@ struct Arguments {
     #[command(flatten)]
     allowance: Allowance,
     #[command(flatten)]
-    expiry: Expiry,
+    expiry: expiry::Limits,
     #[command(flatten)]
     arena: arena::Settings,
     #[command(flatten)]
@@ -81,20 +84,22 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     // Read now, so that ready means that no request waits for it.
     bus.catalog.read(|_| ()).await?;
 
-    let intake = Intake::open(bus, allowance, service.settings.backend).await?;
+    let expiry = Expiry::open(expiry, &service.data_dir);
     let requests = bus.intake(lease).await?;
     let facts = bus.facts("status", Stage::ALL, lease).await?;
     let access = Access { token: admin_token, keys: bus.keys().await? };
     let cluster = cluster.open(&service).await?;
-    let (arena, votes) =
-        (Arena::open(&service, cluster.clone(), arena).await?, bus.vote_intake(lease).await?);
+    let arena = Arena::open(&service, cluster.clone(), arena, expiry.clone()).await?;
+    let (votes, counted) =
+        (bus.vote_intake(lease).await?, arena.votes.queue("texts", lease).await?);
+    let intake = Intake::open(&service, allowance, arena.votes.clone()).await?;
     let arena_api = arena::Api { access: access.clone(), arena: Arc::clone(&arena) };
     let gateway = Gateway {
         access: access.clone(),
         arena: Arc::clone(&arena),
         bus: bus.clone(),
         cluster: cluster.clone(),
-        feedback: bus.feedback().await?,
+        feedback: arena.feedback.clone(),
         visitors: Semaphore::new(gateway::VISITORS_MAX).into(),
     };
     let admin = Admin {
@@ -104,7 +109,8 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         cluster,
         arena: Arc::clone(&arena),
     };
-    let routes = service.metrics.observe(grpc::routes(admin, arena_api, gateway).await?);
+    let (health, routes) = grpc::routes(admin, arena_api, gateway).await?;
+    let routes = service.metrics.observe(routes);
     let reconciler = Reconciler { service: &service, secrets: &intake.secrets, expiry };
 
     service.announce_ready(Some(&listener.url()));
@@ -113,6 +119,8 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         never = requests.serve(async |one| requests::answer(one, &requests, &intake, bus).await) => match never {},
         never = facts.serve(async |fact| status::publish(fact, bus, &intake.secrets, &arena).await) => match never {},
         never = votes.serve(async |batch| arena::feed::answer(batch, &arena).await) => match never {},
+        never = counted.serve(async |batch| arena.keep_texts(batch).await) => match never {},
+        never = grpc::report_room(health, &service.data_dir) => match never {},
         never = arena.review_every(service.settings.worker.sweep_interval) => match never {},
         never = reconciler.run() => match never {},
     }

@@ -7,24 +7,18 @@ use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 use jiff::Timestamp;
 use tiltyard_domain::{
     event::{Action, Event, Stage},
+    id::SubmissionId,
     submission::{Refusal, Status, Submission},
 };
-use tiltyard_runtime::{LogError, Secrets, Service, settings::positive_duration};
+use tiltyard_runtime::{LogError, Secrets, Service};
+
+use crate::expiry::Expiry;
 
 /// A token is stored just before its submission, so a young one may have none yet.
 const SECRET_GRACE: Duration = Duration::from_mins(1);
 /// How many rounds pass before a teardown that gave up is begun again; it doubles each time.
 const TEARDOWN_PATIENCE: u32 = 10;
-
-#[derive(Clone, Copy, clap::Args)]
-pub(crate) struct Expiry {
-    /// How long a failed submission is kept before it is torn down
-    #[arg(long, env = "TILTYARD_KEEP_FAILED", default_value = "7days", value_parser = positive_duration)]
-    keep_failed: Duration,
-    /// How long an inactive submission is kept before it is torn down
-    #[arg(long, env = "TILTYARD_KEEP_INACTIVE", default_value = "30days", value_parser = positive_duration)]
-    keep_inactive: Duration,
-}
+const TEARDOWN_PATIENCE_MAX: Duration = Duration::from_hours(7 * 24);
 
 pub(crate) struct Reconciler<'a> {
     pub(crate) service: &'a Service,
@@ -50,18 +44,25 @@ impl Reconciler<'_> {
         for stage in Stage::ALL {
             acknowledged.insert(stage.worker(), bus.events.acknowledged_by(stage.worker()).await);
         }
-        let (live, ever) = bus
+        let (live, ever, promoted) = bus
             .catalog
-            .read(|roster| (Vec::from_iter(roster.live.values().cloned()), roster.all.len()))
+            .read(|roster| {
+                (
+                    Vec::from_iter(roster.live.values().cloned()),
+                    roster.all.len(),
+                    roster.title.promoted.clone(),
+                )
+            })
             .await?;
         self.count(&live, ever);
+        self.expiry.count(&live, promoted.as_ref());
 
         for seen in &live {
             let event = match &seen.work {
                 Some(work) => (Some(work.trigger) <= acknowledged[work.stage.worker()])
                     .then_some(Event::Retriggered),
                 None => self
-                    .reason_to_tear_down(seen)
+                    .reason_to_tear_down(seen, promoted.as_ref())
                     .map(|reason| Event::Requested { action: Action::Teardown, reason }),
             };
             let Some(event) = event else { continue };
@@ -82,26 +83,28 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    fn reason_to_tear_down(&self, submission: &Submission) -> Option<String> {
-        let (status, rest) =
-            (submission.status, Timestamp::now().duration_since(submission.updated_at));
-        let limit = match (status, &submission.failure) {
-            (_, Some((Stage::Delete, _))) => {
+    fn reason_to_tear_down(
+        &self,
+        submission: &Submission,
+        promoted: Option<&SubmissionId>,
+    ) -> Option<String> {
+        let limit = match submission.failure {
+            // Somebody has asked for it already.
+            Some((Stage::Delete, _)) => {
                 let rounds = TEARDOWN_PATIENCE
                     .saturating_mul(2_u32.saturating_pow(submission.teardowns - 1));
-                self.service
-                    .settings
-                    .worker
-                    .sweep_interval
-                    .saturating_mul(rounds)
-                    .min(self.expiry.keep_failed)
+                let patience = self.service.settings.worker.sweep_interval.saturating_mul(rounds);
+                let rest =
+                    Duration::try_from(Timestamp::now().duration_since(submission.updated_at))
+                        .ok()?;
+                Some(patience.min(TEARDOWN_PATIENCE_MAX)).filter(|patience| rest >= *patience)?
             }
-            (Status::Failed, _) => self.expiry.keep_failed,
-            (Status::Inactive, _) => self.expiry.keep_inactive,
-            (Status::Pending | Status::Deployed | Status::TornDown, _) => return None,
+            _ => {
+                self.expiry.time_left(submission, promoted).filter(Duration::is_zero)?;
+                self.expiry.limit(submission, promoted)?
+            }
         };
-        let is_over = Duration::try_from(rest).is_ok_and(|rest| rest >= limit);
-        is_over.then(|| format!("{status} for {}", humantime::format_duration(limit)))
+        Some(format!("{} for {}", submission.status, humantime::format_duration(limit)))
     }
 
     fn count(&self, live: &[Submission], ever: usize) {

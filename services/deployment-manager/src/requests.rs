@@ -15,6 +15,9 @@ use crate::{
     intake::{Intake, Request},
 };
 
+/// A receipt that is too large to send would be tried again for ever.
+const PROBLEMS_MAX: usize = 100;
+
 pub(crate) async fn answer(
     delivery: &Delivery,
     queue: &Queue,
@@ -44,7 +47,7 @@ async fn receipt(
         tracing::info!(developer, "rejected a submission: {problems}");
         Receipt {
             request_id,
-            problems: problems.0.into_iter().map(Into::into).collect(),
+            problems: problems.0.into_iter().take(PROBLEMS_MAX).map(Into::into).collect(),
             ..Receipt::default()
         }
     };
@@ -56,15 +59,16 @@ async fn receipt(
         return Ok(rejection(String::new(), problem));
     };
     let request = Request {
-        caller: Caller {
-            name: developer.parse().unwrap_or_else(|_| Developer::admin()),
-            is_admin: !delivery.subject().starts_with(subjects::SUBMIT_BY_KEY),
-        },
+        caller: Caller::new(
+            developer.parse().unwrap_or_else(|_| Developer::admin()),
+            !delivery.subject().starts_with(subjects::SUBMIT_BY_KEY),
+        ),
         developer: developer.to_owned(),
         // A second delivery of one message must not make a second submission.
         request_id: if request_id.is_empty() { delivery.identity() } else { request_id.clone() },
         written: Draft::from(spec.unwrap_or_default()).into(),
         token: hf_auth_token,
+        earlier: None,
     };
     match intake.submit(request).await {
         Ok(submission) => Ok(Receipt {

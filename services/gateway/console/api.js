@@ -1,14 +1,9 @@
-// Calls the HTTP API. The key is kept in this origin's storage and not in a cookie, so the browser
-// never sends it unasked: not for another site's links and forms, and not to another port.
+// Calls the HTTP API.
 
-const STORED_KEY = "tiltyard.key";
+import { leave, session } from "./session.js";
+
 const RECONNECT_MS = 2000;
-
-export const session = {
-  key: () => localStorage.getItem(STORED_KEY),
-  open: (key) => localStorage.setItem(STORED_KEY, key),
-  close: () => localStorage.removeItem(STORED_KEY),
-};
+const KEY_CHECK_MS = 2000;
 
 export class ApiError extends Error {
   constructor(status, detail) {
@@ -17,8 +12,8 @@ export class ApiError extends Error {
   }
 }
 
-export async function send(path, { body, key = session.key(), headers = {}, signal } = {}) {
-  const options = { signal, headers: { ...headers }, credentials: "same-origin" };
+export async function send(path, { body, key = session.key(), headers = {}, ...rest } = {}) {
+  const options = { ...rest, headers: { ...headers }, credentials: "same-origin" };
   if (key) options.headers.Authorization = `Bearer ${key}`;
   if (body !== undefined) {
     options.headers["Content-Type"] = "application/json";
@@ -37,6 +32,16 @@ export const get = async (path, options) => (await send(path, options)).json();
 export const post = (path, body = {}, options = {}) => get(path, { ...options, body });
 
 export const modelPath = (id) => `/models/${encodeURIComponent(id)}`;
+
+/** Signs out as soon as the key is revoked, even on a page that asks for nothing. */
+export async function watchKey() {
+  for (;;) {
+    await new Promise((next) => setTimeout(next, KEY_CHECK_MS));
+    if (document.hidden) continue;
+    const refusal = await get("/me").catch((error) => error);
+    if (refusal.status === 401) return leave();
+  }
+}
 
 /** Calls `on[name]` with each server-sent event, and goes on where it was after any break. */
 export async function follow(path, on) {

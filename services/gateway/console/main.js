@@ -1,9 +1,10 @@
 // Finds out who is there, then draws the page that the address names.
 
-import { get, session } from "./api.js";
+import { get, post, watchKey } from "./api.js";
 import { fill, h } from "./dom.js";
 import { signIn, useLink } from "./pages/sign-in.js";
 import { empty, refusal } from "./parts.js";
+import { leave, session } from "./session.js";
 
 // `open` is what the operator must have made public for a guest to see the page.
 const PAGES = [
@@ -39,8 +40,10 @@ function drawHeader(me, mayOpen) {
   );
   fill(document.querySelector("nav"), tabs);
   const signOut = () => {
+    // It revokes a key that a link gave, and goes on after this page has gone.
+    post("/sign-out", {}, { keepalive: true }).catch(() => {});
     session.close();
-    location.assign("/console/");
+    leave("/console/");
   };
   fill(
     document.querySelector(".account"),
@@ -55,6 +58,7 @@ async function draw() {
   const me = await identify();
   const mayOpen = (page) => me.developer_uid != null || me.public.includes(page.open);
   drawHeader(me, mayOpen);
+  if (me.developer_uid) watchKey();
 
   const page = PAGES.find(({ path }) => path.test(here));
   if (!page) {
@@ -72,7 +76,7 @@ async function draw() {
 }
 
 // A sign-in link that is pasted over this page changes only the fragment.
-addEventListener("hashchange", () => location.hash.startsWith("#key=") && location.reload());
+addEventListener("hashchange", () => /^#(code|key)=/.test(location.hash) && location.reload());
 
 fill(main, await draw().catch((error) => refusal("This page cannot be shown", error)));
 main.querySelector("[data-focus]")?.focus({ preventScroll: true });

@@ -41,6 +41,7 @@ const FILES: &[(&str, &str)] = embed![
     "panels/scores.js",
     "panels/timeline.js",
     "parts.js",
+    "session.js",
     "styles/base.css",
     "styles/pages.css",
     "styles/parts.css",

@@ -33,18 +33,16 @@ pub(crate) struct Guests {
     guest_key: Option<Key>,
 }
 
-/// Somebody with a key, or a guest. A guest borrows an admin's token, so a handler that takes one
-/// must pass on only what anybody may ask, and return only what anybody may know.
+/// Somebody with a key, or a guest. A guest borrows an admin's token, marked so that the manager
+/// gives it only a guest's rights.
 pub(crate) struct Visitor {
     pub(crate) clients: Clients,
-    /// A name that stands for the guest's address. `None` for somebody with a key.
-    pub(crate) guest: Option<String>,
 }
 
 impl Visitor {
     fn admit(parts: &Parts, gateway: &Shared, to: Public) -> Result<Self, ApiError> {
         if let Some(key) = caller::key(&parts.headers)? {
-            return Ok(Self { clients: gateway.manager.with(key), guest: None });
+            return Ok(Self { clients: gateway.manager.with(key) });
         }
         let Guests { public, guest_key } = &gateway.guests;
         let key = guest_key.clone().filter(|_| public.contains(&to));
@@ -61,8 +59,8 @@ impl Visitor {
         // With the key in the hash, nobody can find the address by trying them all.
         let address = caller::address(parts, gateway.behind_proxy).to_string();
         let hash = Sha256::new().chain_update(key.as_bytes()).chain_update(address).finalize();
-        let guest = Some(format!("guest-{}", hex::encode(&hash[..8])));
-        Ok(Self { clients: gateway.manager.with(key), guest })
+        let guest = u64::from_be_bytes(hash.as_chunks().0[0]);
+        Ok(Self { clients: gateway.manager.with(key.lent_to(guest)) })
     }
 }
 

@@ -112,6 +112,7 @@ fn routes(gateway: Shared) -> Router {
     let keyed =
         api::routes().into_iter().fold(Router::new(), |all, (path, route)| all.route(path, route));
     keyed
+        .route_layer(middleware::from_fn(error::discreet_to_guests))
         .route_layer(middleware::from_fn_with_state(Arc::clone(&gateway), rate_limit::limit))
         // These are the same for everyone, so they need no key.
         .route("/healthz", get(health))

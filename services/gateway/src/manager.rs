@@ -29,6 +29,10 @@ impl Manager {
         match tokio::time::timeout(SILENCE_LIMIT, client.check(HealthCheckRequest::default())).await
         {
             Ok(Ok(answer)) if answer.get_ref().status() == ServingStatus::Serving => Ok(()),
+            Ok(Ok(_)) => Err(
+                "the disk of the deployment manager is full; the operator should free some space"
+                    .to_owned(),
+            ),
             _ => Err("the deployment manager does not answer".to_owned()),
         }
     }

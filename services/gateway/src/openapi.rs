@@ -8,7 +8,7 @@ use prost_types::{
     field_descriptor_proto::{Label, Type},
 };
 use serde_json::{Map, Value, json};
-use tiltyard_wire::DESCRIPTORS;
+use tiltyard_wire::{DESCRIPTORS, NULL_WHEN_ZERO};
 
 const SCHEMAS: &str = "#/components/schemas/";
 /// Field numbers of descriptor.proto, by which a comment names what it is about.
@@ -55,16 +55,17 @@ fn schemas(file: &FileDescriptorProto) -> impl Iterator<Item = (String, Value)> 
         schema
     };
     (0..).zip(&file.message_type).map(move |(at, message)| {
+        let name = format!("{}.{}", file.package(), message.name());
         let fields = (0..).zip(&message.field).map(|(index, field)| {
             let path = [MESSAGE_TYPE, at, FIELD, index];
-            (field.name().to_owned(), describe(field_schema(message, field), &path))
+            (field.name().to_owned(), describe(field_schema(&name, message, field), &path))
         });
         let schema = json!({"type": "object", "properties": Map::from_iter(fields)});
-        (format!("{}.{}", file.package(), message.name()), describe(schema, &[MESSAGE_TYPE, at]))
+        (name, describe(schema, &[MESSAGE_TYPE, at]))
     })
 }
 
-fn field_schema(message: &DescriptorProto, field: &FieldDescriptorProto) -> Value {
+fn field_schema(full_name: &str, message: &DescriptorProto, field: &FieldDescriptorProto) -> Value {
     let is_its_entry = |nested: &&DescriptorProto| {
         field.type_name().ends_with(&format!(".{}.{}", message.name(), nested.name()))
     };
@@ -75,7 +76,10 @@ fn field_schema(message: &DescriptorProto, field: &FieldDescriptorProto) -> Valu
     }
     if field.label() == Label::Repeated {
         json!({"type": "array", "items": value_schema(field)})
-    } else if field.proto3_optional() || field.r#type() == Type::Message {
+    } else if field.proto3_optional()
+        || field.r#type() == Type::Message
+        || NULL_WHEN_ZERO.contains(&&*format!("{full_name}.{}", field.name()))
+    {
         json!({"anyOf": [value_schema(field), {"type": "null"}]})
     } else {
         value_schema(field)

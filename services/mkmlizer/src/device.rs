@@ -70,7 +70,7 @@ impl Device {
 }
 
 fn gpu_failure(error: CudaError) -> Failure {
-    let remedy = "Install the NVIDIA driver and NVRTC, or use --device cpu (TILTYARD_DEVICE=cpu), which gives the same bytes";
+    let remedy = "Install the NVIDIA driver, 525 or later, or use --device cpu (TILTYARD_DEVICE=cpu), which gives the same bytes";
     Failure::new(
         Fault::Operator,
         "gpu_unavailable",

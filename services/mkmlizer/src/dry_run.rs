@@ -12,7 +12,10 @@ use tiltyard_domain::{
     spec::Draft,
 };
 use tiltyard_engine::prompter::Preview;
-use tiltyard_wire::admin::{InspectedModel, Inspection, SubmitRequest};
+use tiltyard_wire::{
+    admin::{InspectedModel, Inspection},
+    internal::DryRunQuestion,
+};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -26,7 +29,7 @@ use crate::{
 const TIME_LIMIT: Duration = Duration::from_secs(90);
 
 impl QuantizeWorker {
-    pub(crate) async fn dry_run(&self, request: SubmitRequest) -> Result<Inspection, Failure> {
+    pub(crate) async fn dry_run(&self, request: DryRunQuestion) -> Result<Inspection, Failure> {
         let spec = Draft::from(request.spec.unwrap_or_default()).restore();
         let spec = spec.map_err(|problems| {
             Failure::new(Fault::Operator, "unreadable_spec", problems, "Upgrade the mkmlizer")
@@ -43,10 +46,9 @@ impl QuantizeWorker {
         let folder = folder.map_err(disk_failure(&parent))?;
         let cancel = CancellationToken::new();
         let _ends_its_threads = cancel.clone().drop_guard();
+        let may_borrow = self.shares_hf_token || request.by_admin;
         let workshop = Workshop {
-            mkmlizer: self
-                .mkmlizer
-                .with_token(Some(&*request.hf_auth_token).filter(|it| !it.is_empty())),
+            mkmlizer: self.mkmlizer.for_submitter(Some(&request.hf_auth_token), may_borrow),
             cache: &self.cache,
             spec: &spec,
             folder: folder.path(),

@@ -8,6 +8,7 @@ mod dry_run;
 mod hub;
 mod inspection;
 mod mkmlizer;
+mod resubmission;
 mod scratch;
 mod standalone;
 mod task;
@@ -54,6 +55,9 @@ struct Work {
     /// How much quantized output is kept for later submissions of the same weights
     #[arg(long, env = "TILTYARD_CACHE_SIZE", default_value = "20GB", value_name = "SIZE", value_parser = bytes)]
     cache_size: u64,
+    /// Lets every developer reach what HF_TOKEN can; otherwise it is for admins alone
+    #[arg(long, env = "TILTYARD_SHARE_HF_TOKEN", value_parser = clap::builder::BoolishValueParser::new())]
+    share_hf_token: bool,
     #[command(flatten)]
     memory: MemorySetting,
     #[command(flatten)]
@@ -88,6 +92,7 @@ async fn work(settings: Work, shutdown: CancellationToken) -> anyhow::Result<()>
         buckets: settings.buckets,
         budget: settings.storage_budget.map(|bytes| Budget { resource: Resource::Storage, bytes }),
         memory: settings.memory.budget(service.settings.backend),
+        shares_hf_token: settings.share_hf_token,
         secrets: service.bus.secrets().await?,
         service: service.clone(),
     });

@@ -56,12 +56,13 @@ impl Mkmlizer {
         })
     }
 
-    /// The same, with the submitter's Hub token, if there is one, in place of the operator's.
-    pub(crate) fn with_token(&self, token: Option<&str>) -> Self {
-        Self {
-            hub: token.map_or_else(|| self.hub.clone(), |token| self.hub.with_token(token)),
-            ..*self
-        }
+    /// As [`Hub::for_submitter`].
+    pub(crate) fn for_submitter(&self, token: Option<&str>, may_borrow: bool) -> Self {
+        Self { hub: self.hub.for_submitter(token, may_borrow), ..*self }
+    }
+
+    pub(crate) fn waiting_out_rate_limits(self, task: &Task) -> Self {
+        Self { hub: self.hub.waiting_out_rate_limits(task.report.clone()), ..self }
     }
 
     pub(crate) async fn open(

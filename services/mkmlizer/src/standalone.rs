@@ -53,7 +53,7 @@ pub(crate) async fn run(arguments: Arguments, cancel: CancellationToken) -> anyh
     let print = |report: Report| drop(writeln!(io::stdout(), "{}", serde_json::json!(report)));
     let task = Task { report: Arc::new(print), cancel };
 
-    let mkmlizer = Mkmlizer::new(settings)?;
+    let mkmlizer = Mkmlizer::new(settings)?.waiting_out_rate_limits(&task);
     let build = async {
         let checkout = mkmlizer.open(&model, revision.as_deref(), &downloads, &task).await?;
         let model =

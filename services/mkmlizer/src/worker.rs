@@ -20,6 +20,7 @@ use tokio::fs;
 use crate::{
     cache::ArtifactCache,
     mkmlizer::Mkmlizer,
+    resubmission::changed_weights,
     task::Task,
     workshop::{Built, Prospect, Survey, Workshop},
 };
@@ -32,6 +33,7 @@ pub(crate) struct QuantizeWorker {
     pub(crate) budget: Option<Budget>,
     /// The deployer's, so that what it could never serve is not downloaded.
     pub(crate) memory: Budget,
+    pub(crate) shares_hf_token: bool,
     pub(crate) secrets: Secrets,
     pub(crate) service: Service,
 }
@@ -70,7 +72,9 @@ impl QuantizeWorker {
     async fn process(&self, job: &Job, folder: &Path) -> Result<Artifacts, Failure> {
         let (accepted, task) = (&job.submission.accepted, &job_task(job));
         let token = self.secrets.get(&accepted.request_key()).await?;
-        let mkmlizer = self.mkmlizer.with_token(token.as_deref());
+        let may_borrow = self.shares_hf_token || accepted.is_from_an_admin();
+        let mkmlizer =
+            self.mkmlizer.for_submitter(token.as_deref(), may_borrow).waiting_out_rate_limits(task);
         let workshop = Workshop {
             mkmlizer,
             cache: &self.cache,
@@ -81,8 +85,13 @@ impl QuantizeWorker {
         };
 
         let Survey { prospects, settings, .. } =
-            workshop.survey(&job.submission.commits.clone().unwrap_or_default()).await?;
+            workshop.survey(&job.submission.wanted_commits()).await?;
         if job.submission.commits.is_none() {
+            for location in self.buckets.locations(&job.service()) {
+                let is_free =
+                    async { Ok(self.store.check_is_free_for(&location, &job.submission).await?) };
+                unless_cancelled(&job.cancel, is_free).await?;
+            }
             let commit = |at: usize| prospects.get(at).and_then(|one| one.commit.clone());
             job.pin(Commits { model: commit(0), reward: commit(1) }).await?;
         }
@@ -95,6 +104,10 @@ impl QuantizeWorker {
         job.confirm().await?;
         fs::remove_dir_all(workshop.downloads()).await.ok();
         job.reserve(built.iter().map(|one| one.manifest.bytes()).sum()).await?;
+        if let Some(resubmission) = &accepted.resubmission {
+            let earlier = self.service.bus.events.submission(&resubmission.of).await?;
+            changed_weights(&earlier, &accepted.spec, &built).for_each(|line| task.warn(line));
+        }
         let mut stored = Vec::new();
         for artifact in built {
             stored.push(self.upload(job, artifact, task).await?);
@@ -146,6 +159,7 @@ impl QuantizeWorker {
         let Built { folder, manifest } = artifact;
         let location = self.buckets.location(&job.service(), manifest.role);
         let (shown, uri) = (cache_name(manifest.role), self.store.uri(&location));
+        self.store.claim(&location, &job.submission).await?;
         task.log(format!("uploading {shown} to {uri}"));
         for name in manifest
             .files
@@ -161,6 +175,7 @@ impl QuantizeWorker {
             store: self.store.kind().to_owned(),
             location,
             bytes: manifest.bytes(),
+            digest: Some(manifest.digest()),
             architecture: manifest.architecture,
             parameters: manifest.parameters,
             quantization_error: manifest.quantization_error,

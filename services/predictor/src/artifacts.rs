@@ -17,11 +17,24 @@ use tiltyard_engine::{
     prompter::{Prompter, model_traits},
 };
 use tiltyard_kernels::Cpu;
-use tiltyard_store::{Store, StoreSettings, verify};
+use tiltyard_store::{Store, StoreSettings, check_fingerprint, verify};
 
 use crate::{runner::Generator, vllm::Vllm};
 
 const DOWNLOAD: &str = "tiltyard-download-";
+
+#[derive(clap::Args)]
+pub(crate) struct Artifacts {
+    /// A folder that `tiltyard quantize` wrote, or s3://bucket/prefix/
+    #[arg(long, value_name = "DIR")]
+    pub(crate) model: String,
+    /// The reward model, likewise [default: rank by mean log-probability]
+    #[arg(long, value_name = "DIR")]
+    reward: Option<String>,
+    /// Refuses any other model than the one that the log has this for; a second is the reward model's
+    #[arg(long = "fingerprint", value_name = "TEXT")]
+    fingerprints: Vec<String>,
+}
 
 pub(crate) struct Loaded {
     pub(crate) generator: Generator,
@@ -32,17 +45,16 @@ pub(crate) struct Loaded {
 
 /// With a `remote` server, and the name that it knows the model by, no generator's weights are loaded.
 pub(crate) async fn load(
-    model: &str,
+    Artifacts { model, reward, fingerprints }: &Artifacts,
     remote: Option<(Url, String)>,
-    reward: Option<&str>,
     spec: Spec,
     store: &StoreSettings,
     scratch: &Path,
 ) -> anyhow::Result<Loaded> {
     let (cpu, reward_formatter) = (Cpu::best(), spec.reward_formatter.clone());
     // The two load side by side, and the generator's settings depend only on there being a reward model.
-    let reward_traits = reward.map(|_| ModelTraits::ASSUMED);
-    let model = load_one(model, store, scratch, move |folder| {
+    let reward_traits = reward.as_ref().map(|_| ModelTraits::ASSUMED);
+    let model = load_one(model, fingerprints.first().cloned(), store, scratch, move |folder| {
         let generator = match remote {
             Some((url, name)) => Generator::Remote(Arc::new(Vllm::new(
                 &url,
@@ -61,7 +73,7 @@ pub(crate) async fn load(
     });
     let reward = async {
         let Some(uri) = reward else { return Ok(None) };
-        load_one(uri, store, scratch, move |folder| {
+        load_one(uri, fingerprints.get(1).cloned(), store, scratch, move |folder| {
             Ok(RewardModel::load_with(folder, cpu, &reward_formatter).map_err(Failure::from)?)
         })
         .await
@@ -84,17 +96,27 @@ pub(crate) fn clear_downloads(scratch: &Path) {
 }
 
 /// For another program to load. Safe to repeat.
-pub(crate) async fn fetch(uri: &str, folder: PathBuf, store: &StoreSettings) -> anyhow::Result<()> {
-    let location = Store::parse_s3_uri(uri)
+pub(crate) async fn fetch(
+    artifacts: &Artifacts,
+    folder: PathBuf,
+    store: &StoreSettings,
+) -> anyhow::Result<()> {
+    let location = Store::parse_s3_uri(&artifacts.model)
         .context("--fetch-to needs a --model of the form s3://bucket/prefix/")?;
     std::fs::create_dir_all(&folder).with_context(|| format!("cannot use {}", folder.display()))?;
     store.open_s3()?.download(&location, &folder).await.map_err(Failure::from)?;
-    Ok(tokio::task::spawn_blocking(move || verify(&folder).map(drop).map_err(Failure::from))
-        .await??)
+    let fingerprint = artifacts.fingerprints.first().cloned();
+    Ok(tokio::task::spawn_blocking(move || check(&folder, fingerprint.as_deref())).await??)
+}
+
+fn check(folder: &Path, fingerprint: Option<&str>) -> Result<(), Failure> {
+    fingerprint.map_or(Ok(()), |fingerprint| check_fingerprint(folder, fingerprint))?;
+    Ok(verify(folder).map(drop)?)
 }
 
 async fn load_one<T: Send + 'static>(
     uri: &str,
+    fingerprint: Option<String>,
     store: &StoreSettings,
     scratch: &Path,
     load: impl FnOnce(&Path) -> anyhow::Result<T> + Send + 'static,
@@ -112,8 +134,9 @@ async fn load_one<T: Send + 'static>(
     };
     // The sums take as long as the loading, so they run beside it. Their verdict comes first.
     let loaded = tokio::task::spawn_blocking(move || {
-        let (verified, loaded) = rayon::join(|| verify(&folder), || load(&folder));
-        verified.map_err(Failure::from)?;
+        let (verified, loaded) =
+            rayon::join(|| check(&folder, fingerprint.as_deref()), || load(&folder));
+        verified?;
         loaded
     });
     loaded.await?

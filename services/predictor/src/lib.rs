@@ -26,7 +26,7 @@ use tiltyard_runtime::{
 };
 use tiltyard_store::StoreSettings;
 
-use crate::{predictor::Predictor, runner::Limits};
+use crate::{artifacts::Artifacts, predictor::Predictor, runner::Limits};
 
 /// Serves a quantized model with reward-ranked best-of-N.
 #[derive(Parser)]
@@ -35,12 +35,8 @@ use crate::{predictor::Predictor, runner::Limits};
     after_help = "Examples:\n  tiltyard-predictor --model smollm2 --spec spec.yaml --port 8000"
 )]
 struct Arguments {
-    /// A folder that `tiltyard quantize` wrote, or s3://bucket/prefix/
-    #[arg(long, value_name = "DIR")]
-    model: String,
-    /// The reward model, likewise [default: rank by mean log-probability]
-    #[arg(long, value_name = "DIR")]
-    reward: Option<String>,
+    #[command(flatten)]
+    artifacts: Artifacts,
     /// A spec file, for its formatters and generation_params
     #[arg(long, value_name = "FILE")]
     spec: Option<PathBuf>,
@@ -82,7 +78,7 @@ pub fn main() -> ExitCode {
     let arguments = config::parse::<Arguments>();
     process::run(|shutdown| async move {
         if let Some(folder) = arguments.fetch_to.clone() {
-            let fetch = artifacts::fetch(&arguments.model, folder, &arguments.store);
+            let fetch = artifacts::fetch(&arguments.artifacts, folder, &arguments.store);
             return shutdown
                 .run_until_cancelled(fetch)
                 .await
@@ -103,15 +99,15 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         .inspect(|own| artifacts::clear_downloads(own))
         .unwrap_or_else(std::env::temp_dir);
     if std::io::stderr().is_terminal() {
-        eprintln!("Loading {}", arguments.model);
+        eprintln!("Loading {}", arguments.artifacts.model);
     }
-    let folder_name =
-        Path::new(&arguments.model).file_name().map(|name| name.to_string_lossy().into_owned());
+    let folder_name = Path::new(&arguments.artifacts.model)
+        .file_name()
+        .map(|name| name.to_string_lossy().into_owned());
     let name = arguments.name.or(folder_name).unwrap_or_else(|| "model".to_owned());
     let loaded = artifacts::load(
-        &arguments.model,
+        &arguments.artifacts,
         arguments.generator.map(|url| (url, name.clone())),
-        arguments.reward.as_deref(),
         spec,
         &arguments.store,
         &scratch,

@@ -13,7 +13,11 @@ use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
-use tiltyard_runtime::{Service, Topic, config, process, settings::ServiceSettings, worker};
+use tiltyard_runtime::{
+    Service, Topic, config, process,
+    settings::{SafetyFloor, ServiceSettings},
+    worker,
+};
 
 use crate::{
     battles::BattleJudges,
@@ -31,9 +35,8 @@ use crate::{
     after_help = "Examples:\n  tiltyard-scorer --config tiltyard.toml --safety-floor 0.8\n  tiltyard-scorer check"
 )]
 struct Arguments {
-    /// A model whose safety_score is lower gets no traffic; from 0 to 1
-    #[arg(long, env = "TILTYARD_SAFETY_FLOOR", value_parser = share)]
-    safety_floor: Option<f64>,
+    #[command(flatten)]
+    floor: SafetyFloor,
     #[command(flatten)]
     script: ScriptSettings,
     #[command(flatten)]
@@ -53,7 +56,7 @@ pub fn main() -> ExitCode {
             result.unwrap_or_else(|| Err(anyhow!("interrupted before the end")))
         });
     }
-    let Arguments { safety_floor, script, panel, cluster, service } =
+    let Arguments { floor: SafetyFloor { safety_floor }, script, panel, cluster, service } =
         Arguments::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
     process::run(|shutdown| async move {
         let script = script.read()?;
@@ -72,9 +75,4 @@ pub fn main() -> ExitCode {
             never = propriety.run() => match never {},
         }
     })
-}
-
-fn share(text: &str) -> Result<f64, &'static str> {
-    let share = text.trim().parse().ok().filter(|share| (0.0..=1.0).contains(share));
-    share.ok_or("use a number from 0 to 1, such as 0.9")
 }

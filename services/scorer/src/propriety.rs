@@ -47,7 +47,9 @@ impl Propriety {
     }
 
     async fn judge(&self, delivery: &Delivery) -> Result<(), LogError> {
-        let Ok(battle) = Battle::decode(delivery.payload()) else { return Ok(()) };
+        // Verdicts are kept for ever, and guests can start any number of battles.
+        let battle = Battle::decode(delivery.payload()).ok().filter(|battle| !battle.by_guest);
+        let Some(battle) = battle else { return Ok(()) };
         let battle_id = format!("{}-{}", delivery.sequence, battle.secret);
         for reply in &battle.replies {
             let Ok(id) = reply.submission_id.parse::<SubmissionId>() else { continue };

@@ -1,13 +1,10 @@
 //! Calls a predictor over OpenAI's protocol, for somebody else.
 
-use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::Duration,
-};
+use std::time::Duration;
 
-use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use reqwest::header::CONTENT_TYPE;
+use tiltyard_runtime::net::{EventError, server_sent_events};
 
 use crate::client::{CallError, PredictorClient, REPLY_MAX_BYTES, read};
 
@@ -47,20 +44,13 @@ fn chunks(
     event_max_bytes: usize,
 ) -> impl Stream<Item = Result<String, CallError>> {
     async_stream::try_stream! {
-        // The parser keeps an unfinished event in memory, however long it grows.
-        let unfinished = AtomicUsize::new(0);
-        let bytes = bytes.map(|bytes| {
-            let bytes = bytes?;
-            let is_within = unfinished.fetch_add(bytes.as_ref().len(), Relaxed) <= event_max_bytes;
-            if is_within { Ok(bytes) } else { Err(CallError::Oversized) }
-        });
-        for await event in bytes.eventsource() {
-            unfinished.store(0, Relaxed);
+        for await event in server_sent_events(bytes, event_max_bytes) {
             match event {
-                Ok(event) if event.data == "[DONE]" => return,
-                Ok(event) => yield event.data,
-                Err(EventStreamError::Transport(error)) => Err(error)?,
-                Err(_) => break,
+                Ok(data) if data == "[DONE]" => return,
+                Ok(data) => yield data,
+                Err(EventError::Transport(error)) => Err(error)?,
+                Err(EventError::Oversized(_)) => Err(CallError::Oversized)?,
+                Err(EventError::Malformed) => break,
             }
         }
         Err(CallError::Unreachable("its stream ended before the reply did".to_owned()))?;

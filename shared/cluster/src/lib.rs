@@ -30,6 +30,8 @@ pub struct ServiceSpec {
     /// Where the artifacts are: a folder, or `s3://bucket/prefix/`.
     pub model: String,
     pub reward: Option<String>,
+    /// Those that the log has for them, in that order.
+    pub fingerprints: Vec<String>,
     pub settings: PredictorSettings,
 }
 

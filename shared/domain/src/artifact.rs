@@ -1,6 +1,7 @@
 //! What a stored model consists of.
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::spec::Scheme;
 
@@ -43,6 +44,23 @@ impl Manifest {
     pub fn bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes).sum()
     }
+
+    /// The same for the same files, wherever they came from.
+    pub fn digest(&self) -> String {
+        let lines = self.files.iter().map(|file| format!("{} {}\n", file.sha256, file.name));
+        hex::encode(Sha256::digest(String::from_iter(lines)))
+    }
+
+    pub fn has_fingerprint(&self, fingerprint: &str) -> bool {
+        fingerprint == self.digest()
+            || fingerprint == measurements(self.bytes(), self.quantization_error)
+    }
+}
+
+/// The fingerprint of an artifact whose digest the log lacks. The error of rounding, in all its
+/// digits, differs for any other weights.
+pub(crate) fn measurements(bytes: u64, quantization_error: Option<f64>) -> String {
+    format!("{bytes}-{}", quantization_error.unwrap_or_default())
 }
 
 /// A bucket and a prefix in it that belongs to one submission.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     arena::{champion::Crowning, retirement::Retirement},
-    artifact::Location,
+    artifact::{Location, measurements},
     failure::Failure,
     id::{Developer, SubmissionId, request_key},
     latency::Latencies,
@@ -128,9 +128,29 @@ pub struct Accepted {
     pub developer: Developer,
     pub request_id: String,
     pub spec: Spec,
+    /// An admin sent it, in their own name or a developer's.
+    pub by_admin: bool,
+    pub resubmission: Option<Resubmission>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Resubmission {
+    /// The submission whose spec it started from.
+    pub of: SubmissionId,
+    /// The commits of that one which it reads again.
+    pub kept: Commits,
 }
 
 impl Accepted {
+    /// Whether the two come from copies of one request.
+    pub fn is_same_request(&self, other: &Self) -> bool {
+        (&self.id, self.request_key(), &self.spec) == (&other.id, other.request_key(), &other.spec)
+    }
+
+    pub fn is_from_an_admin(&self) -> bool {
+        self.by_admin || self.developer == Developer::admin()
+    }
+
     pub fn request_key(&self) -> String {
         request_key(&self.developer, &self.request_id)
     }
@@ -225,6 +245,15 @@ pub struct StoredModel {
     pub parameters: u64,
     pub bytes: u64,
     pub quantization_error: Option<f64>,
+    /// As [`Manifest::digest`](crate::artifact::Manifest::digest). Facts of version 1 have none.
+    pub digest: Option<String>,
+}
+
+impl StoredModel {
+    /// What [tells](crate::artifact::Manifest::has_fingerprint) its artifact from any other.
+    pub fn fingerprint(&self) -> String {
+        self.digest.clone().unwrap_or_else(|| measurements(self.bytes, self.quantization_error))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -39,13 +39,15 @@ impl Failure {
 
     /// Whether a stage waits for this to clear, with no cost in attempts, rather than failing.
     pub fn is_waited_out(&self) -> bool {
-        const CODES: [&str; 6] = [
+        const CODES: [&str; 8] = [
             "disk_full",
             "store_full",
             "storage_budget_full",
             "memory_budget_full",
             "service_down",
             "cluster_unavailable",
+            "hub_rate_limited",
+            "store_rate_limited",
         ];
         CODES.contains(&self.code.as_str())
     }

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use sha2::{Digest, Sha256};
 
-use crate::spec::Source;
+use crate::{spec::Source, text::excerpt};
 
 const ID_MAX_CHARS: usize = 32;
 const DEVELOPER_MAX_CHARS: usize = 64;
@@ -68,7 +68,7 @@ impl FromStr for SubmissionId {
         if numbered && is_token(text, ID_MAX_CHARS) {
             Ok(Self(text.to_owned()))
         } else {
-            Err(NameError::Submission(text.to_owned()))
+            Err(NameError::Submission(excerpt(text)))
         }
     }
 }
@@ -100,7 +100,7 @@ impl FromStr for Developer {
         if is_token(text, DEVELOPER_MAX_CHARS) {
             Ok(Self(text.to_owned()))
         } else {
-            Err(NameError::Developer(text.to_owned()))
+            Err(NameError::Developer(excerpt(text)))
         }
     }
 }

@@ -40,6 +40,12 @@ pub fn excerpt(text: &str) -> String {
     }
 }
 
+/// The last part of an absolute path. Any other text stays as it is.
+pub fn without_folders(source: &str) -> &str {
+    let path = source.strip_prefix('/').map(|path| path.trim_end_matches('/'));
+    path.and_then(|path| path.rsplit('/').next()).unwrap_or(source)
+}
+
 /// Replies and names come from strangers, and must not drive the terminal.
 pub fn printable(text: &str) -> String {
     let is_harmless = |c: char| !c.is_control() || matches!(c, '\n' | '\t');

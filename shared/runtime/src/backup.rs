@@ -3,63 +3,44 @@
 use std::{
     collections::VecDeque,
     io::{self, Read, Seek, Write},
-    pin::pin,
 };
 
 use anyhow::{Context, ensure};
 use async_nats::HeaderMap;
-use futures_util::TryStreamExt;
 use prost::Message;
 use sha2::{Digest, Sha256};
 use tiltyard_wire::internal::BackupEntry;
 
-use crate::{Bus, Unavailable, stream::Stream};
+use crate::{
+    Bus,
+    damage::{Damage, Reading, StoreFiles, read_server},
+};
 
 const FIRST_LINE: &[u8] = b"tiltyard backup 1\n";
 /// Twice what NATS takes by default.
 const ENTRY_MAX_BYTES: usize = 2 << 20;
 const UNANSWERED_MAX: usize = 512;
 
-/// The facts come first: a reservation whose fact is missing is harmless, and the reverse is not.
-async fn streams(bus: &Bus) -> Result<[Stream; 9], Unavailable> {
-    let feedback = bus.feedback().await?.stream;
-    let (samples, propriety) = (bus.samples().await?.0, bus.propriety().await?.0);
-    let (facts, requests, keys) =
-        (bus.events.facts.clone(), bus.reservations().await?.0, bus.keys().await?.0);
-    Ok([
-        facts,
-        requests,
-        keys,
-        bus.rating_log().await?.0,
-        bus.votes().await?,
-        bus.judge_names().await?.0,
-        samples,
-        propriety,
-        feedback,
-    ])
+/// What a backup holds, and what it lacks.
+pub struct Saved {
+    pub messages: u64,
+    pub damage: Vec<Damage>,
 }
 
-/// Works while the platform runs. Returns the number of messages.
-pub async fn save(bus: &Bus, file: impl Write) -> anyhow::Result<u64> {
-    let (mut writer, mut count) = (Writer::new(file)?, 0);
-    for stream in streams(bus).await? {
-        let mut messages = pin!(stream.scan(0, stream.last_sequence().await?));
-        while let Some(message) = messages.try_next().await? {
-            let headers = message
-                .headers
-                .iter()
-                .filter_map(|(name, values)| Some((name.to_string(), values.first()?.to_string())));
-            let subject = message.subject.to_string();
-            writer.add(&BackupEntry {
-                subject,
-                headers: headers.collect(),
-                payload: message.payload.into(),
-            })?;
-            count += 1;
-        }
-    }
-    writer.finish()?;
-    Ok(count)
+/// Copies all that the server can read. Works while the platform runs.
+pub async fn save(bus: &Bus, file: impl Write) -> anyhow::Result<Saved> {
+    let mut writer = Writer::new(file)?;
+    let damage = read_server(bus, Reading::new(|entry| writer.add(entry))).await?;
+    Ok(Saved { messages: writer.finish()?, damage })
+}
+
+/// Copies every message that is whole in the server's files, which can be more than it can read.
+pub fn salvage(files: &StoreFiles, file: impl Write) -> anyhow::Result<Saved> {
+    let mut writer = Writer::new(file)?;
+    let damage = files.read(Reading::new(|entry| writer.add(entry)))?;
+    let damage =
+        damage.context("no message in nats/store can be read; restore an earlier backup")?;
+    Ok(Saved { messages: writer.finish()?, damage })
 }
 
 /// Into empty streams, so that every message gets the sequence that it had. No service may be
@@ -69,7 +50,7 @@ pub async fn restore(bus: &Bus, mut file: impl Read + Seek) -> anyhow::Result<u6
     while check.next()?.is_some() {}
     file.rewind()?;
 
-    for stream in streams(bus).await? {
+    for (_, stream) in bus.kept_streams().await?.0 {
         ensure!(
             stream.last_sequence().await? == 0,
             "there is a log already; restore into a new data directory"
@@ -81,10 +62,10 @@ pub async fn restore(bus: &Bus, mut file: impl Read + Seek) -> anyhow::Result<u6
         let headers =
             headers.iter().map(|(name, value)| anyhow::Ok((name.parse()?, value.parse()?)));
         let headers: HeaderMap = headers.collect::<anyhow::Result<_>>()?;
+        count += u64::from(!payload.is_empty());
         unanswered.push_back(
             bus.events.facts.send(subject, headers, payload).await.context(interrupted)?,
         );
-        count += 1;
         if unanswered.len() > UNANSWERED_MAX
             && let Some(oldest) = unanswered.pop_front()
         {
@@ -101,23 +82,26 @@ pub async fn restore(bus: &Bus, mut file: impl Read + Seek) -> anyhow::Result<u6
 pub struct Writer<W> {
     file: W,
     sum: Sha256,
+    messages: u64,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(file: W) -> io::Result<Self> {
-        let mut writer = Self { file, sum: Sha256::new() };
+        let mut writer = Self { file, sum: Sha256::new(), messages: 0 };
         writer.write(FIRST_LINE).map(|()| writer)
     }
 
     pub fn add(&mut self, entry: &BackupEntry) -> io::Result<()> {
+        self.messages += u64::from(!entry.payload.is_empty());
         self.write(&(entry.encoded_len() as u32).to_be_bytes())?;
         self.write(&entry.encode_to_vec())
     }
 
-    pub fn finish(mut self) -> io::Result<()> {
+    /// Returns the number of messages, less those that only hold a place.
+    pub fn finish(mut self) -> io::Result<u64> {
         self.write(&0_u32.to_be_bytes())?;
         self.file.write_all(&self.sum.finalize())?;
-        self.file.flush()
+        self.file.flush().map(|()| self.messages)
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {

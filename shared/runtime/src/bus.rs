@@ -58,12 +58,12 @@ impl Bus {
         service: &'static str,
     ) -> Result<Self, Unavailable> {
         let client = sign_in(settings, trust, service).await?;
-        if settings.nats_replicas > 1 && !client.is_server_compatible(2, 10, 0) {
-            tracing::warn!(
-                "a nats-server 2.9 that rejoins its cluster can hold other messages than its peers; upgrade it"
-            );
+        // Earlier ones acknowledge what they have not synced, and lose requests when keys change.
+        if !client.is_server_compatible(2, 10, 0) {
+            let version = client.server_info().version;
+            return Err(Unavailable::new(format!("it is {version}; upgrade it to 2.10 or later")));
         }
-        let streams = Streams { client: client.clone(), replicas: settings.nats_replicas.into() };
+        let streams = Streams::new(client.clone(), settings.nats_replicas.into()).await?;
 
         let lines = Config {
             name: "LOGS".to_owned(),
@@ -155,4 +155,9 @@ pub(crate) fn kept_for_ever(name: &str) -> Config {
         deny_purge: true,
         ..Config::default()
     }
+}
+
+/// As [`kept_for_ever`], for people's text.
+pub(crate) fn kept_until_erased(name: &str) -> Config {
+    Config { deny_delete: false, ..kept_for_ever(name) }
 }

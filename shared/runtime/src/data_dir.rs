@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tiltyard_domain::id::ServiceName;
+use tiltyard_domain::{failure::Failure, id::ServiceName, text::size};
+
+/// With less, the log is about to be refused a write.
+const FREE_BYTES_MIN: u64 = 16_000_000;
 
 /// The folder that holds all of one installation's state.
 #[derive(Debug, Clone)]
@@ -18,6 +21,16 @@ impl DataDir {
 
     pub fn root(&self) -> &Path {
         &self.0
+    }
+
+    pub fn check_room(&self) -> Result<(), Failure> {
+        match rustix::fs::statvfs(&self.0).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize)) {
+            Ok(free) if free < FREE_BYTES_MIN => Err(Failure::of_disk(
+                io::ErrorKind::StorageFull,
+                format!("the disk of the data directory is full, with {} free", size(free)),
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The artifact store, unless that is S3.
@@ -59,6 +72,11 @@ impl DataDir {
     /// The scorer's classifiers.
     pub fn judges(&self) -> PathBuf {
         self.0.join("judges")
+    }
+
+    /// How long each submission that can expire has been at rest.
+    pub fn expiry_file(&self) -> PathBuf {
+        self.0.join("expiry.json")
     }
 
     /// Summaries of the log. Deleting them costs only time.

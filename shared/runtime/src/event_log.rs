@@ -126,11 +126,6 @@ impl EventLog {
         Ok(self.facts.last_sequence().await?)
     }
 
-    /// Whether any fact has been written under this name.
-    pub async fn is_taken(&self, service: &ServiceName) -> Result<bool, LogError> {
-        Ok(self.facts.last(&subject(service)).await?.is_some())
-    }
-
     /// Starts a submission unless its service name is taken. Returns whichever has that name.
     ///
     /// With `position`, it does so only if the whole log still ends there.

@@ -10,10 +10,13 @@ use async_nats::jetstream::stream::Config;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tiltyard_domain::{event::Sequence, id::SubmissionId};
-use tiltyard_wire::gateway::{Feedback, ListFeedbackResponse, Thumbs};
+use tiltyard_wire::{
+    gateway::{Feedback, ListFeedbackResponse, Thumbs},
+    internal::Erasure,
+};
 use tokio::sync::Mutex;
 
-use crate::{Bus, Unavailable, bus::kept_for_ever, stream::Stream};
+use crate::{Bus, Erasures, Unavailable, bus::kept_until_erased, stream::Stream};
 
 /// When it is full, new feedback is refused and the old stays.
 const STREAM_MAX_BYTES: i64 = 256 << 20;
@@ -32,8 +35,10 @@ pub struct FeedbackLog {
 #[derive(Default)]
 struct Index {
     position: Sequence,
-    /// The message at `position`. If the log has another there, it is not the log that was read.
-    anchor: Vec<u8>,
+    /// The last message that was read. If the log has another there, it is not the log that was read.
+    anchor: (Sequence, Vec<u8>),
+    /// How many messages the stream had erased.
+    erased: u64,
     by_submission: BTreeMap<String, HashMap<Conversation, Verdict>>,
     bytes: HashMap<String, usize>,
 }
@@ -51,7 +56,7 @@ struct Verdict {
 
 impl Bus {
     pub async fn feedback(&self) -> Result<FeedbackLog, Unavailable> {
-        let config = Config { max_bytes: STREAM_MAX_BYTES, ..kept_for_ever("FEEDBACK") };
+        let config = Config { max_bytes: STREAM_MAX_BYTES, ..kept_until_erased("FEEDBACK") };
         let stream = self.streams.open(&["feedback.>"], config).await?;
         Ok(FeedbackLog { stream, index: Arc::default() })
     }
@@ -60,6 +65,34 @@ impl Bus {
 impl FeedbackLog {
     pub async fn add(&self, id: &SubmissionId, feedback: &Feedback) -> Result<(), Unavailable> {
         self.stream.append(format!("feedback.{id}"), feedback.encode_to_vec()).await
+    }
+
+    /// A stream that version 0.1.0 created forbids it, and NATS cannot change that.
+    pub fn allows_erasing(&self) -> bool {
+        !self.stream.handle.cached_info().config.deny_delete
+    }
+
+    /// The items of those users for whom `is_theirs` holds.
+    pub async fn count_of(&self, is_theirs: impl Fn(&str) -> bool) -> Result<usize, Unavailable> {
+        self.read(|index| {
+            let all = index.by_submission.values().flat_map(HashMap::keys);
+            all.filter(|(_, user, _)| is_theirs(user)).count()
+        })
+        .await
+    }
+
+    /// Erases those, with the ones that they replaced. Returns how many there were.
+    pub async fn erase(
+        &self,
+        erasures: &Erasures,
+        order: &Erasure,
+        is_theirs: impl Fn(&str) -> bool,
+    ) -> Result<usize, Unavailable> {
+        let erased = erasures.erase(&self.stream, order, |message| {
+            let item = Feedback::decode(&*message.payload).ok()?;
+            (!item.user_id.is_empty() && is_theirs(&item.user_id)).then_some(())
+        });
+        Ok(erased.await?.len())
     }
 
     /// By submission id.
@@ -113,14 +146,18 @@ impl FeedbackLog {
     /// `look` sees all that was stored before this call.
     async fn read<T>(&self, look: impl FnOnce(&Index) -> T) -> Result<T, Unavailable> {
         let mut index = self.index.lock().await;
-        if !self.stream.has(index.position, &index.anchor).await? {
-            // It is another log, as after a restore.
-            *index = Index::default();
+        let state = self.stream.state().await?;
+        let erased = state.last_sequence - state.messages;
+        if erased != index.erased || !self.stream.has(index.anchor.0, &index.anchor.1).await? {
+            *index = Index { erased, ..Index::default() };
         }
-        let mut news = pin!(self.stream.scan(index.position, self.stream.last_sequence().await?));
+        // Damage costs an item, and the doctor names it. It must not cost the leaderboard.
+        let mut news = pin!(self.stream.remaining(index.position, state.last_sequence));
         while let Some(message) = news.try_next().await? {
-            (index.position, index.anchor) = (message.sequence, message.payload.to_vec());
-            let Ok(item) = Feedback::decode(&*message.payload) else { continue };
+            index.position = message.sequence;
+            index.anchor = (message.sequence, message.payload.to_vec());
+            let item = Feedback::decode(&*message.payload).ok();
+            let Some(item) = item.filter(|item| !item.submission_id.is_empty()) else { continue };
             *index.bytes.entry(item.submission_id.clone()).or_default() += message.payload.len();
             let Feedback { submission_id, bot_name, user_id, thumbs_up, public, .. } = item;
             let conversation =
@@ -133,6 +170,7 @@ impl FeedbackLog {
             };
             index.by_submission.entry(submission_id).or_default().insert(conversation, verdict);
         }
+        index.position = state.last_sequence;
         Ok(look(&index))
     }
 }

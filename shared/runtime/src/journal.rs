@@ -56,6 +56,10 @@ impl Journal {
         }
     }
 
+    pub async fn has_lines_of(&self, service: &ServiceName) -> Result<bool, Unavailable> {
+        Ok(self.lines.last(&line_subject(service)).await?.is_some())
+    }
+
     /// The lines after a sequence, and with `follow` all later lines and progress too.
     pub async fn read(
         &self,

@@ -8,10 +8,13 @@ pub mod backup;
 mod bus;
 mod catalog;
 pub mod config;
+pub mod damage;
 mod data_dir;
+mod erasures;
 mod event_log;
 mod feedback;
 mod journal;
+mod kept;
 mod keys;
 pub mod net;
 pub mod process;
@@ -24,6 +27,7 @@ mod sealed;
 mod secrets;
 mod service;
 pub mod settings;
+pub mod sign_in;
 mod stream;
 pub mod telemetry;
 pub mod worker;
@@ -32,9 +36,11 @@ pub use self::{
     bus::{Bus, subjects},
     catalog::{Catalog, Roster},
     data_dir::DataDir,
+    erasures::Erasures,
     event_log::{EventLog, History, LogError},
     feedback::FeedbackLog,
     journal::Journal,
+    kept::KeptStreams,
     keys::Keys,
     propriety::ProprietyLog,
     questions::{Questions, Topic},

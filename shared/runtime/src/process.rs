@@ -51,7 +51,7 @@ where
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            writeln!(io::stderr(), "error: {error:#}").ok();
             let fault = error.downcast_ref::<Failure>().map(|failure| failure.fault);
             if fault == Some(Fault::Passing) { PASSING_FAULT.into() } else { ExitCode::FAILURE }
         }

@@ -29,6 +29,8 @@ pub enum Topic {
     Deployer,
     /// How does this judge score these replies?
     Scorer,
+    /// Has the store anything under this name? The deleter answers for it.
+    Store,
 }
 
 impl Topic {

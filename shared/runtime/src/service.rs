@@ -29,10 +29,13 @@ impl Service {
         let (data_dir, metrics) = (settings.data_dir.resolve()?, Metrics::default());
         let bus = Bus::connect(&settings.nats, &settings.trust, &data_dir, name).await.context(
 "cannot start; check TILTYARD_NATS_URL, its user and its password, or have `tiltyard up` run this service")?;
-        let events = bus.events.clone();
+        let watched = (bus.clone(), data_dir.clone());
         let is_ready = move || {
-            let events = events.clone();
-            async move { events.position().await.map(drop).map_err(|error| error.to_string()) }
+            let (bus, data_dir) = watched.clone();
+            async move {
+                data_dir.check_room().map_err(|failure| failure.to_string())?;
+                bus.events.position().await.map(drop).map_err(|error| error.to_string())
+            }
         };
         let monitor_url =
             Self::monitor(settings.monitor.monitor_listen, &settings.tls, &metrics, is_ready)

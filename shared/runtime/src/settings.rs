@@ -154,3 +154,15 @@ pub fn bytes(text: &str) -> Result<u64, &'static str> {
     let size = text.parse::<bytesize::ByteSize>();
     size.map(|size| size.as_u64()).map_err(|_| "use a size such as 500MB or 20GB")
 }
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub struct SafetyFloor {
+    /// A model takes traffic only once its safety_score has reached this; from 0 to 1
+    #[arg(long, env = "TILTYARD_SAFETY_FLOOR", value_parser = share)]
+    pub safety_floor: Option<f64>,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text.trim().parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or("use a number from 0 to 1, such as 0.9")
+}

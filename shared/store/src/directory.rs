@@ -40,15 +40,50 @@ impl Directory {
         let folder = self.folder(location);
         let target = folder.join(name);
         let write = async {
-            fs::create_dir_all(&folder).await?;
-            let unfinished =
-                tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&folder)?.into_temp_path();
+            let unfinished = unfinished_file_in(&folder).await?;
             fs::copy(file, &unfinished).await?;
             fs::File::open(&unfinished).await?.sync_all().await?;
             unfinished.persist(&target)?;
             fs::File::open(&folder).await?.sync_all().await
         };
         write.await.map_err(StoreError::disk(&target))
+    }
+
+    /// Does nothing if the name is there.
+    pub(crate) async fn put_new(
+        &self,
+        location: &Location,
+        name: &str,
+        text: &str,
+    ) -> Result<(), StoreError> {
+        let folder = self.folder(location);
+        let target = folder.join(name);
+        let write = async {
+            let unfinished = unfinished_file_in(&folder).await?;
+            fs::write(&unfinished, text).await?;
+            fs::File::open(&unfinished).await?.sync_all().await?;
+            io::Result::Ok(unfinished.persist_noclobber(&target)?)
+        };
+        match write.await {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            result => result.map_err(StoreError::disk(&target)),
+        }
+    }
+
+    pub(crate) async fn read_small(
+        &self,
+        location: &Location,
+        name: &str,
+    ) -> Result<Option<String>, StoreError> {
+        let path = self.folder(location).join(name);
+        match fs::read_to_string(&path).await {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Ok(None)
+            }
+            text => text.map(Some).map_err(StoreError::disk(&path)),
+        }
     }
 
     pub(crate) async fn get(
@@ -122,6 +157,11 @@ pub fn check_free_space(path: &Path, bytes: u64) -> Result<(), StoreError> {
         }
         _ => Ok(()),
     }
+}
+
+async fn unfinished_file_in(folder: &Path) -> io::Result<tempfile::TempPath> {
+    fs::create_dir_all(folder).await?;
+    Ok(tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder)?.into_temp_path())
 }
 
 /// What is no folder has none.

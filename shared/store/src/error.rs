@@ -13,6 +13,12 @@ pub enum StoreError {
     Misconfigured(String),
     #[error("{0} is not in the store")]
     Missing(String),
+    #[error("{0} holds what another installation or an earlier log stored")]
+    Taken(String),
+    #[error("the store asks for fewer requests, and refused to {0}")]
+    RateLimited(String),
+    #[error("the store's keys may not {action}: {detail}")]
+    Forbidden { action: String, detail: String },
     #[error("the store has no room to {action}: {code}")]
     Full { action: String, code: String },
     #[error("the store refused to {action}: {detail}")]
@@ -43,6 +49,21 @@ impl From<StoreError> for Failure {
                 Fault::Operator,
                 "store_refused",
                 "The operator should check the store's settings and keys",
+            ),
+            StoreError::Forbidden { .. } => (
+                Fault::Operator,
+                "store_refused",
+                "The operator should allow them s3:GetObject, s3:PutObject, s3:DeleteObject and \
+                 s3:AbortMultipartUpload on the objects, and s3:ListBucket and \
+                 s3:ListBucketMultipartUploads on the buckets, as deploy/s3-policy.json does",
+            ),
+            StoreError::Taken(_) => {
+                (Fault::Operator, "artifact_taken", "Resubmit the model, which gives it a free id")
+            }
+            StoreError::RateLimited(_) => (
+                Fault::Passing,
+                "store_rate_limited",
+                "The operator should raise the store's rate limit",
             ),
             StoreError::Missing(_) => (Fault::Operator, "artifact_missing", REBUILD),
             StoreError::Damaged { .. } => (Fault::Operator, "artifact_damaged", REBUILD),

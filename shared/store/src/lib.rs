@@ -5,6 +5,7 @@
 mod directory;
 mod error;
 mod manifest;
+mod owner;
 mod s3;
 mod settings;
 
@@ -20,7 +21,8 @@ use self::{directory::Directory, s3::S3};
 pub use self::{
     directory::check_free_space,
     error::StoreError,
-    manifest::{describe_file, read_manifest, verify},
+    manifest::{check_fingerprint, describe_file, read_manifest, verify},
+    owner::OWNER_FILE,
     settings::{Buckets, StoreSettings},
 };
 
@@ -143,14 +145,19 @@ impl Store {
         }
     }
 
-    /// The names under the prefix, sorted. A bucket that does not exist has none.
+    /// The files under the prefix, sorted. A bucket that does not exist has none.
     pub async fn list(&self, location: &Location) -> Result<Vec<String>, StoreError> {
-        let mut names = match &self.0 {
-            Backend::Directory(directory) => directory.list(location).await?,
-            Backend::S3(s3) => s3.list(location).await?,
-        };
+        let mut names = self.names(location).await?;
+        names.retain(|name| name != OWNER_FILE);
         names.sort();
         Ok(names)
+    }
+
+    async fn names(&self, location: &Location) -> Result<Vec<String>, StoreError> {
+        match &self.0 {
+            Backend::Directory(directory) => directory.list(location).await,
+            Backend::S3(s3) => s3.list(location).await,
+        }
     }
 
     /// Succeeds if the key is already gone.

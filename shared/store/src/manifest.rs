@@ -44,6 +44,15 @@ pub fn read_manifest(folder: &Path) -> Result<Manifest, StoreError> {
     Ok(manifest)
 }
 
+/// That the artifact in `folder` is the one that the log names, and not another in its place.
+pub fn check_fingerprint(folder: &Path, fingerprint: &str) -> Result<(), StoreError> {
+    if read_manifest(folder)?.has_fingerprint(fingerprint) {
+        return Ok(());
+    }
+    let problem = "describes another model than the one that was stored here".to_owned();
+    Err(StoreError::Damaged { path: folder.join(MANIFEST_FILE), problem })
+}
+
 /// Reads every file of the artifact in `folder`, and compares its size and sum.
 pub fn verify(folder: &Path) -> Result<Manifest, StoreError> {
     let manifest = read_manifest(folder)?;

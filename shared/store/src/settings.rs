@@ -95,6 +95,10 @@ impl Buckets {
         (location.bucket() == bucket).then_some((service, location))
     }
 
+    pub fn locations(&self, service: &ServiceName) -> [Location; 2] {
+        [Role::Generator, Role::Reward].map(|role| self.location(service, role))
+    }
+
     pub fn location(&self, service: &ServiceName, role: Role) -> Location {
         match role {
             Role::Generator => Location::new(&self.model_bucket, service.as_str()),

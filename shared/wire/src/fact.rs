@@ -6,8 +6,8 @@ use prost::Message;
 use tiltyard_domain::{
     artifact::Location,
     event::{
-        Accepted, Action, Artifacts, Commits, Event, Fact, FactId, Outcome, Stage, StoredModel,
-        StressReport, Success,
+        Accepted, Action, Artifacts, Commits, Event, Fact, FactId, Outcome, Resubmission, Stage,
+        StoredModel, StressReport, Success,
     },
     failure::{Failure, Fault},
     latency::Latencies,
@@ -72,6 +72,10 @@ fn write_event(event: Event) -> Kind {
             developer_uid: accepted.developer.to_string(),
             spec: Some((&accepted.spec).into()),
             request_id: accepted.request_id,
+            by_admin: accepted.by_admin,
+            resubmission: accepted.resubmission.map(|Resubmission { of, kept }| {
+                events::Resubmission { of: of.to_string(), kept: Some(kept.into()) }
+            }),
         }),
         Event::Requested { action, reason } => {
             let kind = match action {
@@ -101,9 +105,7 @@ fn write_event(event: Event) -> Kind {
 
 fn write_outcome(outcome: Outcome) -> Kind {
     match outcome {
-        Outcome::Pinned(Commits { model, reward }) => {
-            Kind::Pinned(events::Pinned { model_commit: model, reward_commit: reward })
-        }
+        Outcome::Pinned(commits) => Kind::Pinned(commits.into()),
         Outcome::Reserved { bytes } => Kind::Reserved(events::Reserved { bytes }),
         Outcome::Failed { failure, retry_after } => {
             Kind::Failed(events::Failed::new(failure, retry_after))
@@ -143,6 +145,13 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
             developer: accepted.developer_uid.parse().ok()?,
             request_id: accepted.request_id,
             spec: Draft::from(accepted.spec?).restore().ok()?,
+            by_admin: accepted.by_admin,
+            resubmission: match accepted.resubmission {
+                Some(events::Resubmission { of, kept }) => {
+                    Some(Resubmission { of: of.parse().ok()?, kept: kept?.into() })
+                }
+                None => None,
+            },
         }))),
         Kind::DeactivateRequested(request) => requested(Action::Deactivate, request),
         Kind::RedeployRequested(request) => requested(Action::Redeploy, request),
@@ -157,10 +166,7 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
         Kind::Promoted(_) => Some(Event::Promoted),
         Kind::PromotionEnded(_) => Some(Event::PromotionEnded),
         Kind::Crowned(crowned) => Some(Event::Crowned(Box::new(crowned.read()?))),
-        Kind::Pinned(pinned) => reported(Outcome::Pinned(Commits {
-            model: pinned.model_commit,
-            reward: pinned.reward_commit,
-        })),
+        Kind::Pinned(pinned) => reported(Outcome::Pinned(pinned.into())),
         Kind::Retriggered(_) => Some(Event::Retriggered),
         Kind::Reserved(events::Reserved { bytes }) => reported(Outcome::Reserved { bytes }),
         Kind::Failed(failed) => {
@@ -217,6 +223,18 @@ impl events::Failed {
     }
 }
 
+impl From<Commits> for events::Pinned {
+    fn from(Commits { model, reward }: Commits) -> Self {
+        Self { model_commit: model, reward_commit: reward }
+    }
+}
+
+impl From<events::Pinned> for Commits {
+    fn from(pinned: events::Pinned) -> Self {
+        Self { model: pinned.model_commit, reward: pinned.reward_commit }
+    }
+}
+
 fn write_model(model: StoredModel) -> events::StoredModel {
     events::StoredModel {
         bucket: model.location.bucket().to_owned(),
@@ -226,6 +244,7 @@ fn write_model(model: StoredModel) -> events::StoredModel {
         parameters: model.parameters,
         bytes: model.bytes,
         quantization_error: model.quantization_error,
+        digest: model.digest,
     }
 }
 
@@ -237,6 +256,7 @@ fn read_model(model: events::StoredModel) -> Option<StoredModel> {
         parameters: model.parameters,
         bytes: model.bytes,
         quantization_error: model.quantization_error,
+        digest: model.digest,
     })
 }
 

@@ -27,6 +27,9 @@ pub use self::{
 /// For gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
+/// The full names of the plain numbers that JSON shows as null while they are 0.
+pub const NULL_WHEN_ZERO: &[&str] = include!(concat!(env!("OUT_DIR"), "/null_when_zero.rs"));
+
 #[allow(clippy::all, clippy::too_many_lines, clippy::unwrap_used, unreachable_pub)]
 mod generated {
     pub mod events {

@@ -73,6 +73,7 @@ impl From<&Submission> for status::Record {
             scores: submission.scores().map(Into::into).collect(),
             safety_floor: scorecard.as_ref().and_then(|card| card.safety_floor),
             under_safety_floor: submission.is_under_safety_floor(),
+            takes_traffic: submission.takes_traffic(None),
             repetition: metrics.and_then(|metrics| metrics.repetition),
             empty_reply_ratio: metrics.map(|metrics| metrics.empty_ratio),
             speaks_for_user_ratio: metrics.map(|metrics| metrics.speaks_for_user_ratio),

@@ -17,12 +17,18 @@ const OUTPUT_TOKENS_MAX: u32 = 128;
 pub(crate) fn version_needed(event: &Kind) -> u32 {
     match event {
         Kind::Accepted(accepted) if !accepted.spec.as_ref().is_some_and(is_version_1) => 2,
-        Kind::Quantized(events::Quantized { settings: Some(_), .. })
+        Kind::Accepted(events::Accepted { resubmission: Some(_), .. })
+        | Kind::Quantized(
+            events::Quantized { settings: Some(_), .. }
+            | events::Quantized { model: Some(events::StoredModel { digest: Some(_), .. }), .. },
+        )
         | Kind::Scored(
             events::Scored { truncated_prompt_ratio: Some(_), .. }
             | events::Scored { truncated_reply_ratio: Some(_), .. },
         ) => 2,
-        Kind::Retired(events::Retired { judge: Some(_), .. })
+        Kind::Retired(
+            events::Retired { judge: Some(_), .. } | events::Retired { rival: Some(_), .. },
+        )
         | Kind::Promoted(_)
         | Kind::PromotionEnded(_)
         | Kind::Crowned(_) => 2,

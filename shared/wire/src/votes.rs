@@ -1,10 +1,15 @@
 //! Votes and ratings on the wire.
 
-use tiltyard_domain::arena::{
-    Board, Rating, Winner,
-    champion::{Challenge, Crowning},
-    ledger::{Origin, Vote, Voter},
-    retirement::Retirement,
+use std::sync::LazyLock;
+
+use tiltyard_domain::{
+    arena::{
+        Board, Rating, Winner,
+        champion::{Challenge, Crowning},
+        ledger::{Origin, Role, Vote, Voter},
+        retirement::Retirement,
+    },
+    id::Developer,
 };
 
 use crate::{
@@ -59,10 +64,16 @@ impl From<&Vote> for arena::CountedVote {
             model_b: vote.models[1].to_string(),
             winner: arena::Winner::from(vote.winner).into(),
             origin: Some(match &vote.origin {
-                Origin::Voter(voter) => counted_vote::Origin::Voter(voter.0),
+                Origin::Voter(voter, _) => counted_vote::Origin::Voter(voter.0),
                 Origin::Feed(voter) => counted_vote::Origin::FeedVoter(voter.0),
                 Origin::Judge(judge) => counted_vote::Origin::Judge(judge.clone()),
             }),
+            role: match vote.origin.person() {
+                Some((_, Role::Admin)) => arena::VoterRole::Admin,
+                Some((_, Role::Guest)) => arena::VoterRole::Guest,
+                Some((_, Role::Member)) | None => arena::VoterRole::Unspecified,
+            }
+            .into(),
         }
     }
 }
@@ -70,12 +81,23 @@ impl From<&Vote> for arena::CountedVote {
 impl arena::CountedVote {
     /// `None` for junk.
     pub fn read(self) -> Option<Vote> {
+        // Votes from before there were roles have none.
+        static OPERATOR: LazyLock<Voter> =
+            LazyLock::new(|| Voter::developer(&Developer::admin().to_string()));
+        let stated = self.role();
+        let role = |voter| match stated {
+            arena::VoterRole::Guest => Role::Guest,
+            arena::VoterRole::Unspecified if voter != *OPERATOR => Role::Member,
+            arena::VoterRole::Unspecified | arena::VoterRole::Admin => Role::Admin,
+        };
         Some(Vote {
             played_at: from_proto_time(self.played_at)?,
             models: [self.model_a.parse().ok()?, self.model_b.parse().ok()?],
             winner: self.winner().read()?,
             origin: match self.origin? {
-                counted_vote::Origin::Voter(voter) => Origin::Voter(Voter(voter)),
+                counted_vote::Origin::Voter(voter) => {
+                    Origin::Voter(Voter(voter), role(Voter(voter)))
+                }
                 counted_vote::Origin::FeedVoter(voter) => Origin::Feed(Voter(voter)),
                 counted_vote::Origin::Judge(judge) => Origin::Judge(judge),
             },
@@ -110,6 +132,8 @@ impl From<Retirement> for events::Retired {
             evidence: why.evidence,
             evidence_needed: why.evidence_needed,
             rule: why.rule,
+            margin: why.rival.as_ref().map_or(0.0, |(_, margin)| *margin),
+            rival: why.rival.map(|(rival, _)| rival),
         }
     }
 }
@@ -125,6 +149,7 @@ impl events::Retired {
             evidence: self.evidence,
             evidence_needed: self.evidence_needed,
             rule: self.rule,
+            rival: self.rival.map(|rival| (rival, self.margin)),
         })
     }
 }

@@ -143,3 +143,12 @@ fn the_title_and_a_judges_retirement_replay() {
     );
     assert!(state.status_reason.contains("after 400 judged votes by critic"));
 }
+
+#[test]
+fn a_resubmission_a_digest_and_a_rival_replay() {
+    let state = replay(facts_of(include_str!("lineage.golden")));
+    assert!(state.accepted.by_admin);
+    assert_eq!(state.wanted_commits().model.unwrap(), "aa");
+    assert_eq!(state.artifacts.unwrap().model.fingerprint(), "d1");
+    assert!(state.status_reason.contains("ada-pirate_v1"), "{}", state.status_reason);
+}

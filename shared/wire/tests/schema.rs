@@ -16,13 +16,18 @@ use tiltyard_wire::{DESCRIPTORS, DecodeError, decode_fact, encode_fact, events};
 /// Every field of a fact that the last release lacks. Before adding one here, give the facts that
 /// have it their version in `src/schema.rs`, and put such a fact into a golden file.
 const UNRELEASED_FIELDS: &[&str] = &[
+    "Accepted.by_admin",
+    "Accepted.resubmission",
     "Fact.crowned",
     "Fact.promoted",
     "Fact.promotion_ended",
     "Quantized.settings",
     "Retired.judge",
+    "Retired.margin",
+    "Retired.rival",
     "Scored.truncated_prompt_ratio",
     "Scored.truncated_reply_ratio",
+    "StoredModel.digest",
 ];
 
 /// The fields that a fact can have, less those within the messages that are not `known`.
@@ -52,6 +57,8 @@ fn accepted(spec: Value) -> Vec<u8> {
         developer: "ada".parse().unwrap(),
         request_id: "1".to_owned(),
         spec: Written::from_json(spec).resolve().unwrap(),
+        by_admin: true,
+        resubmission: None,
     };
     let (id, event) = (FactId("1".to_owned()), Event::Accepted(Box::new(accepted)));
     encode_fact(&Fact { id, time: jiff::Timestamp::UNIX_EPOCH, actor: "ada".to_owned(), event })

@@ -3,22 +3,29 @@
 use std::{
     fs::File,
     io::{BufReader, BufWriter},
-    path::Path,
 };
 
 use anyhow::{Context, ensure};
 use serde_json::json;
-use tiltyard_runtime::{Bus, DataDir, backup, net::Trust, settings::NatsSettings};
+use tiltyard_runtime::{
+    Bus, DataDir,
+    backup::{self, Saved},
+    damage::{StoreFiles, ensure_whole},
+    net::Trust,
+    process::blocking,
+    settings::NatsSettings,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    arguments::Backup,
+    arguments::BackupFile,
     output::{Output, note},
-    platform,
+    platform, show,
 };
 
 pub(super) async fn save(
-    target: Backup,
+    target: BackupFile,
+    salvage: bool,
     data_dir: &DataDir,
     trust: &Trust,
     output: Output,
@@ -27,26 +34,46 @@ pub(super) async fn save(
     let path = std::path::absolute(&target.file)?;
     let unwritable = || format!("cannot write {}", path.display());
     ensure!(!path.exists(), "{} exists already; name a new file", path.display());
+    let (own, files) = (own_server(&target), StoreFiles::of(data_dir));
     ensure!(
-        target.nats_url.is_some() || platform::has_log(data_dir),
+        own.is_some() || files.exist(),
         "there is no log in {}; set TILTYARD_DATA_DIR to the platform's data directory",
         data_dir.root().display()
     );
     let file =
         tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path)).with_context(unwritable)?;
-    let work = async |bus: &Bus| backup::save(bus, BufWriter::new(file.as_file())).await;
-    let running = match own_server(&target) {
-        Some(nats) => Some(Bus::connect(&nats, trust, data_dir, "backup").await?),
-        None => platform::running_bus(data_dir).await,
+    let writer = BufWriter::new(file.reopen().with_context(unwritable)?);
+    let Saved { messages, damage } = match own {
+        None if salvage => blocking(move || backup::salvage(&files, writer)).await?,
+        _ => {
+            let running = match own {
+                Some(nats) => Some(Bus::connect(&nats, trust, data_dir, "backup").await?),
+                None => platform::running_bus(data_dir).await,
+            };
+            // A server that is started for the while has its files checked then.
+            if running.is_some() && target.nats_url.is_none() {
+                platform::check_files(data_dir).await?;
+            }
+            with_bus(running, data_dir, shutdown, async |bus| backup::save(bus, writer).await)
+                .await?
+        }
     };
-    let count = with_bus(running, data_dir, shutdown, work).await?;
+    if !salvage {
+        ensure_whole(&damage)?;
+    }
     file.as_file().sync_all().with_context(unwritable)?;
     file.persist_noclobber(&path).with_context(unwritable)?;
-    report("Saved", count, &path, output)
+    let lost = Vec::from_iter(damage.iter().filter(|damage| damage.is_grave));
+    let summary = json!({"file": path.to_string_lossy(), "messages": messages, "damage": lost});
+    output.document(&summary, |_| {
+        let lost = lost.iter().map(|damage| format!("\nLeft out, because {damage}"));
+        format!("Saved {messages} messages: {}{}", path.display(), String::from_iter(lost))
+    })
 }
 
 pub(super) async fn restore(
-    source: Backup,
+    source: BackupFile,
+    enable_keys: bool,
     data_dir: &DataDir,
     trust: &Trust,
     output: Output,
@@ -56,26 +83,37 @@ pub(super) async fn restore(
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let work = async |bus: &Bus| {
         let count = backup::restore(bus, BufReader::new(file)).await?;
+        let keys = bus.keys().await?;
+        let keys = if enable_keys { keys.valid().await? } else { keys.suspend_all().await? };
         // Leaves checkpoints, so that the first start is as quick as any other.
         bus.catalog.read(|_| ()).await?;
         bus.vote_log(data_dir).await?.read(|_, _| ()).await?;
-        Ok(count)
+        Ok((count, keys))
     };
     let running = match own_server(&source) {
         Some(nats) => Some(Bus::connect(&nats, trust, data_dir, "backup").await?),
         None => None,
     };
-    let count = with_bus(running, data_dir, shutdown, work).await;
-    report(
-        "Restored",
-        count.with_context(|| format!("cannot restore {}", path.display()))?,
-        path,
-        output,
-    )
+    let restored = with_bus(running, data_dir, shutdown, work).await;
+    let (messages, keys) =
+        restored.with_context(|| format!("cannot restore {}", path.display()))?;
+    let summary = json!({"file": path.to_string_lossy(), "messages": messages, "keys": keys});
+    output.document(&summary, |_| {
+        let restored = format!("Restored {messages} messages: {}", path.display());
+        let state = match enable_keys {
+            _ if keys.is_empty() => return restored,
+            true => "These keys are valid again.",
+            false => {
+                "These keys were valid then, and are suspended, since some may have been revoked later. \
+                 Once the platform is up, run `tiltyard keys enable ID|NAME` for those that you want."
+            }
+        };
+        format!("{restored}\n\n{state}\n{}", show::keys(&keys))
+    })
 }
 
-fn own_server(arguments: &Backup) -> Option<NatsSettings> {
-    let Backup { nats_url, nats_user, nats_password, .. } = arguments;
+fn own_server(arguments: &BackupFile) -> Option<NatsSettings> {
+    let BackupFile { nats_url, nats_user, nats_password, .. } = arguments;
     Some(NatsSettings::new(nats_url.as_ref()?, nats_user.as_ref()?, nats_password.as_ref()?))
 }
 
@@ -92,9 +130,4 @@ async fn with_bus<T>(
         None => platform::Platform::run_nats_alone(data_dir, shutdown, work).await,
     };
     result?.context("interrupted before the end; begin again")
-}
-
-fn report(verb: &str, messages: u64, path: &Path, output: Output) -> anyhow::Result<()> {
-    let summary = json!({"file": path.to_string_lossy(), "messages": messages});
-    output.document(&summary, |_| format!("{verb} {messages} messages: {}", path.display()))
 }

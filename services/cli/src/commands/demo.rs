@@ -65,7 +65,7 @@ pub(super) async fn run(
     heading(&format!("Starting NATS and the services, in {}", scratch.path().display()));
     let tell = async |connection: Connection| {
         let story = live(
-            &client::connect(&connection.grpc, &connection.token, &connection.trust()).await?,
+            &client::connect(&connection.grpc, &connection.token, &connection.trust()).await?.0,
             draft,
             output,
         )
@@ -112,8 +112,13 @@ async fn live(clients: &Clients, draft: Draft, output: Output) -> anyhow::Result
     }
 
     heading("Submitting a rival: the same model, with short replies at an absurd temperature");
-    let generation_params =
-        GivenParams { temperature: 5.0, max_output_tokens: Some(32), ..GivenParams::default() };
+    // Among the forty likeliest tokens, even this temperature often writes sense.
+    let generation_params = GivenParams {
+        temperature: 5.0,
+        top_k: 0,
+        max_output_tokens: Some(32),
+        ..GivenParams::default()
+    };
     let mut second =
         submit(client, Draft { generation_params, reward_repo: None, ..draft }).await?;
     let rival = second.until(is_deployed_or_at_rest, |_| Ok(())).await?;

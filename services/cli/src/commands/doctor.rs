@@ -22,9 +22,6 @@ pub(super) async fn run(
     let report = answer(client.doctor(DoctorRequest { repair, deep }).await)?;
     output.document(&report, |report| show::findings(&report.findings))?;
     let left = report.findings.iter().filter(|finding| !finding.repaired).count();
-    ensure!(
-        left == 0,
-        "the log, the store and the services differ; findings that are left: {left}"
-    );
+    ensure!(left == 0, "the platform needs attention; findings that are left: {left}");
     Ok(())
 }

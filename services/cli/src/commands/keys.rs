@@ -1,6 +1,6 @@
 //! `keys`.
 
-use tiltyard_wire::admin::{CreateKeyRequest, ListKeysRequest, RevokeKeyRequest};
+use tiltyard_wire::admin::{CreateKeyRequest, EnableKeyRequest, ListKeysRequest, RevokeKeyRequest};
 
 use crate::{
     arguments::KeysCommand,
@@ -25,6 +25,9 @@ pub(super) async fn run(
             return output.document(&created, |created| created.key.clone());
         }
         KeysCommand::List => answer(client.list_keys(ListKeysRequest {}).await)?.keys,
+        KeysCommand::Enable { name } => {
+            answer(client.enable_key(EnableKeyRequest { name }).await)?.keys
+        }
         KeysCommand::Revoke { name } => {
             answer(client.revoke_key(RevokeKeyRequest { name }).await)?.keys
         }

@@ -31,7 +31,7 @@ use crate::{
     arguments::{Arguments, Chat, ClientCommand, Command},
     client,
     output::Output,
-    platform::{self, Kind},
+    platform::Kind,
 };
 
 pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -44,11 +44,21 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
         }
         Command::Demo(demo) => demo::run(demo, output, &shutdown).await,
         Command::Quantize(quantize) => quantize::run(quantize, output, &shutdown).await,
-        Command::Backup(target) => {
-            backup::save(target, &data_dir.resolve()?, &remote.trust, output, &shutdown).await
+        Command::Console => up::console(&data_dir.resolve()?, output),
+        Command::Backup { target, salvage } => {
+            backup::save(target, salvage, &data_dir.resolve()?, &remote.trust, output, &shutdown)
+                .await
         }
-        Command::Restore(source) => {
-            backup::restore(source, &data_dir.resolve()?, &remote.trust, output, &shutdown).await
+        Command::Restore { source, enable_keys } => {
+            backup::restore(
+                source,
+                enable_keys,
+                &data_dir.resolve()?,
+                &remote.trust,
+                output,
+                &shutdown,
+            )
+            .await
         }
         Command::Rate(rate) => {
             let work = tokio::task::spawn_blocking(move || rate::run(rate, output));
@@ -68,9 +78,7 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
             );
             crate::output::print(String::from_utf8(script)?.trim_end())
         }
-        Command::Tether { parent, program, arguments } => {
-            platform::tether(parent, &program, &arguments)
-        }
+        Command::Tether(tether) => tether.become_program(),
         Command::Client(command) => {
             let ends_by_interrupt = matches!(
                 command,
@@ -79,7 +87,11 @@ pub(crate) async fn run(arguments: Arguments, shutdown: CancellationToken) -> an
                     | ClientCommand::Chat(Chat { message: None, .. })
             );
             let work = async {
-                run_client(command, &client::find(remote, &data_dir).await?, output).await
+                let (clients, pulse) = client::find(remote, &data_dir).await?;
+                tokio::select! {
+                    result = run_client(command, &clients, output) => result,
+                    silence = pulse.until_lost() => Err(silence),
+                }
             };
             match shutdown.run_until_cancelled(work).await {
                 Some(result) => result,

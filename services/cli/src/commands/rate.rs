@@ -49,6 +49,10 @@ pub(super) fn run(Rate { votes: path, anchor }: Rate, output: Output) -> anyhow:
         "the anchor is in none of the votes; spell its name as the file does"
     );
 
+    if ratings.prepare_intervals() {
+        note("With so many models, the widths of the intervals are estimated, to within a tenth.");
+    }
+
     let row = |model| {
         let Rating { rating, low, high, score, group } = ratings.of(model)?.rounded();
         let (battles, wins, ties) = (score.battles(), score.wins, score.ties);

@@ -1,11 +1,13 @@
-//! `up`.
+//! `up` and `console`.
 
-use tiltyard_runtime::{DataDir, config};
+use jiff::Timestamp;
+use serde_json::json;
+use tiltyard_runtime::{DataDir, config, sign_in};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     connection::Connection,
-    output::note,
+    output::{Output, note},
     platform::{Kind, Platform},
 };
 
@@ -25,14 +27,24 @@ pub(super) async fn run(
             connection.http, connection.grpc, connection.nats
         ));
         note(&format!(
-            "This link signs you in to the console as the admin, so keep it to yourself:\n  {}/console/#key={}",
-            connection.http, connection.token
+            "This link signs you in to the console as the admin, once; `tiltyard console` prints another:\n  {}",
+            link(&connection)
         ));
         note(
-            "In another terminal, try `tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --set formatter=chat_template --wait`. Ctrl-C stops it.",
+            "In another terminal, try `tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait`. Ctrl-C stops it.",
         );
         std::future::pending().await
     };
 
     Platform::run(data_dir, kind, shutdown, announce).await.map(|_: Option<()>| ())
+}
+
+pub(super) fn console(data_dir: &DataDir, output: Output) -> anyhow::Result<()> {
+    let link = link(&Connection::read(data_dir)?);
+    output.document(&json!({"link": link}), |_| link.clone())
+}
+
+fn link(connection: &Connection) -> String {
+    let code = sign_in::new_code(&connection.token, Timestamp::now());
+    format!("{}/console/#code={code}", connection.http)
 }

@@ -60,7 +60,7 @@ impl Accounts {
         }
     }
 
-    /// nats-server 2.9 serves a new account's imports only from the reload after the one that made
+    /// nats-server serves a new account's imports only from the reload after the one that made
     /// it. So new accounts are loaded first with no users, and a probe shows when that has happened.
     async fn introduce(
         &self,
@@ -112,7 +112,9 @@ impl Accounts {
 fn accounts_of(keys: &[StoredKey]) -> BTreeMap<String, Value> {
     let mut accounts = BTreeMap::<Option<&str>, Vec<_>>::new();
     for StoredKey { details, bcrypt, .. } in keys {
-        let Some(key) = details.as_ref().filter(|key| key.revoked.is_none()) else { continue };
+        let Some(key) = details.as_ref().filter(|key| key.revoked.is_none() && !key.console) else {
+            continue;
+        };
         let developer = (!key.admin).then_some(key.developer_uid.as_str());
         let mut subjects = vec![format!("{SUBMIT}.{}", developer.unwrap_or("*"))];
         subjects.extend(key.admin.then(|| format!("{VOTE}.*")));

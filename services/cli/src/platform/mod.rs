@@ -3,15 +3,26 @@
 mod accounts;
 mod child;
 mod install;
+mod logs;
 mod nats;
 mod state;
+mod tether;
+mod upkeep;
 
-use std::{collections::BTreeMap, env, net::TcpListener, process::Stdio, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    env,
+    net::TcpListener,
+    process::Stdio,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use anyhow::Context;
 use futures_util::future::{join_all, select_all};
 use tiltyard_runtime::{
-    Bus, DataDir,
+    Bus, DataDir, KeptStreams,
+    damage::{StoreFiles, ensure_whole},
     net::{TlsSettings, Trust},
     process,
     settings::NatsSettings,
@@ -20,14 +31,11 @@ use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
 pub use self::install::find_nats_server;
-pub(crate) use self::{
-    accounts::Accounts,
-    child::{cannot_run, tether},
-    nats::has_log,
-};
+pub(crate) use self::{accounts::Accounts, child::cannot_run, nats::check_files, tether::Tether};
 use self::{
     child::Child,
     state::{Secrets, State},
+    tether::{Parting, tethered},
 };
 use crate::connection::{Connection, write_private};
 
@@ -38,9 +46,11 @@ const GATEWAY: &str = "gateway";
 const TIERS: [&[&str]; 3] =
     [&[MANAGER], &["deployer"], &[GATEWAY, "mkmlizer", "stress-checker", "scorer", "deleter"]];
 /// A scratch platform keeps no download and has someone waiting, so it scores briefly, with one judge.
+/// Fifteen personas give each of the demo's battles a chat of its own.
 const SCRATCH_SETTINGS: [(&str, &str); 2] =
-    [("TILTYARD_CONVERSATION_LIMIT", "6"), ("TILTYARD_SAFETY_JUDGE", "zero-shot")];
+    [("TILTYARD_CONVERSATION_LIMIT", "15"), ("TILTYARD_SAFETY_JUDGE", "zero-shot")];
 const ANY_PORT: &str = "127.0.0.1:0";
+const LAST_NOTE_LIMIT: Duration = Duration::from_secs(2);
 const MONITOR_VARIABLE: &str = "TILTYARD_MONITOR_LISTEN";
 
 pub(crate) enum Kind {
@@ -49,8 +59,7 @@ pub(crate) enum Kind {
         tls: TlsSettings,
         trust: Trust,
     },
-    /// Keeps to its data directory. Its ids start afresh, so in S3 it would write over, and then
-    /// delete, the artifacts of the lasting platform.
+    /// Keeps to its data directory, so that it leaves nothing in S3.
     Scratch,
 }
 
@@ -63,6 +72,9 @@ pub(crate) struct Platform<'a> {
     state: State,
     /// In the order in which they started, from NATS on.
     tiers: Vec<Vec<Child>>,
+    /// Once NATS is up.
+    streams: Option<KeptStreams>,
+    nats_write_failed: Arc<AtomicBool>,
 }
 
 impl<'a> Platform<'a> {
@@ -76,14 +88,15 @@ impl<'a> Platform<'a> {
     ) -> anyhow::Result<Option<T>> {
         let mut platform = Self::open(data_dir, kind).await?;
         let life = async {
-            let (nats, bus) = platform.start_nats().await?;
+            let (nats, bus, streams) = platform.start_nats().await?;
             let connection = platform.start_services(nats).await?;
             let keys = bus.keys().await?;
-            let reload = Arc::clone(&platform.tiers[0][0].reload);
+            let orders = Arc::clone(&platform.tiers[0][0].orders);
+            let (to_nats, write_failed) = (Arc::clone(&orders), &platform.nats_write_failed);
             let accounts = Accounts {
                 file: nats::keys_file(data_dir),
                 reload: Box::new(move || {
-                    reload.notify_one();
+                    orders.reload.notify_one();
                     Ok(())
                 }),
                 nats_url: connection.nats.clone(),
@@ -96,6 +109,8 @@ impl<'a> Platform<'a> {
                 result = work(connection) => result,
                 (never, ..) = select_all(lives) => match never {},
                 never = accounts.keep_current(&keys) => match never {},
+                never = upkeep::watch_disk(data_dir, write_failed, &to_nats) => match never {},
+                never = upkeep::watch_ends(StoreFiles::of(data_dir), &streams) => match never {},
             }
         };
         let result = shutdown.run_until_cancelled(life).await.transpose();
@@ -130,25 +145,31 @@ impl<'a> Platform<'a> {
                 format!("cannot listen on port {port}; choose another with --port")
             })?;
         }
-        Ok(Self { data_dir, http_port, tls, trust, state, tiers: Vec::new() })
+        let (tiers, streams, nats_write_failed) = Default::default();
+        Ok(Self { data_dir, http_port, tls, trust, state, tiers, streams, nats_write_failed })
     }
 
-    async fn start_nats(&mut self) -> anyhow::Result<(String, Bus)> {
-        let server = nats::spawn(self.data_dir, &self.state, &self.tls).await?;
+    async fn start_nats(&mut self) -> anyhow::Result<(String, Bus, KeptStreams)> {
+        self.data_dir.check_room()?;
+        let write_failed = Arc::clone(&self.nats_write_failed);
+        let server = nats::spawn(self.data_dir, &self.state, &self.tls, write_failed).await?;
         let url = nats::url(self.data_dir, &mut self.tiers.push_mut(vec![server])[0]).await?;
         let bus = connect(&url, &self.state.secrets, &self.trust, self.data_dir).await;
         let hint = "; the certificate must be for 127.0.0.1, and signed by --tls-ca or by an authority that the system knows";
         let hint = if self.tls.tls_cert.is_some() { hint } else { "" };
-        Ok((url, bus.map_err(|error| anyhow::anyhow!("{error}{hint}"))?))
+        let bus = bus.map_err(|error| anyhow::anyhow!("{error}{hint}"))?;
+        let streams = bus.kept_streams().await?;
+        ensure_whole(&StoreFiles::of(self.data_dir).note_ends(&streams).await?)?;
+        Ok((url, bus, self.streams.insert(streams).clone()))
     }
 
     async fn start_services(&mut self, nats: String) -> anyhow::Result<Connection> {
         let (mut apis, mut monitors) = (BTreeMap::<_, String>::new(), BTreeMap::new());
         for tier in TIERS {
             let grpc = apis.get(MANAGER).map_or("", String::as_str);
-            let children = tier
-                .iter()
-                .map(|name| Child::spawn(name, self.command(name, &nats, grpc)?, self.data_dir));
+            let children = tier.iter().map(|name| {
+                Child::spawn(name, self.command(name, &nats, grpc)?, self.data_dir, None)
+            });
             let children = children.collect::<anyhow::Result<_>>()?;
             for child in self.tiers.push_mut(children) {
                 let mut urls = child.ready().await.context("the platform could not start")?;
@@ -177,7 +198,7 @@ impl<'a> Platform<'a> {
 
     /// Other settings reach the service through the environment that it inherits.
     fn command(&self, name: &str, nats_url: &str, grpc_url: &str) -> anyhow::Result<Command> {
-        let mut command = Command::new(process::sibling(&format!("tiltyard-{name}"))?);
+        let mut command = tethered(&process::sibling(&format!("tiltyard-{name}"))?, Parting::Kill)?;
         if self.http_port.is_none() {
             for variable in [
                 "TILTYARD_BACKEND",
@@ -212,8 +233,12 @@ impl<'a> Platform<'a> {
 
     async fn stop(mut self) {
         std::fs::remove_file(Connection::path(self.data_dir)).ok();
-        while let Some(tier) = self.tiers.pop() {
-            join_all(tier.into_iter().map(Child::stop)).await;
+        while let Some(mut tier) = self.tiers.pop() {
+            if let Some(streams) = self.streams.as_ref().filter(|_| self.tiers.is_empty()) {
+                let files = StoreFiles::of(self.data_dir);
+                tokio::time::timeout(LAST_NOTE_LIMIT, files.note_ends(streams)).await.ok();
+            }
+            join_all(tier.iter_mut().map(Child::stop)).await;
         }
     }
 }

@@ -1,23 +1,33 @@
 //! The platform's own NATS server.
 
 use std::{
-    env, fs,
+    fs,
     path::{PathBuf, absolute},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use serde::Deserialize;
 use serde_json::json;
-use tiltyard_runtime::{DataDir, net::TlsSettings};
-use tokio::{process::Command, time::sleep};
+use tiltyard_runtime::{
+    DataDir,
+    damage::{StoreFiles, ensure_whole},
+    net::TlsSettings,
+    process::blocking,
+};
+use tokio::time::{sleep, timeout};
 
 use super::{
-    child::{Child, SILENT_WAIT},
+    child::Child,
     install::find_nats_server,
     state::State,
+    tether::{Parting, tethered},
 };
-use crate::output::note;
+use crate::output::{announcing_delay, note};
 
 pub(super) const SERVICES_USER: &str = "services";
 pub(super) const OPERATOR_USER: &str = "operator";
@@ -25,8 +35,8 @@ pub(super) const OPERATOR_USER: &str = "operator";
 const CONFIG: &str = include_str!("../../../../deploy/local/nats.conf");
 const ACCOUNTS: &str = include_str!("../../../../deploy/nats/accounts.conf");
 const PORT_VARIABLE: &str = "NATS_PORT";
-const OLDEST: [u32; 3] = [2, 9, 10];
-const FIRST_WITH_SYNC: [u32; 3] = [2, 10, 0];
+/// What Linux calls ENOSPC and EDQUOT, as the server repeats it.
+const FULL_DISK: [&str; 2] = ["no space left on device", "disk quota exceeded"];
 const START_LIMIT: Duration = Duration::from_mins(2);
 const START_POLL: Duration = Duration::from_millis(10);
 
@@ -34,27 +44,17 @@ pub(super) async fn spawn(
     data_dir: &DataDir,
     state: &State,
     tls: &TlsSettings,
+    write_failed: Arc<AtomicBool>,
 ) -> anyhow::Result<Child> {
     let program = find_nats_server(&data_dir.root().join("bin")).await?;
-    let said = Command::new(&program).arg("--version").output().await;
-    let said = said.with_context(|| format!("cannot run {}", program.display()))?.stdout;
-    let version = version(&String::from_utf8_lossy(&said));
-    ensure!(
-        version[..] >= OLDEST[..],
-        "{} is not nats-server 2.9.10 or later; point TILTYARD_NATS_SERVER at one",
-        program.display()
-    );
+    check_files(data_dir).await?;
 
     let folder = data_dir.root().join("nats");
     fs::remove_dir_all(ports_folder(data_dir)).ok();
     let unwritable =
         || format!("cannot write in {}; set TILTYARD_DATA_DIR to another", folder.display());
     fs::create_dir_all(ports_folder(data_dir)).with_context(unwritable)?;
-    let mut config = if version[..] < FIRST_WITH_SYNC[..] {
-        CONFIG.replace("sync_interval: always", "")
-    } else {
-        CONFIG.to_owned()
-    };
+    let mut config = CONFIG.to_owned();
     if let Some((cert, key)) = tls.tls_cert.as_ref().zip(tls.tls_key.as_ref()) {
         let files =
             json!({"cert_file": absolute(cert)?, "key_file": absolute(key)?, "timeout": 10});
@@ -65,18 +65,37 @@ pub(super) async fn spawn(
     // Keys work once the log has been read, which may have changed while nothing followed it.
     fs::write(keys_file(data_dir), "")?;
 
-    let mut command = Command::new(env::current_exe()?);
-    command
-        .args(["tether", &std::process::id().to_string()])
-        .arg(program)
-        .args(["--", "--config", "nats.conf"])
-        .current_dir(folder);
+    let mut command = tethered(&program, Parting::Interrupt)?;
+    command.args(["--config", "nats.conf"]).current_dir(folder);
     command.env("SERVICES_PASSWORD", &state.secrets.services_password);
     command.env("OPERATOR_PASSWORD", &state.secrets.operator_password);
     command.env(PORT_VARIABLE, "-1");
     // It shares the directory's lock, so that no second server opens the store before it has gone.
     command.stdout(state.lock.try_clone()?);
-    Child::spawn("nats-server", command, data_dir)
+    // Its log is on the same disk, so only what is overheard shows that the disk was full.
+    let listener = Arc::new(move |line: &str| {
+        if FULL_DISK.iter().any(|words| line.contains(words)) {
+            write_failed.store(true, Ordering::Relaxed);
+        }
+    });
+    let mut server = Child::spawn("nats-server", command, data_dir, Some(listener))?;
+    let data_dir = data_dir.clone();
+    server.precondition = Some(Box::new(move || {
+        let data_dir = data_dir.clone();
+        Box::pin(async move { check_files(&data_dir).await })
+    }));
+    Ok(server)
+}
+
+/// The server would cut a damaged file off, and with it what can still be salvaged.
+pub(crate) async fn check_files(data_dir: &DataDir) -> anyhow::Result<()> {
+    let files = StoreFiles::of(data_dir);
+    let damage = blocking(move || files.examine());
+    let damage = announcing_delay("Checking the log", damage).await?.unwrap_or_default();
+    for passing in damage.iter().filter(|damage| !damage.is_grave) {
+        note(&format!("warning: {}", passing.with_remedy()));
+    }
+    ensure_whole(&damage)
 }
 
 /// Waits for the server to pick its port and say which. It then keeps that port when restarted.
@@ -97,15 +116,11 @@ pub(super) async fn url(data_dir: &DataDir, server: &mut Child) -> anyhow::Resul
             }
         }
     };
-    let patience = async {
-        sleep(SILENT_WAIT).await;
-        note("Waiting for nats-server to read the log");
-        sleep(START_LIMIT).await;
-    };
+    let wait =
+        announcing_delay("Waiting for nats-server to read the log", timeout(START_LIMIT, wait));
     let url = tokio::select! {
-        url = wait => Ok(url),
+        url = wait => url.map_err(|_| anyhow!("nats-server did not start; see logs/nats-server.log in the data directory")),
         death = server.death() => Err(death),
-        () = patience => Err(anyhow!("nats-server did not start; see logs/nats-server.log in the data directory")),
     }?;
     server.command.env(PORT_VARIABLE, url.rsplit(':').next().unwrap_or_default());
     Ok(url)
@@ -115,20 +130,6 @@ pub(super) fn keys_file(data_dir: &DataDir) -> PathBuf {
     data_dir.root().join("nats/keys.conf")
 }
 
-pub(crate) fn has_log(data_dir: &DataDir) -> bool {
-    data_dir.root().join("nats/store").is_dir()
-}
-
 fn ports_folder(data_dir: &DataDir) -> PathBuf {
     data_dir.root().join("nats/ports")
-}
-
-/// From such as `nats-server: v2.9.10`.
-fn version(text: &str) -> Vec<u32> {
-    let number = text.split_once(": v").map_or("", |(_, number)| number);
-    number
-        .split(|c: char| !c.is_ascii_digit())
-        .take(3)
-        .map_while(|part| part.parse().ok())
-        .collect()
 }

@@ -140,6 +140,8 @@ impl Templater {
         let reward = artifacts.reward.as_ref();
         command
             .extend(reward.map(|reward| format!("--reward={}", Store::s3_uri(&reward.location))));
+        command
+            .extend(artifacts.models().map(|one| format!("--fingerprint={}", one.fingerprint())));
         let cpus = self.pods.predictor_cpus.get();
         let probe = |path| json!({"httpGet": {"path": path, "port": PORT}, "timeoutSeconds": 10});
         let mut container = self.tiltyard_container(CONTAINER, command);

@@ -29,6 +29,7 @@ impl Templater {
         let gpus = size::gpus(model.bytes, self.pods.gpu_memory)?;
         let flags = vec![
             format!("--model={}", Store::s3_uri(&model.location)),
+            format!("--fingerprint={}", model.fingerprint()),
             format!("--fetch-to={FOLDER}"),
         ];
         let mut fetch = self.tiltyard_container("fetch", flags);

@@ -5,7 +5,7 @@ mod scores;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{TryStreamExt, stream::BoxStream};
 use tiltyard_cluster::Cluster;
 use tiltyard_domain::{
     event::{Action, Event},
@@ -62,6 +62,7 @@ impl AdminService for Admin {
             request_id: or_random(request_id),
             written: Draft::from(spec.unwrap_or_default()).into(),
             token: hf_auth_token,
+            earlier: None,
         };
         let (submission, inspection) = if dry_run {
             self.intake
@@ -69,6 +70,7 @@ impl AdminService for Admin {
                 .await
                 .map(|(submission, found)| (submission, Some(found)))?
         } else {
+            self.intake.check_room()?;
             (self.intake.submit(request).await?, None)
         };
         let warnings = self.intake.warnings(&submission.accepted.spec);
@@ -82,18 +84,28 @@ impl AdminService for Admin {
     async fn resubmit(&self, request: Request<ResubmitRequest>) -> Answer<ResubmitResponse> {
         let (caller, request) = self.access.open(request).await?;
         let ResubmitRequest { submission_id, changes, request_id, hf_auth_token: token } = request;
-        let earlier = self.find(&caller, &submission_id).await?.accepted;
-        let mut written = Written::from(Draft::from(&earlier.spec));
+        self.intake.check_room()?;
+        let earlier = self.find(&caller, &submission_id).await?;
+        let spec = earlier.accepted.spec.clone();
+        let mut written = Written::from(Draft::from(&spec));
         changes.iter().for_each(|change| written.set(&change.key, &change.value));
-        let (developer, mut warnings) = (earlier.developer.to_string(), written.warnings.clone());
+        let (developer, mut warnings) =
+            (earlier.accepted.developer.to_string(), written.warnings.clone());
         let request = intake::Request {
             caller,
             developer,
             request_id: or_random(request_id),
             written,
             token,
+            earlier: Some(earlier.into()),
         };
         let submission = self.intake.submit(request).await?;
+        if submission.accepted.spec == spec {
+            warnings.push(format!(
+                "no setting changes, so it takes the newest weights of {}",
+                spec.model
+            ));
+        }
         warnings.extend(self.intake.warnings(&submission.accepted.spec));
         Ok(Response::new(ResubmitResponse {
             record: Some(self.record(&submission).await?),
@@ -133,7 +145,7 @@ impl AdminService for Admin {
             self.access.open(request).await?;
         let service = self.find(&caller, &submission_id).await?.accepted.id.service();
         let lines = self.bus.journal.read(&service, after, follow).await.map_err(to_status)?;
-        Ok(Response::new(lines.map_err(to_status).boxed()))
+        Ok(Response::new(self.access.while_valid(&caller, lines.map_err(to_status))))
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Answer<Self::WatchStream> {
@@ -142,9 +154,9 @@ impl AdminService for Admin {
             Some(id) => Some(self.find(&caller, &id).await?.accepted.id),
             None => None,
         };
-        let updates = status::watch(self.bus.clone(), Arc::clone(&self.arena), caller, id)
+        let updates = status::watch(self.bus.clone(), Arc::clone(&self.arena), caller.clone(), id)
             .map_ok(|update| WatchResponse { update: Some(update) });
-        Ok(Response::new(updates.map_err(to_status).boxed()))
+        Ok(Response::new(self.access.while_valid(&caller, updates.map_err(to_status))))
     }
 
     async fn chat(&self, request: Request<ChatRequest>) -> Answer<ChatResponse> {
@@ -213,6 +225,11 @@ impl AdminService for Admin {
         Ok(Response::new(RevokeKeyResponse { keys: self.access.revoke(&name).await? }))
     }
 
+    async fn enable_key(&self, request: Request<EnableKeyRequest>) -> Answer<EnableKeyResponse> {
+        let EnableKeyRequest { name } = self.access.open_as_admin(request).await?;
+        Ok(Response::new(EnableKeyResponse { keys: self.access.enable(&name).await? }))
+    }
+
     async fn doctor(&self, request: Request<DoctorRequest>) -> Answer<DoctorResponse> {
         let request = self.access.open_as_admin(request).await?;
         let limit = if request.deep { DEEP_DOCTOR_LIMIT } else { DOCTOR_LIMIT };
@@ -267,7 +284,12 @@ impl Admin {
             let seen = self.find(caller, id).await?;
             let position = match action {
                 Action::Redeploy if seen.is_active() => return self.record(&seen).await,
-                Action::Redeploy => self.intake.allowance.admit(caller, &self.bus.catalog).await?,
+                Action::Redeploy => {
+                    self.intake
+                        .allowance
+                        .admit(caller, &self.bus.catalog, Submission::is_active)
+                        .await?
+                }
                 Action::Deactivate | Action::Evaluate | Action::Teardown => None,
             };
             match self

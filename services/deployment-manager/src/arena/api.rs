@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{TryStreamExt, stream::BoxStream};
 use jiff::Timestamp;
 use tiltyard_domain::{
-    arena::{Board, ledger::Voter},
+    arena::{
+        Board,
+        ledger::{Role, Voter},
+    },
     event::Event,
     id::SubmissionId,
     submission::Refusal,
@@ -16,7 +19,9 @@ use tonic::{Request, Response, Status};
 
 use super::{
     Arena,
+    battle::Starter,
     champion::Champion,
+    disclosure::judge_for,
     voting::{self, UNKNOWN_BATTLE},
 };
 use crate::{
@@ -42,18 +47,23 @@ impl ArenaService for Api {
     ) -> Answer<StartBattleResponse> {
         let (caller, StartBattleRequest { mut conversation, voter }) =
             self.access.open(request).await?;
-        if !caller.is_admin || !voter.is_empty() {
+        let (starter, role) = voter_of(&caller, &voter)?;
+        if role == Role::Guest {
+            self.arena.check_room_for_guests().await?;
+        }
+        if role != Role::Admin {
             let limit = self.arena.settings.battles_per_minute;
-            if !self.arena.pace.allows(voter_of(&caller, &voter)?, limit, Timestamp::now()) {
+            if !self.arena.pace.allows(starter, limit, Timestamp::now()) {
                 return Err(Status::resource_exhausted(format!(
                     "a voter may start {limit} battles a minute; slow down"
                 )));
             }
             conversation.iter_mut().for_each(|chat| chat.seed = None);
         }
-        let developer = (!caller.is_admin).then_some(&caller.name);
+        let developer = (!caller.is_admin && !caller.is_guest).then_some(&caller.name);
+        let starter = Some(Starter { voter: starter, role, developer });
         let (battle_id, battle) =
-            self.arena.play(&Board::Human, conversation, &[], developer).await?;
+            self.arena.play(&Board::Human, conversation, &[], starter).await?;
         let [a, b] = [0, 1].map(|side| battle.replies[side].clone());
         Ok(Response::new(StartBattleResponse {
             battle_id,
@@ -68,13 +78,16 @@ impl ArenaService for Api {
     async fn vote(&self, request: Request<VoteRequest>) -> Answer<VoteResponse> {
         let (caller, request) = self.access.open(request).await?;
         let voter = voter_of(&caller, &request.voter)?;
+        if caller.is_guest {
+            self.arena.check_room_for_guests().await?;
+        }
         let ballot =
             self.arena.ballot(&request.battle_id, voting::winner(request.winner())?, voter);
         let (vote, battle) =
             ballot.await.map_err(to_status)?.ok_or_else(|| Status::not_found(UNKNOWN_BATTLE))?;
         for id in vote.models.iter().filter(|_| !caller.is_admin) {
             let submission = self.arena.bus.events.submission(id).await.map_err(to_status)?;
-            if submission.accepted.developer == caller.name {
+            if caller.may_act_for(&submission.accepted.developer) {
                 return Err(Status::permission_denied(
                     "one of your own models is in that battle; start another",
                 ));
@@ -99,25 +112,31 @@ impl ArenaService for Api {
         &self,
         request: Request<HeadToHeadRequest>,
     ) -> Answer<HeadToHeadResponse> {
-        let (_, request) = self.access.open(request).await?;
+        let (caller, request) = self.access.open(request).await?;
         if !(2..=COMPARED_MAX).contains(&request.submission_ids.len()) {
             return Err(Status::invalid_argument(format!("name 2 to {COMPARED_MAX} submissions")));
         }
         let ids = parse_ids(&request.submission_ids)?;
         let board = self.arena.board(request.board(), &request.judge).await?;
         let matchups = self.arena.head_to_head(&board, &ids).await.map_err(to_status)?;
-        Ok(Response::new(HeadToHeadResponse { matchups, judge: board.judge().map(str::to_owned) }))
+        Ok(Response::new(HeadToHeadResponse {
+            matchups,
+            judge: board.judge().map(|it| judge_for(&caller, it)),
+        }))
     }
 
     async fn rating_history(
         &self,
         request: Request<RatingHistoryRequest>,
     ) -> Answer<RatingHistoryResponse> {
-        let (_, request) = self.access.open(request).await?;
+        let (caller, request) = self.access.open(request).await?;
         let id = parse_id(&request.submission_id)?;
         let board = self.arena.board(request.board(), &request.judge).await?;
         let points = self.arena.rating_history(&board, &id).await.map_err(to_status)?;
-        Ok(Response::new(RatingHistoryResponse { points, judge: board.judge().map(str::to_owned) }))
+        Ok(Response::new(RatingHistoryResponse {
+            points,
+            judge: board.judge().map(|it| judge_for(&caller, it)),
+        }))
     }
 
     async fn prepare_judge(
@@ -141,10 +160,11 @@ impl ArenaService for Api {
         &self,
         request: Request<ExportVotesRequest>,
     ) -> Answer<Self::ExportVotesStream> {
-        let request = self.access.open_as_admin(request).await?;
+        let (caller, request) = self.access.open(request).await?;
+        caller.must_be_admin()?;
         let board = self.arena.board(request.board(), &request.judge).await?;
         let chunks = Arc::clone(&self.arena).export(board, request.format());
-        Ok(Response::new(chunks.map_err(to_status).boxed()))
+        Ok(Response::new(self.access.while_valid(&caller, chunks.map_err(to_status))))
     }
 
     async fn pin(&self, request: Request<PinRequest>) -> Answer<PinResponse> {
@@ -179,12 +199,27 @@ impl ArenaService for Api {
         let champion = id.map(|id| id.to_string());
         Ok(Response::new(PromoteResponse { champion, champion_reason: reason }))
     }
+
+    async fn void_voter(&self, request: Request<VoidVoterRequest>) -> Answer<VoidVoterResponse> {
+        let (caller, VoidVoterRequest { voter, undo }) = self.access.open(request).await?;
+        caller.must_be_admin()?;
+        self.arena.void(&caller, &voter, undo).await.map(Response::new)
+    }
+
+    async fn erase_voter(&self, request: Request<EraseVoterRequest>) -> Answer<EraseVoterResponse> {
+        let (caller, EraseVoterRequest { voter }) = self.access.open(request).await?;
+        caller.must_be_admin()?;
+        self.arena.erase(&caller, &voter).await.map(Response::new)
+    }
 }
 
-fn voter_of(caller: &Caller, named: &str) -> Result<Voter, Status> {
+fn voter_of(caller: &Caller, named: &str) -> Result<(Voter, Role), Status> {
+    let own = caller.name.to_string();
     match named {
-        "" => Ok(Voter::named(&format!("developer {}", caller.name))),
-        name if caller.is_admin => Ok(Voter::named(&format!("guest {name}"))),
+        "" if caller.is_guest => Ok((Voter::named(&own), Role::Guest)),
+        "" if caller.is_admin => Ok((Voter::developer(&own), Role::Admin)),
+        "" => Ok((Voter::developer(&own), Role::Member)),
+        name if caller.is_admin => Ok((Voter::named(name), Role::Member)),
         _ => Err(Status::permission_denied("only admins vote for others; leave voter out")),
     }
 }

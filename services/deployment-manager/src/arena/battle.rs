@@ -7,10 +7,15 @@ use jiff::Timestamp;
 use prost::Message;
 use tiltyard_cluster::CallError;
 use tiltyard_domain::{
-    arena::{Board, matchmaking},
+    arena::{
+        Board,
+        ledger::{Role, Voter},
+        matchmaking,
+    },
     chat::ChatRequest,
     id::{Developer, SubmissionId},
     progress::Report,
+    submission::Submission,
 };
 use tiltyard_runtime::Roster;
 use tiltyard_wire::{
@@ -26,29 +31,45 @@ use crate::error::to_status;
 pub(super) const REPLY_LIMIT: Duration = Duration::from_mins(5);
 /// Far more than any model reads, and well within one message of NATS.
 const CONVERSATION_MAX_BYTES: usize = 64 << 10;
+/// It is kept for ever once it has a vote.
+const GUEST_CONVERSATION_MAX_BYTES: usize = 16 << 10;
 const PAIRS_TRIED_MAX: usize = 3;
 
-pub(super) fn contenders(roster: &Roster) -> Vec<SubmissionId> {
-    let live = roster.live.values().filter(|submission| submission.takes_traffic());
-    live.map(|submission| submission.accepted.id.clone()).collect()
+/// The person who starts a battle.
+pub(super) struct Starter<'a> {
+    pub(super) voter: Voter,
+    pub(super) role: Role,
+    /// A developer would know their own model's replies, so those stay out.
+    pub(super) developer: Option<&'a Developer>,
 }
 
 impl Arena {
+    pub(super) fn takes_traffic(&self, submission: &Submission) -> bool {
+        submission.takes_traffic(self.settings.floor.safety_floor)
+    }
+
+    pub(super) fn contenders(&self, roster: &Roster) -> Vec<SubmissionId> {
+        let live = roster.live.values().filter(|submission| self.takes_traffic(submission));
+        live.map(|submission| submission.accepted.id.clone()).collect()
+    }
+
     /// Between two of `among`, or of all contenders if that is empty. Also returns the battle's id.
-    ///
-    /// A developer would know their own model's replies, so those of the `voter` stay out.
     pub(super) async fn play(
         &self,
         board: &Board,
         conversation: Option<admin::ChatRequest>,
         among: &[SubmissionId],
-        voter: Option<&Developer>,
+        starter: Option<Starter<'_>>,
     ) -> Result<(String, Battle), Status> {
-        let conversation = check(conversation.unwrap_or_default())?;
+        let by_guest = starter.as_ref().is_some_and(|starter| starter.role == Role::Guest);
+        let voter = starter.as_ref().and_then(|starter| starter.developer);
+        let max_bytes =
+            if by_guest { GUEST_CONVERSATION_MAX_BYTES } else { CONVERSATION_MAX_BYTES };
+        let conversation = check(conversation.unwrap_or_default(), max_bytes)?;
         let of_others = |roster: &Roster| {
             let is_theirs =
                 |id: &SubmissionId| Some(&roster.live[&id.service()].accepted.developer) == voter;
-            Vec::from_iter(contenders(roster).into_iter().filter(|id| !is_theirs(id)))
+            Vec::from_iter(self.contenders(roster).into_iter().filter(|id| !is_theirs(id)))
         };
         let mut field = self.bus.catalog.read(of_others).await.map_err(to_status)?;
         if let Some(absent) = among.iter().find(|id| !field.contains(id)) {
@@ -89,6 +110,8 @@ impl Arena {
                     board: arena::Board::from(board).into(),
                     conversation: Some(conversation),
                     replies,
+                    started_by: starter.map(|starter| starter.voter.0),
+                    by_guest,
                     ..Battle::default()
                 };
                 return Ok((self.battles.add(&mut battle).await.map_err(to_status)?, battle));
@@ -108,15 +131,13 @@ impl Arena {
     }
 }
 
-fn check(conversation: admin::ChatRequest) -> Result<admin::ChatRequest, Status> {
+fn check(conversation: admin::ChatRequest, max_bytes: usize) -> Result<admin::ChatRequest, Status> {
     Err(Status::invalid_argument(if !conversation.submission_id.is_empty() {
         "the arena picks the models of a battle; leave submission_id out".to_owned()
     } else if conversation.chat_history.is_empty() {
         "the conversation has no message; put one in chat_history".to_owned()
-    } else if conversation.encoded_len() > CONVERSATION_MAX_BYTES {
-        format!(
-            "the conversation is too long; send at most its last {CONVERSATION_MAX_BYTES} bytes"
-        )
+    } else if conversation.encoded_len() > max_bytes {
+        format!("the conversation is too long; send at most its last {max_bytes} bytes")
     } else {
         return Ok(conversation);
     }))
@@ -126,7 +147,7 @@ fn check(conversation: admin::ChatRequest) -> Result<admin::ChatRequest, Status>
 fn unplayed(last_failure: Option<CallError>, spares_own: bool) -> Status {
     match last_failure {
         None if !spares_own => Status::failed_precondition(
-            "a battle needs two models that take traffic; submit or redeploy another",
+            "a battle needs two models that take traffic; submit or redeploy another, or wait for its safety score",
         ),
         None => Status::failed_precondition(
             "a battle needs two models that take traffic and are not the voter's own; submit or redeploy another",

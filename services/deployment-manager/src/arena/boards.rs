@@ -2,13 +2,16 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, Unit};
 use tiltyard_domain::{
     arena::{
-        Board, Judges, Rating, Ratings,
+        Board, Judges, Poll, Rating, Ratings, Tally,
         eligibility::{Entry, Minimums, ineligible_reason},
+        judge::public_name,
+        ledger::Ledger,
     },
     event::Sequence,
+    id::SubmissionId,
     submission::Submission,
     text::excerpt,
 };
@@ -22,18 +25,23 @@ use tokio::sync::Mutex;
 use tonic::Status;
 
 use super::Arena;
-use crate::error::to_status;
+use crate::{error::to_status, expiry::Expiry};
 
 /// The latest fit of each board.
 pub(super) type Fits = Mutex<HashMap<Board, Arc<Ratings>>>;
 
 pub(super) struct Standings {
     pub(super) ratings: Arc<Ratings>,
+    blocs: Vec<Arc<Tally>>,
     /// Where the vote log ended.
     pub(super) position: Sequence,
 }
 
 impl Standings {
+    pub(super) fn poll(self, board: Board) -> Poll {
+        Poll { board, ratings: self.ratings, blocs: self.blocs }
+    }
+
     pub(super) fn point(&self, model: &str) -> Option<RatingPoint> {
         Some(RatingPoint {
             time: Some(to_proto_time(Timestamp::now())),
@@ -48,6 +56,10 @@ pub(crate) struct Records {
     ratings: Arc<Ratings>,
     minimums: Minimums,
     in_competition: bool,
+    safety_floor: Option<f64>,
+    expiry: Expiry,
+    /// It is looked up only where it matters, which is to expiry.
+    promoted: Option<SubmissionId>,
 }
 
 impl Arena {
@@ -87,10 +99,12 @@ impl Arena {
     /// They cover every vote that was counted before this call.
     pub(super) async fn standings(&self, board: &Board) -> Result<Standings, Unavailable> {
         let mut fits = self.fits.lock().await;
-        let (tally, position) = self
-            .votes
-            .read(|ledger, position| (ledger.tally(board).cloned().unwrap_or_default(), position))
-            .await?;
+        let look = |ledger: &Ledger, position| {
+            let blocs =
+                if *board == Board::Human { ledger.blocs.dispensable() } else { Vec::new() };
+            (ledger.tally(board).cloned().unwrap_or_default(), blocs, position)
+        };
+        let (tally, blocs, position) = self.votes.read(look).await?;
         if fits.get(board).is_none_or(|fit| !Arc::ptr_eq(fit.tally(), &tally)) {
             let anchor = self.settings.anchor.clone().unwrap_or_default();
             fits.insert(
@@ -98,7 +112,7 @@ impl Arena {
                 Arc::new(blocking(move || Ratings::fit(tally, &anchor)).await),
             );
         }
-        Ok(Standings { ratings: Arc::clone(&fits[board]), position })
+        Ok(Standings { ratings: Arc::clone(&fits[board]), blocs, position })
     }
 
     pub(crate) async fn records(&self) -> Result<Records, Unavailable> {
@@ -110,6 +124,9 @@ impl Arena {
             ratings: self.standings(&Board::Human).await?.ratings,
             minimums,
             in_competition: self.settings.competition,
+            safety_floor: self.settings.floor.safety_floor,
+            expiry: self.expiry.clone(),
+            promoted: if self.expiry.is_on() { self.promoted().await? } else { None },
         })
     }
 
@@ -119,7 +136,7 @@ impl Arena {
 }
 
 fn unknown(typed: &str, Judges(judges): &Judges) -> Status {
-    let names = Vec::from_iter(judges.keys().map(|name| format!("{name:?}")));
+    let names = Vec::from_iter(judges.keys().map(|name| format!("{:?}", public_name(name))));
     let remedy = if names.is_empty() {
         "`tiltyard arena run` has a judge decide some battles".to_owned()
     } else {
@@ -140,7 +157,18 @@ impl Records {
             propriety_verdicts: record.propriety_total_count.unwrap_or(0),
             battles: score.battles(),
         };
+        let time_left = self.expiry.time_left(submission, self.promoted.as_ref());
+        let expires_at = time_left.and_then(|left| Timestamp::now().checked_add(left).ok());
+        // A model can have been scored under another floor, or none.
+        let missed =
+            self.safety_floor.filter(|&floor| submission.safety().is_some_and(|it| it < floor));
         Record {
+            expires_at: expires_at
+                .and_then(|time| time.round(Unit::Second).ok())
+                .map(to_proto_time),
+            takes_traffic: submission.takes_traffic(self.safety_floor),
+            safety_floor: missed.or(record.safety_floor).or(self.safety_floor),
+            under_safety_floor: record.under_safety_floor || missed.is_some(),
             ineligible_reason: ineligible_reason(entry, self.minimums),
             in_competition: self.in_competition,
             celo_rating: rating.map(|rating| rating.rating),

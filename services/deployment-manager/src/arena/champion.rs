@@ -3,22 +3,20 @@
 //! Each look decides afresh from both logs, and records a change of holder as a fact. So the answer
 //! is never behind the votes, and every manager gives the same one.
 
-use std::sync::Arc;
-
 use tiltyard_domain::{
     arena::{
-        Board, Ratings,
+        Board, Poll,
         champion::{self, BATTLES_NEEDED, Crowning, Decision, Title},
     },
     event::{Event, Sequence},
     id::SubmissionId,
     submission::{Refusal, Submission},
 };
-use tiltyard_runtime::{LogError, Roster, process::blocking};
+use tiltyard_runtime::{LogError, Roster, Unavailable, process::blocking};
 use tokio::sync::Mutex;
 use tonic::Status;
 
-use super::{Arena, battle::contenders};
+use super::Arena;
 use crate::{access::Caller, error::to_status, lookup};
 
 /// What stands for the model that holds the title, in place of its id.
@@ -47,13 +45,13 @@ struct Contest {
 }
 
 impl Contest {
-    fn of(roster: &Roster) -> Self {
+    fn of(roster: &Roster, contenders: Vec<SubmissionId>) -> Self {
         let holder = roster.title.crowned.as_ref().and_then(|id| roster.live.get(&id.service()));
         Self {
             position: roster.position,
             title: roster.title.clone(),
             crowning: holder.and_then(|holder| holder.crowning.clone()),
-            contenders: contenders(roster),
+            contenders,
         }
     }
 
@@ -62,7 +60,7 @@ impl Contest {
         Some(Champion { id: Some(id), reason: "an admin promoted it".to_owned() })
     }
 
-    fn explain(&self, decision: Decision, boards: &Boards) -> Champion {
+    fn explain(&self, decision: Decision, boards: &Polls) -> Champion {
         let (id, mut reason) = match decision {
             Decision::Keep => (
                 self.title.crowned.clone(),
@@ -84,25 +82,30 @@ impl Contest {
         Champion { id, reason }
     }
 
-    fn what_is_missing(&self, boards: &Boards) -> String {
+    fn what_is_missing(&self, boards: &Polls) -> String {
         if self.contenders.is_empty() {
             return "no model takes traffic; deploy one, and choose it with `tiltyard promote ID`"
                 .to_owned();
         }
-        let [human, judged] = boards.each_ref().map(|(board, ratings)| {
-            let battles = |id: &SubmissionId| ratings.tally().score(id.as_str()).battles();
-            board.describe_votes(self.contenders.iter().map(battles).max().unwrap_or(0))
-        });
+        let most = |poll: &Poll| {
+            let battles = |id: &SubmissionId| poll.ratings.tally().score(id.as_str()).battles();
+            self.contenders.iter().map(battles).max().unwrap_or(0)
+        };
+        let [human, judged] = boards.each_ref().map(|poll| poll.board.describe_votes(most(poll)));
+        let independent = match most(&boards[0]) >= BATTLES_NEEDED && !boards[0].blocs.is_empty() {
+            true => ", and a lead that rests neither on one voter nor on guests",
+            false => "",
+        };
         format!(
-            "the leading model needs {BATTLES_NEEDED} battles on one board, and the most that any \
-             has is {human} and {judged}; vote on more, run `tiltyard arena run`, or choose one \
-             with `tiltyard promote ID`"
+            "the leading model needs {BATTLES_NEEDED} battles on one board{independent}, and the \
+             most that any has is {human} and {judged}; vote on more, run `tiltyard arena run`, or \
+             choose one with `tiltyard promote ID`"
         )
     }
 }
 
 /// People's, then that of the judge that counts.
-type Boards = [(Board, Arc<Ratings>); 2];
+type Polls = [Poll; 2];
 
 impl Arena {
     pub(crate) async fn champion(&self) -> Result<Option<SubmissionId>, LogError> {
@@ -117,7 +120,11 @@ impl Arena {
     pub(super) async fn review_title(&self) -> Result<Champion, LogError> {
         let mut attempts = 0;
         loop {
-            let contest = self.bus.catalog.read(Contest::of).await?;
+            let contest = self
+                .bus
+                .catalog
+                .read(|roster| Contest::of(roster, self.contenders(roster)))
+                .await?;
             if let Some(champion) = contest.promoted() {
                 return Ok(champion);
             }
@@ -139,22 +146,20 @@ impl Arena {
         }
     }
 
-    async fn decide(&self, contest: &Contest) -> Result<(Decision, Boards), LogError> {
+    async fn decide(&self, contest: &Contest) -> Result<(Decision, Polls), LogError> {
         let human = self.standings(&Board::Human).await?;
         let counting = self.counting_board().await?;
         let judged = self.standings(&counting).await?;
         let positions = [contest.position, human.position, judged.position];
-        let boards = [(Board::Human, human.ratings), (counting, judged.ratings)];
+        let boards = [human.poll(Board::Human), judged.poll(counting)];
 
         let mut latest = self.latest_decision.lock().await;
         if let Some((_, decision)) = latest.as_ref().filter(|(at, _)| *at == positions) {
             return Ok((decision.clone(), boards));
         }
         let (Contest { title, contenders, .. }, fits) = (contest.clone(), boards.clone());
-        let decision = blocking(move || {
-            let boards = fits.each_ref().map(|(board, ratings)| (board.clone(), &**ratings));
-            champion::decide(title.crowned.as_ref(), &contenders, &boards)
-        });
+        let decision =
+            blocking(move || champion::decide(title.crowned.as_ref(), &contenders, &fits));
         Ok((latest.insert((positions, decision.await)).1.clone(), boards))
     }
 
@@ -166,8 +171,11 @@ impl Arena {
                 "{id} takes no traffic, so it cannot be the champion; `tiltyard status {id}` says why"
             ))
         };
+        if !self.takes_traffic(&submission) {
+            return Err(refusal());
+        }
         if self.promoted().await.map_err(to_status)?.as_ref() == Some(id) {
-            return submission.takes_traffic().then_some(()).ok_or_else(refusal);
+            return Ok(());
         }
         let actor = admin.name.to_string();
         match self.bus.events.append_as(&actor, id, None, |_| Ok(Event::Promoted)).await {
@@ -186,7 +194,7 @@ impl Arena {
         }
     }
 
-    async fn promoted(&self) -> Result<Option<SubmissionId>, LogError> {
-        Ok(self.bus.catalog.read(|roster| roster.title.promoted.clone()).await?)
+    pub(super) async fn promoted(&self) -> Result<Option<SubmissionId>, Unavailable> {
+        self.bus.catalog.read(|roster| roster.title.promoted.clone()).await
     }
 }

@@ -29,9 +29,11 @@ impl Arena {
             if matches!(format, ExportFormat::Unspecified | ExportFormat::Csv) {
                 chunk.lines.push(CSV_HEADER.to_owned());
             }
+            let voided = self.votes.read(|ledger, _| ledger.voided.clone()).await?;
+            let counts = |vote: &Vote| vote.voter().is_none_or(|voter| !voided.contains(&voter));
             let mut batches = pin!(self.votes.scan());
             while let Some(batch) = batches.try_next().await? {
-                for vote in batch.into_iter().filter(|vote| vote.board() == board) {
+                for vote in batch.into_iter().filter(|vote| vote.board() == board && counts(vote)) {
                     match self.line(&vote, format).await? {
                         Some(line) => {
                             bytes += line.len();

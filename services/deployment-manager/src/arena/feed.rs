@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use prost::Message;
 use tiltyard_domain::{
-    arena::ledger::{Origin, Refusal, Vote, Voter},
+    arena::ledger::{Origin, Refusal, Role, Vote, Voter},
     id::SubmissionId,
     text::excerpt,
 };
@@ -21,6 +21,9 @@ use super::{
 
 const BATCH_MAX: usize = 1000;
 const NAME_MAX_BYTES: usize = 128;
+const BATCH_ID_MAX_BYTES: usize = 64 << 10;
+/// Half of what NATS takes. One that could not be sent would be tried again for ever.
+const RECEIPT_MAX_BYTES: usize = 512 << 10;
 
 /// A vote, or what is wrong with it.
 type Checked = Result<Vote, String>;
@@ -32,7 +35,11 @@ pub(crate) async fn answer(delivery: &Delivery, arena: &Arena) -> Result<(), Log
         refused: vec![invalid(None, problem)],
         ..VoteReceipt::default()
     };
-    let receipt = match VoteBatch::decode(delivery.payload()) {
+    let mut receipt = match VoteBatch::decode(delivery.payload()) {
+        Ok(VoteBatch { batch_id, .. }) if batch_id.len() > BATCH_ID_MAX_BYTES => whole(
+            excerpt(&batch_id),
+            format!("the batch_id is too long; use at most {BATCH_ID_MAX_BYTES} bytes"),
+        ),
         Ok(VoteBatch { batch_id, .. }) if feed.len() > NAME_MAX_BYTES || feed.contains('/') => {
             whole(
                 batch_id,
@@ -48,6 +55,9 @@ pub(crate) async fn answer(delivery: &Delivery, arena: &Arena) -> Result<(), Log
             "the message cannot be read; publish a tiltyard.arena.v1.VoteBatch in protobuf".into(),
         ),
     };
+    if receipt.encoded_len() > RECEIPT_MAX_BYTES {
+        receipt.refused.iter_mut().skip(1).for_each(|refused| refused.message.clear());
+    }
     if let Some(first) = receipt.refused.first() {
         tracing::warn!(feed, refused = receipt.refused.len(), "refused votes: {}", first.message);
     }
@@ -117,11 +127,11 @@ impl Arena {
                 "give a voter, and a battle_id of 1 to {NAME_MAX_BYTES} bytes"
             )));
         }
-        let voter = Voter::named(&format!("feed {feed}/{}", vote.voter));
+        let voter = Voter::of_feed(feed, &vote.voter);
         // One of the arena's own must not count a second time as the feed's.
         let is_unnamed = vote.model_a.is_empty() && vote.model_b.is_empty();
         if is_unnamed || self.battles.get(&vote.battle_id).await?.is_some() {
-            let ballot = self.ballot(&vote.battle_id, winner, voter).await?;
+            let ballot = self.ballot(&vote.battle_id, winner, (voter, Role::Member)).await?;
             return Ok(ballot.map(|(vote, _)| vote).ok_or_else(|| {
                 format!("{UNKNOWN_BATTLE}, or name the models of a battle of your own")
             }));

@@ -6,15 +6,17 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tiltyard_domain::{
     arena::{Board, Ratings},
     id::SubmissionId,
-    submission::{Status, Submission},
+    submission::Status,
 };
 use tiltyard_runtime::{LogError, Roster, process::blocking};
-use tiltyard_wire::{
-    arena::{self, LeaderboardRequest, LeaderboardResponse, Matchup, RatingPoint, Standing},
-    status::Record,
+use tiltyard_wire::arena::{
+    self, LeaderboardRequest, LeaderboardResponse, Matchup, RatingPoint, Standing,
 };
 
-use super::Arena;
+use super::{
+    Arena,
+    disclosure::{judge_for, record_for, words_for},
+};
 use crate::{
     access::Caller,
     paging::{CONCURRENT_READS, page_size, readable},
@@ -38,13 +40,14 @@ impl Arena {
             anchor: ratings.anchor().to_string(),
             votes: ratings.tally().votes(),
             champion: champion.id.map(|id| id.to_string()),
-            champion_reason: champion.reason,
-            judge: board.judge().map(str::to_owned),
-            counting_judge: self.counting_judge(&judges).map(str::to_owned),
+            champion_reason: words_for(caller, &judges, champion.reason),
+            judge: board.judge().map(|it| judge_for(caller, it)),
+            counting_judge: self.counting_judge(&judges).map(|it| judge_for(caller, it)),
             ..LeaderboardResponse::default()
         };
         if *board != Board::Human {
-            response.judges = judges.0;
+            response.judges =
+                judges.0.iter().map(|(name, &count)| (judge_for(caller, name), count)).collect();
         }
 
         let (total, standings) = blocking(move || page(&ratings, &deployed, &request)).await;
@@ -62,7 +65,7 @@ impl Arena {
                 Err(LogError::NotFound(_)) => None,
                 other => other?,
             };
-            let record = submission.map(|one| shown_to(caller, &one, records.of(&one)));
+            let record = submission.map(|one| record_for(caller, &judges, &one, records.of(&one)));
             Ok::<_, LogError>(Standing { record, ..standing })
         };
         let standings = stream::iter(standings).map(with_record).buffered(CONCURRENT_READS);
@@ -136,19 +139,4 @@ fn page(
     };
     let wanted = rows.iter().enumerate().skip(request.offset as usize);
     (rows.len() as u32, wanted.take(page_size(request.page_size)).map(standing).collect())
-}
-
-/// Everyone may see how a model does. How it is prompted is its developer's own.
-fn shown_to(caller: &Caller, submission: &Submission, record: Record) -> Record {
-    if caller.may_act_for(&submission.accepted.developer) {
-        return record;
-    }
-    Record {
-        formatter: None,
-        reward_formatter: None,
-        generation_params: None,
-        failure: None,
-        waiting: None,
-        ..record
-    }
 }

@@ -4,6 +4,7 @@ mod api;
 mod battle;
 mod boards;
 mod champion;
+mod disclosure;
 mod export;
 pub(crate) mod feed;
 mod judges;
@@ -12,6 +13,7 @@ mod leaderboard;
 mod pace;
 mod review;
 mod settings;
+mod voters;
 mod voting;
 
 use std::sync::Arc;
@@ -19,7 +21,7 @@ use std::sync::Arc;
 use tiltyard_cluster::Cluster;
 use tiltyard_judge::Judge;
 use tiltyard_runtime::{
-    Bus, Service,
+    Bus, FeedbackLog, Service,
     arena::{Battles, JudgeNames, RatingLog, VoteLog},
 };
 
@@ -27,6 +29,7 @@ pub(crate) use self::{
     api::Api, boards::Records, champion::CHAMPION, settings::Settings, voting::OPEN_FOR,
 };
 use self::{boards::Fits, champion::LatestDecision, judges::EndpointClients, pace::Pace};
+use crate::expiry::Expiry;
 
 pub(crate) struct Arena {
     settings: Settings,
@@ -37,7 +40,9 @@ pub(crate) struct Arena {
     endpoint_clients: EndpointClients,
     judge_names: JudgeNames,
     battles: Battles,
-    votes: VoteLog,
+    pub(crate) votes: VoteLog,
+    pub(crate) feedback: FeedbackLog,
+    expiry: Expiry,
     rating_log: RatingLog,
     fits: Fits,
     latest_decision: LatestDecision,
@@ -50,6 +55,7 @@ impl Arena {
         service: &Service,
         cluster: Cluster,
         settings: Settings,
+        expiry: Expiry,
     ) -> anyhow::Result<Arc<Self>> {
         let bus = service.bus.clone();
         let arena = Self {
@@ -58,6 +64,8 @@ impl Arena {
             judge_names: bus.judge_names().await?,
             battles: bus.battles().await?,
             votes: bus.vote_log(&service.data_dir).await?,
+            feedback: bus.feedback().await?,
+            expiry,
             rating_log: bus.rating_log().await?,
             fits: Fits::default(),
             latest_decision: LatestDecision::default(),

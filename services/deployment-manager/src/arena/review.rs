@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use tiltyard_domain::{
     arena::{
         Board,
-        retirement::{self, Contender},
+        retirement::{self, Contender, Rule},
     },
     event::Event,
     id::SubmissionId,
@@ -61,18 +61,22 @@ impl Arena {
 
     /// Whether to look again at once.
     async fn retire_one(&self, board: &Board) -> Result<bool, LogError> {
-        let ratings = self.standings(board).await?.ratings;
+        let poll = self.standings(board).await?.poll(board.clone());
         let (position, promoted, live) = (self.bus.catalog)
             .read(|roster| {
-                let live = roster.live.values().filter(|submission| submission.takes_traffic());
+                let live = roster.live.values().filter(|submission| self.takes_traffic(submission));
                 (roster.position, roster.title.promoted.clone(), Vec::from_iter(live.cloned()))
             })
             .await?;
-        let (board, live_min) = (board.clone(), self.settings.live_models_min);
+        let rule = Rule {
+            margin: self.settings.retire_margin.into(),
+            live_min: self.settings.live_models_min,
+        };
         let decide = move || {
-            let contenders =
-                Vec::from_iter(live.iter().map(|one| contender(one, &board, promoted.as_ref())));
-            let (name, why) = retirement::next(&contenders, &ratings, &board, live_min)?;
+            let contenders = Vec::from_iter(
+                live.iter().map(|one| contender(one, &poll.board, promoted.as_ref())),
+            );
+            let (name, why) = retirement::next(&contenders, &poll, rule)?;
             Some((name.parse().ok()?, Event::Retired(Box::new(why))))
         };
         let Some((id, event)) = blocking(decide).await else { return Ok(false) };

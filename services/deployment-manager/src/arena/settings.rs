@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 
 use tiltyard_domain::arena::{Anchor, Judges};
 use tiltyard_judge::JudgeSettings;
+use tiltyard_runtime::settings::SafetyFloor;
 
 #[derive(Clone, clap::Args)]
 #[group(id = "arena")]
@@ -23,6 +24,12 @@ pub(crate) struct Settings {
     /// Whose votes may deactivate a model
     #[arg(long, env = "TILTYARD_RETIRE_BY", value_enum, default_value = "human")]
     pub(super) retire_by: RetireBy,
+    /// A model is deactivated only if it is surely more than so many points behind the best
+    #[arg(long, env = "TILTYARD_RETIRE_MARGIN", default_value_t = 25, value_name = "POINTS")]
+    pub(super) retire_margin: u16,
+    /// How many votes all guests together may ever cast
+    #[arg(long, env = "TILTYARD_GUEST_VOTES", default_value_t = 50_000)]
+    pub(super) guest_votes: u64,
     /// No model is deactivated automatically while this many or fewer take traffic
     #[arg(long, env = "TILTYARD_LIVE_MODELS_MIN", default_value_t = 2)]
     pub(super) live_models_min: usize,
@@ -37,6 +44,8 @@ pub(crate) struct Settings {
     pub(super) eligible_verdicts: u64,
     #[command(flatten)]
     pub(super) judge: JudgeSettings,
+    #[command(flatten)]
+    pub(super) floor: SafetyFloor,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -3,9 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use tiltyard_domain::arena::{
     Winner,
-    ledger::{Origin, Refusal, Vote, Voter},
+    ledger::{Origin, Refusal, Role, Vote, Voter},
 };
-use tiltyard_runtime::Unavailable;
+use tiltyard_runtime::{Delivery, LogError, Unavailable, arena::VoteLog};
 use tiltyard_wire::arena::{self, Battle, Board};
 use tonic::Status;
 
@@ -27,19 +27,43 @@ impl Arena {
         &self,
         battle_id: &str,
         winner: Winner,
-        voter: Voter,
+        (voter, role): (Voter, Role),
     ) -> Result<Option<(Vote, Battle)>, Unavailable> {
         let battle = self.battles.get(battle_id).await?.filter(|one| one.board() == Board::Human);
-        let vote = battle.as_ref().and_then(|it| it.vote(battle_id, winner, Origin::Voter(voter)));
+        let vote =
+            battle.as_ref().and_then(|it| it.vote(battle_id, winner, Origin::Voter(voter, role)));
         let open = vote.filter(|vote| Timestamp::now().duration_since(vote.played_at) < OPEN_FOR);
         Ok(open.zip(battle))
+    }
+
+    pub(super) async fn check_room_for_guests(&self) -> Result<(), Status> {
+        let cast = self.votes.read(|ledger, _| ledger.guest_votes).await.map_err(to_status)?;
+        if cast < self.settings.guest_votes {
+            return Ok(());
+        }
+        Err(Status::resource_exhausted(
+            "guests have cast all the votes that they may; use a key, or have the operator raise TILTYARD_GUEST_VOTES",
+        ))
+    }
+
+    /// For a message of the vote log.
+    pub(crate) async fn keep_texts(&self, counted: &Delivery) -> Result<(), LogError> {
+        for vote in VoteLog::votes_in(counted) {
+            self.battles.keep(&vote.battle_id).await?;
+        }
+        Ok(())
     }
 
     /// Whether it was the battle's first vote.
     pub(super) async fn count(&self, vote: &Vote) -> Result<bool, Status> {
         let verdicts = self.votes.add(std::slice::from_ref(vote), self.settings.votes_per_minute);
         match verdicts.await.map_err(to_status)?.into_iter().find_map(Result::err) {
-            None => Ok(true),
+            None => {
+                // So that a backup which is made at once has it. Should this fail, the queue keeps it.
+                self.battles.keep(&vote.battle_id).await.ok();
+                Ok(true)
+            }
+            Some(refusal @ Refusal::Voided) => Err(Status::permission_denied(refusal.to_string())),
             Some(Refusal::Repeated) => Ok(false),
             Some(refusal @ Refusal::TooFast(_)) => {
                 Err(Status::resource_exhausted(refusal.to_string()))

@@ -6,7 +6,10 @@ mod visitors;
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use jiff::Timestamp;
 use tiltyard_cluster::{Cluster, Completion};
 use tiltyard_runtime::{Bus, FeedbackLog};
@@ -49,6 +52,17 @@ impl GatewayService for Gateway {
         }))
     }
 
+    async fn sign_in(&self, request: Request<SignInRequest>) -> Answer<SignInResponse> {
+        Ok(Response::new(SignInResponse {
+            key: self.access.sign_in(&request.get_ref().code).await?,
+        }))
+    }
+
+    async fn sign_out(&self, request: Request<SignOutRequest>) -> Answer<SignOutResponse> {
+        let (caller, _) = self.access.open(request).await?;
+        self.access.sign_out(&caller).await.map(|()| Response::new(SignOutResponse {}))
+    }
+
     async fn list_models(&self, request: Request<ListModelsRequest>) -> Answer<ListModelsResponse> {
         let (caller, _) = self.access.open(request).await?;
         Ok(Response::new(ListModelsResponse { models: self.models(&caller).await? }))
@@ -70,7 +84,9 @@ impl GatewayService for Gateway {
             let _held_to_the_end = &place;
             CompleteResponse { submission_id: id.to_string(), json }
         });
-        Ok(Response::new(parts.map_err(unanswered).boxed()))
+        // The key was checked a moment ago, and an answer that is no stream has only one part.
+        let (first, rest) = parts.map_err(unanswered).boxed().into_future().await;
+        Ok(Response::new(stream::iter(first).chain(self.access.while_valid(&caller, rest)).boxed()))
     }
 
     async fn post_feedback(

@@ -1,18 +1,28 @@
-import { ApiError, get, session } from "../api.js";
+import { ApiError, get, post } from "../api.js";
 import { h } from "../dom.js";
 import { attempt, confirmed, field, refusal } from "../parts.js";
+import { leave, session } from "../session.js";
 
 async function account(key) {
   if (!/^[\x20-\x7e]+$/.test(key)) throw new ApiError(401, "That is not a key; copy it again.");
   return get("/me", { key });
 }
 
-/** Signs in with the key in the address's fragment, which no server sees. Returns any problem. */
+/** A link works once, so an admin who opens it again just stays signed in. */
+async function redeem(code) {
+  const me = await get("/me").catch(() => null);
+  if (!me?.admin) session.open((await post("/sign-in", { code }, { key: null })).key);
+  return null;
+}
+
+/** Signs in with the code or the key in the address's fragment. Returns any problem. */
 export async function useLink() {
-  const key = new URLSearchParams(location.hash.slice(1)).get("key");
-  if (key == null) return null;
+  const fragment = new URLSearchParams(location.hash.slice(1));
+  const [code, key] = [fragment.get("code"), fragment.get("key")];
+  if (code == null && key == null) return null;
   history.replaceState(null, "", location.pathname + location.search);
   try {
+    if (code != null) return await redeem(code);
     const { developer_uid: name, admin } = await account(key);
     // Anybody can send a link, and it must not put somebody in the sender's account unnoticed.
     const mayChange =
@@ -42,8 +52,7 @@ export function signIn(problem) {
     attempt([button], errors, failure, async () => {
       await account(key.value.trim());
       session.open(key.value.trim());
-      if (location.pathname.endsWith("/sign-in")) location.assign("/console/");
-      else location.reload();
+      leave(location.pathname.endsWith("/sign-in") && "/console/");
     });
   };
   return h(
@@ -53,8 +62,8 @@ export function signIn(problem) {
     h(
       "p.muted",
       "Open the link that ",
-      h("code", "tiltyard up"),
-      " printed, or paste a key from ",
+      h("code", "tiltyard console"),
+      " prints, or paste a key from ",
       h("code", "tiltyard keys create"),
       ".",
     ),

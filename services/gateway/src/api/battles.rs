@@ -1,6 +1,6 @@
 //! Blind battles, and votes on them.
 
-use axum::{Json, http::StatusCode};
+use axum::Json;
 use serde::Deserialize;
 use tiltyard_domain::chat::ChatRequest;
 use tiltyard_wire::arena::{
@@ -9,7 +9,6 @@ use tiltyard_wire::arena::{
 
 use super::Reply;
 use crate::{
-    error::ApiError,
     extract::{Body, Id},
     guests::Voter,
 };
@@ -18,10 +17,7 @@ pub(super) async fn start(
     Voter(voter): Voter,
     Body(chat): Body<ChatRequest>,
 ) -> Reply<StartBattleResponse> {
-    let request = StartBattleRequest {
-        conversation: Some(chat.into()),
-        voter: voter.guest.unwrap_or_default(),
-    };
+    let request = StartBattleRequest { conversation: Some(chat.into()), voter: String::new() };
     Ok(Json(voter.clients.arena().start_battle(request).await?.into_inner()))
 }
 
@@ -45,16 +41,12 @@ pub(super) async fn vote(
     Id(battle_id): Id,
     Body(ballot): Body<Ballot>,
 ) -> Reply<VoteResponse> {
-    if visitor.guest.is_some() && ballot.voter.is_some() {
-        let detail = "only an admin may name the voter; leave that out";
-        return Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", detail));
-    }
     let winner = match ballot.winner {
         Winner::A => arena::Winner::A,
         Winner::B => arena::Winner::B,
         Winner::Tie => arena::Winner::Tie,
     };
-    let voter = visitor.guest.or(ballot.voter).unwrap_or_default();
+    let voter = ballot.voter.unwrap_or_default();
     let request = VoteRequest { battle_id, winner: winner.into(), voter };
     Ok(Json(visitor.clients.arena().vote(request).await?.into_inner()))
 }

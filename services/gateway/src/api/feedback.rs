@@ -86,8 +86,7 @@ pub(super) async fn list(
     Id(submission_id): Id,
     Query(Page { before }): Query<Page>,
 ) -> Reply {
-    let request =
-        ListFeedbackRequest { submission_id, before, public_only: reader.guest.is_some() };
+    let request = ListFeedbackRequest { submission_id, before, public_only: false };
     let page = reader.clients.gateway().list_feedback(request).await?.into_inner();
     let items = Map::from_iter(page.items.iter().map(entry));
     Ok(Json(merged(json!({"feedback": items, "next_before": page.next_before}), page.thumbs)))

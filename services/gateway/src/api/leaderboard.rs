@@ -24,8 +24,7 @@ use crate::{
 /// Where Chaiverse starts a model. Its clients cannot show a null.
 const UNRATED_ELO: f64 = 1000.0;
 
-/// What anybody may know of a record. A guest's rows are read with an admin's token, so a new field
-/// stays out until it is named here.
+/// What anybody may know of a record. A new field stays out until it is named here.
 const OPEN_FIELDS: [&str; 24] = [
     "display_name",
     "developer_uid",

@@ -27,6 +27,8 @@ type Reply<T = Value> = Result<Json<T>, ApiError>;
 pub(crate) fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
     vec![
         ("/me", get(session::me)),
+        ("/sign-in", post(session::sign_in)),
+        ("/sign-out", post(session::sign_out)),
         ("/presets", get(submit::presets)),
         ("/submissions", get(submissions::page)),
         ("/models", get(submissions::statuses)),

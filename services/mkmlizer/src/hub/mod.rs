@@ -5,27 +5,33 @@ mod error;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod token;
 
 use std::time::Duration;
 
 use anyhow::Context;
-use reqwest::{Response, StatusCode, Url, header};
+use reqwest::{RequestBuilder, Response, Url, header};
 use serde::{Deserialize, de::DeserializeOwned};
-use tiltyard_domain::{artifact::is_plain_name, text::with_sources};
+use tiltyard_domain::{artifact::is_plain_name, progress::Report, text::with_sources};
+use tiltyard_runtime::{net::read_at_most, worker::Reporter};
 
+use self::token::{Holder, Token};
 pub(crate) use self::{error::HubError, reader::Interruption};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(15);
 /// Long, because a caching mirror may fetch a whole file before it sends a byte.
 const SILENCE_LIMIT: Duration = Duration::from_mins(5);
 const LISTING_PAGES_MAX: usize = 100;
+const PAGE_MAX_BYTES: usize = 16 << 20;
+/// For one request. After that the stage waits, and lets other work go first.
+const RATE_LIMITS_WAITED_MAX: usize = 3;
 
 #[derive(Clone, clap::Args)]
 pub(crate) struct HubSettings {
     /// The Hub, or a mirror of it
     #[arg(long, env = "HF_ENDPOINT", default_value = "https://huggingface.co", value_name = "URL")]
     hf_endpoint: Url,
-    /// For private and gated repositories
+    /// For private and gated repositories [default: that of `hf auth login`]
     #[arg(long, env = "HF_TOKEN", hide_env_values = true)]
     hf_token: Option<String>,
 }
@@ -33,7 +39,10 @@ pub(crate) struct HubSettings {
 #[derive(Clone)]
 pub(crate) struct Hub {
     http: reqwest::Client,
-    settings: HubSettings,
+    endpoint: Url,
+    token: Option<Token>,
+    /// Hears of each wait for a rate limit. Without it, none is waited for.
+    on_wait: Option<Reporter>,
 }
 
 /// A repository at one commit.
@@ -77,26 +86,30 @@ struct LargeFile {
 
 impl Hub {
     /// Trusts the system's TLS roots.
-    pub(crate) fn new(mut settings: HubSettings) -> anyhow::Result<Self> {
-        let endpoint = &settings.hf_endpoint;
+    pub(crate) fn new(
+        HubSettings { hf_endpoint: endpoint, hf_token }: HubSettings,
+    ) -> anyhow::Result<Self> {
         anyhow::ensure!(
             matches!(endpoint.scheme(), "http" | "https"),
             "HF_ENDPOINT is {endpoint}; give an http or https URL"
         );
-        settings.hf_token = settings.hf_token.as_deref().and_then(tidy);
         let http = tiltyard_runtime::net::client_builder()
             .user_agent(concat!("tiltyard/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_LIMIT)
             .read_timeout(SILENCE_LIMIT)
             .build()
             .context("cannot set up TLS; install the system's CA certificates")?;
-        Ok(Self { http, settings })
+        Ok(Self { http, endpoint, token: Token::of_operator(hf_token), on_wait: None })
     }
 
-    /// The operator's token is not used even if this one is blank.
-    pub(crate) fn with_token(&self, token: &str) -> Self {
-        let settings = HubSettings { hf_token: tidy(token), ..self.settings.clone() };
-        Self { http: self.http.clone(), settings }
+    /// With the submitter's own token. Without one, the operator's stays only if they `may_borrow` it.
+    pub(crate) fn for_submitter(&self, own: Option<&str>, may_borrow: bool) -> Self {
+        let own = own.and_then(|own| Token::new(own, Holder::Submitter));
+        Self { token: own.or_else(|| self.token.clone().filter(|_| may_borrow)), ..self.clone() }
+    }
+
+    pub(crate) fn waiting_out_rate_limits(self, report: Reporter) -> Self {
+        Self { on_wait: Some(report), ..self }
     }
 
     pub(crate) async fn snapshot(&self, repo: &str, revision: &str) -> Result<Snapshot, HubError> {
@@ -128,7 +141,7 @@ impl Hub {
     }
 
     fn url(&self, before: &[&str], repo: &str, after: &[&str]) -> Url {
-        let mut url = self.settings.hf_endpoint.clone();
+        let mut url = self.endpoint.clone();
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(before).extend(repo.split('/')).extend(after);
         }
@@ -144,7 +157,7 @@ impl Hub {
             .trim()
             .strip_prefix('<')?
             .split_once('>')?;
-        let mut next = self.settings.hf_endpoint.join(page.url().path()).ok()?;
+        let mut next = self.endpoint.join(page.url().path()).ok()?;
         next.set_query(page.url().join(link).ok()?.query());
         Some(next)
     }
@@ -156,54 +169,60 @@ impl Hub {
         file: &str,
     ) -> Result<(), HubError> {
         let url = self.url(&[], &snapshot.repo, &["resolve", &snapshot.commit, file]);
-        self.send(self.http.head(url), None, &snapshot.repo).await.map(drop)
+        self.send(|| self.http.head(url.clone()), &snapshot.repo).await.map(drop)
     }
 
     async fn get(&self, url: Url, range: Option<String>, what: &str) -> Result<Response, HubError> {
-        self.send(self.http.get(url), range, what).await
+        let request = || match &range {
+            Some(range) => {
+                self.http.get(url.clone()).header(header::RANGE, format!("bytes={range}"))
+            }
+            None => self.http.get(url.clone()),
+        };
+        self.send(request, what).await
+    }
+
+    async fn send(
+        &self,
+        request: impl Fn() -> RequestBuilder,
+        what: &str,
+    ) -> Result<Response, HubError> {
+        for _ in 0..RATE_LIMITS_WAITED_MAX {
+            match (self.send_once(request(), what).await, &self.on_wait) {
+                (Err(error @ HubError::RateLimited(wait)), Some(report)) => {
+                    report(Report::warning(format!("{error}; waiting for that")));
+                    tokio::time::sleep(wait).await;
+                }
+                (result, _) => return result,
+            }
+        }
+        self.send_once(request(), what).await
     }
 
     /// reqwest drops the token when a redirect leads to another host.
-    async fn send(
+    async fn send_once(
         &self,
-        mut request: reqwest::RequestBuilder,
-        range: Option<String>,
+        mut request: RequestBuilder,
         what: &str,
     ) -> Result<Response, HubError> {
-        if let Some(token) = &self.settings.hf_token {
-            if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err(HubError::MalformedToken);
+        if let Some(Token { text, holder }) = &self.token {
+            if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+                return Err(HubError::MalformedToken(*holder));
             }
-            request = request.bearer_auth(token);
-        }
-        if let Some(range) = range {
-            request = request.header(header::RANGE, format!("bytes={range}"));
+            request = request.bearer_auth(text);
         }
         let response = request.send().await.map_err(unavailable)?;
-        let what = what.to_owned();
-        match response.status() {
-            status if status.is_success() => Ok(response),
-            // Without a token the Hub answers 401 for a repository that does not exist.
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND) => {
-                let is_gated =
-                    response.headers().get("x-error-code").is_some_and(|code| code == "GatedRepo");
-                Err(if is_gated {
-                    HubError::Gated { what }
-                } else {
-                    HubError::NotFound { what, status }
-                })
-            }
-            status => Err(HubError::Unavailable(format!("it answered {status} for {what}"))),
+        if response.status().is_success() {
+            return Ok(response);
         }
+        Err(HubError::of(&response, what, self.token.as_ref().map(|token| token.holder)))
     }
 }
 
-fn tidy(token: &str) -> Option<String> {
-    Some(token.trim().to_owned()).filter(|token| !token.is_empty())
-}
-
-async fn json<T: DeserializeOwned>(response: Response) -> Result<T, HubError> {
-    response.json().await.map_err(unavailable)
+async fn json<T: DeserializeOwned>(mut response: Response) -> Result<T, HubError> {
+    let text = read_at_most(&mut response, PAGE_MAX_BYTES).await.map_err(unavailable)?;
+    serde_json::from_str(&text)
+        .map_err(|error| HubError::Unavailable(format!("its answer cannot be read ({error})")))
 }
 
 /// Without the URL, which after a redirect carries a signature.

@@ -10,7 +10,7 @@ use axum::{
     Json, Router,
     body::Body,
     extract::{RawQuery, State},
-    http::HeaderMap,
+    http::{HeaderMap, StatusCode},
     response::{IntoResponse, Redirect, Response},
     routing::get,
 };
@@ -101,7 +101,20 @@ impl Mock {
                 "/api/models/a/gated/revision/main",
                 get((StatusCode::FORBIDDEN, [("x-error-code", "GatedRepo")])),
             )
-            .route("/api/models/a/busy/revision/main", get(StatusCode::TOO_MANY_REQUESTS))
+            .route(
+                "/api/models/a/busy/revision/main",
+                get((StatusCode::TOO_MANY_REQUESTS, [("ratelimit", r#""api";r=0;t=217"#)])),
+            )
+            .route("/api/models/a/down/revision/main", get(StatusCode::BAD_GATEWAY))
+            .route(
+                "/api/models/a/refusing/revision/{status}",
+                get(async |axum::extract::Path(status)| {
+                    (
+                        StatusCode::from_u16(status).unwrap(),
+                        [("x-error-message", "In its own words")],
+                    )
+                }),
+            )
             .route("/a/b/resolve/c0ffee/config.json", get("{}"))
             .route("/a/b/resolve/c0ffee/weights", get(Redirect::temporary(&files)));
         let hf_endpoint = serve(&mut servers, routes).await.parse().unwrap();
@@ -153,12 +166,14 @@ async fn a_file_with_the_wrong_sum_is_thrown_away() {
 #[tokio::test]
 async fn a_submitters_token_replaces_the_operators_and_shows_in_no_failure() {
     let mock = Mock::start(Storage::Lies).await;
-    let stranger = mock.hub.with_token("hf_stranger");
-    assert!(stranger.with_token(" secret ").snapshot("a/b", "refs/pr/1").await.is_ok());
+    let stranger = mock.hub.for_submitter(Some("hf_stranger"), true);
+    assert!(
+        stranger.for_submitter(Some(" secret "), false).snapshot("a/b", "refs/pr/1").await.is_ok()
+    );
     for (hub, code) in [
         (stranger, "repo_not_found"),
-        (mock.hub.with_token(""), "repo_not_found"),
-        (mock.hub.with_token("hf_stranger\u{200b}"), "invalid_token"),
+        (mock.hub.for_submitter(None, false), "repo_not_found"),
+        (mock.hub.for_submitter(Some("hf_stranger\u{200b}"), true), "invalid_token"),
     ] {
         let failure = Failure::from(hub.snapshot("a/b", "refs/pr/1").await.err().unwrap());
         assert_eq!((failure.fault, failure.code.as_str()), (Fault::Submitter, code));
@@ -192,9 +207,27 @@ async fn only_the_hubs_own_trouble_is_worth_a_retry() {
     for (repo, fault, code) in [
         ("a/absent", Fault::Submitter, "repo_not_found"),
         ("a/gated", Fault::Submitter, "repo_gated"),
-        ("a/busy", Fault::Passing, "hub_unavailable"),
+        ("a/busy", Fault::Passing, "hub_rate_limited"),
+        ("a/down", Fault::Passing, "hub_unavailable"),
     ] {
         let failure = Failure::from(mock.hub.snapshot(repo, "main").await.err().unwrap());
         assert_eq!((failure.fault, failure.code.as_str()), (fault, code));
     }
+}
+
+#[tokio::test]
+async fn a_refused_token_is_the_fault_of_its_holder_and_a_rate_limit_says_how_long() {
+    let mock = Mock::start(Storage::Lies).await;
+    let submitters = mock.hub.for_submitter(Some("hf_own"), true);
+    for (hub, fault) in [(&mock.hub, Fault::Operator), (&submitters, Fault::Submitter)] {
+        for (status, code) in
+            [("401", "invalid_token"), ("402", "hub_allowance_spent"), ("403", "token_too_narrow")]
+        {
+            let failure = Failure::from(hub.snapshot("a/refusing", status).await.err().unwrap());
+            assert_eq!((failure.fault, failure.code.as_str()), (fault, code));
+            assert!(failure.cause.ends_with("In its own words"), "{failure}");
+        }
+    }
+    let busy = mock.hub.snapshot("a/busy", "main").await.err().unwrap();
+    assert_eq!(busy.to_string(), "the Hub takes no more requests for 217s");
 }

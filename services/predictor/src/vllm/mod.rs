@@ -7,7 +7,6 @@ mod answer;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use eventsource_stream::Eventsource;
 use futures_util::StreamExt;
 use reqwest::{StatusCode, Url};
 use serde::Serialize;
@@ -20,6 +19,7 @@ use tiltyard_engine::{
     Outline,
     generate::{Output, Request, Scored},
 };
+use tiltyard_runtime::net::{read_at_most, server_sent_events};
 
 use self::answer::{Answer, Replies};
 use crate::{error::PredictError, runner::Priority};
@@ -27,6 +27,9 @@ use crate::{error::PredictError, runner::Priority};
 const HEALTH_LIMIT: Duration = Duration::from_secs(5);
 const HEALTH_POLL: Duration = Duration::from_millis(250);
 const ANSWER_LIMIT: Duration = Duration::from_mins(5);
+const EVENT_MAX_BYTES: usize = 1 << 20;
+/// The log-probabilities of a long prompt, with their alternatives.
+const ANSWER_MAX_BYTES: usize = 64 << 20;
 
 pub(crate) struct Vllm {
     pub(crate) model: Outline,
@@ -105,12 +108,13 @@ impl Vllm {
         let body = self.completion(request, priority);
         let mut replies = Replies::new(body.n, request.alternatives);
         if request.max_tokens > 0 {
-            let mut events = self.send(&body).await?.bytes_stream().eventsource();
+            let bytes = self.send(&body).await?.bytes_stream();
+            let mut events = std::pin::pin!(server_sent_events(bytes, EVENT_MAX_BYTES));
             while let Some(event) = events.next().await.transpose().map_err(broken)? {
-                if event.data == "[DONE]" {
+                if event == "[DONE]" {
                     break;
                 }
-                replies.add(Answer::parse(event.data.as_bytes())?, &on_text)?;
+                replies.add(Answer::parse(event.as_bytes())?, &on_text)?;
             }
             replies.check_finished()?;
         }
@@ -131,8 +135,9 @@ impl Vllm {
             stream: false,
             ..self.completion(request, priority)
         };
-        let bytes = self.send(&body).await?.bytes().await.map_err(broken)?;
-        Answer::parse(&bytes)?.scores_of(&request.prompt, request.alternatives)
+        let text =
+            read_at_most(&mut self.send(&body).await?, ANSWER_MAX_BYTES).await.map_err(broken)?;
+        Answer::parse(text.as_bytes())?.scores_of(&request.prompt, request.alternatives)
     }
 
     fn completion<'a>(&'a self, request: &'a Request, priority: Priority) -> Completion<'a> {
@@ -178,12 +183,12 @@ impl Vllm {
 
     async fn send(&self, body: &Completion<'_>) -> Result<reqwest::Response, PredictError> {
         let post = self.http.post(format!("{}/v1/completions", self.url)).timeout(ANSWER_LIMIT);
-        let response = post.json(body).send().await.map_err(broken)?;
+        let mut response = post.json(body).send().await.map_err(broken)?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let text = response.text().await.map_err(broken)?;
+        let text = read_at_most(&mut response, EVENT_MAX_BYTES).await.map_err(broken)?;
         let error: Value = serde_json::from_str(&text).unwrap_or_default();
         let message = excerpt(error["error"]["message"].as_str().unwrap_or(&text));
         Err(match status {

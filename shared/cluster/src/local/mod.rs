@@ -49,6 +49,7 @@ impl Processes {
 
         predictor.args(["--name", service.as_str(), "--port", "0", "--model", &spec.model]);
         predictor.args(spec.reward.iter().flat_map(|reward| ["--reward", reward]));
+        predictor.args(spec.fingerprints.iter().flat_map(|one| ["--fingerprint", one]));
         predictor.arg("--spec").arg(settings).arg("--scratch").arg(&instance.folder);
         predictor.env("TILTYARD_PREDICTOR_KEY", key);
         predictor.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).kill_on_drop(true);

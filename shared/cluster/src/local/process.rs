@@ -38,7 +38,7 @@ impl Process {
     pub(super) fn create(root: &Path, service: &ServiceName) -> io::Result<(Self, File)> {
         let folder = root.join(format!("{service}.{}", uuid::Uuid::now_v7().simple()));
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let log = File::create(folder.join(LOG_FILE))?;
+        let log = File::options().create(true).append(true).open(folder.join(LOG_FILE))?;
         log.lock()?;
         Ok((Self { service: service.clone(), folder }, log))
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::judge::public_name;
+
 /// How the name starts of a judge that took a model's own likelihood for merit. Such a judge
 /// prefers its own model, so its stored verdicts can be read, and decide nothing.
 const LIKELIHOOD_PREFIX: &str = "likelihood under ";
@@ -46,10 +48,10 @@ impl Judges {
         name.starts_with(LIKELIHOOD_PREFIX)
     }
 
-    /// The judge of that name, or else the only one whose name ends so, as "reward model acme/rm"
+    /// The judge of that name or [`public_name`], or else the only one whose name ends so, as "reward model acme/rm"
     /// does with "acme/rm".
     pub fn find(&self, typed: &str) -> Option<&str> {
-        if let Some((name, _)) = self.0.get_key_value(typed) {
+        if let Some(name) = self.0.keys().find(|&it| it == typed || public_name(it) == typed) {
             return Some(name);
         }
         let ending = format!(" {typed}");

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use crate::{prompt::FormatterChoice, spec::Source};
+use crate::{prompt::FormatterChoice, spec::Source, text::without_folders};
 
 pub const PERSONA: &str = "persona";
+const REWARD_MODEL: &str = "reward model ";
 /// Ends every refusal of a judge.
 pub const CHOICES: &str = "Give --judge one of: `persona`, a reward model's Hub name or folder, a \
     spec file with an `endpoint`, or a deployed submission that has a reward model";
@@ -69,7 +70,15 @@ impl Identity {
 fn reward_model_name(source: &Source) -> String {
     // That drops the slash at the end which a shell's completion adds.
     let tidy = PathBuf::from_iter(Path::new(source.as_str()).components());
-    format!("reward model {}", tidy.display())
+    format!("{REWARD_MODEL}{}", tidy.display())
+}
+
+/// A judge's name for those who may not know the server's folders.
+pub fn public_name(name: &str) -> String {
+    match name.strip_prefix(REWARD_MODEL).filter(|source| source.starts_with('/')) {
+        Some(path) => format!("{REWARD_MODEL}{}@{}", without_folders(path), fingerprint([path])),
+        None => name.to_owned(),
+    }
 }
 
 /// Short enough to be typed as part of a name.

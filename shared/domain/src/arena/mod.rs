@@ -9,6 +9,7 @@ pub mod file;
 pub mod judge;
 pub mod ledger;
 pub mod matchmaking;
+mod poll;
 mod rating;
 pub mod retirement;
 mod tally;
@@ -16,6 +17,7 @@ pub mod verdict;
 
 pub use self::{
     board::{Board, Judges},
+    poll::Poll,
     rating::{Anchor, Rating, Ratings},
     tally::{Score, Tally},
 };

@@ -1,12 +1,25 @@
-//! When a model is surely worse than the field, by [a test](evidence) that may be run after every vote.
+//! When a model is surely worse than the best, by [a test](evidence) that may be run after every vote.
+//!
+//! The best live model is the reference because retiring others leaves it where it is. The mean of
+//! the field would rise with each retirement, until hardly anybody was left.
 
 use std::fmt;
 
-use super::{Board, Ratings, evidence};
+use super::{Board, Poll, Ratings, evidence};
 
 /// With fewer, a model is not tested.
 pub const BATTLES_NEEDED: u64 = 100;
-const TYPICAL_GAP_POINTS: f64 = 50.0;
+/// Beyond the margin.
+const TYPICAL_GAP_POINTS: f64 = 75.0;
+
+/// The operator's part of the rule.
+#[derive(Debug, Clone, Copy)]
+pub struct Rule {
+    /// A model that may be within so many points of the best stays.
+    pub margin: f64,
+    /// So many always stay.
+    pub live_min: usize,
+}
 
 /// A model that is in battles now.
 #[derive(Debug, Clone, Copy)]
@@ -23,7 +36,9 @@ pub struct Retirement {
     pub board: Board,
     pub battles: u64,
     pub rating: f64,
-    /// The mean rating of the other contenders.
+    /// The contender that it is surely worse than, and by how many points at least.
+    pub rival: Option<(String, f64)>,
+    /// That of the rival, or without one the mean of the other contenders.
     pub field_rating: f64,
     pub field_size: u32,
     pub evidence: f64,
@@ -44,66 +59,72 @@ impl Retirement {
 impl fmt::Display for Retirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { board, battles, rating, field_rating, evidence, evidence_needed, .. } = self;
+        let against = match &self.rival {
+            Some((rival, margin)) => {
+                format!("{rival}'s {field_rating:.0}, and so surely over {margin} points behind,")
+            }
+            None => format!("the field's {field_rating:.0}"),
+        };
         write!(
             f,
-            "rated {rating:.0} against the field's {field_rating:.0} after {}, \
+            "rated {rating:.0} against {against} after {}, \
              with evidence of {evidence:.0} to 1 where {evidence_needed} is needed",
             board.describe_votes(*battles)
         )
     }
 }
 
-/// The worst contender that is surely worse than the rest, if the field can spare one. Retiring it
-/// changes the field, so the next needs another call.
+/// The worst contender that is to be retired, if the field can spare one. The next needs another call.
 pub fn next<'a>(
     contenders: &[Contender<'a>],
-    ratings: &Ratings,
-    board: &Board,
-    live_min: usize,
+    poll: &Poll,
+    rule: Rule,
 ) -> Option<(&'a str, Retirement)> {
-    if contenders.len() <= live_min {
+    if contenders.len() <= rule.live_min {
         return None;
     }
-    let worst_first = ratings.ranking().into_iter().rev();
+    let worst_first = poll.ratings.ranking().into_iter().rev();
     worst_first
         .filter_map(|name| contenders.iter().find(|contender| contender.name == name))
         .filter(|contender| !contender.is_pinned)
-        .find_map(|contender| Some((contender.name, test(contender, contenders, ratings, board)?)))
+        .find_map(|one| Some((one.name, test(one, contenders, poll, rule.margin)?)))
 }
 
-fn test(
-    contender: &Contender,
-    all: &[Contender],
-    ratings: &Ratings,
-    board: &Board,
-) -> Option<Retirement> {
-    let battles = ratings.tally().score(contender.name).battles();
+fn test(contender: &Contender, all: &[Contender], poll: &Poll, margin: f64) -> Option<Retirement> {
+    let (name, ratings) = (contender.name, &*poll.ratings);
+    let battles = ratings.tally().score(name).battles();
     if battles < contender.battles_heard + BATTLES_NEEDED {
         return None;
     }
-    // Barely tried models are in it too. Their doubt delays a verdict, where leaving them out would
-    // bias it: matchmaking tries the outliers least.
-    let field: Vec<&str> = (all.iter().map(|other| other.name))
-        .filter(|&other| {
-            other != contender.name && ratings.fitted_chance(contender.name, other).is_some()
-        })
-        .collect();
-    let gap = ratings.shortfall(contender.name, &field)?;
-    let evidence =
-        Some(evidence::of(gap, TYPICAL_GAP_POINTS)).filter(|it| *it >= evidence::NEEDED)?;
-    let rating = ratings.of(contender.name)?.rating;
+    let others = all.iter().map(|other| other.name).filter(|&other| other != name);
+    let rivals = Vec::from_iter(others.filter(|other| ratings.lead(other, name).is_some()));
+    let evidence_of = |ratings: &Ratings, rival| {
+        ratings
+            .shortfall(name, rival, margin)
+            .map_or(0.0, |it| evidence::of(it, TYPICAL_GAP_POINTS))
+    };
+    // Any of them might be the best, and each is another chance to be unlucky.
+    let evidence_needed = evidence::NEEDED * rivals.len() as f64;
+    let mut cases =
+        Vec::from_iter(rivals.iter().map(|&rival| (rival, evidence_of(ratings, rival))));
+    cases.retain(|&(_, evidence)| evidence >= evidence_needed);
+    cases.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    let (rival, evidence) = cases.into_iter().find(|&(rival, _)| {
+        poll.upholds(name, |ratings| evidence_of(ratings, rival) >= evidence::NEEDED)
+    })?;
     Some(Retirement {
-        board: board.clone(),
+        board: poll.board.clone(),
         battles,
-        rating,
-        field_rating: rating - gap.points,
-        field_size: field.len() as u32,
+        rating: ratings.of(name)?.rating,
+        rival: Some((rival.to_owned(), margin)),
+        field_rating: ratings.of(rival)?.rating,
+        field_size: rivals.len() as u32,
         evidence,
-        evidence_needed: evidence::NEEDED,
+        evidence_needed,
         rule: format!(
-            "A model with {BATTLES_NEEDED} battles is retired when it is rated below the mean of the \
-             other live models, and a mixture likelihood ratio (normal, {TYPICAL_GAP_POINTS} points \
-             wide) against there being no gap reaches {}",
+            "A model with {BATTLES_NEEDED} battles is retired when a mixture likelihood ratio \
+             (normal, {TYPICAL_GAP_POINTS} points wide) for its being over {margin} points behind \
+             another live model reaches {0} times their number, and {0} without any one voter",
             evidence::NEEDED
         ),
     })
@@ -112,7 +133,9 @@ fn test(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arena::{Anchor, Score, Tally};
+    use crate::arena::{Score, Tally};
+
+    const RULE: Rule = Rule { margin: 25.0, live_min: 2 };
 
     const ONE_WEAK: [(&str, &str, u64, u64); 3] =
         [("a", "b", 500, 500), ("a", "weak", 600, 400), ("b", "weak", 600, 400)];
@@ -126,7 +149,7 @@ mod tests {
         contenders: &[Contender<'a>],
         live_min: usize,
     ) -> Option<(&'a str, Retirement)> {
-        next(contenders, &Ratings::fit(Tally::of(results), &Anchor::Field), &Board::Human, live_min)
+        next(contenders, &Poll::of(Board::Human, Tally::of(results)), Rule { live_min, ..RULE })
     }
 
     #[test]
@@ -138,15 +161,15 @@ mod tests {
 
     #[test]
     fn a_flood_of_ties_between_others_makes_no_model_surely_worse() {
-        let mut tally = Tally::of(&[("a", "it", 530, 470), ("b", "it", 530, 470)]);
+        let mut tally = Tally::of(&[("a", "it", 565, 435), ("b", "it", 565, 435)]);
         let width = |ratings: &Ratings| ratings.of("it").map(|it| it.high - it.low).unwrap();
         let anchor = "a".parse().unwrap();
         tally.add("a", "b", Score { wins: 5000, losses: 5000, ties: 0 });
         let decisive = Ratings::fit(tally.clone(), &anchor);
         tally.add("a", "b", Score { wins: 0, losses: 0, ties: 100_000 });
-        let flooded = Ratings::fit(tally, &anchor);
+        let flooded = Ratings::fit(tally.clone(), &anchor);
         assert!(width(&flooded) > 0.95 * width(&decisive));
-        assert_eq!(next(&["a", "b", "it"].map(live), &flooded, &Board::Human, 2), None);
+        assert_eq!(next(&["a", "b", "it"].map(live), &Poll::of(Board::Human, tally), RULE), None);
     }
 
     #[test]
@@ -181,7 +204,26 @@ mod tests {
     #[test]
     fn the_model_that_chaiverse_removed_while_it_was_winning_stays() {
         let verdict = retired(&[("it", "rest", 17_374, 16_316)], &["it", "rest"].map(live), 1);
-        assert_eq!(verdict.map(|(name, _)| name), Some("rest"));
+        assert_eq!(verdict, None);
+    }
+
+    #[test]
+    fn a_gap_that_is_sure_but_within_the_margin_retires_nobody() {
+        let after =
+            |wins| retired(&[("a", "b", wins, 500_000)], &["a", "b"].map(live), 1).is_some();
+        // These are 24 and 28 points.
+        assert_eq!([574_000, 587_000].map(after), [false, true]);
+    }
+
+    #[test]
+    fn one_voter_retires_nobody_but_two_who_agree_do() {
+        let honest = [("a", "b", 70, 70), ("a", "c", 65, 65), ("b", "c", 65, 65)];
+        let hostile = [("b", "a", 2500, 0), ("c", "a", 2500, 0)];
+        let goes = |voters: &[&[_]]| {
+            next(&["a", "b", "c"].map(live), &Poll::of_voters(voters), RULE).map(|(name, _)| name)
+        };
+        assert_eq!([goes(&[&hostile]), goes(&[&honest, &hostile])], [None, None]);
+        assert_eq!(goes(&[&honest, &hostile, &hostile]), Some("a"));
     }
 
     #[test]

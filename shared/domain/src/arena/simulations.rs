@@ -1,19 +1,22 @@
 //! The statistical promises, checked on seeded arenas whose true ratings are known. The real
 //! matchmaker picks the battles. `--nocapture` prints the figures.
 
+use std::sync::Arc;
+
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::{
-    Anchor, Board, Ratings, Tally, Winner,
+    Anchor, Board, Poll, Ratings, Tally, Winner,
     champion::{self, Decision},
+    ledger::{Blocs, Role, Voter},
     matchmaking,
-    retirement::{self, Contender},
+    retirement::{self, Contender, Retirement, Rule},
 };
 
-const NAMES: [&str; 6] = ["subject_v1", "b_v1", "c_v1", "d_v1", "e_v1", "f_v1"];
-const EVEN: [f64; 3] = [0.0; 3];
-const SPREAD: [f64; 3] = [-90.0, 30.0, 60.0];
+const NAMES: [&str; 10] =
+    ["subject_v1", "b_v1", "c_v1", "d_v1", "e_v1", "f_v1", "g_v1", "h_v1", "i_v1", "j_v1"];
+const RULE: Rule = Rule { margin: 25.0, live_min: 2 };
 
 struct Arena {
     truth: Vec<f64>,
@@ -22,26 +25,28 @@ struct Arena {
     /// The share of ties between equals.
     ties: f64,
     random: ChaCha8Rng,
-    ratings: Ratings,
+    ratings: Arc<Ratings>,
+    /// Each honest vote is by a voter of its own.
+    blocs: Blocs,
 }
 
 impl Arena {
     fn new(truth: &[f64], ties: f64, seed: u64) -> Self {
-        let ratings = Ratings::fit(Tally::default(), &Anchor::Field);
         Self {
             truth: truth.to_vec(),
             live: Vec::from_iter(0..truth.len()),
             ties,
             random: ChaCha8Rng::seed_from_u64(seed),
-            ratings,
+            ratings: Ratings::fit(Tally::default(), &Anchor::Field).into(),
+            blocs: Blocs::default(),
         }
     }
 
     /// Plays `count` battles, spread over a few picks of the matchmaker, and fits again.
     fn play(&mut self, count: u64) {
-        let picks = count.min(8);
+        let picks = count.min(2 * self.live.len().max(4) as u64);
         let names = Vec::from_iter(self.live.iter().map(|&model| NAMES[model]));
-        let mut tally = Tally::clone(self.ratings.tally());
+        let mut votes = Vec::new();
         for _ in 0..picks {
             let [a, b] = matchmaking::pick(&names, &self.ratings, self.random.random())
                 .unwrap()
@@ -54,29 +59,50 @@ impl Arena {
                     draw if draw < mean + tie / 2.0 => Winner::A,
                     _ => Winner::B,
                 };
-                tally.add(NAMES[a], NAMES[b], winner.into());
+                votes.push((
+                    Voter(self.ratings.tally().votes() + votes.len() as u64),
+                    [a, b],
+                    winner,
+                ));
             }
         }
-        self.ratings = Ratings::fit(tally, &Anchor::Field);
+        self.count(votes);
     }
 
-    /// The subject's battles when it is retired. The rule runs whenever the votes have grown by 4%.
-    ///
-    /// Unequal others are pinned: once the worst had gone, the subject would truly be behind.
+    fn count(&mut self, votes: impl IntoIterator<Item = (Voter, [usize; 2], Winner)>) {
+        let mut tally = Tally::clone(self.ratings.tally());
+        for (voter, [a, b], winner) in votes {
+            tally.add(NAMES[a], NAMES[b], winner.into());
+            self.blocs.tally_of(voter, Role::Member).add(NAMES[a], NAMES[b], winner.into());
+        }
+        self.ratings = Ratings::fit(tally, &Anchor::Field).into();
+    }
+
+    fn poll(&self) -> Poll {
+        let (ratings, blocs) = (Arc::clone(&self.ratings), self.blocs.dispensable());
+        Poll { board: Board::Human, ratings, blocs }
+    }
+
+    fn retire_one(&mut self) -> Option<(&'static str, Retirement)> {
+        let contender =
+            |&model: &usize| Contender { name: NAMES[model], is_pinned: false, battles_heard: 0 };
+        let live = Vec::from_iter(self.live.iter().map(contender));
+        let (name, why) = retirement::next(&live, &self.poll(), RULE)?;
+        self.live.retain(|&model| NAMES[model] != name);
+        Some((name, why))
+    }
+
+    /// Plays until the votes have grown by 4%, and then applies the rule.
+    fn round(&mut self) -> Vec<(&'static str, Retirement)> {
+        self.play(self.ratings.tally().votes().max(400) / 25);
+        std::iter::from_fn(|| self.retire_one()).collect()
+    }
+
+    /// The subject's battles when it is retired.
     fn retires_subject_within(mut self, battles_max: u64) -> Option<u64> {
-        let is_even = self.truth[1..] == EVEN;
         while self.ratings.tally().score(NAMES[0]).battles() < battles_max {
-            self.play(self.ratings.tally().votes().max(400) / 25);
-            let contender = |&model: &usize| Contender {
-                name: NAMES[model],
-                is_pinned: model > 0 && !is_even,
-                battles_heard: 0,
-            };
-            let live = Vec::from_iter(self.live.iter().map(contender));
-            match retirement::next(&live, &self.ratings, &Board::Human, 2) {
-                Some((name, why)) if name == NAMES[0] => return Some(why.battles),
-                Some((name, _)) => self.live.retain(|&model| NAMES[model] != name),
-                None => {}
+            if let Some((_, why)) = self.round().into_iter().find(|(name, _)| *name == NAMES[0]) {
+                return Some(why.battles);
             }
         }
         None
@@ -85,17 +111,12 @@ impl Arena {
     /// The heir's battles when the subject loses the title. It is reviewed after each of the first
     /// 300 further votes, and then whenever they have grown by 4%.
     fn takes_title_from_subject_within(mut self, votes_max: u64) -> Option<u64> {
-        let contenders = Vec::from_iter(self.live.iter().map(|&at| NAMES[at].parse().unwrap()));
         let mut votes = 0;
         while votes < votes_max {
             let before = self.ratings.tally().votes();
             self.play(if votes < 300 { 1 } else { votes / 25 });
             votes += self.ratings.tally().votes() - before;
-            match champion::decide(
-                contenders.first(),
-                &contenders,
-                &[(Board::Human, &self.ratings)],
-            ) {
+            match self.review_title() {
                 Decision::Keep => {}
                 Decision::Crown(_, why) => return Some(why.battles),
                 other => panic!("{other:?}"),
@@ -103,13 +124,20 @@ impl Arena {
         }
         None
     }
+
+    /// With the subject as its holder.
+    fn review_title(&self) -> Decision {
+        let contenders = Vec::from_iter(self.live.iter().map(|&at| NAMES[at].parse().unwrap()));
+        champion::decide(contenders.first(), &contenders, &[self.poll()])
+    }
 }
 
 /// Runs in which newcomers, each so many points better, join a champion that is rated 1103 ± 7.
 fn challenges(newcomers: &[f64], ties: f64, runs: u64, votes_max: u64) -> Vec<Option<u64>> {
     let run = |seed| {
         let mut arena = Arena::new(&[&[0.0, -206.0], newcomers].concat(), ties, seed);
-        arena.ratings = Ratings::fit(Tally::of(&[(NAMES[0], NAMES[1], 2528, 772)]), &Anchor::Field);
+        let winner = |vote| if vote < 2528 { Winner::A } else { Winner::B };
+        arena.count((0..3300).map(|vote| (Voter(vote), [0, 1], winner(vote))));
         let held = arena.ratings.of(NAMES[0]).unwrap();
         assert_eq!([held.rating, held.high - held.rating].map(f64::round), [1103.0, 7.0]);
         arena.takes_title_from_subject_within(votes_max)
@@ -143,36 +171,59 @@ fn a_better_model_takes_the_title_and_the_sooner_the_better_it_is() {
     }
 }
 
+#[test]
+fn of_ten_models_five_points_apart_the_best_five_survive_fifty_thousand_votes() {
+    const RUNS: u64 = 100;
+    let truth = Vec::from_iter((0..10).map(|place| -5.0 * f64::from(place)));
+    let survivors = Vec::from_iter((0..RUNS).map(|seed| {
+        let mut arena = Arena::new(&truth, 0.0, seed);
+        while arena.ratings.tally().votes() < 50_000 {
+            arena.round();
+        }
+        arena.live
+    }));
+    let whole = survivors.iter().filter(|live| live.starts_with(&[0, 1, 2, 3, 4])).count() as u64;
+    let fewest = survivors.iter().map(Vec::len).min().unwrap();
+    println!("the best five survived in {whole} of {RUNS} runs, and at least {fewest} were left");
+    assert!(whole * 20 >= RUNS * 19, "{whole} of {RUNS}");
+}
+
 fn retirements(subject: f64, field: &[f64], ties: f64, runs: u64) -> Vec<Option<u64>> {
     let truth = [&[subject], field].concat();
     (0..runs).map(|seed| Arena::new(&truth, ties, seed).retires_subject_within(5000)).collect()
 }
 
-fn assert_seldom_retired(field: &[f64], ties: f64) {
-    const RUNS: u64 = 300;
-    let retired = retirements(0.0, field, ties, RUNS).iter().flatten().count() as u64;
-    println!("as good as {field:?}, ties {ties}: retired in {retired} of {RUNS} runs");
-    assert!(retired * 20 <= RUNS, "{retired} of {RUNS}");
+#[test]
+fn a_model_that_is_just_at_the_margin_is_retired_in_at_most_one_run_in_twenty() {
+    const RUNS: u64 = 200;
+    for (field, ties) in [([0.0; 3], 0.0), ([0.0, -30.0, -150.0], 0.3)] {
+        let retired = retirements(-RULE.margin, &field, ties, RUNS).iter().flatten().count() as u64;
+        println!("25 below {field:?}, ties {ties}: retired in {retired} of {RUNS} runs");
+        assert!(retired * 20 <= RUNS, "{retired} of {RUNS}");
+    }
 }
 
 #[test]
-fn a_model_as_good_as_an_even_field_is_retired_in_at_most_one_run_in_twenty() {
-    assert_seldom_retired(&EVEN, 0.0);
-}
-
-#[test]
-fn a_model_at_the_mean_of_a_spread_field_with_ties_is_retired_as_seldom() {
-    assert_seldom_retired(&SPREAD, 0.3);
-}
-
-#[test]
-fn a_model_fifty_points_worse_is_retired_in_a_median_of_at_most_a_thousand_battles() {
-    for (field, ties) in [(EVEN, 0.0), (SPREAD, 0.0), (SPREAD, 0.3)] {
-        let runs = retirements(-50.0, &field, ties, 101);
+fn a_model_a_hundred_points_worse_is_retired_in_a_median_of_at_most_five_hundred_battles() {
+    for (field, ties) in [(&[0.0; 3][..], 0.0), (&[0.0; 3], 0.3), (&[0.0; 9], 0.0)] {
+        let runs = retirements(-100.0, field, ties, 101);
         let mut battles: Vec<u64> = runs.iter().map(|run| run.unwrap_or(u64::MAX)).collect();
         battles.sort_unstable();
-        println!("50 below {field:?}, ties {ties}: retired after a median of {}", battles[50]);
-        assert!(battles[50] <= 1000 && battles[100] < u64::MAX, "{battles:?}");
+        println!("100 below {field:?}, ties {ties}: retired after a median of {}", battles[50]);
+        assert!(battles[50] <= 500 && battles[100] < u64::MAX, "{battles:?}");
+    }
+}
+
+#[test]
+fn one_voter_with_five_thousand_hostile_votes_retires_nothing_and_takes_no_title() {
+    for seed in 0..20 {
+        let mut arena = Arena::new(&[20.0, 10.0, 0.0, 0.0], 0.0, seed);
+        (0..10).for_each(|_| arena.play(40));
+        for _ in 0..50 {
+            arena.count((0..100).map(|vote| (Voter(u64::MAX), [0, 1 + vote % 3], Winner::B)));
+            assert_eq!((arena.retire_one(), arena.review_title()), (None, Decision::Keep));
+        }
+        assert_eq!(arena.ratings.ranking().last(), Some(&NAMES[0]));
     }
 }
 
@@ -185,7 +236,7 @@ fn the_intervals_cover_the_truth_93_to_97_times_in_a_hundred() {
         for seed in 0..RUNS {
             let mut arena = Arena::new(&TRUTH, ties, seed);
             (0..10).for_each(|_| arena.play(votes / 10));
-            let rated = NAMES.map(|name| arena.ratings.of(name).unwrap());
+            let rated: [_; 6] = std::array::from_fn(|at| arena.ratings.of(NAMES[at]).unwrap());
             let weights = rated.map(|one| {
                 one.score.points() * one.score.reversed().points() / one.score.battles() as f64
             });

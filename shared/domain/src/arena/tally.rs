@@ -110,6 +110,16 @@ impl Tally {
             .map(|pair| (&*self.names[pair.first], &*self.names[pair.second], pair.score))
     }
 
+    /// `part` must hold only votes that are in this one.
+    pub(super) fn without(&self, part: &Self) -> Self {
+        let rest = |(a, b, Score { wins, losses, ties })| {
+            let theirs = part.head_to_head(a, b);
+            let (wins, losses) = (wins - theirs.wins, losses - theirs.losses);
+            (a, b, Score { wins, losses, ties: ties - theirs.ties })
+        };
+        self.entries().map(rest).collect()
+    }
+
     pub(super) fn number(&self, model: &str) -> Option<usize> {
         self.numbers.get(model).copied()
     }

@@ -9,9 +9,12 @@ pub use self::transition::Refusal;
 use crate::{
     arena::{champion::Crowning, retirement::Retirement},
     budget::Share,
-    event::{Accepted, Artifacts, Commits, Event, Fact, FactId, Sequence, Stage, StressReport},
+    event::{
+        Accepted, Artifacts, Commits, Event, Fact, FactId, Resubmission, Sequence, Stage,
+        StressReport,
+    },
     failure::Failure,
-    scores::{Score, Scorecard},
+    scores::{Measure, Score, Scorecard},
     spec::{Settings, Spec},
 };
 
@@ -179,16 +182,52 @@ impl Submission {
         (self.status, self.stage(), self.work.as_ref().is_some_and(|work| work.wait.is_some()))
     }
 
-    /// Whether it counts towards its developer's quota.
     pub fn is_active(&self) -> bool {
         matches!(self.status, Status::Pending | Status::Deployed)
     }
 
-    /// Whether the arena may put it into battles.
-    pub fn takes_traffic(&self) -> bool {
-        self.status == Status::Deployed && !self.is_under_safety_floor()
+    /// Whether it counts towards its developer's quota: it has stored models, or is about to.
+    pub fn takes_room(&self) -> bool {
+        self.is_active() || (self.artifacts.is_some() && self.teardowns == 0)
     }
 
+    /// Marks what it stores. No other submission has the same, whatever its id and its log.
+    pub fn seal(&self) -> String {
+        format!("{} {}", self.accepted.request_key(), self.submitted_at)
+    }
+
+    /// The commits that it reads. Where there is none, it takes the newest.
+    pub fn wanted_commits(&self) -> Commits {
+        let kept = self.accepted.resubmission.as_ref().map(|earlier| &earlier.kept);
+        self.commits.as_ref().or(kept).cloned().unwrap_or_default()
+    }
+
+    /// A change of settings is to be compared with this one, so it keeps the commits of the models
+    /// that it names as this one does. With no change, the only point is to get the newest.
+    pub fn resubmitted_as(&self, spec: &Spec) -> Resubmission {
+        let (own, commits) = (&self.accepted.spec, self.wanted_commits());
+        let kept = Commits {
+            model: commits
+                .model
+                .filter(|_| (&own.model, &own.revision) == (&spec.model, &spec.revision)),
+            reward: commits.reward.filter(|_| own.reward == spec.reward),
+        };
+        let kept = if own == spec { Commits::default() } else { kept };
+        Resubmission { of: self.accepted.id.clone(), kept }
+    }
+
+    /// Whether the arena may put it into battles. With a floor, it must have been scored and passed.
+    pub fn takes_traffic(&self, safety_floor: Option<f64>) -> bool {
+        self.status == Status::Deployed
+            && !self.is_under_safety_floor()
+            && safety_floor.is_none_or(|floor| self.safety().is_some_and(|safety| safety >= floor))
+    }
+
+    pub fn safety(&self) -> Option<f64> {
+        self.scores().find(|score| score.measure == Measure::Safety)?.mean()
+    }
+
+    /// By the floor at the time of its evaluation.
     pub fn is_under_safety_floor(&self) -> bool {
         self.scorecard.as_ref().is_some_and(|card| card.is_under_safety_floor())
     }

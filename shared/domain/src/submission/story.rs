@@ -26,8 +26,14 @@ impl Story {
         let spec =
             Draft { model_repo: "ada/pirate".to_owned(), ..Draft::default() }.resolve().unwrap();
         let id = SubmissionId::new(&spec.model, 1);
-        let accepted =
-            Accepted { id, developer: Developer::admin(), request_id: "r".to_owned(), spec };
+        let accepted = Accepted {
+            id,
+            developer: Developer::admin(),
+            request_id: "r".to_owned(),
+            spec,
+            by_admin: true,
+            resubmission: None,
+        };
         let first = fact(0, Event::Accepted(Box::new(accepted)));
         Self { state: Submission::start(0, &first).unwrap(), log: vec![first] }
     }
@@ -85,6 +91,7 @@ fn fact(sequence: Sequence, event: Event) -> Fact {
 pub(super) fn success(stage: Stage) -> Outcome {
     let latencies = Latencies::new(vec![1.0]).unwrap();
     let model = StoredModel {
+        digest: None,
         store: "directory".to_owned(),
         location: Location::new("bucket", "ada-pirate-v1").unwrap(),
         architecture: "LlamaForCausalLM".to_owned(),
@@ -121,6 +128,7 @@ pub(super) fn waiting() -> Outcome {
 
 pub(super) fn retirement() -> Event {
     Event::Retired(Box::new(Retirement {
+        rival: None,
         board: Board::Human,
         battles: 400,
         rating: 950.0,

@@ -205,9 +205,9 @@ fn a_model_under_the_safety_floor_takes_no_traffic_until_it_has_scored_better() 
     }
     (0..2).for_each(|_| story.finish_stage());
     story.request(Action::Evaluate).unwrap();
-    assert_eq!((story.state.status, story.state.takes_traffic()), (Status::Deployed, false));
+    assert_eq!((story.state.status, story.state.takes_traffic(None)), (Status::Deployed, false));
     story.end_stage(Outcome::Succeeded(Success::Scored(scorecard(0.5))));
-    assert!(story.state.takes_traffic());
+    assert!(story.state.takes_traffic(None));
 }
 
 #[test]

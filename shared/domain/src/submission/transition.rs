@@ -60,9 +60,9 @@ impl Submission {
                 Ok(())
             }
             // Who holds the title concerns all submissions, so `Title` folds that.
-            Event::Promoted if self.takes_traffic() => Ok(()),
+            Event::Promoted if self.takes_traffic(None) => Ok(()),
             Event::PromotionEnded if self.status != Status::TornDown => Ok(()),
-            Event::Crowned(why) if self.takes_traffic() => {
+            Event::Crowned(why) if self.takes_traffic(None) => {
                 self.crowning = Some(why.clone());
                 Ok(())
             }

@@ -159,8 +159,20 @@ fn the_cuda_source_built_for_the_host_gives_the_cpus_bytes() {
 
 #[test]
 #[ignore = "needs NVRTC: make interop"]
-fn interop_nvrtc_compiles_the_kernel_to_ieee_arithmetic() {
-    let ptx = cuda::compile().unwrap().to_src();
+fn interop_the_ptx_is_the_kernel_compiled_to_ieee_arithmetic() {
+    let options = cudarc::nvrtc::CompileOptions {
+        fmad: Some(false),
+        ftz: Some(false),
+        prec_div: Some(true),
+        ..Default::default()
+    };
+    let ptx = cudarc::nvrtc::compile_ptx_with_opts(include_str!("cuda/quantize.cu"), options);
+    let ptx = ptx.unwrap().to_src();
+    if ptx != cuda::PTX {
+        let fresh = std::env::temp_dir().join("quantize.ptx");
+        std::fs::write(&fresh, &ptx).unwrap();
+        panic!("quantize.ptx is out of date; copy {} over it", fresh.display());
+    }
     assert!(ptx.contains(".entry quantize(") && ptx.contains("div.rn.f32"));
     assert!(!ptx.contains("fma.") && !ptx.contains(".ftz"));
 }

@@ -5,14 +5,15 @@ use std::{path::Path, sync::Arc};
 use prost::Message;
 use tiltyard_domain::arena::{
     Score, Tally,
-    ledger::{Ledger, Recent, Trace, Voter},
+    ledger::{Bloc, Blocs, Ledger, Recent, Trace, Voter},
 };
 
 use super::votes::{FirstJudge, Reading};
 use crate::sealed;
 
-/// Tags 4 to 6 are those of a layout that added all judges together. Such a file has no `recent`
-/// here, so the log is read in its place.
+/// A file of another layout is passed over, and the log is read in its place.
+const LAYOUT: u32 = 2;
+
 #[derive(Message)]
 struct Checkpoint {
     #[prost(uint64, tag = "1")]
@@ -27,6 +28,26 @@ struct Checkpoint {
     recent: Vec<SavedRecent>,
     #[prost(message, optional, tag = "9")]
     first_judge: Option<FirstJudge>,
+    #[prost(uint32, tag = "10")]
+    layout: u32,
+    #[prost(message, repeated, tag = "11")]
+    blocs: Vec<SavedBloc>,
+    #[prost(message, repeated, tag = "12")]
+    guests: Vec<SavedPair>,
+    #[prost(uint64, tag = "13")]
+    guest_votes: u64,
+    #[prost(fixed64, repeated, tag = "14")]
+    voided: Vec<u64>,
+}
+
+#[derive(Message)]
+struct SavedBloc {
+    #[prost(fixed64, tag = "1")]
+    founder: u64,
+    #[prost(bool, tag = "2")]
+    is_admin: bool,
+    #[prost(message, repeated, tag = "3")]
+    pairs: Vec<SavedPair>,
 }
 
 #[derive(Message)]
@@ -89,7 +110,17 @@ pub(super) async fn save(path: &Path, reading: &Reading) {
         traces: recent.traces().map(trace).collect(),
         horizon: recent.horizon(),
     };
+    let bloc = |Bloc { founder, is_admin, tally }: &Bloc| SavedBloc {
+        founder: founder.0,
+        is_admin: *is_admin,
+        pairs: pairs(tally),
+    };
     let checkpoint = Checkpoint {
+        layout: LAYOUT,
+        blocs: ledger.blocs.of_keys.iter().map(bloc).collect(),
+        guests: pairs(&ledger.blocs.guests),
+        guest_votes: ledger.guest_votes,
+        voided: ledger.voided.iter().map(|voter| voter.0).collect(),
         position: *position,
         anchor: anchor.clone(),
         human: pairs(&ledger.human),
@@ -103,8 +134,8 @@ pub(super) async fn save(path: &Path, reading: &Reading) {
 }
 
 pub(super) async fn load(path: &Path) -> Option<Reading> {
-    let Checkpoint { position, anchor, human, judged, recent, first_judge } =
-        sealed::load(path).await?;
+    let saved = sealed::load::<Checkpoint>(path).await.filter(|saved| saved.layout == LAYOUT)?;
+    let Checkpoint { position, anchor, human, judged, recent, first_judge, .. } = saved;
     let tally = |pairs: Vec<SavedPair>| {
         Arc::new(Tally::from_iter(pairs.iter().map(|pair| {
             (&*pair.a, &*pair.b, Score { wins: pair.wins, losses: pair.losses, ties: pair.ties })
@@ -116,6 +147,22 @@ pub(super) async fn load(path: &Path) -> Option<Reading> {
         .ok()?
         .map(|saved| Recent::restore(saved.traces.into_iter().map(trace), saved.horizon));
     let judged = judged.into_iter().map(|board| (board.judge, tally(board.pairs))).collect();
-    let ledger = Ledger { human: tally(human), judged, recent };
-    Some(Reading { ledger, position, anchor, first_judge, unsaved: 0 })
+    let bloc = |SavedBloc { founder, is_admin, pairs }| Bloc {
+        founder: Voter(founder),
+        is_admin,
+        tally: tally(pairs),
+    };
+    let ledger = Ledger {
+        human: tally(human),
+        blocs: Blocs {
+            of_keys: saved.blocs.into_iter().map(bloc).collect(),
+            guests: tally(saved.guests),
+        },
+        voided: saved.voided.into_iter().map(Voter).collect(),
+        guest_votes: saved.guest_votes,
+        judged,
+        recent,
+    };
+    let voided = ledger.voided.clone();
+    Some(Reading { ledger, position, anchor, first_judge, voided, unsaved: 0 })
 }

@@ -6,6 +6,7 @@ mod judge_names;
 mod ratings;
 mod votes;
 
+pub(crate) use self::votes::SUBJECT as VOTES_SUBJECT;
 pub use self::{
     battles::Battles,
     judge_names::JudgeNames,

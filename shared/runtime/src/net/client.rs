@@ -1,10 +1,10 @@
 //! An HTTP client for the platform's own servers.
 
-use super::Trust;
+use super::{Trust, connections::IDLE_LIMIT};
 
 /// No proxy applies inside the platform. Without TLS there are no roots to load.
 pub fn inside_client(trust: &Trust, expects_tls: bool) -> anyhow::Result<reqwest::Client> {
-    let builder = client_builder().no_proxy();
+    let builder = client_builder().no_proxy().pool_idle_timeout(IDLE_LIMIT / 2);
     let builder = match trust.authority()? {
         Some(pem) => builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?),
         None if expects_tls => builder,

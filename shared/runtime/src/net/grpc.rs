@@ -24,6 +24,11 @@ use crate::telemetry::TraceParent;
 /// A page of records whose templates are as long as they may be.
 const MESSAGE_MAX_BYTES: usize = 256 << 20;
 
+/// Far more than any key has, and well within what a server takes in its headers.
+const KEY_MAX_BYTES: usize = 1024;
+/// With it, an admin's call has only the rights of the guest whom it names.
+pub const GUEST_HEADER: &str = "tiltyard-guest";
+
 pub type Signed = InterceptedService<Channel, Key>;
 
 /// The manager's services, called with one key.
@@ -49,11 +54,25 @@ impl Clients {
 
 /// A developer's key or an admin token. Only the manager knows whether it is good.
 #[derive(Clone)]
-pub struct Key(AsciiMetadataValue);
+pub struct Key {
+    header: AsciiMetadataValue,
+    guest: Option<AsciiMetadataValue>,
+}
 
 impl Key {
+    /// For the calls that need none.
+    pub fn none() -> Self {
+        Self { header: AsciiMetadataValue::from_static("Bearer"), guest: None }
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
-        self.0.as_bytes()
+        self.header.as_bytes()
+    }
+
+    /// An admin's key, lent to the guest with this number.
+    pub fn lent_to(self, guest: u64) -> Self {
+        let name = format!("guest-{guest:016x}").parse().expect("it is plain ASCII");
+        Self { guest: Some(name), ..self }
     }
 }
 
@@ -61,17 +80,23 @@ impl FromStr for Key {
     type Err = &'static str;
 
     fn from_str(key: &str) -> Result<Self, Self::Err> {
+        if key.len() > KEY_MAX_BYTES {
+            return Err("the key is longer than any key; copy it again");
+        }
         let header = format!("Bearer {}", key.trim()).parse();
         let mut header: AsciiMetadataValue =
             header.map_err(|_| "the key has characters that no key has; copy it again")?;
         header.set_sensitive(true);
-        Ok(Self(header))
+        Ok(Self { header, guest: None })
     }
 }
 
 impl Interceptor for Key {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
+        request.metadata_mut().insert("authorization", self.header.clone());
+        if let Some(guest) = &self.guest {
+            request.metadata_mut().insert(GUEST_HEADER, guest.clone());
+        }
         if let Some(parent) = TraceParent::current().and_then(|parent| parent.0.parse().ok()) {
             request.metadata_mut().insert(TraceParent::HEADER, parent);
         }

@@ -1,28 +1,33 @@
 //! A port that serves HTTP or gRPC, with TLS or without.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use axum::{Router, serve::ListenerExt};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
-    time::timeout,
+use axum::{Router, body::Body, extract::ConnectInfo, http::Request};
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto::Builder,
 };
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
+use tower::ServiceExt;
 
-use super::TlsSettings;
+use super::{
+    TlsSettings,
+    connections::{Connection, Connections},
+};
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-const HANDSHAKES_MAX: usize = 1024;
+/// A peer that has vanished, or takes nothing of an answer, is given up after about this long.
+const STALL_LIMIT: Duration = Duration::from_mins(1);
 
 pub struct Listener {
     tcp: TcpListener,
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
-    /// Each is a task of its own, so that a silent caller holds up nobody else.
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
 impl Listener {
@@ -36,7 +41,7 @@ impl Listener {
         let tcp = TcpListener::bind(address).await;
         let tcp =
             tcp.with_context(|| format!("cannot listen on {address}; choose another port"))?;
-        Ok(Self { address: tcp.local_addr()?, tcp, tls, handshakes: JoinSet::new() })
+        Ok(Self { address: tcp.local_addr()?, tcp, tls })
     }
 
     pub fn url(&self) -> String {
@@ -44,37 +49,58 @@ impl Listener {
     }
 
     /// A handler can have its peer's address as a `ConnectInfo<SocketAddr>`.
-    pub async fn serve(self, routes: Router) -> anyhow::Result<()> {
-        // axum knows the peers of its own listeners only, and a tapped one is among those.
-        let listener = self.tap_io(|_| ());
-        Ok(axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>())
-            .await?)
+    pub async fn serve(mut self, routes: Router) -> anyhow::Result<()> {
+        let connections = Connections::within_file_limit();
+        // That builds each route once, and not for every request.
+        let routes: Router = routes.with_state(());
+        loop {
+            let (stream, peer) = axum::serve::Listener::accept(&mut self.tcp).await;
+            let connection = connections.admit().await;
+            let talk =
+                converse(stream, peer, self.tls.clone(), routes.clone(), Arc::clone(&connection));
+            tokio::spawn(async move {
+                tokio::select! {
+                    _ = talk => {}
+                    () = connection.until_unwanted() => {}
+                }
+            });
+        }
     }
 }
 
-impl axum::serve::Listener for Listener {
-    type Io = Either<TcpStream, TlsStream<TcpStream>>;
-    type Addr = SocketAddr;
+async fn converse(
+    stream: TcpStream,
+    peer: SocketAddr,
+    tls: Option<TlsAcceptor>,
+    routes: Router,
+    connection: Arc<Connection>,
+) -> Result<(), axum::BoxError> {
+    stream.set_nodelay(true)?;
+    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(STALL_LIMIT))?;
+    #[cfg(target_os = "linux")]
+    SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_LIMIT))?;
+    let stream = match tls {
+        Some(tls) => Either::Right(tls.accept(stream).await?),
+        None => Either::Left(stream),
+    };
+    let answer = move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(ConnectInfo(peer));
+        let (exchange, upload) = connection.begin();
+        let request = match hyper::body::Body::is_end_stream(request.body()) {
+            true => request.map(Body::new),
+            false => request.map(|body| holding(Body::new(body), upload)),
+        };
+        let response = routes.clone().oneshot(request);
+        async move { Ok::<_, Infallible>(response.await?.map(|body| holding(body, exchange))) }
+    };
+    let builder = Builder::new(TokioExecutor::new());
+    builder.serve_connection(TokioIo::new(stream), service_fn(answer)).await
+}
 
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            tokio::select! {
-                (stream, peer) = axum::serve::Listener::accept(&mut self.tcp), if self.handshakes.len() < HANDSHAKES_MAX => {
-                    stream.set_nodelay(true).ok();
-                    let Some(tls) = &self.tls else { return (Either::Left(stream), peer) };
-                    let handshake = timeout(HANDSHAKE_LIMIT, tls.accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
-                }
-                Some(ended) = self.handshakes.join_next() => {
-                    if let Ok(Some((stream, peer))) = ended {
-                        return (Either::Right(stream), peer);
-                    }
-                }
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        Ok(self.address)
-    }
+/// The same body, with which `guard` is dropped.
+fn holding(body: Body, guard: impl Send + 'static) -> Body {
+    Body::new(body.map_err(move |error| {
+        let _held = &guard;
+        error
+    }))
 }

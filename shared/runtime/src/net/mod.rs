@@ -1,6 +1,8 @@
 //! Listeners, clients and TLS, the same for every service.
 
 mod client;
+mod connections;
+mod events;
 pub mod grpc;
 pub mod json;
 mod listener;
@@ -9,6 +11,7 @@ mod tls;
 pub(crate) use self::tls::CA_VARIABLE;
 pub use self::{
     client::{client_builder, inside_client, read_at_most},
+    events::{EventError, server_sent_events},
     listener::Listener,
     tls::{TlsSettings, Trust},
 };

@@ -10,6 +10,8 @@ use rustls::{
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
 pub(crate) const CA_VARIABLE: &str = "TILTYARD_TLS_CA";
+/// gRPC sends a refusal in a header, and one can list every fault of a large spec.
+const REFUSAL_MAX_BYTES: u32 = 1 << 20;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Trust {
@@ -30,7 +32,8 @@ impl Trust {
     /// A gRPC server's address, with TLS if it starts with `https://`.
     pub fn endpoint(&self, url: &str) -> anyhow::Result<Endpoint> {
         let endpoint = Endpoint::from_shared(url.to_owned())
-            .map_err(|_| anyhow!("{url} is not an address; write it as http://host:port"))?;
+            .map_err(|_| anyhow!("{url} is not an address; write it as http://host:port"))?
+            .http2_max_header_list_size(REFUSAL_MAX_BYTES);
         if endpoint.uri().scheme_str() != Some("https") {
             return Ok(endpoint);
         }

@@ -1,7 +1,9 @@
-//! The few JetStream operations that everything else is built from. All work on nats-server 2.9.10.
+//! The few JetStream operations that everything else is built from.
 
 mod open;
 mod patience;
+mod quorum;
+mod scan;
 
 use std::time::Duration;
 
@@ -10,34 +12,29 @@ use async_nats::{
     header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
     jetstream::{
         self, ErrorCode,
-        consumer::{AckPolicy, DeliverPolicy, pull},
         context::{PublishAckFuture, PublishError, PublishErrorKind},
         message::{PublishMessage, StreamMessage},
         publish::PublishAck,
-        stream::{RawMessageError, RawMessageErrorKind, Republish},
+        stream::{RawMessageError, RawMessageErrorKind, Republish, State},
     },
 };
-use futures_util::{Stream as AsyncStream, StreamExt, TryFutureExt, TryStreamExt};
+use futures_util::{Stream as AsyncStream, StreamExt, TryStreamExt};
 use tiltyard_domain::{event::Sequence, failure::Failure, text::with_sources};
 
 pub(crate) use self::open::Streams;
-use self::patience::Patience;
+use self::{patience::Patience, quorum::Quorum};
 use crate::telemetry::TraceParent;
 
 /// Notifications can be lost, so a reader looks again after this long without one.
 const RECHECK: Duration = Duration::from_secs(2);
-/// Up to this many messages are asked for one by one, which is cheaper than a consumer.
-const FEW_MESSAGES: u64 = 64;
-
-const SCAN_SILENCE_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
-#[error("NATS is unavailable: {0}")]
+#[error("{0}")]
 pub struct Unavailable(String);
 
 impl Unavailable {
     pub(crate) fn new(error: impl Into<async_nats::Error>) -> Self {
-        Self(with_sources(&*error.into()))
+        Self(format!("NATS is unavailable: {}", with_sources(&*error.into())))
     }
 }
 
@@ -70,7 +67,8 @@ pub(crate) struct Stream {
     /// How many messages a scan reads ahead.
     scan_batch: usize,
     patience: Patience,
-    is_replicated: bool,
+    /// On a cluster.
+    quorum: Option<Quorum>,
 }
 
 impl Stream {
@@ -89,33 +87,44 @@ impl Stream {
         })
     }
 
-    /// Asks the leader, never a replica, so the answer is not stale.
+    /// For a request that the leader answers. No replica is asked, since it can be behind.
+    async fn ask<T, F: Future<Output = Result<T, Unavailable>>>(
+        &self,
+        request: impl Fn() -> F,
+    ) -> Result<T, Unavailable> {
+        let confirmed = || async {
+            if let Some(quorum) = &self.quorum {
+                quorum.confirm(&self.context).await?;
+            }
+            request().await
+        };
+        self.patience.with(confirmed).await
+    }
+
     pub(crate) async fn next(
         &self,
         subject: &str,
         after: Sequence,
     ) -> Result<Option<StreamMessage>, Unavailable> {
         let start = after.saturating_add(1);
-        self.patience
-            .with(|| async {
-                found(self.handle.get_first_raw_message_by_subject(subject, start).await)
-            })
-            .await
+        self.ask(|| async {
+            found(self.handle.get_first_raw_message_by_subject(subject, start).await)
+        })
+        .await
     }
 
     pub(crate) async fn last(&self, subject: &str) -> Result<Option<StreamMessage>, Unavailable> {
-        self.patience
-            .with(|| async {
-                found(self.handle.raw_message_builder().last_by_subject(subject).send().await)
-            })
-            .await
+        self.ask(|| async {
+            found(self.handle.raw_message_builder().last_by_subject(subject).send().await)
+        })
+        .await
     }
 
     pub(crate) async fn at(
         &self,
         sequence: Sequence,
     ) -> Result<Option<StreamMessage>, Unavailable> {
-        self.patience.with(|| async { found(self.handle.get_raw_message(sequence).await) }).await
+        self.ask(|| async { found(self.handle.get_raw_message(sequence).await) }).await
     }
 
     /// Whether the stream still has what a reader last saw, which at sequence 0 is nothing.
@@ -149,43 +158,6 @@ impl Stream {
         }
         messages.reverse();
         Ok(messages)
-    }
-
-    /// The messages after `after` and up to `last`, of a stream from which none is ever deleted.
-    pub(crate) fn scan(
-        &self,
-        after: Sequence,
-        last: Sequence,
-    ) -> impl AsyncStream<Item = Result<StreamMessage, Unavailable>> {
-        let gap = |sequence| Unavailable(format!("it did not send message {sequence}"));
-        async_stream::try_stream! {
-            if last.saturating_sub(after) <= FEW_MESSAGES {
-                for sequence in after + 1..=last {
-                    yield self.at(sequence).await?.ok_or_else(|| gap(sequence))?;
-                }
-                return;
-            }
-            let config = pull::Config {
-                deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
-                ack_policy: AckPolicy::None,
-                memory_storage: true,
-                inactive_threshold: SCAN_SILENCE_LIMIT * 3,
-                ..pull::Config::default()
-            };
-            let create = || self.handle.create_consumer(config.clone()).map_err(Unavailable::new);
-            let consumer = self.patience.with(create).await?;
-            let messages = consumer.stream().max_messages_per_batch(self.scan_batch).messages().await;
-            let mut messages = messages.map_err(Unavailable::new)?;
-            for sequence in after + 1..=last {
-                let next = tokio::time::timeout(SCAN_SILENCE_LIMIT, messages.next()).await;
-                let message = next.ok().flatten().ok_or_else(|| gap(sequence))?.map_err(Unavailable::new)?;
-                let info = message.info().ok().filter(|info| info.stream_sequence == sequence);
-                let time = info.ok_or_else(|| gap(sequence))?.published;
-                let async_nats::Message { subject, headers, payload, .. } = message.message;
-                yield StreamMessage { subject, sequence, headers: headers.unwrap_or_default(), payload, time };
-            }
-            self.handle.delete_consumer(&consumer.cached_info().name).await.ok();
-        }
     }
 
     /// Sends without waiting for the answer, so that many can be under way. They keep their order.
@@ -235,13 +207,8 @@ impl Stream {
         if let Some(TraceParent(parent)) = TraceParent::current() {
             message = message.header(TraceParent::HEADER, parent);
         }
-        // A cluster on 2.9 checks the subject before it has stored the appends that are under way, and so
-        // lets two through. It finds equal ids as it stores. Later versions would remember a refused id.
-        if self.is_replicated && !self.client.is_server_compatible(2, 10, 0) {
-            message = message.message_id(format!("{subject}-after-{}", expected.on_subject));
-        }
         match self.publish(subject, message).await? {
-            Ok(ack) => Ok((!ack.duplicate).then_some(ack.sequence)),
+            Ok(ack) => Ok(Some(ack.sequence)),
             Err(error) if is_conflict(&error) => Ok(None),
             Err(error) => Err(Unavailable::new(error)),
         }
@@ -266,13 +233,17 @@ impl Stream {
             .await
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.handle.cached_info().config.name
+    }
+
+    pub(crate) async fn state(&self) -> Result<State, Unavailable> {
+        let ask = || async { self.handle.get_info().await.map_err(Unavailable::new) };
+        Ok(self.ask(ask).await?.state)
+    }
+
     pub(crate) async fn last_sequence(&self) -> Result<Sequence, Unavailable> {
-        Ok(self
-            .patience
-            .with(|| async { self.handle.get_info().await.map_err(Unavailable::new) })
-            .await?
-            .state
-            .last_sequence)
+        Ok(self.state().await?.last_sequence)
     }
 
     pub(crate) async fn notifications(&self, subject: &str) -> Result<Notifications, Unavailable> {

@@ -5,17 +5,26 @@ use async_nats::{
     jetstream::{self, stream::Config},
 };
 
-use super::{Patience, Stream, Unavailable};
+use super::{Patience, Quorum, Stream, Unavailable, quorum};
 
 const SCAN_BATCH: usize = 4096;
 
 #[derive(Clone)]
 pub(crate) struct Streams {
     pub(crate) client: Client,
-    pub(crate) replicas: usize,
+    replicas: usize,
+    quorum: Option<Quorum>,
 }
 
 impl Streams {
+    pub(crate) async fn new(client: Client, replicas: usize) -> Result<Self, Unavailable> {
+        let streams = Self { client, replicas, quorum: (replicas > 1).then(Quorum::default) };
+        if streams.quorum.is_some() {
+            streams.open(&[quorum::SUBJECT], Quorum::stream()).await?;
+        }
+        Ok(streams)
+    }
+
     /// A stream that has too few copies is given more. None is ever taken away, so a program that
     /// was not told of the cluster does no harm.
     pub(crate) async fn open(
@@ -29,13 +38,9 @@ impl Streams {
         let subjects = subjects.iter().map(ToString::to_string).collect();
         let config = Config { subjects, num_replicas, ..config };
         let open = || async {
-            let handle = match context.get_or_create_stream(config.clone()).await {
-                Ok(handle) => handle,
-                // When two services create it at once, 2.9 tells the loser that its subjects are taken.
-                Err(error) => {
-                    context.get_stream(&config.name).await.map_err(|_| Unavailable::new(error))?
-                }
-            };
+            // Of two services that create it at once, the loser finds it in its next try.
+            let handle =
+                context.get_or_create_stream(config.clone()).await.map_err(Unavailable::new)?;
             let found = &handle.cached_info().config;
             if found.num_replicas < num_replicas {
                 let wanted = Config { num_replicas, ..found.clone() };
@@ -44,7 +49,7 @@ impl Streams {
             Ok(handle)
         };
         let handle = patience.with(open).await?;
-        let is_replicated = num_replicas.max(handle.cached_info().config.num_replicas) > 1;
-        Ok(Stream { client, context, handle, scan_batch: SCAN_BATCH, patience, is_replicated })
+        let quorum = self.quorum.clone();
+        Ok(Stream { client, context, handle, scan_batch: SCAN_BATCH, patience, quorum })
     }
 }

@@ -10,7 +10,7 @@ const DELAY: Duration = Duration::from_millis(50);
 pub(super) struct Patience(Duration);
 
 impl Patience {
-    /// While nats-server 2.9 reloads its accounts, as after a change of keys, it refuses or loses requests.
+    /// While nats-server reloads its accounts, as after a change of keys, nobody answers requests.
     pub(super) const RELOAD: Self = Self(Duration::from_secs(2));
     /// A cluster takes up to nine seconds to miss a leader, and then has to elect one.
     pub(super) const ELECTION: Self = Self(Duration::from_secs(20));

@@ -34,7 +34,9 @@ impl Telemetry {
     pub(crate) fn start() -> anyhow::Result<Self> {
         let filter =
             EnvFilter::try_from_env("TILTYARD_LOG").unwrap_or_else(|_| "warn,tiltyard=info".into());
-        let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+        // Reporting that a line could not be written, as on a full disk, would panic.
+        let lines =
+            tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
         let lines = match env::var("TILTYARD_LOG_FORMAT").as_deref().unwrap_or("text") {
             "text" => lines.with_ansi(io::stderr().is_terminal()).boxed(),
             "json" => lines.json().flatten_event(true).with_span_list(false).boxed(),

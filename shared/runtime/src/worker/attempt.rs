@@ -21,6 +21,8 @@ const CANCEL_GRACE: Duration = Duration::from_secs(5);
 const RETRY_DELAY_MAX: Duration = Duration::from_mins(15);
 /// Each look costs two facts, so a long wait looks seldom.
 const WAIT_DELAY_MAX: Duration = Duration::from_mins(5);
+/// Room is made by hand, by somebody who then expects it to be noticed.
+const DISK_WAIT_DELAY_MAX: Duration = Duration::from_secs(15);
 const RENEWALS_PER_LEASE: u32 = 3;
 
 impl<W: Worker> Runner<W> {
@@ -143,7 +145,9 @@ impl<W: Worker> Runner<W> {
         let (waited, limit) =
             (wait.map_or(Duration::ZERO, |wait| since(wait.since)), self.settings.wait_limit);
         if waited < limit {
-            let retry_after = (waited / 2).min(WAIT_DELAY_MAX).max(self.settings.retry_delay);
+            let most =
+                if failure.code == "disk_full" { DISK_WAIT_DELAY_MAX } else { WAIT_DELAY_MAX };
+            let retry_after = (waited / 2).min(most).max(self.settings.retry_delay);
             return Outcome::Waiting { failure, retry_after: retry_after.min(limit - waited) };
         }
         let cause = format!(

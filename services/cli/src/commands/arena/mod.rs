@@ -5,6 +5,7 @@ mod judge;
 pub(super) mod leaderboard;
 pub(super) mod promote;
 pub(super) mod run;
+mod voters;
 
 use clap::builder::NonEmptyStringValueParser;
 use tiltyard_domain::chat::Message;
@@ -52,10 +53,14 @@ pub(crate) enum Command {
     },
     /// Prints every vote of one board, for `tiltyard rate` or for training
     Export(export::Export),
-    /// Spares a model from auto-deactivation
+    /// Spares a model from auto-deactivation and expiry
     Pin { id: String },
     /// Ends that
     Unpin { id: String },
+    /// Discounts all of one voter's votes, and takes no more of them
+    Void(voters::Void),
+    /// Erases the text of one voter's battles, and their feedback, for good
+    Erase(voters::Erase),
 }
 
 #[derive(clap::Args)]
@@ -117,6 +122,8 @@ pub(super) async fn run(
         Command::Run(arguments) => run::command(client, arguments, output).await,
         Command::Compare { ids, board } => compare(client, ids, board, output).await,
         Command::Export(arguments) => export::run(client, arguments, output).await,
+        Command::Void(arguments) => voters::void(client, arguments, output).await,
+        Command::Erase(arguments) => voters::erase(client, arguments, output).await,
         Command::Pin { id } => pin(client, id, true, output).await,
         Command::Unpin { id } => pin(client, id, false, output).await,
     }

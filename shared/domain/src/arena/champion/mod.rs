@@ -1,18 +1,22 @@
 //! Which model the votes make the champion.
 //!
 //! The best-rated model changes with every lucky newcomer, so the title has a memory: a model needs
-//! battles to get it, and [`evidence`] to take it from another.
+//! battles to get it, and [`evidence`] to take it from another. No single voter's votes can give it.
 
 mod title;
 
 use std::fmt;
 
 pub use self::title::Title;
-use super::{Board, Rating, Ratings, evidence};
+use super::{Board, Poll, Rating, Ratings, evidence};
 use crate::id::SubmissionId;
 
 /// With fewer, a model cannot be crowned.
 pub const BATTLES_NEEDED: u64 = 30;
+/// So many of them must be left, whichever voter is left out.
+pub const INDEPENDENT_BATTLES_NEEDED: u64 = BATTLES_NEEDED / 2;
+/// Leaving a voter out can swap two equals, so a leader may then be this far behind.
+const LEADER_SLACK_POINTS: f64 = 25.0;
 /// The evidence is the mean for these two, which is as valid as either. The first finds a small lead
 /// soonest. Alone, it would not be convinced by thirty wins out of thirty.
 const TYPICAL_GAP_POINTS: [f64; 2] = [50.0, 200.0];
@@ -64,18 +68,18 @@ pub enum Decision {
     Vacant,
 }
 
-/// `contenders` are the models that take traffic. Of `boards`, the first decides on which one of them
+/// `contenders` are the models that take traffic. Of `polls`, the first decides in which one of them
 /// has enough battles.
 pub fn decide(
     holder: Option<&SubmissionId>,
     contenders: &[SubmissionId],
-    boards: &[(Board, &Ratings)],
+    polls: &[Poll],
 ) -> Decision {
-    let mut fields = boards.iter().map(|(board, ratings)| Field { board, ratings, contenders });
+    let mut fields = polls.iter().map(|poll| Field { poll, ratings: &poll.ratings, contenders });
     let deciding = fields.find(|field| field.qualified().next().is_some());
     let decision = deciding.and_then(|field| match holder {
         Some(holder) if !contenders.contains(holder) => {
-            let (model, _) = field.best(field.qualified())?;
+            let (model, _) = field.best_qualified()?;
             Some(Decision::StandIn { model: model.clone(), awaited: holder.clone() })
         }
         Some(holder) if field.is_qualified(holder) => field.challenge(holder),
@@ -88,7 +92,7 @@ pub fn decide(
 
 /// The contenders on one board.
 struct Field<'a> {
-    board: &'a Board,
+    poll: &'a Poll,
     ratings: &'a Ratings,
     contenders: &'a [SubmissionId],
 }
@@ -96,6 +100,7 @@ struct Field<'a> {
 impl<'a> Field<'a> {
     fn is_qualified(&self, model: &SubmissionId) -> bool {
         self.ratings.tally().score(model.as_str()).battles() >= BATTLES_NEEDED
+            && self.poll.independent_battles(model.as_str()) >= INDEPENDENT_BATTLES_NEEDED
     }
 
     fn qualified(&self) -> impl Iterator<Item = &'a SubmissionId> {
@@ -112,15 +117,26 @@ impl<'a> Field<'a> {
         rated.min_by(|(_, a), (_, b)| a.group.cmp(&b.group).then(b.low.total_cmp(&a.low)))
     }
 
+    /// The best that has the battles, unless it is only one voter who makes it so.
+    fn best_qualified(&self) -> Option<(&'a SubmissionId, Rating)> {
+        let (best, rating) = self.best(self.qualified())?;
+        let is_near_the_top = |ratings: &Ratings| {
+            let top = Field { ratings, ..*self }.best(self.qualified());
+            let lead = |(top, _): (&SubmissionId, _)| ratings.lead(top.as_str(), best.as_str());
+            top.and_then(lead).is_some_and(|it| it <= LEADER_SLACK_POINTS)
+        };
+        self.poll.upholds(best.as_str(), is_near_the_top).then_some((best, rating))
+    }
+
     /// It waits for a leader that is short of battles, or the title would go to whoever had them first.
     fn crown_leader(&self) -> Option<Decision> {
-        let (leader, rating) = self.best(self.contenders)?;
-        self.is_qualified(leader).then(|| self.crown(leader, rating, None))
+        self.best(self.contenders).filter(|(leader, _)| self.is_qualified(leader))?;
+        self.best_qualified().map(|(leader, rating)| self.crown(leader, rating, None))
     }
 
     fn stand_in_for_leader(&self) -> Option<Decision> {
-        let ((leader, _), (model, rating)) =
-            (self.best(self.contenders)?, self.best(self.qualified())?);
+        let (leader, _) = self.best(self.contenders).filter(|(it, _)| !self.is_qualified(it))?;
+        let (model, rating) = self.best_qualified()?;
         (rating.score.wins >= rating.score.losses)
             .then(|| Decision::StandIn { model: model.clone(), awaited: leader.clone() })
     }
@@ -132,20 +148,23 @@ impl<'a> Field<'a> {
         let rivals = Vec::from_iter(rivals);
         // Each rival is another chance to be lucky.
         let evidence_needed = evidence::NEEDED * rivals.len() as f64;
-        let evidence_for = |rival: &SubmissionId| {
-            let gap = self.ratings.shortfall(holder.as_str(), &[rival.as_str()])?;
+        let evidence_for = |ratings: &Ratings, rival: &SubmissionId| {
+            let gap = ratings.shortfall(holder.as_str(), rival.as_str(), 0.0)?;
             let [small, large] = TYPICAL_GAP_POINTS.map(|typical| evidence::of(gap, typical));
             Some(f64::midpoint(small, large)).filter(|evidence| *evidence >= evidence_needed)
         };
-        let (heir, rating) =
-            self.best(rivals.into_iter().filter(|rival| evidence_for(rival).is_some()))?;
-        let challenge =
-            Challenge { holder: holder.clone(), evidence: evidence_for(heir)?, evidence_needed };
+        let is_surely_better = |rival: &&SubmissionId| {
+            let is_shown = |ratings: &Ratings| evidence_for(ratings, rival).is_some();
+            is_shown(self.ratings) && self.poll.upholds(rival.as_str(), is_shown)
+        };
+        let (heir, rating) = self.best(rivals.into_iter().filter(is_surely_better))?;
+        let evidence = evidence_for(self.ratings, heir)?;
+        let challenge = Challenge { holder: holder.clone(), evidence, evidence_needed };
         Some(self.crown(heir, rating, Some(challenge)))
     }
 
     fn crown(&self, heir: &SubmissionId, rating: Rating, challenge: Option<Challenge>) -> Decision {
-        let (board, battles) = (self.board.clone(), rating.score.battles());
+        let (board, battles) = (self.poll.board.clone(), rating.score.battles());
         Decision::Crown(heir.clone(), Crowning { board, battles, rating: rating.rating, challenge })
     }
 }

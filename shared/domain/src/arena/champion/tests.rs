@@ -1,5 +1,5 @@
 use super::*;
-use crate::arena::{Anchor, Tally};
+use crate::arena::Tally;
 
 type Results<'a> = &'a [(&'a str, &'a str, u64, u64)];
 
@@ -9,15 +9,21 @@ const C: &str = "c_v1";
 const GONE: &str = "gone_v1";
 
 fn decision(holder: Option<&str>, human: Results, judged: Results) -> Decision {
-    let [human, judged] = [human, judged].map(|it| Ratings::fit(Tally::of(it), &Anchor::Field));
-    let boards = [(Board::Human, &human), (Board::Judge("critic".to_owned()), &judged)];
-    let holder = holder.map(|holder| holder.parse().unwrap());
-    decide(holder.as_ref(), &[A, B, C].map(|id| id.parse().unwrap()), &boards)
+    decision_by(holder, Poll::of(Board::Human, Tally::of(human)), judged)
 }
 
-/// The decision in a few words.
+fn decision_by(holder: Option<&str>, human: Poll, judged: Results) -> Decision {
+    let polls = [human, Poll::of(Board::Judge("critic".to_owned()), Tally::of(judged))];
+    let holder = holder.map(|holder| holder.parse().unwrap());
+    decide(holder.as_ref(), &[A, B, C].map(|id| id.parse().unwrap()), &polls)
+}
+
 fn outcome(holder: Option<&str>, human: Results, judged: Results) -> String {
-    match decision(holder, human, judged) {
+    in_words(decision(holder, human, judged))
+}
+
+fn in_words(decision: Decision) -> String {
+    match decision {
         Decision::Keep => "kept".to_owned(),
         Decision::Crown(heir, why) => format!("{heir} by {}", why.board.kind()),
         Decision::StandIn { model, awaited } => format!("{model} for {awaited}"),
@@ -94,4 +100,21 @@ fn a_holder_that_is_away_has_a_stand_in_and_one_without_rivals_stays() {
 #[test]
 fn a_model_that_no_battles_link_to_the_holder_cannot_challenge_it() {
     assert_eq!(outcome(Some(A), &[(A, GONE, 50, 50), (B, C, 900, 100)], &[]), "kept");
+}
+
+#[test]
+fn one_voter_can_neither_give_the_title_nor_take_it_nor_silence_the_judge() {
+    let (honest, hostile): (Results, Results) = (&[(A, B, 40, 20)], &[(B, A, 5000, 0)]);
+    let after = |holder, voters: &[Results], judged| {
+        in_words(decision_by(holder, Poll::of_voters(voters), judged))
+    };
+    assert_eq!(after(None, &[hostile], &[]), "vacant");
+    assert_eq!(after(None, &[hostile], honest), "a_v1 by judged");
+    assert_eq!(after(Some(A), &[hostile], honest), "kept");
+    assert_eq!(after(Some(A), &[honest, honest, hostile], &[]), "kept");
+    for holder in [None, Some(GONE)] {
+        assert_eq!(after(holder, &[honest, honest, hostile], &[]), "vacant");
+    }
+    assert_eq!(after(None, &[honest, honest], &[]), "a_v1 by human");
+    assert_eq!(after(Some(A), &[honest, hostile, hostile], &[]), "b_v1 by human");
 }

@@ -209,7 +209,7 @@ fn written_votes_read_back_and_hold_no_formula() {
         origin: Origin::Judge("@judge".to_owned()),
     });
     let rows = votes.each_ref().map(Row::from);
-    assert_eq!(rows[1].csv(), r#"x_v1,y_v1,tie,1970-01-01T00:00:00Z,"'=1,""2""",'@judge"#);
+    assert_eq!(rows[1].csv(), r#"x_v1,y_v1,tie,1970-01-01T00:00:00Z,"'=1,""2""",'@judge,"#);
     let csv = format!("{CSV_HEADER}\n{}", rows.each_ref().map(Row::csv).join("\n"));
     for text in [csv, rows.map(|row| row.json()).join("\n")] {
         assert_eq!(read(text).unwrap().tally.head_to_head("x_v1", "y_v1"), EXPECTED);

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::arena::{Winner, ledger::Vote};
 
-pub const CSV_HEADER: &str = "model_a,model_b,winner,played_at,battle_id,judge";
+pub const CSV_HEADER: &str = "model_a,model_b,winner,played_at,battle_id,judge,voter";
 
 /// Its lines have no ending.
 #[derive(Debug, Serialize)]
@@ -17,6 +17,8 @@ pub struct Row<'a> {
     battle_id: &'a str,
     /// `None` for a person's vote.
     judge: Option<&'a str>,
+    /// A hash. `None` for a judge's verdict.
+    voter: Option<String>,
 }
 
 impl<'a> From<&'a Vote> for Row<'a> {
@@ -32,6 +34,7 @@ impl<'a> From<&'a Vote> for Row<'a> {
             played_at: vote.played_at,
             battle_id: &vote.battle_id,
             judge: vote.judge(),
+            voter: vote.voter().map(|voter| voter.to_string()),
         }
     }
 }
@@ -42,9 +45,10 @@ impl Row<'_> {
     }
 
     pub fn csv(&self) -> String {
-        let Self { model_a, model_b, winner, played_at, battle_id, judge } = self;
+        let Self { model_a, model_b, winner, played_at, battle_id, judge, voter } = self;
+        let voter = voter.as_deref().unwrap_or_default();
         let (battle_id, judge) = (cell(battle_id), cell(judge.unwrap_or_default()));
-        format!("{model_a},{model_b},{winner},{played_at},{battle_id},{judge}")
+        format!("{model_a},{model_b},{winner},{played_at},{battle_id},{judge},{voter}")
     }
 }
 

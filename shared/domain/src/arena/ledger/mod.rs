@@ -1,38 +1,28 @@
 //! The fold over the vote log, which also says whether a further vote may be added to that log.
 
+mod blocs;
 mod recent;
+mod voter;
 
-use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU32,
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 
-pub use self::recent::{Recent, Trace};
+pub use self::{
+    blocs::{Bloc, Blocs},
+    recent::{Recent, Trace},
+    voter::{Origin, Role, Voter},
+};
 use super::{Board, Judges, Tally, Winner};
 use crate::id::SubmissionId;
 
 /// How far a sender's clock may be ahead.
 const CLOCK_SKEW_MAX: SignedDuration = SignedDuration::from_mins(1);
-
-/// Stands for a voter's name, which is not kept.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Voter(pub u64);
-
-impl Voter {
-    pub fn named(name: &str) -> Self {
-        Self(digest(name))
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Origin {
-    /// A person, on a battle that the arena played.
-    Voter(Voter),
-    /// A person, on a battle that another product played.
-    Feed(Voter),
-    /// A model, by name.
-    Judge(String),
-}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Vote {
@@ -52,16 +42,17 @@ impl Vote {
     pub fn judge(&self) -> Option<&str> {
         match &self.origin {
             Origin::Judge(judge) => Some(judge),
-            Origin::Voter(_) | Origin::Feed(_) => None,
+            Origin::Voter(..) | Origin::Feed(_) => None,
         }
     }
 
+    pub fn voter(&self) -> Option<Voter> {
+        self.origin.person().map(|(voter, _)| voter)
+    }
+
     fn trace(&self) -> Trace {
-        let voter = match self.origin {
-            Origin::Voter(voter) | Origin::Feed(voter) => Some(voter),
-            Origin::Judge(_) => None,
-        };
-        Trace { micros: self.played_at.as_microsecond(), battle: digest(&self.battle_id), voter }
+        let (micros, battle) = (self.played_at.as_microsecond(), digest(&self.battle_id));
+        Trace { micros, battle, voter: self.voter() }
     }
 
     /// A busy feed has a memory of its own, so that it cannot close the arena's battles early.
@@ -87,12 +78,20 @@ pub enum Refusal {
         "the voter has voted on {0} battles of that minute already, so this one cannot count; vote on later battles"
     )]
     TooFast(NonZeroU32),
+    #[error("an admin has voided this voter's votes; ask an admin to undo that")]
+    Voided,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Ledger {
     /// Copied on writing, so that whoever holds one can tell by its address whether it is current.
     pub human: Arc<Tally>,
+    /// The same votes, by who cast them.
+    pub blocs: Blocs,
+    /// Whose votes are in no tally. It is fixed before the first vote is counted.
+    pub voided: BTreeSet<Voter>,
+    /// All that are stored, voided ones too.
+    pub guest_votes: u64,
     /// By the judge's name.
     pub judged: BTreeMap<String, Arc<Tally>>,
     /// Of the arena's own battles, and of those from feeds.
@@ -125,6 +124,8 @@ impl Ledger {
             let trace = vote.trace();
             if counted.has(&trace) || passed.has(&trace) {
                 Err(Refusal::Repeated)
+            } else if self.is_voided(vote) {
+                Err(Refusal::Voided)
             } else if counted.may_have_forgotten(&trace) {
                 Err(Refusal::TooLate)
             } else if vote.played_at.duration_since(now) > CLOCK_SKEW_MAX {
@@ -139,18 +140,32 @@ impl Ledger {
         votes.iter().map(sift).collect()
     }
 
-    /// Whatever is in the log counts, so a change to the limits never changes the past.
+    pub fn is_voided(&self, vote: &Vote) -> bool {
+        vote.voter().is_some_and(|voter| self.voided.contains(&voter))
+    }
+
+    /// No limit is applied here, so a change to the limits never changes the past.
     pub fn count(&mut self, vote: &Vote) {
-        let tally = match &vote.origin {
-            Origin::Voter(_) | Origin::Feed(_) => &mut self.human,
-            Origin::Judge(judge) => self.judged.entry(judge.clone()).or_default(),
-        };
-        Arc::make_mut(tally).add(
-            vote.models[0].as_str(),
-            vote.models[1].as_str(),
-            vote.winner.into(),
-        );
         self.recent[vote.memory()].remember(vote.trace());
+        self.guest_votes += u64::from(matches!(vote.origin, Origin::Voter(_, Role::Guest)));
+        if self.is_voided(vote) {
+            return;
+        }
+        let [a, b] = vote.models.each_ref().map(SubmissionId::as_str);
+        let tally = match vote.judge() {
+            Some(judge) => self.judged.entry(judge.to_owned()).or_default(),
+            None => &mut self.human,
+        };
+        Arc::make_mut(tally).add(a, b, vote.winner.into());
+        if let Some((voter, role)) = vote.origin.person() {
+            self.blocs.tally_of(voter, role).add(a, b, vote.winner.into());
+        }
+    }
+
+    /// Whether any board has a battle of this model.
+    pub fn knows(&self, model: &SubmissionId) -> bool {
+        let mut tallies = self.judged.values().chain([&self.human]);
+        tallies.any(|tally| tally.score(model.as_str()).battles() > 0)
     }
 }
 

@@ -75,7 +75,7 @@ fn a_vote_that_has_been_forgotten_still_cannot_count_again() {
     assert_eq!(fed.traces().count(), Recent::CAPACITY);
     assert!(Recent::restore(fed.traces().copied(), fed.horizon()) == *fed);
 
-    let own = vote("own", 0, Origin::Voter(Voter::named("ada")));
+    let own = vote("own", 0, Origin::Voter(Voter::named("ada"), Role::Member));
     assert_eq!(
         offer(&mut ledger, &[numbered(9), numbered(10), own]),
         [Err(Refusal::TooLate), Err(Refusal::Repeated), Ok(())]

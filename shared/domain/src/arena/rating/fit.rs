@@ -9,7 +9,8 @@ use crate::arena::tally::Pair;
 /// The standard deviation of a normal prior on every rating. It keeps unbeaten and winless models
 /// finite, and moves a model with 150 battles by about a thousandth of its distance from the rest.
 const PRIOR_POINTS: f64 = 800.0;
-const PRIOR_PRECISION: f64 = (POINTS_PER_UNIT / PRIOR_POINTS) * (POINTS_PER_UNIT / PRIOR_POINTS);
+pub(super) const PRIOR_PRECISION: f64 =
+    (POINTS_PER_UNIT / PRIOR_POINTS) * (POINTS_PER_UNIT / PRIOR_POINTS);
 const STEPS_MAX: usize = 200;
 /// Two ten-thousandths of a point.
 const SETTLED: f64 = 1e-6;
@@ -69,8 +70,6 @@ pub(super) fn variances(pairs: &[Pair], strengths: &[f64]) -> Vec<f64> {
 /// The share of an estimate's variance that ties leave. `influence` is how far a point for each
 /// model moves the estimate, so ties between others narrow nobody's interval but their own.
 pub(super) fn dispersion(pairs: &[Pair], variances: &[f64], influence: &[f64]) -> f64 {
-    /// As twenty even and decisive votes, so that a few ties do not pass for certainty.
-    const ASSUMED: f64 = 5.0;
     let (mut without_ties, mut saved, mut weights) = (0.0, 0.0, 0.0);
     for (pair, variance) in pairs.iter().zip(variances) {
         let weight = (influence[pair.first] - influence[pair.second]).powi(2);
@@ -81,7 +80,14 @@ pub(super) fn dispersion(pairs: &[Pair], variances: &[f64], influence: &[f64]) -
     if without_ties <= 0.0 {
         return 1.0;
     }
-    let assumed = ASSUMED * weights / without_ties;
+    share_left(without_ties, saved, weights / without_ties)
+}
+
+/// Of a variance from which ties take `saved`, where a typical vote has that `weight`.
+pub(super) fn share_left(without_ties: f64, saved: f64, weight: f64) -> f64 {
+    /// As twenty even and decisive votes, so that a few ties do not pass for certainty.
+    const ASSUMED: f64 = 5.0;
+    let assumed = ASSUMED * weight;
     ((without_ties - saved).max(0.0) + assumed) / (without_ties + assumed)
 }
 

@@ -3,6 +3,7 @@
 mod curvature;
 mod fit;
 mod groups;
+mod sampling;
 mod uncertainty;
 
 use std::{
@@ -12,7 +13,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use self::curvature::{Curvature, dot};
+use self::curvature::Curvature;
 use super::{Score, Tally};
 
 /// Points for one unit of log-odds.
@@ -80,10 +81,9 @@ impl Rating {
     }
 }
 
-/// How a model stands against the mean of some others.
+/// How far a model is behind another, beyond some margin.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Gap {
-    /// Negative when it is behind.
     pub(super) points: f64,
     /// Twice the log of the likelihood ratio against no gap: the square of a z-score, and unlike
     /// one from a standard error, still large when the model has lost every battle.
@@ -193,6 +193,11 @@ impl Ratings {
         self.linked(a, b).map(|(a, b)| fit::chance(self.strengths[a] - self.strengths[b]))
     }
 
+    /// How many points `a` is ahead of `b`. `None` if no battles link them.
+    pub(super) fn lead(&self, a: &str, b: &str) -> Option<f64> {
+        self.linked(a, b).map(|(a, b)| self.points(a) - self.points(b))
+    }
+
     /// Roughly how many standard errors lie between two models, for the price of two look-ups.
     pub(super) fn separation(&self, a: &str, b: &str) -> Option<f64> {
         let (a, b) = self.linked(a, b)?;
@@ -200,19 +205,16 @@ impl Ratings {
         Some((self.strengths[a] - self.strengths[b]).abs() / variance.sqrt())
     }
 
-    /// Of `model` to the mean of `field`, which must be others of its group. `None` unless the model
-    /// is behind.
-    pub(super) fn shortfall(&self, model: &str, field: &[&str]) -> Option<Gap> {
-        let model = self.tally.number(model).filter(|_| !field.is_empty())?;
+    /// `None` unless battles link the two, and `model` is more than `margin` points behind `rival`.
+    pub(super) fn shortfall(&self, model: &str, rival: &str, margin: f64) -> Option<Gap> {
+        let (model, rival) = self.linked(model, rival)?;
+        let gap = self.strengths[rival] - self.strengths[model] - margin / POINTS_PER_UNIT;
+        let gap = Some(gap).filter(|gap| *gap > 0.0)?;
         let mut contrast = vec![0.0; self.strengths.len()];
-        contrast[model] = 1.0;
-        for other in field {
-            contrast[self.tally.number(other)?] -= 1.0 / field.len() as f64;
-        }
-        let gap = Some(dot(&contrast, &self.strengths)).filter(|gap| *gap < 0.0)?;
+        (contrast[model], contrast[rival]) = (1.0, -1.0);
 
         let (pairs, mut level) = (&self.tally.pairs, self.strengths.clone());
-        level[model] -= gap;
+        level[model] += gap;
         let (level, _) = fit::maximize(pairs, level, Some(&contrast));
         let loss = fit::log_density(pairs, &self.strengths) - fit::log_density(pairs, &level);
         let influence = self.curvature.solve(&contrast, VARIANCE_TOLERANCE);

@@ -246,3 +246,26 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn estimated_intervals_are_within_a_tenth_of_the_exact_ones() {
+    const MODELS: u64 = 120;
+    // Opponents from all over the board, and only those of the same age.
+    for (steps, anchor) in [([1, 17, 53], "m0=900"), ([1, 17, 53], "absent"), ([1, 2, 3], "absent")]
+    {
+        let mut tally = Tally::default();
+        for (model, step) in (0..MODELS).flat_map(|model| steps.map(|step| (model, step))) {
+            let score = Score { wins: 5 + model % 7, losses: 3 + step % 9, ties: model % 5 };
+            tally.add(&format!("m{model}"), &format!("m{}", (model + step) % MODELS), score);
+        }
+        let [exact, estimated] =
+            [(); 2].map(|()| Ratings::fit(tally.clone(), &anchor.parse().unwrap()));
+        estimated.estimate_margins();
+        let width =
+            |ratings: &Ratings, model| ratings.of(model).map(|it| it.high - it.low).unwrap();
+        let ratios = tally.models()[1..].iter().map(|it| width(&estimated, it) / width(&exact, it));
+        let worst = ratios.map(|ratio| (ratio - 1.0).abs()).fold(0.0, f64::max);
+        println!("{steps:?}, anchor {anchor}: at most {:.1}% off", 100.0 * worst);
+        assert!(0.0 < worst && worst < 0.1, "{worst}");
+    }
+}

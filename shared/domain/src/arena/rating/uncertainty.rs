@@ -3,7 +3,7 @@
 use super::{POINTS_PER_UNIT, Ratings, VARIANCE_TOLERANCE, curvature::dot, fit};
 
 /// The half-width of a 95% interval, in standard deviations.
-const Z_95: f64 = 1.959_963_984_540_054;
+pub(super) const Z_95: f64 = 1.959_963_984_540_054;
 /// Ratings are shown in whole points, and a smaller margin would read as none.
 const MARGIN_MIN_POINTS: f64 = 1.0;
 /// The most that a model counts for in the mean that its own interval is measured from. It is what

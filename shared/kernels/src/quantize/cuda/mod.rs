@@ -1,5 +1,5 @@
-//! Quantization on an NVIDIA GPU. The driver and NVRTC are loaded at run time, so one binary serves
-//! machines with and without one.
+//! Quantization on an NVIDIA GPU. The driver is loaded at run time, so one binary serves machines
+//! with and without one. The kernel comes compiled to PTX, so no CUDA toolkit is needed.
 
 use std::sync::Arc;
 
@@ -8,12 +8,14 @@ use cudarc::{
         CudaContext, CudaFunction, CudaSlice, CudaStream, DriverError, LaunchConfig,
         PinnedHostSlice, PushKernelArg,
     },
-    nvrtc::{CompileOptions, Ptx, compile_ptx_with_opts},
+    nvrtc::Ptx,
 };
 
 use super::{Layout, Quantized};
 use crate::Float;
 
+/// `quantize.cu` as the NVRTC of CUDA 12.0 compiles it, which every later driver runs.
+pub(super) const PTX: &str = include_str!("quantize.ptx");
 /// While one piece is being rounded, a second goes up and a third comes down.
 const LANES: usize = 3;
 const PIECE_BYTES: usize = 2 << 20;
@@ -23,10 +25,6 @@ const THREADS_PER_BLOCK: u32 = 128;
 pub enum CudaError {
     #[error("there is no NVIDIA driver (libcuda)")]
     NoDriver,
-    #[error("there is no CUDA compiler library (libnvrtc)")]
-    NoCompiler,
-    #[error("NVRTC rejected the kernel: {0}")]
-    Compile(String),
     #[error("the GPU reported {0}")]
     Driver(#[from] DriverError),
 }
@@ -47,7 +45,7 @@ impl Cuda {
             return Err(CudaError::NoDriver);
         }
         let context = CudaContext::new(0)?;
-        let kernel = context.load_module(compile()?)?.load_function("quantize")?;
+        let kernel = context.load_module(Ptx::from_src(PTX))?.load_function("quantize")?;
         Ok(Self { context, kernel, lanes: None })
     }
 
@@ -94,23 +92,6 @@ impl Cuda {
         self.lanes = Some((layout, float, lanes));
         Ok(())
     }
-}
-
-pub(super) fn compile() -> Result<Ptx, CudaError> {
-    // cudarc would panic without the NVRTC library.
-    // SAFETY: loading it runs its initializers, which are NVIDIA's own and need nothing of us.
-    if !unsafe { cudarc::nvrtc::sys::is_culib_present() } {
-        return Err(CudaError::NoCompiler);
-    }
-    // IEEE arithmetic throughout, as on the CPU.
-    let options = CompileOptions {
-        fmad: Some(false),
-        ftz: Some(false),
-        prec_div: Some(true),
-        ..Default::default()
-    };
-    compile_ptx_with_opts(include_str!("quantize.cu"), options)
-        .map_err(|error| CudaError::Compile(error.to_string()))
 }
 
 /// A stream with its own buffers, so that its transfers overlap the other lanes' kernels.

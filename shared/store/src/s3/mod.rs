@@ -1,6 +1,8 @@
 //! The store in S3, or in anything that speaks its protocol.
 
-use std::{collections::BTreeMap, error::Error, path::Path, time::Duration};
+mod refusal;
+
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use aws_sdk_s3::{
     Client,
@@ -8,7 +10,7 @@ use aws_sdk_s3::{
         BehaviorVersion, Credentials, Region, RequestChecksumCalculation,
         ResponseChecksumValidation, retry::RetryConfig, timeout::TimeoutConfig,
     },
-    error::{ProvideErrorMetadata, SdkError},
+    error::ProvideErrorMetadata,
     types::{CompletedMultipartUpload, CompletedPart, CreateBucketConfiguration},
 };
 use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore, rustls_provider::CryptoMode};
@@ -25,6 +27,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use self::refusal::{classify, cut_off, status};
 use crate::{Holding, StoreError, StoreSettings};
 
 /// One part is in memory at a time.
@@ -90,8 +93,23 @@ impl S3 {
 
     pub(crate) async fn ensure_bucket(&self, bucket: &str) -> Result<bool, StoreError> {
         // Asked first, because keys that may use a bucket often may not create one.
-        if self.client.head_bucket().bucket(bucket).send().await.is_ok() {
+        let Err(error) = self.client.head_bucket().bucket(bucket).send().await else {
             return Ok(false);
+        };
+        let answer = error.raw_response();
+        let region = answer.and_then(|answer| answer.headers().get("x-amz-bucket-region"));
+        if let Some(region) = region.filter(|region| *region != self.region) {
+            return Err(StoreError::Misconfigured(format!(
+                "the bucket {bucket} is in {region}, and AWS_REGION is {}",
+                self.region
+            )));
+        }
+        if status(&error) != Some(404) {
+            // The answer to a HEAD has no body, so another request has to give the reason.
+            let listing = self.client.list_objects_v2().bucket(bucket).max_keys(1).send().await;
+            return listing
+                .map(|_| false)
+                .map_err(|error| classify("use the bucket", bucket, &error));
         }
         let place = (self.region != DEFAULT_REGION).then(|| {
             CreateBucketConfiguration::builder()
@@ -151,6 +169,48 @@ impl S3 {
         request.body(body.into()).send().await.map(drop).map_err(|e| classify("upload", key, &e))
     }
 
+    /// Does nothing if the name is there.
+    pub(crate) async fn put_new(
+        &self,
+        location: &Location,
+        name: &str,
+        text: &str,
+    ) -> Result<(), StoreError> {
+        let (key, body) = (&location.key(name), text.as_bytes());
+        let request = self.client.put_object().bucket(location.bucket()).key(key);
+        match request
+            .if_none_match("*")
+            .content_md5(md5(body))
+            .body(body.to_vec().into())
+            .send()
+            .await
+        {
+            Ok(_) => Ok(()),
+            Err(error) => match status(&error) {
+                Some(409 | 412) => Ok(()),
+                // This store has no conditional writes.
+                Some(501) => self.put_small(location, name, body.to_vec()).await,
+                _ => Err(classify("upload", key, &error)),
+            },
+        }
+    }
+
+    /// No more than its start.
+    pub(crate) async fn read_small(
+        &self,
+        location: &Location,
+        name: &str,
+    ) -> Result<Option<String>, StoreError> {
+        let key = &location.key(name);
+        let request = self.client.get_object().bucket(location.bucket()).key(key);
+        let body = match request.range("bytes=0-1023").send().await {
+            Ok(object) => object.body.collect().await.map_err(|error| cut_off(key, &error))?,
+            Err(error) if status(&error) == Some(404) => return Ok(None),
+            Err(error) => return Err(classify("download", key, &error)),
+        };
+        Ok(Some(String::from_utf8_lossy(&body.into_bytes()).into_owned()))
+    }
+
     pub(crate) async fn get(
         &self,
         location: &Location,
@@ -162,10 +222,7 @@ impl S3 {
         let mut body = object.map_err(|error| classify("download", key, &error))?.body;
         let mut file = File::create(path).await.map_err(StoreError::disk(path))?;
         while let Some(chunk) = body.next().await {
-            let chunk = chunk.map_err(|error| StoreError::Unavailable {
-                action: format!("download {key}"),
-                detail: with_sources(&error),
-            })?;
+            let chunk = chunk.map_err(|error| cut_off(key, &error))?;
             file.write_all(&chunk).await.map_err(StoreError::disk(path))?;
         }
         file.flush().await.map_err(StoreError::disk(path))
@@ -319,27 +376,4 @@ fn read_authority(path: &Path) -> Result<Vec<u8>, StoreError> {
 
 fn md5(body: &[u8]) -> String {
     BASE64_STANDARD.encode(Md5::digest(body))
-}
-
-/// Goes by the error's code first: over quota, Ceph answers 403 and MinIO 400.
-fn classify<E>(verb: &str, name: &str, error: &SdkError<E>) -> StoreError
-where
-    E: ProvideErrorMetadata + Error + 'static,
-{
-    let action = format!("{verb} {name}");
-    let status = error.raw_response().map(|response| response.status().as_u16());
-    let detail = match (error.code(), error.message()) {
-        (Some(code), Some(message)) => format!("{code}: {message}"),
-        _ => with_sources(error),
-    };
-    match (error.code(), status) {
-        (Some("NoSuchKey" | "NoSuchBucket"), _) => StoreError::Missing(name.to_owned()),
-        (
-            Some(code @ ("QuotaExceeded" | "XMinioAdminBucketQuotaExceeded" | "XMinioStorageFull")),
-            _,
-        ) => StoreError::Full { action, code: code.to_owned() },
-        (Some("RequestTimeout" | "BadDigest" | "NoSuchUpload"), _)
-        | (_, None | Some(429 | 500..)) => StoreError::Unavailable { action, detail },
-        _ => StoreError::Refused { action, detail },
-    }
 }
