@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use async_nats::jetstream;
 use futures_util::{StreamExt, TryStreamExt, future::join_all};
 use rustix::process::{Pid, Signal, kill_process};
 use tiltyard_domain::event::{Event, Outcome, Stage};
@@ -9,6 +10,7 @@ use tiltyard_wire::decode_fact;
 use tokio::time::sleep;
 
 use super::{
+    cluster::SERVERS,
     developers,
     rig::{BUCKETS, LEASE, Rig},
     wiretap::{Caught, Point},
@@ -39,6 +41,10 @@ pub(super) enum Fault {
     /// With a multipart upload open.
     DuringUpload(Blow),
     TeardownDuringUpload,
+    /// The server that leads this stream hears from no other, until they have chosen a new leader.
+    Partition(&'static str),
+    /// To the server that leads this stream.
+    Leader(&'static str, Blow),
 }
 
 impl Fault {
@@ -73,9 +79,24 @@ impl Fault {
         kinds
     }
 
+    /// For a cluster.
+    pub(super) fn of_leaders() -> Vec<Self> {
+        let of = |stream| {
+            let blows = [Blow::Kill, Blow::Freeze].map(|blow| Self::Leader(stream, blow));
+            [[Self::Partition(stream); 2], blows].concat()
+        };
+        ["FACTS", "VOTES"].map(of).concat()
+    }
+
     /// Whether status updates, which are not stored, may go unheard because of it.
     pub(super) fn loses_updates(self) -> bool {
-        matches!(self, Self::Process("nats-server", _) | Self::ConsumersDeleted)
+        matches!(
+            self,
+            Self::Process("nats-server", _)
+                | Self::ConsumersDeleted
+                | Self::Partition(_)
+                | Self::Leader(..)
+        )
     }
 
     pub(super) async fn cause(self, rig: &Rig) {
@@ -106,10 +127,8 @@ impl Fault {
             Self::Predictor(blow) => blow.strike_one(|| rig.predictors()).await,
             Self::Process(name, blow) => blow.strike_one(|| rig.pids(name)).await,
             Self::ConsumersDeleted => {
-                let facts = async_nats::jetstream::new(rig.nats("services").await)
-                    .get_stream("FACTS")
-                    .await
-                    .unwrap();
+                let facts =
+                    jetstream::new(rig.nats("services").await).get_stream("FACTS").await.unwrap();
                 let names: Vec<_> = facts.consumer_names().try_collect().await.unwrap();
                 let mut deleted = 0;
                 for name in names {
@@ -129,6 +148,24 @@ impl Fault {
                 developers::tear_down(rig, &stall_an_upload(rig).await).await
             }
             Self::StoreFull => fill_the_store(rig).await,
+            Self::Partition(stream) => {
+                let (network, old) =
+                    (rig.network.as_ref().unwrap(), sound_leader(rig, stream).await);
+                let majority = jetstream::new(rig.nats_at((old + 1) % SERVERS, "services").await);
+                network.isolate(Some(old));
+                eventually("a new leader", async || {
+                    let cluster =
+                        majority.get_stream(stream).await.ok()?.cached_info().cluster.clone();
+                    cluster?.leader.filter(|new| *new != old.to_string())
+                })
+                .await;
+                sleep(PAUSE).await;
+                network.isolate(None);
+            }
+            Self::Leader(stream, blow) => {
+                let leader = sound_leader(rig, stream).await;
+                assert!(blow.strike(rig.pids("nats-server")[leader]).await);
+            }
         }
     }
 }
@@ -161,6 +198,18 @@ impl Blow {
         }
         is_frozen
     }
+}
+
+/// The number of the stream's leader, once all three are in step. A cluster bears one fault at a time.
+pub(super) async fn sound_leader(rig: &Rig, stream: &str) -> usize {
+    let context = jetstream::new(rig.nats("services").await);
+    eventually("three copies in step", async || {
+        let cluster = context.get_stream(stream).await.ok()?.cached_info().cluster.clone()?;
+        let followers = cluster.replicas.iter().filter(|peer| peer.current && !peer.offline);
+        let is_sound = followers.count() == 2 && rig.pids("nats-server").len() == SERVERS;
+        cluster.leader.filter(|_| is_sound)?.parse().ok()
+    })
+    .await
 }
 
 /// Returns the id of its submission.

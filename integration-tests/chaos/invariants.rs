@@ -12,12 +12,11 @@ use async_nats::jetstream::{
     stream::Stream,
 };
 use tiltyard_domain::{
-    arena::eligibility::{Entry, Minimums, ineligible_reason},
     artifact::Location,
     event::{Action, Event, Fact, Outcome, Sequence, Stage},
     submission::{Status, Submission},
 };
-use tiltyard_store::{Holding, verify};
+use tiltyard_store::{Holding, OWNER_FILE, verify};
 use tiltyard_wire::{
     decode_fact,
     status::{Record, StatusUpdate},
@@ -64,23 +63,17 @@ fn fold(facts: &[(Sequence, Fact)], up_to: Sequence) -> Submission {
     submission
 }
 
-/// With what the arena says of a model that has had no battle.
-fn record_of(submission: &Submission) -> Record {
-    let record = Record::from(submission);
-    let entry = Entry {
-        developer: &record.developer_uid,
-        status: submission.status,
-        max_output_tokens: record.max_output_tokens,
-        propriety_verdicts: 0,
-        battles: 0,
-    };
-    let ineligible_reason =
-        ineligible_reason(entry, Minimums { battles: 5000, propriety_verdicts: 800 });
+/// Without what the arena adds, which does not follow from the facts.
+fn unrated(record: Record) -> Record {
     Record {
-        ineligible_reason,
-        num_battles: Some(0),
-        num_wins: Some(0),
-        num_ties: Some(0),
+        celo_rating: None,
+        celo_low: None,
+        celo_high: None,
+        num_battles: None,
+        num_wins: None,
+        num_ties: None,
+        win_ratio: None,
+        ineligible_reason: None,
         ..record
     }
 }
@@ -185,10 +178,9 @@ pub(super) async fn the_world_is_as_the_log_says(rig: &Rig, log: &Log) {
         let copy = Scratch::new();
         rig.store().download(&model.location, copy.path("").as_ref()).await.unwrap();
         verify(copy.path("").as_ref()).unwrap();
-        expected.insert(
-            format!("{}/{}", model.location.bucket(), model.location.prefix()),
-            (files_under(copy.path("")), 0),
-        );
+        let names = [vec![OWNER_FILE.to_owned()], files_under(copy.path(""))].concat();
+        expected
+            .insert(format!("{}/{}", model.location.bucket(), model.location.prefix()), (names, 0));
     }
     expected.extend(
         FOREIGN_PREFIXES
@@ -259,8 +251,8 @@ pub(super) async fn every_view_agrees(
 ) {
     let mut compared = 0;
     for (id, facts) in log {
-        let replayed = record_of(&fold(facts, Sequence::MAX));
-        assert_eq!(developers::record(rig, id).await, replayed);
+        let replayed = Record::from(&fold(facts, Sequence::MAX));
+        assert_eq!(unrated(developers::record(rig, id).await), replayed);
         if facts.last().unwrap().0 > heard_from {
             let highest = || {
                 updates()
@@ -269,7 +261,7 @@ pub(super) async fn every_view_agrees(
                     .max_by_key(|it| it.sequence)
             };
             eventually(&format!("the last update of {id}"), async || {
-                highest()?.record.filter(|it| *it == replayed)
+                highest()?.record.map(unrated).filter(|it| *it == replayed)
             })
             .await;
             compared += 1;
@@ -278,8 +270,8 @@ pub(super) async fn every_view_agrees(
     assert!(compared > 0);
     for update in updates() {
         assert_eq!(
-            update.record.unwrap(),
-            record_of(&fold(&log[&update.submission_id], update.sequence))
+            unrated(update.record.unwrap()),
+            Record::from(&fold(&log[&update.submission_id], update.sequence))
         );
     }
 }

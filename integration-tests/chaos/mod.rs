@@ -1,12 +1,15 @@
-//! Submissions under faults, on two copies of every real service.
+//! Submissions and votes under faults, on two copies of every real service.
 //!
 //! `CHAOS_SEED` picks the faults, their order and the submissions. It does not fix how the
 //! processes interleave.
 
+mod cluster;
 mod developers;
 mod faults;
 mod invariants;
 mod rig;
+mod supervised;
+mod voters;
 mod wiretap;
 
 use std::{
@@ -73,6 +76,20 @@ fn the_long_run_has_every_fault_twice() {
     on_a_deep_stack(async || {
         run(Rig::start(Some(Minio::start().await)).await, faults, 200, random()).await
     });
+}
+
+#[test]
+#[ignore = "make interop"]
+fn interop_a_partition_of_the_cluster_loses_nothing() {
+    let faults = vec![Fault::Partition("FACTS")];
+    on_a_deep_stack(async || run(Rig::with_a_cluster().await, faults, 4, random()).await);
+}
+
+#[test]
+#[ignore = "make chaos"]
+fn the_long_run_on_a_cluster_has_every_fault_of_a_leader_twice() {
+    let faults = Fault::of_leaders().repeat(2);
+    on_a_deep_stack(async || run(Rig::with_a_cluster().await, faults, 12, random()).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -147,18 +164,21 @@ async fn run(rig: Rig, mut faults: Vec<Fault>, submissions_min: usize, mut rando
             is_calm.set(true);
             heard_from
         };
-        let (lives, heard_from) = tokio::join!(join_all((0..DEVELOPERS).map(developer)), storm);
+        let feed = voters::feed(rig, [&ids[0], &ids[1]], &is_calm);
+        let (lives, heard_from, votes) =
+            tokio::join!(join_all((0..DEVELOPERS).map(developer)), storm, feed);
+        voters::every_acknowledged_vote_counts_once(rig, &ids[0], votes).await;
         ids.extend(lives.concat());
         ids.push(developers::live(rig, plan()).await);
-        check(rig, ids, &faults, || updates.borrow().clone(), heard_from).await
+        (check(rig, ids, &faults, || updates.borrow().clone(), heard_from).await, votes)
     };
-    let facts = tokio::select! {
-        facts = story => facts,
+    let (facts, votes) = tokio::select! {
+        counts = story => counts,
         () = listen => panic!("the subscription ended"),
     };
     assert!(bystanders.are_alive());
     eprintln!(
-        "{} submissions, {} faults, {facts} facts, {:.0?}",
+        "{} submissions, {} faults, {facts} facts, {votes} votes, {:.0?}",
         count.get(),
         faults.len(),
         started.elapsed()
@@ -171,6 +191,9 @@ async fn cause_all(rig: &Rig, faults: &[Fault], listener: &async_nats::Client) -
     for (number, fault) in (1..).zip(faults) {
         eprintln!("fault {number} of {}: {fault:?}", faults.len());
         fault.cause(rig).await;
+        if rig.network.is_some() {
+            faults::sound_leader(rig, "FACTS").await;
+        }
         if fault.loses_updates() {
             heard_from = invariants::position_once_updates_flow(rig, listener).await;
         }

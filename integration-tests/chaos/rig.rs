@@ -20,7 +20,10 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::wiretap::Wiretap;
+use super::{
+    cluster::{Network, SERVERS},
+    wiretap::Wiretap,
+};
 use crate::harness::{
     Cli, Minio, MockHub, Platform, Relay, SERVICES, Scratch, Weights, borrowed, eventually,
     fixture, free_address, nats_server, repository,
@@ -40,7 +43,9 @@ pub(super) struct Rig {
     pub(super) wiretap: Arc<Wiretap>,
     managers: [SocketAddr; 2],
     turn: AtomicUsize,
-    nats_address: SocketAddr,
+    nats_addresses: Vec<SocketAddr>,
+    /// Between the servers, if there are three.
+    pub(super) network: Option<Network>,
     pub(super) hub: Relay,
     _hub: MockHub,
     /// With the relay through which the services reach it.
@@ -50,6 +55,15 @@ pub(super) struct Rig {
 
 impl Rig {
     pub(super) async fn start(minio: Option<Minio>) -> Self {
+        Self::on(None, minio).await
+    }
+
+    pub(super) async fn with_a_cluster() -> Self {
+        Self::on(Some(Network::new()), None).await
+    }
+
+    async fn on(network: Option<Network>, minio: Option<Minio>) -> Self {
+        let servers = if network.is_some() { SERVERS } else { 1 };
         let models = [("chat", &*fixture("tiny-llama")), ("judge", &fixture("tiny-reward"))];
         let hub = MockHub::start(&models, Weights::Served).await;
         let mut rig = Self {
@@ -58,7 +72,8 @@ impl Rig {
             wiretap: Arc::default(),
             managers: [free_address(), free_address()],
             turn: AtomicUsize::new(0),
-            nats_address: free_address(),
+            nats_addresses: (0..servers).map(|_| free_address()).collect(),
+            network,
             hub: Relay::start(hub.url.trim_start_matches("http://").parse().unwrap()).await,
             _hub: hub,
             s3: None,
@@ -68,7 +83,10 @@ impl Rig {
             let relay = Relay::start(minio.address).await;
             rig.s3 = Some((minio, relay));
         }
-        rig.start_nats().await;
+        for server in 0..servers {
+            rig.start_nats(server).await;
+        }
+        rig.nats("services").await;
         let cli = rig.cli().await;
         for (name, copy) in SERVICES.into_iter().flat_map(|name| [(name, 0), (name, 1)]) {
             rig.start_service(&cli, name, copy).await;
@@ -76,19 +94,24 @@ impl Rig {
         rig
     }
 
-    async fn start_nats(&mut self) {
-        let config = fs::read_to_string(repository("deploy/local/nats.conf")).unwrap();
-        fs::write(self.scratch.path("nats.conf"), config.replace("sync_interval: always", ""))
-            .unwrap();
-        fs::write(self.scratch.path("keys.conf"), "").unwrap();
-        fs::copy(repository("deploy/nats/accounts.conf"), self.scratch.path("accounts.conf"))
-            .unwrap();
+    async fn start_nats(&mut self, server: usize) {
+        let address = self.nats_addresses[server];
+        let [folder, run] = ["conf", "run"].map(|it| self.scratch.path(&format!("{server}/{it}")));
+        for folder in [&folder, &run] {
+            fs::create_dir_all(folder).unwrap();
+            fs::write(format!("{folder}/keys.conf"), "").unwrap();
+        }
+        let copy = |from, to| fs::copy(repository(from), format!("{folder}/{to}")).unwrap();
+        copy("deploy/nats/accounts.conf", "accounts.conf");
+        match &mut self.network {
+            Some(network) => network.configure(server, address, &folder, SECRET).await,
+            None => _ = copy("deploy/local/nats.conf", "nats.conf"),
+        }
         let mut command = Command::new(nats_server().await);
-        command.args(["--config", "nats.conf"]).current_dir(self.scratch.path(""));
+        command.args(["--config", "nats.conf"]).current_dir(folder);
         command.envs([("SERVICES_PASSWORD", SECRET), ("OPERATOR_PASSWORD", SECRET)]);
-        command.env("NATS_PORT", self.nats_address.port().to_string());
+        command.env("NATS_PORT", address.port().to_string());
         self.keep_running("nats-server", command, Arc::default());
-        self.nats("services").await;
     }
 
     async fn cli(&self) -> Cli {
@@ -96,6 +119,7 @@ impl Rig {
             ("HF_ENDPOINT", self.hub.url.clone()),
             ("TILTYARD_LEASE", format!("{}s", LEASE.as_secs())),
             ("TILTYARD_ATTEMPTS", ATTEMPTS.to_string()),
+            ("TILTYARD_NATS_REPLICAS", self.nats_addresses.len().to_string()),
         ];
         if let Some((minio, relay)) = &self.s3 {
             variables.extend(minio.settings().environment());
@@ -108,6 +132,7 @@ impl Rig {
             ("TILTYARD_SWEEP_INTERVAL", "2s"),
             ("TILTYARD_HEALTH_INTERVAL", "500ms"),
             ("TILTYARD_CRASH_LIMIT", "1000"),
+            ("TILTYARD_RETIRE_BY", "nobody"),
             ("TILTYARD_THREADS", "1"),
             ("TILTYARD_CACHE_TOKENS", "100"),
             ("TILTYARD_TETHERED", "1"),
@@ -128,11 +153,9 @@ impl Rig {
             "mkmlizer" => command.args(["work", "--cache-size", ["0", "1GB"][copy]]),
             _ => &mut command,
         };
-        self.tasks.spawn(Arc::clone(&self.wiretap).serve(
-            listener,
-            self.nats_address,
-            Arc::clone(&pid),
-        ));
+        // A service's two copies are on different servers, if there are several.
+        let server = self.nats_addresses[self.processes.len() % self.nats_addresses.len()];
+        self.tasks.spawn(Arc::clone(&self.wiretap).serve(listener, server, Arc::clone(&pid)));
         self.keep_running(name, command, pid);
     }
 
@@ -176,9 +199,13 @@ impl Rig {
     }
 
     pub(super) async fn nats(&self, user: &str) -> Client {
+        self.nats_at(0, user).await
+    }
+
+    pub(super) async fn nats_at(&self, server: usize, user: &str) -> Client {
+        let address = self.nats_addresses[server].to_string();
         let options = || ConnectOptions::with_user_and_password(user.to_owned(), SECRET.to_owned());
-        eventually("NATS", async || options().connect(self.nats_address.to_string()).await.ok())
-            .await
+        eventually("NATS", async || options().connect(&address).await.ok()).await
     }
 
     pub(super) fn store(&self) -> Store {
@@ -228,7 +255,7 @@ impl Rig {
 impl Drop for Rig {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for name in SERVICES {
+            for name in SERVICES.into_iter().chain(["nats-server"]) {
                 let kept = format!("{}/chaos-{name}.log", env!("CARGO_TARGET_TMPDIR"));
                 if fs::copy(self.scratch.path(&format!("{name}.log")), &kept).is_ok() {
                     eprintln!("kept {kept}");
