@@ -28,6 +28,45 @@ async fn an_id_that_only_the_store_remembers_is_not_given_out_again() {
 }
 
 #[tokio::test]
+async fn an_artifact_whose_fact_is_lost_is_neither_replaced_nor_deleted_unasked() {
+    let scratch = Scratch::new();
+    let source = scratch.copy_of("tiny-llama", "source");
+    let hub = MockHub::start(&[("chat", &source)], Weights::Stalled).await;
+    let settings = [("HF_ENDPOINT", &*hub.url), ("TILTYARD_LEASE", "2s")];
+    let (mut platform, backup) = (Platform::start(&settings).await, scratch.path("backup"));
+    let id = platform.submit(&["acme/chat"]).await;
+    hub.until_asked_for_weights(1).await;
+    platform.json(&["backup", &backup]).await;
+    hub.set(Weights::Served);
+    platform.at_rest(&id).await;
+    platform.stop(Signal::TERM).await;
+    let weights = platform.data(&format!("{BUCKET}/acme-chat-v1/flywheel_model.0.safetensors"));
+    let stored = fs::read(&weights).unwrap();
+
+    edit(format!("{source}/model.safetensors"), |bytes| *bytes.last_mut().unwrap() ^= 0x80);
+    platform.restore(&backup).await;
+    platform.start_again(&[]).await;
+    assert_eq!(platform.at_rest(&id).await["failure"]["code"], "artifact_taken");
+    platform.json(&["doctor", "--repair"]).await;
+    assert!(fs::read(&weights).unwrap() == stored);
+    platform.json(&["teardown", &id, "--wait"]).await;
+    assert_eq!(platform.leftovers(), [""; 0]);
+}
+
+#[tokio::test]
+async fn another_installations_unsealed_model_is_not_swept_from_the_place_of_a_dead_one() {
+    let platform = Platform::start(&[]).await;
+    let id = platform.submit(&[&fixture("tiny-llama"), "--wait"]).await;
+    platform.json(&["teardown", &id, "--wait"]).await;
+    let place = platform.data(&format!("{BUCKET}/tiny-llama-v1"));
+    fs::rename(platform.scratch.quantize(&fixture("tiny-mistral"), &[]).await, &place).unwrap();
+
+    let (before, doctor) = (files_under(&place), platform.output(&["doctor", "--repair"]).await);
+    assert_in_order(&String::from_utf8(doctor.stdout).unwrap(), &["unknown_owner"]);
+    assert_eq!(files_under(&place), before);
+}
+
+#[tokio::test]
 async fn an_id_that_only_another_stream_remembers_is_not_given_out_again() {
     let platform = Platform::start(&[]).await;
     let jetstream = platform.jetstream().await;

@@ -5,8 +5,8 @@ use std::{fs, io::Write, net::TcpListener, os::unix::fs::PermissionsExt};
 use rustix::process::Signal;
 
 use crate::harness::{
-    Platform, SERVICES, Scratch, assert_in_order, descendants, eventually, fixture, http, is_alive,
-    read_json, send,
+    Platform, SERVICES, Scratch, assert_in_order, descendants, eventually, files_under, fixture,
+    http, is_alive, read_json, send,
 };
 
 #[tokio::test]
@@ -47,6 +47,8 @@ async fn no_process_outlives_a_killed_up() {
         processes.iter().all(|(pid, _)| !is_alive(*pid)).then_some(())
     })
     .await;
+    let has_index = |file: &String| file.ends_with("FACTS/msgs/index.db");
+    assert!(files_under(platform.data("nats")).iter().any(has_index), "NATS has closed its files");
     assert_in_order(
         &platform.error(&["list"]).await,
         &["cannot reach the platform", "tiltyard up"],

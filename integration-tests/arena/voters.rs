@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tiltyard_wire::arena::FeedVote;
 
-use super::{Feed, column, deploy, votes};
+use super::{Feed, column, deploy, store_verdicts, votes};
 use crate::harness::{Cli, Platform, eventually, files_with, http};
 
 async fn vote_on(voter: &Cli, message: &str) {
@@ -48,6 +48,22 @@ async fn one_voter_retires_and_crowns_nobody_and_can_be_voided() {
 }
 
 #[tokio::test]
+async fn an_admin_who_votes_alone_gives_the_title_and_another_vote_does_not_hand_it_to_a_judge() {
+    let platform = Platform::start(&[]).await;
+    let ids = deploy(&platform, ["top_k=1"; 2]).await;
+    for _ in 0..30 {
+        vote_on(&platform, "Hi").await;
+    }
+    let champion = async || platform.json(&["status", "champion"]).await["submission_id"].take();
+    let holder = champion().await;
+    let other = ids.iter().find(|id| holder != **id).unwrap();
+    store_verdicts(&platform, "critic", votes(0..100, [other, holder.as_str().unwrap()], 100))
+        .await;
+    vote_on(&platform.developer("bob").await.0, "Hi").await;
+    assert_eq!(champion().await, holder);
+}
+
+#[tokio::test]
 async fn voted_text_is_backed_up_until_it_is_erased_and_an_erasure_is_no_damage() {
     const SECRET: &str = "my address is 12 Quince Lane";
     let mut platform = Platform::start(&[]).await;
@@ -57,6 +73,7 @@ async fn voted_text_is_backed_up_until_it_is_erased_and_an_erasure_is_no_damage(
     vote_on(&bob, "before").await;
     vote_on(&ada, SECRET).await;
     vote_on(&bob, "after").await;
+    platform.json(&["arena", "run", "--judge", "persona", "--battles", "1"]).await;
     let prompts = async |platform: &Platform| {
         let pairs = platform.text(&["arena", "export", "--format", "pairs"]).await;
         let prompt = |line: &str| {
@@ -67,6 +84,8 @@ async fn voted_text_is_backed_up_until_it_is_erased_and_an_erasure_is_no_damage(
     };
     platform.rebuild_from_a_backup().await;
     assert_eq!(prompts(&platform).await, json!(["before", SECRET, "after"]));
+    let texts = platform.jetstream().await.get_stream("TEXTS").await.unwrap();
+    assert_eq!(texts.cached_info().state.messages, 3, "the judge's battle is not among them");
 
     ada.json(&["arena", "battle", SECRET]).await;
     let feedback = http()
@@ -78,6 +97,8 @@ async fn voted_text_is_backed_up_until_it_is_erased_and_an_erasure_is_no_damage(
             "chat_history": [{"sender": "user", "message": SECRET}, {"sender": "Bot", "message": "Ho"}],
         }));
     feedback.send().await.unwrap().error_for_status().unwrap();
+    let namesake = platform.error(&["arena", "erase", "--voter", "app/ada"]).await;
+    assert!(namesake.contains("no battle or feedback"), "{namesake}");
     let erase = ["arena", "erase", "--voter", "ada"];
     assert!(platform.error(&[&erase[..], &["--token", &key]].concat()).await.contains("admins"));
     assert_eq!(platform.json(&erase).await, json!({"battles": 2, "feedback": 1}));

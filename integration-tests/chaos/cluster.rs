@@ -42,9 +42,14 @@ impl Network {
         folder: &str,
         password: &str,
     ) {
+        // Its own is among them, since their number tells a new cluster its size.
         let mut routes = Vec::new();
-        for other in (0..SERVERS).filter(|&other| other != server) {
-            let link = self.link([server, other]).await;
+        for other in 0..SERVERS {
+            let link = if other == server {
+                self.routes[server]
+            } else {
+                self.link([server, other]).await
+            };
             routes.push(format!("nats://route:{password}@{link}"));
         }
         // Servers tell each other of their addresses, which must not lead around the links.

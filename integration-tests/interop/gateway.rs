@@ -67,8 +67,14 @@ async fn signing_out_ends_other_tabs_and_the_pages_that_back_restores_in_chromiu
     let platform = Platform::start(&[]).await;
     deploy(&platform, "private-name").await;
     let (.., bob) = platform.developer("bob").await;
-    let link = platform.json(&["console"]).await["link"].as_str().unwrap().to_owned();
+    let link = async || platform.text(&["console"]).await.trim().to_owned();
     let data = format!("TILTYARD_DATA_DIR={}", platform.data(""));
     let revoke = ["env", &data, env!("CARGO_BIN_EXE_tiltyard"), "keys", "revoke", "bob"];
-    run("python", "gateway_sign_out.py", &platform, &[&[&*bob, &link], &revoke[..]].concat()).await;
+    run(
+        "python",
+        "gateway_sign_out.py",
+        &platform,
+        &[&[&*bob, &link().await, &link().await], &revoke[..]].concat(),
+    )
+    .await;
 }

@@ -1,6 +1,6 @@
 """Signs in and out of the console in headless Chromium, with its back/forward cache on.
 
-Arguments: the gateway's URL, two developers' keys, a one-time link, and the command that revokes
+Arguments: the gateway's URL, two developers' keys, two one-time links, and the command that revokes
 the second key.
 """
 
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from browser import PATIENCE_MS, launch
 from playwright.sync_api import BrowserContext, Page, expect, sync_playwright
 
-URL, ADA, BOB, LINK, *REVOKE_BOB = sys.argv[1:]
+URL, ADA, BOB, EARLIER_LINK, LINK, *REVOKE_BOB = sys.argv[1:]
 HUB_TOKEN = "hf_typedAndNeverSent"
 # Playwright loses track of a page that comes out of the cache, so the page reports on itself.
 REPORTER = """setInterval(() => {
@@ -113,8 +113,10 @@ def revoking_ends_an_open_page(context: BrowserContext) -> None:
 
 
 def a_link_works_once(context: BrowserContext) -> None:
-    page = tab(context, LINK)
-    expect(page.locator(".account")).to_contain_text("admin")
+    # The second is opened by somebody who is signed in already, and the third is spent.
+    for link in (EARLIER_LINK, LINK, LINK):
+        page = tab(context, link)
+        expect(page.locator(".account")).to_contain_text("admin")
     key = page.evaluate("localStorage.getItem('tiltyard.key')")
     assert "#" not in page.url and key not in LINK
     sign_out(page)

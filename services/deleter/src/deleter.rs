@@ -86,7 +86,10 @@ impl Deleter {
         }
         let (mut keys, mut own) = (Vec::new(), Vec::new());
         for location in self.locations(job)? {
-            if self.store.belongs_to(&location, &job.submission).await? {
+            // A whole artifact waits for a teardown, since the log may have lost its fact.
+            let is_spared =
+                job.stage != Stage::Delete && self.store.manifest(&location).await?.is_some();
+            if !is_spared && self.store.belongs_to(&location, &job.submission).await? {
                 own.push(location);
             }
         }

@@ -7,7 +7,7 @@ use std::{convert::Infallible, time::Duration};
 
 use tiltyard_cluster::Instance;
 use tiltyard_domain::{
-    artifact::Location,
+    artifact::{Location, MANIFEST_FILE},
     event::Stage,
     failure::{Failure, Fault},
     id::ServiceName,
@@ -38,8 +38,11 @@ impl Thing {
         match self {
             Self::Predictor(_) => is_at_rest && !owner.is_active(),
             Self::Uploads(_) | Self::Probe(_) | Self::Cache => is_past_quantizing,
-            Self::Objects(..) => {
-                owner.status == Status::TornDown || (is_at_rest && owner.artifacts.is_none())
+            // A whole artifact waits for a teardown, since the log may have lost its fact.
+            Self::Objects(_, names) => {
+                let are_pieces = !names.iter().any(|name| name == MANIFEST_FILE);
+                owner.status == Status::TornDown
+                    || (is_at_rest && owner.artifacts.is_none() && are_pieces)
             }
         }
     }

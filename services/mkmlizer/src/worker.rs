@@ -159,7 +159,7 @@ impl QuantizeWorker {
         let Built { folder, manifest } = artifact;
         let location = self.buckets.location(&job.service(), manifest.role);
         let (shown, uri) = (cache_name(manifest.role), self.store.uri(&location));
-        self.store.claim(&location, &job.submission).await?;
+        self.store.claim(&location, &job.submission, &manifest).await?;
         task.log(format!("uploading {shown} to {uri}"));
         for name in manifest
             .files

@@ -5,9 +5,10 @@ use std::pin::pin;
 use async_nats::jetstream::message::StreamMessage;
 use futures_util::TryStreamExt;
 use prost::Message;
+use strum::VariantArray;
 use tiltyard_wire::internal::Erasure;
 
-use crate::{Bus, Unavailable, bus::kept_for_ever, stream::Stream};
+use crate::{Bus, Unavailable, bus::kept_for_ever, kept::Kept, stream::Stream};
 
 /// Well within one message of NATS.
 const SEQUENCES_PER_FACT: usize = 50_000;
@@ -38,6 +39,12 @@ impl Erasures {
                 sequences.push(message.sequence);
                 found.push(one);
             }
+        }
+        // After a crash, nats-server can misjudge where a stream ends whose last message is erased.
+        if sequences.last() == Some(&state.last_sequence)
+            && let Some(kept) = Kept::VARIANTS.iter().find(|kept| kept.to_string() == stream.name())
+        {
+            stream.append(kept.placeholder_subject(), Vec::new()).await.ok();
         }
         for sequences in sequences.chunks(SEQUENCES_PER_FACT) {
             let (name, sequences) = (stream.name().to_owned(), sequences.to_vec());

@@ -1,6 +1,7 @@
 //! Holds an artifact's files to its manifest.
 
 use std::{
+    env,
     fs::{self, File},
     io::{self, ErrorKind, Read},
     path::Path,
@@ -23,6 +24,18 @@ impl Store {
             self.get(location, &file.name, &folder.join(&file.name)).await?;
         }
         Ok(())
+    }
+
+    /// `None` unless a whole artifact was stored there, and its manifest can still be read.
+    pub async fn manifest(&self, location: &Location) -> Result<Option<Manifest>, StoreError> {
+        if !self.names(location).await?.iter().any(|name| name == MANIFEST_FILE) {
+            return Ok(None);
+        }
+        let folder = tempfile::tempdir().map_err(StoreError::disk(&env::temp_dir()))?;
+        match self.get(location, MANIFEST_FILE, &folder.path().join(MANIFEST_FILE)).await {
+            Err(StoreError::Missing(_)) => Ok(None),
+            fetched => fetched.map(|()| read_manifest(folder.path()).ok()),
+        }
     }
 }
 

@@ -3,7 +3,10 @@
 //! Ids are unique within one log. Another installation on the same store, or this one before its
 //! log was lost, can have used the same name. So a submission seals its prefix before it writes there.
 
-use tiltyard_domain::{artifact::Location, submission::Submission};
+use tiltyard_domain::{
+    artifact::{Location, Manifest},
+    submission::Submission,
+};
 
 use crate::{Backend, Store, StoreError};
 
@@ -11,12 +14,17 @@ use crate::{Backend, Store, StoreError};
 pub const OWNER_FILE: &str = ".owner";
 
 impl Store {
-    /// Fails unless `submission` may write under the prefix, and from now on no other may.
+    /// Fails unless `submission` may write that artifact under the prefix, and from now on no other may.
     pub async fn claim(
         &self,
         location: &Location,
         submission: &Submission,
+        artifact: &Manifest,
     ) -> Result<(), StoreError> {
+        // Even its own is not replaced. The log has lost that one's fact, but perhaps not its votes.
+        if self.manifest(location).await?.is_some_and(|there| there.digest() != artifact.digest()) {
+            return Err(StoreError::Taken(self.uri(location)));
+        }
         let seal = submission.seal();
         if self.owner(location).await?.is_none() {
             match &self.0 {
@@ -42,14 +50,20 @@ impl Store {
     }
 
     /// What has no seal was stored by version 0.1.0, or after the seal was deleted. That can be the
-    /// submission's only if it has got as far as pinning its commits.
+    /// submission's only if it has got as far as pinning its commits, and is no other model.
     pub async fn belongs_to(
         &self,
         location: &Location,
         submission: &Submission,
     ) -> Result<bool, StoreError> {
-        let owner = self.owner(location).await?;
-        Ok(owner.map_or(submission.commits.is_some(), |owner| owner == submission.seal()))
+        if let Some(owner) = self.owner(location).await? {
+            return Ok(owner == submission.seal());
+        }
+        let mut own = submission.artifacts.iter().flat_map(|artifacts| artifacts.models());
+        Ok(match self.manifest(location).await? {
+            Some(there) => own.any(|model| there.has_fingerprint(&model.fingerprint())),
+            None => submission.commits.is_some(),
+        })
     }
 
     pub async fn is_in_use(&self, location: &Location) -> Result<bool, StoreError> {

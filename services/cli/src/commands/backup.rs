@@ -83,6 +83,8 @@ pub(super) async fn restore(
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let work = async |bus: &Bus| {
         let count = backup::restore(bus, BufReader::new(file)).await?;
+        // They may sum up messages that a salvage has left out.
+        std::fs::remove_dir_all(data_dir.checkpoints()).ok();
         let keys = bus.keys().await?;
         let keys = if enable_keys { keys.valid().await? } else { keys.suspend_all().await? };
         // Leaves checkpoints, so that the first start is as quick as any other.

@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    io,
     path::Path,
     process::Stdio,
     sync::Arc,
@@ -14,6 +15,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tiltyard_runtime::{DataDir, process};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
+    net::unix::pipe::Receiver,
     process::{ChildStdin, Command},
     sync::Notify,
     task::JoinHandle,
@@ -63,12 +65,23 @@ impl Run {
         listener: Option<Listener>,
     ) -> anyhow::Result<Self> {
         let file = log.begin_run()?;
-        command.stderr(if listener.is_some() { Stdio::piped() } else { file.try_clone()?.into() });
+        let relay = match listener {
+            Some(listener) => {
+                let (lines, writer) = io::pipe()?;
+                // It holds a reading end too, or a line that it logs after our death would kill it.
+                command.stdin(lines.try_clone()?).stderr(writer);
+                Some(tokio::spawn(relay(Receiver::from_owned_fd(lines.into())?, file, listener)))
+            }
+            None => {
+                command.stderr(file);
+                None
+            }
+        };
         let process = command.spawn();
+        // The relay ends only once our copy of the writing end is closed.
+        command.stderr(Stdio::null());
         let mut process =
             process.with_context(|| cannot_run(command.as_std().get_program().as_ref()))?;
-        let overheard = process.stderr.take().zip(listener);
-        let relay = overheard.map(|(lines, listener)| tokio::spawn(relay(lines, file, listener)));
         Ok(Self { _tether: process.stdin.take(), process, relay })
     }
 

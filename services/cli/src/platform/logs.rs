@@ -11,7 +11,7 @@ use anyhow::Context;
 use tiltyard_runtime::DataDir;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
-    process::ChildStderr,
+    net::unix::pipe::Receiver,
 };
 
 /// A larger log is moved to `<name>.log.1`, in place of the one before.
@@ -58,7 +58,7 @@ impl Log {
 }
 
 /// Copies a child's lines to `file`, and shows each to `listener` even if that fails.
-pub(super) async fn relay(lines: ChildStderr, mut file: File, listener: Listener) {
+pub(super) async fn relay(lines: Receiver, mut file: File, listener: Listener) {
     let mut lines = BufReader::new(lines).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         let line = String::from_utf8_lossy(&line) + "\n";

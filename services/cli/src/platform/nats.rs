@@ -74,7 +74,8 @@ pub(super) async fn spawn(
     command.stdout(state.lock.try_clone()?);
     // Its log is on the same disk, so only what is overheard shows that the disk was full.
     let listener = Arc::new(move |line: &str| {
-        if FULL_DISK.iter().any(|words| line.contains(words)) {
+        // A line about a client can quote whatever that client sent.
+        if !line.contains(" - cid:") && FULL_DISK.iter().any(|words| line.contains(words)) {
             write_failed.store(true, Ordering::Relaxed);
         }
     });

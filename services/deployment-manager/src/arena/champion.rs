@@ -60,6 +60,15 @@ impl Contest {
         Some(Champion { id: Some(id), reason: "an admin promoted it".to_owned() })
     }
 
+    /// A judge does not unseat one that people chose. Otherwise the first vote beside an admin's,
+    /// after which the admin's alone no longer decide, would hand the title to the judge.
+    fn polls_that_may_decide<'a>(&self, polls: &'a Polls) -> &'a [Poll] {
+        let by_people = self.crowning.as_ref().is_some_and(|it| it.board == Board::Human);
+        let battles = |id: &SubmissionId| polls[0].ratings.tally().score(id.as_str()).battles();
+        let has_votes = self.title.crowned.as_ref().is_some_and(|it| battles(it) >= BATTLES_NEEDED);
+        if by_people && has_votes { &polls[..1] } else { polls }
+    }
+
     fn explain(&self, decision: Decision, boards: &Polls) -> Champion {
         let (id, mut reason) = match decision {
             Decision::Keep => (
@@ -157,7 +166,8 @@ impl Arena {
         if let Some((_, decision)) = latest.as_ref().filter(|(at, _)| *at == positions) {
             return Ok((decision.clone(), boards));
         }
-        let (Contest { title, contenders, .. }, fits) = (contest.clone(), boards.clone());
+        let Contest { title, contenders, .. } = contest.clone();
+        let fits = contest.polls_that_may_decide(&boards).to_vec();
         let decision =
             blocking(move || champion::decide(title.crowned.as_ref(), &contenders, &fits));
         Ok((latest.insert((positions, decision.await)).1.clone(), boards))

@@ -56,10 +56,7 @@ impl Arena {
             // They may have only started battles, or given feedback.
             None => (Voter::meant_by(typed), Trail::default()),
         };
-        let name_in_feed = typed.split_once('/').map(|(_, name)| name);
-        let wrote = |user: &str| {
-            Some(user) == name_in_feed || Voter::meant_by(user).iter().any(|it| voters.contains(it))
-        };
+        let wrote = |user: &str| Voter::meant_by(user).iter().any(|it| voters.contains(it));
         if !self.feedback.allows_erasing()
             && self.feedback.count_of(wrote).await.map_err(to_status)? > 0
         {
@@ -119,7 +116,7 @@ impl Arena {
 fn unknown(typed: &str, what: &str) -> Status {
     Status::not_found(format!(
         "there is no {what} of {:?}; give a hash from the voter column of `tiltyard arena export`, \
-         a developer, a name that an admin voted for, or FEED/NAME",
+         a developer, a name that an admin voted for, or FEED/NAME. Feedback goes by its user_id",
         excerpt(typed)
     ))
 }

@@ -49,9 +49,17 @@ impl Arena {
     /// For a message of the vote log.
     pub(crate) async fn keep_texts(&self, counted: &Delivery) -> Result<(), LogError> {
         for vote in VoteLog::votes_in(counted) {
-            self.battles.keep(&vote.battle_id).await?;
+            self.keep_text(&vote).await?;
         }
         Ok(())
+    }
+
+    /// A judge can give any number of verdicts again, so only people's battles are kept.
+    async fn keep_text(&self, vote: &Vote) -> Result<(), Unavailable> {
+        match vote.voter() {
+            Some(_) => self.battles.keep(&vote.battle_id).await,
+            None => Ok(()),
+        }
     }
 
     /// Whether it was the battle's first vote.
@@ -60,7 +68,7 @@ impl Arena {
         match verdicts.await.map_err(to_status)?.into_iter().find_map(Result::err) {
             None => {
                 // So that a backup which is made at once has it. Should this fail, the queue keeps it.
-                self.battles.keep(&vote.battle_id).await.ok();
+                self.keep_text(vote).await.ok();
                 Ok(true)
             }
             Some(refusal @ Refusal::Voided) => Err(Status::permission_denied(refusal.to_string())),

@@ -8,10 +8,16 @@ async function account(key) {
   return get("/me", { key });
 }
 
-/** A link works once, so an admin who opens it again just stays signed in. */
+/** The code is spent even by an admin, or it would lie in the history. A spent one does them no harm. */
 async function redeem(code) {
   const me = await get("/me").catch(() => null);
-  if (!me?.admin) session.open((await post("/sign-in", { code }, { key: null })).key);
+  try {
+    const { key } = await post("/sign-in", { code }, { key: null });
+    if (me?.developer_uid) await post("/sign-out", {}).catch(() => {});
+    session.open(key);
+  } catch (problem) {
+    if (!me?.admin) throw problem;
+  }
   return null;
 }
 

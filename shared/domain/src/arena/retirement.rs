@@ -110,7 +110,7 @@ fn test(contender: &Contender, all: &[Contender], poll: &Poll, margin: f64) -> O
     cases.retain(|&(_, evidence)| evidence >= evidence_needed);
     cases.sort_by(|(_, a), (_, b)| b.total_cmp(a));
     let (rival, evidence) = cases.into_iter().find(|&(rival, _)| {
-        poll.upholds(name, |ratings| evidence_of(ratings, rival) >= evidence::NEEDED)
+        poll.upholds(name, |ratings| evidence_of(ratings, rival) >= evidence_needed)
     })?;
     Some(Retirement {
         board: poll.board.clone(),
@@ -124,7 +124,7 @@ fn test(contender: &Contender, all: &[Contender], poll: &Poll, margin: f64) -> O
         rule: format!(
             "A model with {BATTLES_NEEDED} battles is retired when a mixture likelihood ratio \
              (normal, {TYPICAL_GAP_POINTS} points wide) for its being over {margin} points behind \
-             another live model reaches {0} times their number, and {0} without any one voter",
+             another live model reaches {} times their number, also without any one voter",
             evidence::NEEDED
         ),
     })

@@ -17,8 +17,8 @@ pub use self::files::StoreFiles;
 pub(crate) use self::reading::Reading;
 use crate::{Bus, DataDir, process::blocking};
 
-const REMEDY: &str = "Run `tiltyard backup FILE --salvage`, which copies all that can be read. \
-    Then stop the platform, move nats/ out of the data directory, and run `tiltyard restore FILE`";
+const REMEDY: &str = "Stop the platform, and run `tiltyard backup FILE --salvage`, which copies all \
+    that can be read. Then move nats/ out of the data directory, and run `tiltyard restore FILE`";
 const PASSING_REMEDY: &str =
     "Nothing in it is kept for ever, so nats-server drops the rest at its next start";
 const RANGES_SHOWN: usize = 10;
@@ -83,12 +83,12 @@ pub fn ensure_whole(damage: &[Damage]) -> anyhow::Result<()> {
 }
 
 /// Reads every message. A server that meets some kinds of damage cuts its file off there, so where
-/// its files are at hand, it is not asked.
+/// its files are at hand, it is asked only if they look whole. It may still know of a lost end.
 pub async fn find(bus: &Bus, data_dir: &DataDir) -> anyhow::Result<Vec<Damage>> {
     let files = StoreFiles::of(data_dir);
     match blocking(move || files.examine()).await? {
-        Some(damage) => Ok(damage),
-        None => read_server(bus, Reading::new(|_| Ok(()))).await,
+        Some(damage) if !damage.is_empty() => Ok(damage),
+        _ => read_server(bus, Reading::new(|_| Ok(()))).await,
     }
 }
 

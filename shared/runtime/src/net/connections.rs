@@ -1,14 +1,11 @@
 //! Keeps silent and slow callers from crowding out others.
 //!
-//! A connection is busy from when a request has wholly arrived until its answer has been handed
-//! over. Otherwise it is idle. Idle ones time out, and the longest idle gives its place to a newcomer.
+//! A connection is busy while a request has wholly arrived, and the caller is waiting for us.
+//! While we wait for them, to send or to read, it is idle. Idle ones time out, and the longest idle gives its place to a newcomer.
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::Duration,
 };
 
@@ -98,7 +95,7 @@ impl Connection {
     /// For a request whose headers have arrived.
     pub(super) fn begin(self: &Arc<Self>) -> (Arc<Exchange>, Upload) {
         self.busy.send_modify(|_| ());
-        let exchange = Arc::new(Exchange { connection: Arc::clone(self), is_busy: false.into() });
+        let exchange = Arc::new(Exchange { connection: Arc::clone(self), turn: Mutex::default() });
         let upload = Upload(Arc::downgrade(&exchange));
         (exchange, upload)
     }
@@ -123,16 +120,45 @@ impl Drop for Ticket<'_> {
     }
 }
 
-/// To be dropped when the answer has been handed over.
+/// One request and its answer.
 pub(super) struct Exchange {
     connection: Arc<Connection>,
-    is_busy: AtomicBool,
+    turn: Mutex<Turn>,
+}
+
+#[derive(Default)]
+struct Turn {
+    has_arrived: bool,
+    /// We have something of the answer that the caller has not taken.
+    awaits_reader: bool,
+}
+
+impl Turn {
+    fn is_ours(&self) -> bool {
+        self.has_arrived && !self.awaits_reader
+    }
+}
+
+impl Exchange {
+    pub(super) fn set_awaits_reader(&self, awaits_reader: bool) {
+        self.change(|turn| turn.awaits_reader = awaits_reader);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Turn)) {
+        let mut turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let was_ours = turn.is_ours();
+        change(&mut turn);
+        match (was_ours, turn.is_ours()) {
+            (false, true) => self.connection.busy.send_modify(|requests| *requests += 1),
+            (true, false) => self.connection.busy.send_modify(|requests| *requests -= 1),
+            _ => {}
+        }
+    }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let was_busy = usize::from(*self.is_busy.get_mut());
-        self.connection.busy.send_modify(|requests| *requests -= was_busy);
+        self.set_awaits_reader(true);
     }
 }
 
@@ -142,8 +168,7 @@ pub(super) struct Upload(Weak<Exchange>);
 impl Drop for Upload {
     fn drop(&mut self) {
         if let Some(exchange) = self.0.upgrade() {
-            exchange.is_busy.store(true, Relaxed);
-            exchange.connection.busy.send_modify(|requests| *requests += 1);
+            exchange.change(|turn| turn.has_arrived = true);
         }
     }
 }

@@ -18,11 +18,14 @@ use tower::ServiceExt;
 
 use super::{
     TlsSettings,
+    answer::Answer,
     connections::{Connection, Connections},
 };
 
 /// A peer that has vanished, or takes nothing of an answer, is given up after about this long.
 const STALL_LIMIT: Duration = Duration::from_mins(1);
+/// It needs no key and never ends, so it does not keep a connection from being idle.
+const HEALTH_WATCH: &str = "/grpc.health.v1.Health/Watch";
 
 pub struct Listener {
     tcp: TcpListener,
@@ -90,8 +93,10 @@ async fn converse(
             true => request.map(Body::new),
             false => request.map(|body| holding(Body::new(body), upload)),
         };
-        let response = routes.clone().oneshot(request);
-        async move { Ok::<_, Infallible>(response.await?.map(|body| holding(body, exchange))) }
+        let keeps_place = request.uri().path() != HEALTH_WATCH;
+        let (response, exchange) =
+            (routes.clone().oneshot(request), keeps_place.then_some(exchange));
+        async move { Ok::<_, Infallible>(response.await?.map(|body| Answer::new(body, exchange))) }
     };
     let builder = Builder::new(TokioExecutor::new());
     builder.serve_connection(TokioIo::new(stream), service_fn(answer)).await

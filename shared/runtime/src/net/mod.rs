@@ -1,5 +1,6 @@
 //! Listeners, clients and TLS, the same for every service.
 
+mod answer;
 mod client;
 mod connections;
 mod events;

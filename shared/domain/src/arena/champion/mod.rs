@@ -117,27 +117,35 @@ impl<'a> Field<'a> {
         rated.min_by(|(_, a), (_, b)| a.group.cmp(&b.group).then(b.low.total_cmp(&a.low)))
     }
 
-    /// The best that has the battles, unless it is only one voter who makes it so.
-    fn best_qualified(&self) -> Option<(&'a SubmissionId, Rating)> {
-        let (best, rating) = self.best(self.qualified())?;
+    /// The best of `among`, unless it is only one voter who makes it so.
+    fn upheld_best(&self, among: &[&'a SubmissionId]) -> Option<(&'a SubmissionId, Rating)> {
+        let (best, rating) = self.best(among.iter().copied())?;
         let is_near_the_top = |ratings: &Ratings| {
-            let top = Field { ratings, ..*self }.best(self.qualified());
+            let top = Field { ratings, ..*self }.best(among.iter().copied());
             let lead = |(top, _): (&SubmissionId, _)| ratings.lead(top.as_str(), best.as_str());
             top.and_then(lead).is_some_and(|it| it <= LEADER_SLACK_POINTS)
         };
         self.poll.upholds(best.as_str(), is_near_the_top).then_some((best, rating))
     }
 
+    fn best_qualified(&self) -> Option<(&'a SubmissionId, Rating)> {
+        self.upheld_best(&Vec::from_iter(self.qualified()))
+    }
+
     /// It waits for a leader that is short of battles, or the title would go to whoever had them first.
     fn crown_leader(&self) -> Option<Decision> {
-        self.best(self.contenders).filter(|(leader, _)| self.is_qualified(leader))?;
-        self.best_qualified().map(|(leader, rating)| self.crown(leader, rating, None))
+        let (leader, rating) = self.upheld_best(&Vec::from_iter(self.contenders))?;
+        self.is_qualified(leader).then(|| self.crown(leader, rating, None))
     }
 
     fn stand_in_for_leader(&self) -> Option<Decision> {
         let (leader, _) = self.best(self.contenders).filter(|(it, _)| !self.is_qualified(it))?;
-        let (model, rating) = self.best_qualified()?;
-        (rating.score.wins >= rating.score.losses)
+        let (model, _) = self.best_qualified()?;
+        let wins_half = |ratings: &Ratings| {
+            let score = ratings.tally().score(model.as_str());
+            score.wins >= score.losses
+        };
+        (wins_half(self.ratings) && self.poll.upholds(model.as_str(), wins_half))
             .then(|| Decision::StandIn { model: model.clone(), awaited: leader.clone() })
     }
 

@@ -117,4 +117,8 @@ fn one_voter_can_neither_give_the_title_nor_take_it_nor_silence_the_judge() {
     }
     assert_eq!(after(None, &[honest, honest], &[]), "a_v1 by human");
     assert_eq!(after(Some(A), &[honest, hostile, hostile], &[]), "b_v1 by human");
+
+    // The hostile voter keeps the others one battle short, so that B alone has enough.
+    let short: [Results; 3] = [&[(A, B, 8, 0)], &[(C, B, 7, 0)], &[(B, A, 21, 0), (B, C, 22, 0)]];
+    assert_eq!([after(None, &short, &[]), after(Some(A), &short, &[])], ["vacant", "kept"]);
 }

@@ -44,12 +44,40 @@ impl Blocs {
         Arc::make_mut(&mut blocs[at].tally)
     }
 
-    /// Those that a verdict must be able to do without. An admin who votes alone is trusted.
+    /// Those that a verdict must be able to do without. An admin who votes alone is trusted. Anybody
+    /// else can leave their key out, so the guests' votes may be theirs too.
     pub fn dispensable(&self) -> Vec<Arc<Tally>> {
         let guests = Some(&self.guests).filter(|guests| guests.votes() > 0);
+        let with_guests = |bloc: &Bloc| match guests.filter(|_| !bloc.is_admin) {
+            Some(guests) => Arc::new(bloc.tally.entries().chain(guests.entries()).collect()),
+            None => Arc::clone(&bloc.tally),
+        };
         match (&self.of_keys[..], guests) {
             ([only], None) if only.is_admin => Vec::new(),
-            (blocs, _) => blocs.iter().map(|bloc| &bloc.tally).chain(guests).cloned().collect(),
+            (blocs, _) => blocs.iter().map(with_guests).chain(guests.cloned()).collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arena::Winner;
+
+    /// The number of votes in each part, when each of these has cast one.
+    fn parts(roles: &[Role]) -> Vec<u64> {
+        let mut blocs = Blocs::default();
+        for (voter, &role) in (0..).zip(roles) {
+            blocs.tally_of(Voter(voter), role).add("a", "b", Winner::A.into());
+        }
+        blocs.dispensable().iter().map(|tally| tally.votes()).collect()
+    }
+
+    #[test]
+    fn guests_are_one_voter_who_may_be_any_member_and_only_a_lone_admin_is_trusted() {
+        assert_eq!(parts(&[Role::Admin]), [0; 0]);
+        assert_eq!(parts(&[Role::Admin, Role::Member]), [1, 1]);
+        assert_eq!(parts(&[Role::Guest, Role::Guest]), [2]);
+        assert_eq!(parts(&[Role::Admin, Role::Member, Role::Guest, Role::Guest]), [1, 3, 2]);
     }
 }
