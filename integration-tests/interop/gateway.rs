@@ -40,11 +40,15 @@ async fn chaiverses_own_client_takes_a_model_from_submission_to_teardown() {
 #[ignore = "make interop"]
 async fn the_openai_package_and_the_openapi_document_agree_with_the_gateway() {
     let platform = platform("voting").await;
-    let ids = [deploy(&platform, "one").await, deploy(&platform, "other").await];
+    let model = fixture("tiny-llama");
+    let ranking =
+        [&model, "--developer", "ada", "--set", "best_of=4", "--set", "max_output_tokens=8"];
+    let ids = [platform.submit(&ranking).await, deploy(&platform, "other").await];
     platform.at_rest(&ids[0]).await;
     let token = platform.connection("token");
-    run("python", "gateway_openapi.py", &platform, &[&fixture("tiny-llama"), &ids[0], &token])
-        .await;
+    let link = platform.text(&["console"]).await;
+    let arguments = [&*model, &ids[0], &token, link.trim()];
+    run("python", "gateway_openapi.py", &platform, &arguments).await;
     run("python", "gateway_openai.py", &platform, &[&ids[0], &ids[1]]).await;
 }
 
@@ -53,12 +57,16 @@ async fn the_openai_package_and_the_openapi_document_agree_with_the_gateway() {
 async fn a_person_submits_chats_votes_and_tears_down_in_chromium() {
     let platform = platform("leaderboard,voting").await;
     let (model, reward) = (fixture("tiny-llama"), fixture("tiny-reward"));
-    // The models are those that the script deploys. The judges disagree.
-    for (judge, percent) in [("critic", 9), ("reward model <i>acme/rm</i>", 2)] {
-        store_verdicts(&platform, judge, votes(0..10, ["tiny-llama_v1", "tiny-llama_v3"], percent))
-            .await;
-    }
-    run("python", "gateway_console.py", &platform, &[&model, &reward]).await;
+    // On the models that the script deploys, once they have their ids. The judges disagree.
+    let judge = async {
+        let models = ["tiny-llama_v1", "tiny-llama_v3"];
+        platform.json_at_last(&["status", models[1]]).await;
+        for (judge, percent) in [("critic", 9), ("reward model <i>acme/rm</i>", 2)] {
+            store_verdicts(&platform, judge, votes(0..10, models, percent)).await;
+        }
+    };
+    let folders = [&*model, &reward];
+    tokio::join!(run("python", "gateway_console.py", &platform, &folders), judge);
 }
 
 #[tokio::test]

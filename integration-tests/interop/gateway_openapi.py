@@ -1,7 +1,7 @@
 """Validates the OpenAPI document, calls each of its operations, and holds the answers to it.
 
 Arguments: the gateway's URL, a developer's key, a model's folder, one of their two models' ids,
-and an admin token. That model is left as the champion.
+an admin token, and a link of the console. That model is left as the champion.
 """
 
 import json
@@ -13,7 +13,7 @@ from typing import Any
 import jsonschema
 import openapi_spec_validator
 
-URL, KEY, FOLDER, MODEL, ADMIN_TOKEN = sys.argv[1:]
+URL, KEY, FOLDER, MODEL, ADMIN_TOKEN, LINK = sys.argv[1:]
 assert URL.startswith("http://127.0.0.1:")
 with urllib.request.urlopen(f"{URL}/openapi.json") as served:
     DOCUMENT = json.load(served)
@@ -60,6 +60,7 @@ turns = [{"sender": "Bot", "message": "Hello"}, {"sender": "user", "message": "H
 battle = call("post", "/battles", {"chat_history": turns})
 vote = call("post", "/battles/{id}/vote", {"winner": "a"}, id=battle["battle_id"])
 call("get", "/ratings/head-to-head", query=f"models={vote['model_a']},{vote['model_b']}")
+call("post", "/sign-in", {"code": LINK.partition("#code=")[2]})
 call("post", "/champion/auto")
 assert call("post", "/models/{id}/promote")["champion"] == MODEL
 call("post", "/models/{id}/chat", {"chat_history": turns})
