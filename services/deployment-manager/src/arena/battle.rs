@@ -84,7 +84,7 @@ impl Arena {
             ));
         }
         field.retain(|id| among.is_empty() || among.contains(id));
-        let ratings = self.standings(board).await.map_err(to_status)?.ratings;
+        let ratings = self.standings(board).await.map_err(to_status)?.poll.ratings;
 
         let (chat, mut failure) = (ChatRequest::from(conversation.clone()), None);
         for _ in 0..PAIRS_TRIED_MAX {

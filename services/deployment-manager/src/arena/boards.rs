@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::{Timestamp, Unit};
 use tiltyard_domain::{
     arena::{
-        Board, Judges, Poll, Rating, Ratings, Tally,
+        Board, Judges, Poll, Rating, Ratings,
         eligibility::{Entry, Minimums, ineligible_reason},
         judge::public_name,
         ledger::Ledger,
@@ -27,25 +27,20 @@ use tonic::Status;
 use super::Arena;
 use crate::{error::to_status, expiry::Expiry};
 
-/// The latest fit of each board.
-pub(super) type Fits = Mutex<HashMap<Board, Arc<Ratings>>>;
+/// The latest fit of each board, with the blocs of the same votes.
+pub(super) type Fits = Mutex<HashMap<Board, Poll>>;
 
 pub(super) struct Standings {
-    pub(super) ratings: Arc<Ratings>,
-    blocs: Vec<Arc<Tally>>,
+    pub(super) poll: Poll,
     /// Where the vote log ended.
     pub(super) position: Sequence,
 }
 
 impl Standings {
-    pub(super) fn poll(self, board: Board) -> Poll {
-        Poll { board, ratings: self.ratings, blocs: self.blocs }
-    }
-
     pub(super) fn point(&self, model: &str) -> Option<RatingPoint> {
         Some(RatingPoint {
             time: Some(to_proto_time(Timestamp::now())),
-            rating: Some(self.ratings.of(model)?.into()),
+            rating: Some(self.poll.ratings.of(model)?.into()),
             vote_sequence: self.position,
         })
     }
@@ -100,19 +95,21 @@ impl Arena {
     pub(super) async fn standings(&self, board: &Board) -> Result<Standings, Unavailable> {
         let mut fits = self.fits.lock().await;
         let look = |ledger: &Ledger, position| {
-            let blocs =
-                if *board == Board::Human { ledger.blocs.dispensable() } else { Vec::new() };
+            let blocs = (*board == Board::Human).then(|| ledger.blocs.clone());
             (ledger.tally(board).cloned().unwrap_or_default(), blocs, position)
         };
         let (tally, blocs, position) = self.votes.read(look).await?;
-        if fits.get(board).is_none_or(|fit| !Arc::ptr_eq(fit.tally(), &tally)) {
-            let anchor = self.settings.anchor.clone().unwrap_or_default();
-            fits.insert(
-                board.clone(),
-                Arc::new(blocking(move || Ratings::fit(tally, &anchor)).await),
-            );
+        if fits.get(board).is_none_or(|fit| !Arc::ptr_eq(fit.ratings.tally(), &tally)) {
+            let (anchor, board) = (self.settings.anchor.clone().unwrap_or_default(), board.clone());
+            let fit = blocking(move || Poll {
+                board,
+                ratings: Arc::new(Ratings::fit(tally, &anchor)),
+                blocs: blocs.map_or_else(Vec::new, |blocs| blocs.dispensable()),
+            });
+            let fit = fit.await;
+            fits.insert(fit.board.clone(), fit);
         }
-        Ok(Standings { ratings: Arc::clone(&fits[board]), blocs, position })
+        Ok(Standings { poll: fits[board].clone(), position })
     }
 
     pub(crate) async fn records(&self) -> Result<Records, Unavailable> {
@@ -121,7 +118,7 @@ impl Arena {
             propriety_verdicts: self.settings.eligible_verdicts,
         };
         Ok(Records {
-            ratings: self.standings(&Board::Human).await?.ratings,
+            ratings: self.standings(&Board::Human).await?.poll.ratings,
             minimums,
             in_competition: self.settings.competition,
             safety_floor: self.settings.floor.safety_floor,

@@ -160,7 +160,7 @@ impl Arena {
         let counting = self.counting_board().await?;
         let judged = self.standings(&counting).await?;
         let positions = [contest.position, human.position, judged.position];
-        let boards = [human.poll(Board::Human), judged.poll(counting)];
+        let boards = [human.poll, judged.poll];
 
         let mut latest = self.latest_decision.lock().await;
         if let Some((_, decision)) = latest.as_ref().filter(|(at, _)| *at == positions) {

@@ -30,7 +30,7 @@ impl Arena {
         request: LeaderboardRequest,
     ) -> Result<LeaderboardResponse, LogError> {
         let judges = self.judges().await?;
-        let ratings = self.standings(board).await?.ratings;
+        let ratings = self.standings(board).await?.poll.ratings;
         let champion = self.review_title().await?;
         let (deployed, live) =
             self.bus.catalog.read(|roster| (deployed(roster), roster.live.clone())).await?;
@@ -77,7 +77,7 @@ impl Arena {
         board: &Board,
         ids: &[SubmissionId],
     ) -> Result<Vec<Matchup>, LogError> {
-        let ratings = self.standings(board).await?.ratings;
+        let ratings = self.standings(board).await?.poll.ratings;
         for untried in ids.iter().filter(|id| ratings.tally().score(id.as_str()).battles() == 0) {
             self.bus.events.submission(untried).await?;
         }

@@ -47,7 +47,7 @@ impl Arena {
             Vec::from_iter(roster.live.values().map(|submission| submission.accepted.id.clone()))
         };
         for id in self.bus.catalog.read(ids).await? {
-            let battles = standings.ratings.tally().score(id.as_str()).battles();
+            let battles = standings.poll.ratings.tally().score(id.as_str()).battles();
             let after_a_tenth_more = |last: Option<RatingPoint>| {
                 let before = last.and_then(|last| last.rating).map_or(0, |last| last.battles);
                 (battles > before + before / 10).then(|| standings.point(id.as_str()))?
@@ -61,7 +61,7 @@ impl Arena {
 
     /// Whether to look again at once.
     async fn retire_one(&self, board: &Board) -> Result<bool, LogError> {
-        let poll = self.standings(board).await?.poll(board.clone());
+        let poll = self.standings(board).await?.poll;
         let (position, promoted, live) = (self.bus.catalog)
             .read(|roster| {
                 let live = roster.live.values().filter(|submission| self.takes_traffic(submission));
