@@ -1,12 +1,10 @@
 //! A stream whose file has a flipped bit, or has lost its end.
 
-use prost::Message;
 use rustix::process::Signal;
 use serde_json::json;
-use tiltyard_wire::arena::VoteBatch;
 
 use crate::{
-    arena::votes,
+    arena::{send_until_stored, votes},
     harness::{Platform, assert_in_order, edit, eventually, fixture, http, read_json},
 };
 
@@ -34,9 +32,7 @@ async fn platform_with_a_past() -> Platform {
     let nats = platform.nats().await;
     let turns = json!([{"sender": "user", "message": "Hi"}, {"sender": "Bot", "message": "Ahoy"}]);
     for batch in 0..BATCHES {
-        let votes = votes(batch * 10..batch * 10 + 10, MODELS, 25);
-        let payload = VoteBatch { votes, ..VoteBatch::default() }.encode_to_vec();
-        nats.request("tiltyard.vote.app", payload.into()).await.unwrap();
+        send_until_stored(&nats, votes(batch * 10..batch * 10 + 10, MODELS, 25)).await;
         eventually("the votes", async || {
             (platform.json(&["leaderboard"]).await["votes"] == batch * 10 + 10).then_some(())
         })

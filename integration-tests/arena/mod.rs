@@ -20,7 +20,7 @@ use tiltyard_wire::arena::{
 use tonic::{Request, transport::Channel};
 
 use crate::{
-    harness::{Platform, fixture},
+    harness::{Platform, eventually, fixture},
     intake::next,
 };
 
@@ -67,6 +67,16 @@ pub(crate) fn votes(numbers: Range<u32>, [a, b]: [&str; 2], percent: u32) -> Vec
         }),
     };
     numbers.map(vote).collect()
+}
+
+/// Sends the batch until NATS has stored it, as a feed in doubt would.
+pub(crate) async fn send_until_stored(nats: &async_nats::Client, votes: Vec<FeedVote>) {
+    let payload = VoteBatch { votes, ..VoteBatch::default() }.encode_to_vec();
+    eventually("a batch to be stored", async || {
+        let answer = nats.request("tiltyard.vote.app", payload.clone().into()).await.ok()?;
+        serde_json::from_slice::<Value>(&answer.payload).unwrap()["error"].is_null().then_some(())
+    })
+    .await;
 }
 
 /// Writes a judge's verdicts into the vote log, as a manager does. Returns their position there.

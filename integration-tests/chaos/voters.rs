@@ -4,11 +4,13 @@ use std::{cell::Cell, time::Duration};
 
 use async_nats::jetstream;
 use prost::Message;
-use serde_json::Value;
-use tiltyard_wire::arena::{CountedVotes, VoteBatch};
+use tiltyard_wire::arena::CountedVotes;
 
 use super::{developers, rig::Rig};
-use crate::{arena::votes, harness::eventually};
+use crate::{
+    arena::{send_until_stored, votes},
+    harness::eventually,
+};
 
 const BATCH: u32 = 5;
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -17,15 +19,7 @@ const INTERVAL: Duration = Duration::from_millis(500);
 pub(super) async fn feed(rig: &Rig, models: [&str; 2], is_calm: &Cell<bool>) -> u32 {
     let (nats, mut acknowledged) = (rig.nats("operator").await, 0);
     while !is_calm.get() {
-        let votes = votes(acknowledged..acknowledged + BATCH, models, 50);
-        let payload = VoteBatch { votes, ..VoteBatch::default() }.encode_to_vec();
-        eventually("a batch to be stored", async || {
-            let answer = nats.request("tiltyard.vote.app", payload.clone().into()).await.ok()?;
-            serde_json::from_slice::<Value>(&answer.payload).unwrap()["error"]
-                .is_null()
-                .then_some(())
-        })
-        .await;
+        send_until_stored(&nats, votes(acknowledged..acknowledged + BATCH, models, 50)).await;
         acknowledged += BATCH;
         tokio::time::sleep(INTERVAL).await;
     }

@@ -7,7 +7,6 @@ use futures_util::{TryStreamExt, future::join_all};
 use prost::Message;
 use serde_json::{Value, json};
 use tiltyard_wire::{
-    arena::VoteBatch,
     events::{Spec, SubmissionRequest},
     status::Receipt,
 };
@@ -18,7 +17,7 @@ use super::{
     site::{MODEL_BUCKET, NATS_PODS, SECRET, Site},
 };
 use crate::{
-    arena::votes,
+    arena::{send_until_stored, votes},
     harness::{MockHub, Weights, eventually, files_under, fixture, http},
     intake::next,
 };
@@ -127,15 +126,7 @@ async fn a_developer_submits_through_each_server(site: &Site) {
 async fn feed_votes(site: &Site) {
     let feed = site.nats(&NATS_PODS, "operator", SECRET).await;
     for batch in 0..BATCHES {
-        let votes = votes(batch * 5..batch * 5 + 5, [IDS[0], IDS[1]], 50);
-        let payload = VoteBatch { votes, ..VoteBatch::default() }.encode_to_vec();
-        eventually("a batch to be stored", async || {
-            let answer = feed.request("tiltyard.vote.test", payload.clone().into()).await.ok()?;
-            serde_json::from_slice::<Value>(&answer.payload).unwrap()["error"]
-                .is_null()
-                .then_some(())
-        })
-        .await;
+        send_until_stored(&feed, votes(batch * 5..batch * 5 + 5, [IDS[0], IDS[1]], 50)).await;
     }
 }
 
