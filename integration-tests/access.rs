@@ -147,7 +147,7 @@ async fn the_quota_holds_against_two_managers_at_once_and_against_redeploying() 
     platform.json(&["submit", "acme/chat", "--developer", "ada"]).await;
     assert_in_order(
         &ada.error(&["redeploy", "acme-chat_v1"]).await,
-        &["the 2 ", "TILTYARD_MODEL_QUOTA"],
+        &["the 2 models", "TILTYARD_MODEL_QUOTA"],
     );
     platform.json(&["redeploy", "acme-chat_v1"]).await;
 }

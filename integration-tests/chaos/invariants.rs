@@ -12,6 +12,7 @@ use async_nats::jetstream::{
     stream::Stream,
 };
 use tiltyard_domain::{
+    arena::eligibility::{Entry, Minimums, ineligible_reason},
     artifact::Location,
     event::{Action, Event, Fact, Outcome, Sequence, Stage},
     submission::{Status, Submission},
@@ -63,17 +64,40 @@ fn fold(facts: &[(Sequence, Fact)], up_to: Sequence) -> Submission {
     submission
 }
 
-/// Without what the arena adds, which does not follow from the facts.
-fn unrated(record: Record) -> Record {
+/// With what the arena says of a model that has had no battle.
+fn record_of(submission: &Submission) -> Record {
+    let record = Record::from(submission);
+    let entry = Entry {
+        developer: &record.developer_uid,
+        status: submission.status,
+        max_output_tokens: record.max_output_tokens,
+        propriety_verdicts: 0,
+        battles: 0,
+    };
+    let ineligible_reason =
+        ineligible_reason(entry, Minimums { battles: 5000, propriety_verdicts: 800 });
+    Record {
+        ineligible_reason,
+        num_battles: Some(0),
+        num_wins: Some(0),
+        num_ties: Some(0),
+        ..record
+    }
+}
+
+/// The two that are voted on have ratings, which follow from no fact. `voters` checks their votes.
+fn without_votes(record: Record) -> Record {
+    if !developers::KEPT.contains(&record.submission_id.replace("_v", "-v").as_str()) {
+        return record;
+    }
     Record {
         celo_rating: None,
         celo_low: None,
         celo_high: None,
-        num_battles: None,
-        num_wins: None,
-        num_ties: None,
+        num_battles: Some(0),
+        num_wins: Some(0),
+        num_ties: Some(0),
         win_ratio: None,
-        ineligible_reason: None,
         ..record
     }
 }
@@ -251,8 +275,8 @@ pub(super) async fn every_view_agrees(
 ) {
     let mut compared = 0;
     for (id, facts) in log {
-        let replayed = Record::from(&fold(facts, Sequence::MAX));
-        assert_eq!(unrated(developers::record(rig, id).await), replayed);
+        let replayed = record_of(&fold(facts, Sequence::MAX));
+        assert_eq!(without_votes(developers::record(rig, id).await), replayed);
         if facts.last().unwrap().0 > heard_from {
             let highest = || {
                 updates()
@@ -261,7 +285,7 @@ pub(super) async fn every_view_agrees(
                     .max_by_key(|it| it.sequence)
             };
             eventually(&format!("the last update of {id}"), async || {
-                highest()?.record.map(unrated).filter(|it| *it == replayed)
+                highest()?.record.map(without_votes).filter(|it| *it == replayed)
             })
             .await;
             compared += 1;
@@ -270,8 +294,8 @@ pub(super) async fn every_view_agrees(
     assert!(compared > 0);
     for update in updates() {
         assert_eq!(
-            unrated(update.record.unwrap()),
-            Record::from(&fold(&log[&update.submission_id], update.sequence))
+            without_votes(update.record.unwrap()),
+            record_of(&fold(&log[&update.submission_id], update.sequence))
         );
     }
 }
