@@ -19,6 +19,7 @@ pub(super) const SERVERS: usize = 3;
 pub(super) struct Network {
     /// Where each server listens for the others.
     routes: [SocketAddr; SERVERS],
+    pub(super) monitors: [SocketAddr; SERVERS],
     /// The server that hears from no other.
     isolated: Arc<watch::Sender<Option<usize>>>,
     links: JoinSet<()>,
@@ -26,8 +27,13 @@ pub(super) struct Network {
 
 impl Network {
     pub(super) fn new() -> Self {
-        let routes = [(); SERVERS].map(|()| free_address());
-        Self { routes, isolated: Arc::new(watch::Sender::new(None)), links: JoinSet::new() }
+        let [routes, monitors] = [(); 2].map(|()| [(); SERVERS].map(|()| free_address()));
+        Self {
+            routes,
+            monitors,
+            isolated: Arc::new(watch::Sender::new(None)),
+            links: JoinSet::new(),
+        }
     }
 
     pub(super) fn isolate(&self, server: Option<usize>) {
@@ -42,7 +48,7 @@ impl Network {
         folder: &str,
         password: &str,
     ) {
-        // Its own is among them, since their number tells a new cluster its size.
+        // Its own is among them, as in the manifests.
         let mut routes = Vec::new();
         for other in 0..SERVERS {
             let link = if other == server {
@@ -57,7 +63,7 @@ impl Network {
         let changes = [
             ("$POD_NAME", format!("\"{server}\"")),
             ("0.0.0.0:4222", clients.to_string()),
-            ("0.0.0.0:8222", free_address().to_string()),
+            ("0.0.0.0:8222", self.monitors[server].to_string()),
             ("0.0.0.0:6222", self.routes[server].to_string()),
             ("/nats/run", "../run".to_owned()),
             ("$ROUTE_PASSWORD", format!("{password:?}")),

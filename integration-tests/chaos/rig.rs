@@ -25,8 +25,8 @@ use super::{
     wiretap::Wiretap,
 };
 use crate::harness::{
-    Cli, Minio, MockHub, Platform, Relay, SERVICES, Scratch, Weights, borrowed, eventually,
-    fixture, free_address, nats_server, repository,
+    Cli, FORMATIONS_MAX, Minio, MockHub, Platform, Relay, SERVICES, Scratch, Weights, borrowed,
+    eventually, fixture, free_address, has_formed, nats_server, repository,
 };
 
 pub(super) const LEASE: Duration = Duration::from_secs(2);
@@ -59,7 +59,15 @@ impl Rig {
     }
 
     pub(super) async fn with_a_cluster() -> Self {
-        Self::on(Some(Network::new()), None).await
+        for _ in 0..FORMATIONS_MAX {
+            let network = Network::new();
+            let monitors = network.monitors;
+            let rig = Self::on(Some(network), None).await;
+            if has_formed(&monitors).await {
+                return rig;
+            }
+        }
+        panic!("the three servers form no cluster");
     }
 
     async fn on(network: Option<Network>, minio: Option<Minio>) -> Self {

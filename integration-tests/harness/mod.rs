@@ -2,6 +2,7 @@
 
 mod authority;
 mod disk;
+mod formation;
 mod hub;
 pub(crate) mod judges;
 mod minio;
@@ -26,6 +27,7 @@ use tempfile::TempDir;
 pub(crate) use self::{
     authority::Authority,
     disk::SmallDisk,
+    formation::{FORMATIONS_MAX, has_formed},
     hub::{MockHub, Weights},
     minio::Minio,
     platform::{Platform, SERVICES, nats_server},

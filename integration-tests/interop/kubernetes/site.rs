@@ -13,8 +13,8 @@ use super::{
     node::{Node, Pod, items, text},
 };
 use crate::harness::{
-    Authority, Cli, Minio, Running, SERVICES, eventually, http, judges, repository, succeed,
-    tool_path,
+    Authority, Cli, FORMATIONS_MAX, Minio, Running, SERVICES, eventually, has_formed, http, judges,
+    repository, succeed, tool_path,
 };
 
 /// It starts with a digit, which NATS would take for a number.
@@ -65,9 +65,7 @@ impl Site {
             node,
         };
 
-        for pod in NATS_PODS {
-            site.start_nats(pod).await;
-        }
+        site.form_the_cluster().await;
         site.until_nats_is_whole().await;
         let pods = SERVICES.iter().flat_map(|name| (0..copies).map(move |copy| (*name, copy)));
         site.services = join_all(pods.map(|(name, copy)| site.run(name, copy, &[])))
@@ -118,6 +116,22 @@ impl Site {
         assert!(old.child.wait().await.unwrap().success());
         let (name, new) = self.run(service, 0, settings).await;
         self.services.insert(name, new);
+    }
+
+    async fn form_the_cluster(&mut self) {
+        for _ in 0..FORMATIONS_MAX {
+            for pod in NATS_PODS {
+                self.start_nats(pod).await;
+            }
+            if has_formed(&NATS_PODS.map(|pod| self.node.address(pod, 8222))).await {
+                return;
+            }
+            for pod in NATS_PODS {
+                self.kill_nats(pod).await;
+                fs::remove_dir_all(self.node.path(pod, "/nats/run/store")).unwrap();
+            }
+        }
+        panic!("the three servers form no cluster");
     }
 
     pub(super) async fn start_nats(&mut self, name: &str) {
