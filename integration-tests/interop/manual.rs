@@ -73,7 +73,10 @@ async fn run(mut shell: Command, scratch: &Scratch, script: &str) -> String {
     let script = format!("trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n{script}");
     shell.args(["-euxo", "pipefail", "-c", &script]).current_dir(scratch.path(""));
     let output = patiently("the docs' commands", shell.output()).await.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    // The trace is long, and only its end shows the command that failed.
+    let trace = String::from_utf8_lossy(&output.stderr);
+    let end = Vec::from_iter(trace.lines().skip(trace.lines().count().saturating_sub(40)));
+    assert!(output.status.success(), "{}", end.join("\n"));
     String::from_utf8(output.stdout).unwrap()
 }
 

@@ -89,7 +89,11 @@ impl Arena {
         let (chat, mut failure) = (ChatRequest::from(conversation.clone()), None);
         for _ in 0..PAIRS_TRIED_MAX {
             let names = Vec::from_iter(field.iter().map(SubmissionId::as_str));
-            let Some(pair) = matchmaking::pick(&names, &ratings, rand::random()) else { break };
+            let pick = match board {
+                Board::Human => matchmaking::pick,
+                Board::Judge(_) => matchmaking::pick_for_a_judge,
+            };
+            let Some(pair) = pick(&names, &ratings, rand::random()) else { break };
             let pair = pair.map(|contender| field[contender].clone());
             let results = join_all(pair.iter().map(|id| self.reply(id, &chat))).await;
             let mut replies = Vec::new();

@@ -1,15 +1,45 @@
 //! Who meets whom: new models first, then close pairs whose order is still in doubt.
 
-use super::Ratings;
+use super::{Ratings, champion::BATTLES_NEEDED};
 
 /// A model's claim to a battle halves over its first so many.
 const NOVELTY_BATTLES: f64 = 20.0;
 /// Every pair keeps this part of its claim, so that the field stays linked and upsets are noticed.
 const SETTLED_SHARE: f64 = 0.1;
 
+/// The share of battles that are among the loaded models alone, if there are two.
+const LOADED_SHARE: f64 = 0.8;
+
+/// The contenders that the next battle is picked from. Loading a model costs time and may unload
+/// another, so it is mostly the loaded ones. Every pair keeps a fifth of its chance.
+pub fn favour_loaded<T>(contenders: &[T], is_loaded: impl Fn(&T) -> bool, draw: f64) -> Vec<&T> {
+    let loaded = Vec::from_iter(contenders.iter().filter(|contender| is_loaded(contender)));
+    if loaded.len() >= 2 && draw < LOADED_SHARE { loaded } else { contenders.iter().collect() }
+}
+
 /// Two different contenders, by position and in random order. `draw` is uniform in `0.0..1.0`.
 pub fn pick(contenders: &[&str], ratings: &Ratings, draw: f64) -> Option<[usize; 2]> {
-    let pairs = (0..contenders.len()).flat_map(|a| (0..a).map(move |b| [a, b]));
+    pick_among(contenders, ratings, draw, |_| true)
+}
+
+/// As [`pick`], but the contender with the fewest battles plays until it has enough for the title.
+/// Otherwise an early leader meets too few others to be crowned. People could guess who is playing
+/// from this rule, and a judge cannot.
+pub fn pick_for_a_judge(contenders: &[&str], ratings: &Ratings, draw: f64) -> Option<[usize; 2]> {
+    let battles = |at: usize| ratings.tally().score(contenders[at]).battles();
+    let fewest = (0..contenders.len()).map(battles).min()?;
+    pick_among(contenders, ratings, draw, |pair| {
+        fewest >= BATTLES_NEEDED || pair.map(battles).contains(&fewest)
+    })
+}
+
+fn pick_among(
+    contenders: &[&str],
+    ratings: &Ratings,
+    draw: f64,
+    may_meet: impl Fn(&[usize; 2]) -> bool,
+) -> Option<[usize; 2]> {
+    let pairs = (0..contenders.len()).flat_map(|a| (0..a).map(move |b| [a, b])).filter(may_meet);
     let claims: Vec<_> =
         pairs.map(|[a, b]| ([a, b], claim(contenders[a], contenders[b], ratings))).collect();
     let mut rest = draw * claims.iter().map(|(_, claim)| claim).sum::<f64>();
@@ -60,6 +90,15 @@ mod tests {
         let (first, second): (u32, u32) =
             (counts[3].iter().sum(), counts.iter().map(|row| row[3]).sum());
         assert!(first + second > 9500 && first.abs_diff(second) <= 3, "{counts:?}");
+    }
+
+    #[test]
+    fn most_battles_are_among_the_loaded_and_the_rest_are_open_to_all() {
+        let fields = |loaded: usize| {
+            let size = |draw| favour_loaded(&[0, 1, 2, 3], |&it| it < loaded, draw).len();
+            [0.0, 0.79, 0.8, 0.99].map(size)
+        };
+        assert_eq!([fields(1), fields(2), fields(4)], [[4; 4], [2, 2, 4, 4], [4; 4]]);
     }
 
     #[test]

@@ -251,3 +251,30 @@ fn the_intervals_cover_the_truth_93_to_97_times_in_a_hundred() {
         assert!((0.93..=0.97).contains(&share), "{share}");
     }
 }
+
+/// In how many of 200 runs the README's sixty judged battles among three models leave no champion.
+fn vacancies(pick: fn(&[&str], &Ratings, f64) -> Option<[usize; 2]>) -> usize {
+    let (truth, names) = ([120.0, 0.0, 0.0], &NAMES[..3]);
+    let contenders = Vec::from_iter(names.iter().map(|name| name.parse().unwrap()));
+    let is_vacant = |&seed: &u64| {
+        let mut arena = Arena::new(&truth, 0.0, seed);
+        for _ in 0..60 {
+            let [a, b] = pick(names, &arena.ratings, arena.random.random()).unwrap();
+            let chance = 1.0 / (1.0 + 10_f64.powf((truth[b] - truth[a]) / 400.0));
+            let winner = if arena.random.random_bool(chance) { Winner::A } else { Winner::B };
+            arena.count([(Voter(0), [a, b], winner)]);
+        }
+        let board = Board::Judge("judge".to_owned());
+        let poll = Poll { board, ratings: arena.ratings, blocs: Vec::new() };
+        champion::decide(None, &contenders, &[poll]) == Decision::Vacant
+    };
+    (0..200).filter(is_vacant).count()
+}
+
+#[test]
+fn sixty_judged_battles_among_three_models_always_give_a_champion() {
+    let without_the_rule = vacancies(matchmaking::pick);
+    println!("{without_the_rule} of 200 runs have no champion if battles are picked as for people");
+    assert!(without_the_rule > 0);
+    assert_eq!(vacancies(matchmaking::pick_for_a_judge), 0);
+}
