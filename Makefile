@@ -57,7 +57,7 @@ fixtures: $(TOOLS)
 # Before a release: what every later version must still accept.
 snapshot: $(TOOLS)
 	$(BIN)/buf build proto --exclude-source-info --output proto/snapshot.binpb
-	$(TEST) write_this_versions_keepsake -- --ignored
+	$(TEST) write_this_versions_stored_data -- --ignored
 
 tools: $(TOOLS)
 

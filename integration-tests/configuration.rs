@@ -2,8 +2,6 @@
 
 use std::{collections::BTreeSet, fs};
 
-use tiltyard_runtime::config;
-
 use crate::harness::{
     Cli, Platform, SERVICES, Scratch, assert_in_order, fixture, program, repository, succeed,
 };
@@ -33,9 +31,8 @@ async fn the_file_has_a_key_for_each_variable_of_each_program_and_the_docs_name_
             after_each.map(|rest| rest.trim_start().split(['=', ']']).next().unwrap().to_owned()),
         );
     }
-    // The first names the file, and the second is one model's own.
-    declared.retain(|name| name != "TILTYARD_CONFIG" && name != "TILTYARD_SPEC_TEXT");
-    assert_eq!(declared, config::variables().map(str::to_owned).collect());
+    declared.remove("TILTYARD_CONFIG");
+    assert_eq!(declared, tiltyard::all_settings().variables().map(str::to_owned).collect());
 
     let pages = fs::read_dir(repository("docs")).unwrap().flatten();
     let docs = String::from_iter(pages.filter_map(|page| fs::read_to_string(page.path()).ok()));

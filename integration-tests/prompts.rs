@@ -3,15 +3,12 @@
 use std::{fs, path::Path};
 
 use serde_json::{Value, json};
-use tiltyard_domain::{
-    chat::ChatRequest,
-    failure::Failure,
-    spec::{Settings, Written},
-};
+use tiltyard_domain::{chat::ChatRequest, failure::Failure, spec::Settings};
 use tiltyard_engine::{
     Tokenizer,
     prompter::{Preview, Prompter, TurnEnd, model_traits, preview, preview_reward},
 };
+use tiltyard_formats::spec::Written;
 use tiltyard_kernels::Cpu;
 
 use crate::{

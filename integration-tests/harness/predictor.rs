@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Running, program};
 
 pub(crate) fn http_builder() -> reqwest::ClientBuilder {
-    tiltyard_runtime::net::client_builder().no_proxy().timeout(super::PATIENCE)
+    tiltyard_host::net::client_builder().no_proxy().timeout(super::PATIENCE)
 }
 
 pub(crate) fn http() -> reqwest::Client {

@@ -11,11 +11,11 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
+    compatibility::{RELEASES, assert_is_whole, restored},
     harness::{
         Platform, Running, assert_in_order, eventually, free_address, patiently, repository, send,
         tool, tool_path,
     },
-    keepsakes::{SHELF, assert_is_whole, restored},
 };
 
 const OLD: &str = "nats-server-2.9";
@@ -77,7 +77,7 @@ async fn copy_stream(name: &str, from: &Context, to: &Context) {
 #[tokio::test]
 #[ignore = "make interop"]
 async fn the_old_server_is_refused_and_what_it_wrote_opens_whole() {
-    let version = repository(&format!("{SHELF}/0.1.0"));
+    let version = repository(&format!("{RELEASES}/0.1.0"));
     let mut platform = restored(&version).await;
     rewrite_with_the_old_server(&mut platform).await;
 

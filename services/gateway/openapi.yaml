@@ -1,4 +1,4 @@
-# The gateway serves this as /openapi.json, and adds each schema named `tiltyard.*` from proto/.
+# The gateway serves this as /openapi.json, and adds the sampling parameters, and each schema named `tiltyard.*` from proto/.
 openapi: 3.1.0
 info:
   title: Tiltyard
@@ -661,6 +661,7 @@ components:
       properties:
         formatters: { type: object, additionalProperties: { $ref: "#/components/schemas/tiltyard.events.v1.Formatter" } }
         generation_params: { $ref: "#/components/schemas/tiltyard.events.v1.GenerationParams" }
+        sampling_labels: { type: object, additionalProperties: { type: string } }
     Spec:
       type: object
       required: [model_repo]
@@ -870,10 +871,3 @@ components:
         max_completion_tokens: { type: integer }
         stop: { type: [string, array] }
         seed: { type: integer }
-        temperature: { type: number }
-        top_p: { type: number }
-        top_k: { type: integer }
-        min_p: { type: number }
-        presence_penalty: { type: number }
-        frequency_penalty: { type: number }
-        repetition_penalty: { type: number }

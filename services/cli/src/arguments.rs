@@ -1,17 +1,24 @@
 //! The command line.
 
-use std::{num::NonZeroU32, path::PathBuf};
+use std::num::NonZeroU32;
 
-use clap::{Args, Parser, Subcommand};
-use tiltyard_domain::spec::Scheme;
-use tiltyard_runtime::{
-    net::{TlsSettings, Trust},
-    settings::{DataDirSetting, NatsSettings},
-};
-use tiltyard_wire::admin::Change;
+use clap::{Parser, Subcommand};
+use tiltyard_host::{net::TlsSettings, settings::DataDirSetting};
 
 use crate::{
-    commands::{ArenaCommand, Leaderboard, Promote, Rate},
+    client::Remote,
+    commands::{
+        action::ActionArguments,
+        arena::{Command as ArenaCommand, leaderboard::Leaderboard, promote::Promote},
+        backup::BackupFile,
+        chat::Chat,
+        demo::Demo,
+        keys::KeysCommand,
+        nats_accounts::NatsAccounts,
+        quantize::Quantize,
+        rate::Rate,
+        submit::{Submit, SubmitOptions},
+    },
     platform::Tether,
 };
 
@@ -28,18 +35,6 @@ pub(crate) struct Arguments {
     pub(crate) data_dir: DataDirSetting,
     #[command(flatten)]
     pub(crate) remote: Remote,
-}
-
-#[derive(Args)]
-pub(crate) struct Remote {
-    /// The platform's gRPC address [default: from connection.json in the data directory]
-    #[arg(long, env = "TILTYARD_SERVER", global = true, value_name = "URL")]
-    pub(crate) server: Option<String>,
-    /// Your key, or an admin token
-    #[arg(long, env = "TILTYARD_TOKEN", global = true, hide_env_values = true)]
-    pub(crate) token: Option<String>,
-    #[command(flatten)]
-    pub(crate) trust: Trust,
 }
 
 #[derive(Subcommand)]
@@ -126,14 +121,14 @@ pub(crate) enum ClientCommand {
     /// Talks with a deployed model
     Chat(Chat),
     /// Stops a model's service, and keeps its artifacts
-    Deactivate(Order),
+    Deactivate(ActionArguments),
     /// Serves an inactive or failed model again, from its artifacts
-    Redeploy(Order),
+    Redeploy(ActionArguments),
     /// Scores a deployed model again
-    Evaluate(Order),
+    Evaluate(ActionArguments),
     /// Stops a model's service and deletes its artifacts, whatever its status
     #[command(visible_alias = "delete")]
-    Teardown(Order),
+    Teardown(ActionArguments),
     /// Submits a submission's spec again: with --set on the same weights, and otherwise on the newest
     Resubmit {
         id: String,
@@ -161,156 +156,4 @@ pub(crate) enum ClientCommand {
         #[arg(long)]
         deep: bool,
     },
-}
-
-#[derive(Subcommand)]
-pub(crate) enum KeysCommand {
-    /// Prints a new key, which cannot be shown again
-    Create {
-        /// The developer whom it stands for
-        name: String,
-        /// Makes an admin token
-        #[arg(long)]
-        admin: bool,
-    },
-    List,
-    /// Revokes one key, or all of a developer's
-    Revoke {
-        #[arg(value_name = "ID|NAME")]
-        name: String,
-    },
-    /// Makes one key valid again after a restore, or all of a developer's
-    Enable {
-        #[arg(value_name = "ID|NAME")]
-        name: String,
-    },
-}
-
-#[derive(Args)]
-pub(crate) struct BackupFile {
-    pub(crate) file: PathBuf,
-    /// A NATS server of your own [default: that of the data directory]
-    #[arg(long, env = "TILTYARD_NATS_URL", value_name = "URL", requires_all = ["nats_user", "nats_password"])]
-    pub(crate) nats_url: Option<String>,
-    /// A user of the account that holds the streams
-    #[arg(long, env = "TILTYARD_NATS_USER")]
-    pub(crate) nats_user: Option<String>,
-    #[arg(long, env = "TILTYARD_NATS_PASSWORD", hide_env_values = true)]
-    pub(crate) nats_password: Option<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct NatsAccounts {
-    /// The file that the server's accounts include
-    #[arg(long, value_name = "FILE")]
-    pub(crate) file: PathBuf,
-    /// The server's pid_file, by which it is told to read that again
-    #[arg(long, value_name = "FILE")]
-    pub(crate) pid_file: PathBuf,
-    #[command(flatten)]
-    pub(crate) nats: NatsSettings,
-}
-
-#[derive(Args)]
-pub(crate) struct Submit {
-    /// A spec file (JSON, YAML or TOML), a Hugging Face name, or a model's folder
-    #[arg(value_name = "SPEC|REPO")]
-    pub(crate) target: String,
-    /// Checks the spec and the models, shows a sample prompt, and submits nothing
-    #[arg(long, conflicts_with = "wait")]
-    pub(crate) dry_run: bool,
-    /// Whom an admin submits as
-    #[arg(long)]
-    pub(crate) developer: Option<String>,
-    #[command(flatten)]
-    pub(crate) options: SubmitOptions,
-}
-
-#[derive(Args)]
-pub(crate) struct SubmitOptions {
-    /// Changes a field of the spec, such as generation_params.best_of=8
-    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = change)]
-    pub(crate) changes: Vec<Change>,
-    /// Follows it until it is deployed or has failed
-    #[arg(long)]
-    pub(crate) wait: bool,
-    /// Repeating a command with the same id makes no second submission
-    #[arg(long)]
-    pub(crate) request_id: Option<String>,
-    /// A Hugging Face token, for a private or gated model; one in the spec wins
-    #[arg(long, env = "TILTYARD_HF_AUTH_TOKEN", hide_env_values = true, value_name = "TOKEN")]
-    pub(crate) hf_auth_token: Option<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct Order {
-    pub(crate) id: String,
-    /// Follows it until that is done
-    #[arg(long)]
-    pub(crate) wait: bool,
-    /// Why, for the log
-    #[arg(long)]
-    pub(crate) reason: Option<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct Chat {
-    pub(crate) id: String,
-    /// Says this, prints the reply, and exits [default: one turn for each line of input]
-    #[arg(short, long)]
-    pub(crate) message: Option<String>,
-    #[command(flatten)]
-    pub(crate) persona: Persona,
-    /// Fixes the replies
-    #[arg(long)]
-    pub(crate) seed: Option<u64>,
-    /// Also prints every candidate with its score
-    #[arg(long)]
-    pub(crate) candidates: bool,
-}
-
-#[derive(Args)]
-pub(crate) struct Persona {
-    #[arg(long, default_value = "Bot")]
-    pub(crate) bot_name: String,
-    /// Who the bot is
-    #[arg(long, default_value = "A friendly companion who likes a good conversation.")]
-    pub(crate) memory: String,
-}
-
-#[derive(Args)]
-pub(crate) struct Demo {
-    /// A Hugging Face name or a folder
-    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
-    pub(crate) model: String,
-    /// A reward model, which then picks the best of four replies
-    #[arg(long)]
-    pub(crate) reward: Option<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct Quantize {
-    /// A Hugging Face name or a folder, of a generator or a reward model
-    pub(crate) model: String,
-    /// A new or empty folder
-    #[arg(long, value_name = "DIR")]
-    pub(crate) out: PathBuf,
-    /// int8 or int4
-    #[arg(long, default_value_t, value_parser = scheme)]
-    pub(crate) scheme: Scheme,
-    /// A branch, tag or commit
-    #[arg(long)]
-    pub(crate) revision: Option<String>,
-    /// What does the rounding; the result is the same
-    #[arg(long, env = "TILTYARD_DEVICE", default_value = "auto", value_parser = ["auto", "cpu", "cuda"])]
-    pub(crate) device: String,
-}
-
-fn change(text: &str) -> Result<Change, &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as key=value")?;
-    Ok(Change { key: key.trim().to_owned(), value: value.to_owned() })
-}
-
-fn scheme(text: &str) -> Result<Scheme, &'static str> {
-    text.parse().map_err(|_| "use int8 or int4")
 }

@@ -3,7 +3,7 @@
 use std::{pin::pin, time::Duration};
 
 use anyhow::anyhow;
-use tiltyard_runtime::{
+use tiltyard_host::{
     net::{
         Trust,
         grpc::{Clients, Signed},
@@ -18,12 +18,24 @@ use tokio::time::{sleep, timeout};
 use tonic::{Code, Response, Status, transport::Channel};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::{arguments::Remote, connection::Connection, output::note};
+use crate::{connection::Connection, output::note};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const PULSE_INTERVAL: Duration = Duration::from_secs(1);
 const PULSES_NOTED: u32 = 3;
 const PULSES_MAX: u32 = 30;
+
+#[derive(clap::Args)]
+pub(crate) struct Remote {
+    /// The platform's gRPC address [default: from connection.json in the data directory]
+    #[arg(long, env = "TILTYARD_SERVER", global = true, value_name = "URL")]
+    pub(crate) server: Option<String>,
+    /// Your key, or an admin token
+    #[arg(long, env = "TILTYARD_TOKEN", global = true, hide_env_values = true)]
+    pub(crate) token: Option<String>,
+    #[command(flatten)]
+    pub(crate) trust: Trust,
+}
 
 pub(crate) type Client = AdminServiceClient<Signed>;
 pub(crate) type ArenaClient = ArenaServiceClient<Signed>;

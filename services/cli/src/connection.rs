@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
-use tiltyard_runtime::{DataDir, net::Trust};
+use tiltyard_host::{DataDir, net::Trust};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Connection {

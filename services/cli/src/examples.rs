@@ -73,7 +73,7 @@ fn text<'a>(examples: impl IntoIterator<Item = &'a str>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use tiltyard_runtime::config;
+    use tiltyard_host::config;
 
     use super::*;
 

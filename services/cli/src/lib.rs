@@ -4,6 +4,7 @@ mod arguments;
 mod client;
 mod commands;
 mod connection;
+mod dispatch;
 mod examples;
 mod output;
 mod platform;
@@ -12,16 +13,21 @@ mod show;
 use std::process::ExitCode;
 
 use clap::FromArgMatches;
-use tiltyard_runtime::{config, process};
+use tiltyard_host::{config, process};
 
 pub use crate::platform::find_nats_server;
 
-pub fn main() -> ExitCode {
-    let arguments = arguments::Arguments::from_arg_matches(&config::matches(examples::command()))
-        .unwrap_or_else(|error| error.exit());
+pub fn command() -> clap::Command {
+    examples::command().arg(platform::nats_server_variable())
+}
+
+pub fn main(all_settings: config::AllSettings) -> ExitCode {
+    let arguments =
+        arguments::Arguments::from_arg_matches(&config::matches(examples::command(), all_settings))
+            .unwrap_or_else(|error| error.exit());
     process::run(|shutdown| async move {
         // Errors can quote a model's files or a server's words.
-        let result = commands::run(arguments, shutdown).await;
+        let result = dispatch::run(arguments, all_settings, shutdown).await;
         result.map_err(|error| anyhow::anyhow!(output::printable(&format!("{error:#}"))))
     })
 }

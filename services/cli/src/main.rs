@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tiltyard_cli::main()
+    tiltyard_cli::main(tiltyard::all_settings)
 }

@@ -9,8 +9,9 @@ use tiltyard_domain::{
     failure::Failure,
     id::ServiceName,
 };
-use tiltyard_runtime::{
-    Bus, DataDir,
+use tiltyard_host::DataDir;
+use tiltyard_log::{
+    Bus,
     worker::{Job, Worker},
 };
 use tiltyard_store::{Buckets, OWNER_FILE, Store, StoreError};

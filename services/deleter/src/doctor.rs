@@ -9,7 +9,8 @@ use tiltyard_domain::{
     failure::{Failure, Fault},
     submission::Submission,
 };
-use tiltyard_runtime::{damage, process::blocking};
+use tiltyard_host::process::blocking;
+use tiltyard_log::damage;
 use tiltyard_store::{StoreError, check_fingerprint, read_manifest, verify};
 use tiltyard_wire::admin::{DoctorRequest, DoctorResponse, Finding};
 

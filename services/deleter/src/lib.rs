@@ -6,10 +6,11 @@ mod sweep;
 
 use std::{process::ExitCode, sync::Arc};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
-use tiltyard_runtime::{Service, Topic, config, process, settings::ServiceSettings, worker};
+use tiltyard_host::{config, process};
+use tiltyard_log::{RpcServer, Service, Topic, settings::ServiceSettings, worker};
 use tiltyard_store::{Buckets, StoreSettings};
 
 use crate::deleter::Deleter;
@@ -29,8 +30,12 @@ struct Arguments {
     service: ServiceSettings,
 }
 
-pub fn main() -> ExitCode {
-    let Arguments { store, buckets, cluster, service } = config::parse::<Arguments>();
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
+pub fn main(all_settings: config::AllSettings) -> ExitCode {
+    let Arguments { store, buckets, cluster, service } = config::parse::<Arguments>(all_settings);
     process::run(|shutdown| async move {
         let service = Service::start(Stage::Delete.worker(), service).await?;
         let deleter = Arc::new(Deleter {
@@ -40,8 +45,8 @@ pub fn main() -> ExitCode {
             buckets,
             data_dir: service.data_dir.clone(),
         });
-        let questions = service.bus.questions(Topic::Deleter).await?;
-        let lookups = service.bus.questions(Topic::Store).await?;
+        let questions = RpcServer::open(&service.bus, Topic::Deleter).await?;
+        let lookups = RpcServer::open(&service.bus, Topic::Store).await?;
         tokio::select! {
             result = lookups.serve(async |question| deleter.look_up(question).await) => result,
             result = worker::run(Arc::clone(&deleter), &service, shutdown) => result,

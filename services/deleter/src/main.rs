@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tiltyard_deleter::main()
+    tiltyard_deleter::main(tiltyard::all_settings)
 }

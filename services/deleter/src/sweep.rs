@@ -13,7 +13,7 @@ use tiltyard_domain::{
     id::ServiceName,
     submission::{Status, Submission},
 };
-use tiltyard_runtime::LogError;
+use tiltyard_log::LogError;
 use tiltyard_store::{OWNER_FILE, PROBE_FILE};
 use tiltyard_wire::admin::Finding;
 

@@ -14,8 +14,9 @@ use tiltyard_domain::{
     id::{ServiceName, SubmissionId},
     submission::Submission,
 };
-use tiltyard_runtime::{
-    Bus, process,
+use tiltyard_host::process;
+use tiltyard_log::{
+    Bus,
     worker::{Job, Worker},
 };
 use tiltyard_store::Store;

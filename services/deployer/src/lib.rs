@@ -7,14 +7,14 @@ mod watchdog;
 
 use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tiltyard_cluster::{Cluster, ClusterSettings, kserve::StartLimits};
 use tiltyard_domain::event::Stage;
-use tiltyard_runtime::{
-    Service, Topic, config, process,
-    settings::{Backend, MemorySetting, ServiceSettings, positive_duration},
-    worker,
+use tiltyard_host::{
+    config, process,
+    settings::{Backend, MemorySetting, positive_duration},
 };
+use tiltyard_log::{RpcServer, Service, Topic, settings::ServiceSettings, worker};
 use tiltyard_store::StoreSettings;
 use tokio_util::sync::CancellationToken;
 
@@ -56,8 +56,12 @@ struct Arguments {
     pods: PodSettings,
 }
 
-pub fn main() -> ExitCode {
-    let arguments = config::parse::<Arguments>();
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
+pub fn main(all_settings: config::AllSettings) -> ExitCode {
+    let arguments = config::parse::<Arguments>(all_settings);
     process::run(|shutdown| serve(arguments, shutdown))
 }
 
@@ -87,7 +91,7 @@ async fn serve(arguments: Arguments, shutdown: CancellationToken) -> anyhow::Res
     let watchdog =
         Watchdog { deployer: &deployer, bus: &service.bus, interval: arguments.health_interval };
     shutdown.run_until_cancelled(watchdog.restore()).await.transpose()?;
-    let questions = service.bus.questions(Topic::Deployer).await?;
+    let questions = RpcServer::open(&service.bus, Topic::Deployer).await?;
     let result = tokio::select! {
         result = worker::run(Arc::clone(&deployer), &service, shutdown) => result,
         result = questions.serve(async |request| deployer.show(&service.bus, request).await) => result,

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tiltyard_deployer::main()
+    tiltyard_deployer::main(tiltyard::all_settings)
 }

@@ -9,7 +9,7 @@ use tiltyard_domain::{
     id::ServiceName,
     submission::{Refusal, Submission},
 };
-use tiltyard_runtime::{Bus, LogError};
+use tiltyard_log::{Bus, LogError};
 
 use crate::deployer::Deployer;
 

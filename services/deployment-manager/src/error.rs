@@ -2,11 +2,11 @@
 
 use tiltyard_domain::{
     failure::{Failure, Fault},
-    id::Developer,
+    id::{Developer, SubmissionId},
     spec::Problems,
 };
-use tiltyard_runtime::{LogError, Unavailable};
-use tonic::Status;
+use tiltyard_log::{LogError, Unavailable};
+use tonic::{Response, Status};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RequestError {
@@ -57,4 +57,10 @@ impl From<RequestError> for Status {
 
 pub(crate) fn to_status(error: impl Into<RequestError>) -> Status {
     error.into().into()
+}
+
+pub(crate) type Answer<T> = Result<Response<T>, Status>;
+
+pub(crate) fn parse_id(id: &str) -> Result<SubmissionId, Status> {
+    id.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
 }

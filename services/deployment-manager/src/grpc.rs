@@ -1,25 +1,18 @@
-//! The gRPC server's routes, and what their handlers share.
+//! The gRPC server's routes.
 
 use std::{convert::Infallible, time::Duration};
 
 use axum::Router;
-use tiltyard_domain::id::SubmissionId;
-use tiltyard_runtime::DataDir;
+use tiltyard_host::DataDir;
 use tiltyard_wire::{
     DESCRIPTORS, admin::admin_service_server::AdminServiceServer,
     arena::arena_service_server::ArenaServiceServer,
     gateway::gateway_service_server::GatewayServiceServer,
 };
-use tonic::{Response, Status, service::Routes};
+use tonic::service::Routes;
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use crate::{admin::Admin, arena, gateway::Gateway};
-
-pub(crate) type Answer<T> = Result<Response<T>, Status>;
-
-pub(crate) fn parse_id(id: &str) -> Result<SubmissionId, Status> {
-    id.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
-}
+use crate::{arena, inference::api::Gateway, lifecycle::api::Admin};
 
 /// Health and reflection need no token: probes have none, and the protos are public.
 pub(crate) async fn routes(

@@ -1,41 +1,34 @@
-//! The platform's front desk: takes submissions, publishes their status, runs the arena, and serves
+//! The deployment manager: takes submissions, publishes their status, runs the arena, and serves
 //! the admin API.
 
 mod access;
-mod admin;
-mod allowance;
 mod arena;
 mod error;
-mod expiry;
-mod gateway;
 mod grpc;
-mod ids;
-mod intake;
-mod lookup;
+mod inference;
+mod lifecycle;
 mod paging;
-mod reconciler;
-mod requests;
-mod serving;
-mod status;
 
 use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
-use tiltyard_runtime::{Service, config, net::Listener, process, settings::ServiceSettings};
-
+use tiltyard_host::{config, net::Listener, process};
+use tiltyard_log::{Keys, Service, arena::VoteLog, settings::ServiceSettings};
 use tokio::sync::Semaphore;
 
 use crate::{
-    access::{Access, AdminToken},
-    admin::Admin,
-    allowance::Allowance,
+    access::{Access, AdminToken, allowance::Allowance},
     arena::Arena,
-    expiry::Expiry,
-    gateway::Gateway,
-    intake::Intake,
-    reconciler::Reconciler,
+    inference::{api::Gateway, visitors::VISITORS_MAX},
+    lifecycle::{
+        api::Admin,
+        expiry::{self, Expiry},
+        intake::Intake,
+        reconciler::Reconciler,
+        requests, status,
+    },
 };
 
 /// Takes submissions, publishes their status, and serves the gRPC admin API.
@@ -68,8 +61,12 @@ struct Arguments {
     service: ServiceSettings,
 }
 
-pub fn main() -> ExitCode {
-    let arguments = config::parse::<Arguments>();
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
+pub fn main(all_settings: config::AllSettings) -> ExitCode {
+    let arguments = config::parse::<Arguments>(all_settings);
     // Nothing here needs winding down: whatever is cut short is delivered or asked for again.
     process::run(|shutdown| async move {
         shutdown.run_until_cancelled(serve(arguments)).await.unwrap_or(Ok(()))
@@ -87,11 +84,11 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let expiry = Expiry::open(expiry, &service.data_dir);
     let requests = bus.intake(lease).await?;
     let facts = bus.facts("status", Stage::ALL, lease).await?;
-    let access = Access { token: admin_token, keys: bus.keys().await? };
+    let access = Access { token: admin_token, keys: Keys::open(bus).await? };
     let cluster = cluster.open(&service).await?;
     let arena = Arena::open(&service, cluster.clone(), arena, expiry.clone()).await?;
     let (votes, counted) =
-        (bus.vote_intake(lease).await?, arena.votes.queue("texts", lease).await?);
+        (VoteLog::intake(bus, lease).await?, arena.votes.queue("texts", lease).await?);
     let intake = Intake::open(&service, allowance, arena.votes.clone()).await?;
     let arena_api = arena::Api { access: access.clone(), arena: Arc::clone(&arena) };
     let gateway = Gateway {
@@ -100,7 +97,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         bus: bus.clone(),
         cluster: cluster.clone(),
         feedback: arena.feedback.clone(),
-        visitors: Semaphore::new(gateway::VISITORS_MAX).into(),
+        visitors: Semaphore::new(VISITORS_MAX).into(),
     };
     let admin = Admin {
         access,

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tiltyard_deployment_manager::main()
+    tiltyard_deployment_manager::main(tiltyard::all_settings)
 }

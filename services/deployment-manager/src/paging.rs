@@ -1,7 +1,7 @@
 //! What every list of submissions needs.
 
 use tiltyard_domain::{id::SubmissionId, submission::Submission};
-use tiltyard_runtime::{Bus, LogError};
+use tiltyard_log::{Bus, LogError};
 
 const PAGE_DEFAULT: usize = 100;
 const PAGE_MAX: usize = 1000;

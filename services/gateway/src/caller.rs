@@ -9,10 +9,12 @@ use std::{
 };
 
 use axum::{
-    extract::{ConnectInfo, FromRequestParts},
+    extract::{ConnectInfo, FromRequestParts, Request},
     http::{HeaderMap, header, request::Parts},
+    middleware::Next,
+    response::{IntoResponse, Response},
 };
-use tiltyard_runtime::net::grpc::{Clients, Key};
+use tiltyard_host::net::grpc::{Clients, Key};
 
 use crate::{Shared, error::ApiError};
 
@@ -64,6 +66,19 @@ pub(crate) fn address(parts: &Parts, behind_proxy: bool) -> IpAddr {
     match address.unwrap_or(Ipv6Addr::UNSPECIFIED.into()).to_canonical() {
         IpAddr::V6(host) => Ipv6Addr::from_bits(host.to_bits() >> 64 << 64).into(),
         v4 @ IpAddr::V4(_) => v4,
+    }
+}
+
+/// What the platform says of its own faults can name its files, which are nothing to a guest.
+pub(crate) async fn discreet_to_guests(request: Request, next: Next) -> Response {
+    let is_guest = matches!(key(request.headers()), Ok(None));
+    let response = next.run(request).await;
+    match response.extensions().get::<ApiError>() {
+        Some(&ApiError { status, code, .. }) if is_guest && status.is_server_error() => {
+            ApiError::new(status, code, "the platform cannot do that just now; try again shortly")
+                .into_response()
+        }
+        _ => response,
     }
 }
 

@@ -13,13 +13,11 @@ use axum::{
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
-use crate::caller;
-
 #[derive(Debug, Clone)]
 pub(crate) struct ApiError {
-    status: StatusCode,
+    pub(crate) status: StatusCode,
     /// Stable, for programs to match on.
-    code: &'static str,
+    pub(crate) code: &'static str,
     /// The cause, then the remedy.
     detail: String,
 }
@@ -85,19 +83,6 @@ impl IntoResponse for ApiError {
         let mut response = (self.status, challenge, Json(self.for_chaiverse())).into_response();
         response.extensions_mut().insert(self);
         response
-    }
-}
-
-/// What the platform says of its own faults can name its files, which are nothing to a guest.
-pub(crate) async fn discreet_to_guests(request: Request, next: Next) -> Response {
-    let is_guest = matches!(caller::key(request.headers()), Ok(None));
-    let response = next.run(request).await;
-    match response.extensions().get::<ApiError>() {
-        Some(&ApiError { status, code, .. }) if is_guest && status.is_server_error() => {
-            ApiError::new(status, code, "the platform cannot do that just now; try again shortly")
-                .into_response()
-        }
-        _ => response,
     }
 }
 

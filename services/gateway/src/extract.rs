@@ -8,7 +8,7 @@ use axum::{
 };
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
-use tiltyard_runtime::net::json;
+use tiltyard_host::net::json;
 
 use crate::error::ApiError;
 

@@ -6,7 +6,7 @@ use axum::{
 };
 use serde::Serialize;
 use sha2::{Digest, Sha256};
-use tiltyard_runtime::net::grpc::{Clients, Key};
+use tiltyard_host::net::grpc::{Clients, Key};
 
 use crate::{
     Shared,

@@ -8,11 +8,11 @@ mod caller;
 mod console;
 mod error;
 mod extract;
-mod followers;
 mod guests;
 mod manager;
 mod openapi;
 mod rate_limit;
+mod stream_limit;
 
 use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
@@ -24,10 +24,10 @@ use axum::{
     response::Response,
     routing::get,
 };
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use serde_json::{Value, json};
-use tiltyard_runtime::{
-    Service, config,
+use tiltyard_host::{
+    config, monitor,
     net::{Listener, TlsSettings, Trust},
     process,
     settings::MonitorSettings,
@@ -36,10 +36,10 @@ use tiltyard_runtime::{
 
 use crate::{
     error::ApiError,
-    followers::Followers,
     guests::Guests,
     manager::Manager,
     rate_limit::{Limiter, RateSettings},
+    stream_limit::StreamLimit,
 };
 
 /// Serves the HTTP API and the web console.
@@ -77,14 +77,18 @@ struct Gateway {
     manager: Manager,
     guests: Guests,
     limiter: Limiter,
-    followers: Followers,
+    stream_limit: StreamLimit,
     behind_proxy: bool,
 }
 
 type Shared = Arc<Gateway>;
 
-pub fn main() -> ExitCode {
-    let arguments = config::parse::<Arguments>();
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
+pub fn main(all_settings: config::AllSettings) -> ExitCode {
+    let arguments = config::parse::<Arguments>(all_settings);
     process::run(|shutdown| async move {
         shutdown.run_until_cancelled(serve(arguments)).await.unwrap_or(Ok(()))
     })
@@ -98,12 +102,12 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         manager: manager.clone(),
         guests,
         limiter: Limiter::new(rate),
-        followers: Followers::default(),
+        stream_limit: StreamLimit::default(),
         behind_proxy,
     };
     let routes = routes(Arc::new(gateway));
     let is_ready = move || manager.clone().check();
-    let monitor = Service::monitor(monitor.monitor_listen, &tls, &metrics, is_ready).await?;
+    let monitor = monitor::serve(monitor.monitor_listen, &tls, &metrics, is_ready).await?;
     process::announce_ready(&[&listener.url(), &monitor]);
     listener.serve(metrics.observe(routes)).await
 }
@@ -112,7 +116,7 @@ fn routes(gateway: Shared) -> Router {
     let keyed =
         api::routes().into_iter().fold(Router::new(), |all, (path, route)| all.route(path, route));
     keyed
-        .route_layer(middleware::from_fn(error::discreet_to_guests))
+        .route_layer(middleware::from_fn(caller::discreet_to_guests))
         .route_layer(middleware::from_fn_with_state(Arc::clone(&gateway), rate_limit::limit))
         // These are the same for everyone, so they need no key.
         .route("/healthz", get(health))

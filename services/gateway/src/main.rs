@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tiltyard_gateway::main()
+    tiltyard_gateway::main(tiltyard::all_settings)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tiltyard_runtime::net::grpc::{Clients, Key};
+use tiltyard_host::net::grpc::{Clients, Key};
 use tonic::transport::{Channel, Endpoint};
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,

@@ -8,6 +8,10 @@ use prost_types::{
     field_descriptor_proto::{Label, Type},
 };
 use serde_json::{Map, Value, json};
+use tiltyard_domain::spec::{
+    Sampling,
+    sampling::{Parameter, Range},
+};
 use tiltyard_wire::{DESCRIPTORS, NULL_WHEN_ZERO};
 
 const SCHEMAS: &str = "#/components/schemas/";
@@ -30,8 +34,25 @@ pub(crate) static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
             known[name] = schema.clone();
         }
     }
+    for parameter in Sampling::PARAMETERS {
+        let (name, schemas) = (parameter.name, &mut document["components"]["schemas"]);
+        let in_a_spec = parameter_schema(parameter);
+        // A request may also have a top_p of 0, so the ranges of a spec do not hold there.
+        schemas["CompletionOptions"]["properties"][name] =
+            json!({"type": in_a_spec["type"], "description": parameter.help});
+        schemas["tiltyard.events.v1.GenerationParams"]["properties"][name] =
+            json!({"anyOf": [in_a_spec, {"type": "null"}], "description": parameter.help});
+    }
     document
 });
+
+fn parameter_schema(parameter: &Parameter) -> Value {
+    match parameter.range {
+        Range::Between(least, most) => json!({"type": "number", "minimum": least, "maximum": most}),
+        Range::Factor(most) => json!({"type": "number", "exclusiveMinimum": 0, "maximum": most}),
+        Range::Count => json!({"type": "integer", "minimum": -1}),
+    }
+}
 
 fn references(value: &Value) -> Vec<String> {
     match value {

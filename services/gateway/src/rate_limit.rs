@@ -4,11 +4,11 @@
 //! key, the address pays, so made-up keys gain nothing and cannot fill the table.
 
 use std::{
-    collections::HashMap,
+    collections::HashSet,
     net::IpAddr,
     num::NonZeroU32,
     sync::{Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use axum::{
@@ -18,12 +18,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use sha2::{Digest, Sha256};
+use tiltyard_host::rate_limit::RateLimit;
 
 use crate::{Shared, caller, error::ApiError};
-
-const WINDOW: Duration = Duration::from_mins(1);
-/// At this many, the callers who have their whole allowance back are forgotten.
-const CALLERS_MAX: usize = 100_000;
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct RateSettings {
@@ -35,19 +32,19 @@ pub(crate) struct RateSettings {
     guest_rate_limit: NonZeroU32,
 }
 
+type KeyHash = [u8; 32];
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Payer {
-    /// By its hash.
-    Key([u8; 32]),
+enum Address {
     /// With a key that has not worked yet. Guests at the same address cannot lock it out.
     Stranger(IpAddr),
     Guest(IpAddr),
 }
 
 pub(crate) struct Limiter {
-    settings: RateSettings,
-    /// When each will have its whole allowance back. A request moves that on by its share of a minute.
-    rested_at: Mutex<HashMap<Payer, Instant>>,
+    by_key: RateLimit<KeyHash>,
+    by_address: RateLimit<Address>,
+    working_keys: Mutex<HashSet<KeyHash>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -58,42 +55,35 @@ struct Refusal {
 
 impl Limiter {
     pub(crate) fn new(settings: RateSettings) -> Self {
-        Self { settings, rested_at: Mutex::default() }
+        Self {
+            by_key: RateLimit::new(settings.rate_limit),
+            by_address: RateLimit::new(settings.guest_rate_limit),
+            working_keys: Mutex::default(),
+        }
     }
 
-    fn charge(&self, key: Option<Payer>, address: IpAddr, now: Instant) -> Result<(), Refusal> {
-        let mut table = self.table();
-        let (payer, limit) = match key.filter(|key| table.contains_key(key)) {
-            Some(key) => (key, self.settings.rate_limit),
-            None if key.is_some() => (Payer::Stranger(address), self.settings.guest_rate_limit),
-            None => (Payer::Guest(address), self.settings.guest_rate_limit),
-        };
-        if table.len() >= CALLERS_MAX {
-            table.retain(|payer, rested_at| matches!(payer, Payer::Key(_)) || *rested_at > now);
-            // Rather than turn everyone away, or sweep on every request, let a crowd start afresh.
-            if table.len() >= CALLERS_MAX / 2 {
-                table.clear();
+    fn charge(&self, key: Option<KeyHash>, address: IpAddr) -> Result<(), Refusal> {
+        let Self { by_key, by_address, .. } = self;
+        let (charged, limit) = match key {
+            Some(key) if self.working_keys().contains(&key) => {
+                (by_key.charge(&key), by_key.per_minute)
             }
-        }
-        let rested_at = table.entry(payer).or_insert(now);
-        let next = now.max(*rested_at) + WINDOW / limit.get();
-        if next > now + WINDOW {
-            return Err(Refusal { limit, wait: next - (now + WINDOW) });
-        }
-        *rested_at = next;
-        Ok(())
+            Some(_) => (by_address.charge(&Address::Stranger(address)), by_address.per_minute),
+            None => (by_address.charge(&Address::Guest(address)), by_address.per_minute),
+        };
+        charged.map_err(|wait| Refusal { limit, wait })
     }
 
-    fn note(&self, key: Payer, status: StatusCode, now: Instant) {
+    fn note(&self, key: KeyHash, status: StatusCode) {
         if status.is_success() {
-            self.table().entry(key).or_insert(now);
+            self.working_keys().insert(key);
         } else if status == StatusCode::UNAUTHORIZED {
-            self.table().remove(&key);
+            self.working_keys().remove(&key);
         }
     }
 
-    fn table(&self) -> MutexGuard<'_, HashMap<Payer, Instant>> {
-        self.rested_at.lock().unwrap_or_else(PoisonError::into_inner)
+    fn working_keys(&self) -> MutexGuard<'_, HashSet<KeyHash>> {
+        self.working_keys.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -101,9 +91,9 @@ impl Limiter {
 pub(crate) async fn limit(State(gateway): State<Shared>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
     let key = caller::key(&parts.headers).ok().flatten();
-    let key = key.map(|key| Payer::Key(Sha256::digest(key.as_bytes()).into()));
+    let key = key.map(|key| Sha256::digest(key.as_bytes()).into());
     let address = caller::address(&parts, gateway.behind_proxy);
-    if let Err(Refusal { limit, wait }) = gateway.limiter.charge(key, address, Instant::now()) {
+    if let Err(Refusal { limit, wait }) = gateway.limiter.charge(key, address) {
         let seconds = wait.as_secs() + 1;
         let detail = format!(
             "that is more than {limit} requests a minute; wait {seconds}s, or have the operator raise the limit"
@@ -113,7 +103,7 @@ pub(crate) async fn limit(State(gateway): State<Shared>, request: Request, next:
     }
     let response = next.run(Request::from_parts(parts, body)).await;
     if let Some(key) = key {
-        gateway.limiter.note(key, response.status(), Instant::now());
+        gateway.limiter.note(key, response.status());
     }
     response
 }
@@ -130,24 +120,13 @@ mod tests {
     }
 
     #[test]
-    fn an_allowance_is_spent_at_once_and_comes_back_evenly() {
-        let (limiter, start) = (limiter(1, 6), Instant::now());
-        let wait = |seconds| {
-            let charged = limiter.charge(None, HOME, start + Duration::from_secs(seconds));
-            charged.err().map(|refusal| refusal.wait.as_secs())
-        };
-        assert_eq!([0; 6].map(wait), [None; 6]);
-        assert_eq!([0, 4, 10, 10].map(wait), [Some(10), Some(6), None, Some(10)]);
-    }
-
-    #[test]
     fn made_up_keys_spend_the_addresss_allowance_and_not_a_good_keys() {
-        let (limiter, now, good) = (limiter(5, 2), Instant::now(), Payer::Key([0; 32]));
-        limiter.note(good, StatusCode::OK, now);
-        let passes = |byte| limiter.charge(Some(Payer::Key([byte; 32])), HOME, now).is_ok();
+        let (limiter, good) = (limiter(5, 2), [0; 32]);
+        limiter.note(good, StatusCode::OK);
+        let passes = |byte| limiter.charge(Some([byte; 32]), HOME).is_ok();
         assert_eq!([1, 2, 3, 0].map(passes), [true, true, false, true]);
 
-        limiter.note(good, StatusCode::UNAUTHORIZED, now);
+        limiter.note(good, StatusCode::UNAUTHORIZED);
         assert!(!passes(0), "a revoked key is a made-up one");
     }
 }

@@ -15,7 +15,7 @@ use tiltyard_engine::{
     ModelError,
     checkpoint::{CONFIG_FILE, Format, Header, file_names, open_file, size_limit},
 };
-use tiltyard_runtime::process::blocking;
+use tiltyard_host::process::blocking;
 
 use crate::{
     hub::{Hub, Interruption, Snapshot},

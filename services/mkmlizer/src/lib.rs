@@ -17,17 +17,17 @@ mod workshop;
 
 use std::{process::ExitCode, sync::Arc};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tiltyard_domain::{
     budget::{Budget, Resource},
     event::Stage,
 };
-use tiltyard_runtime::{
-    Service, Topic, config, process,
-    settings::{MemorySetting, ServiceSettings, bytes},
+use tiltyard_host::{
+    config, process,
+    settings::{MemorySetting, bytes},
 };
+use tiltyard_log::{RpcServer, Secrets, Service, Topic, settings::ServiceSettings};
 use tiltyard_store::{Buckets, StoreSettings};
-
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -70,8 +70,12 @@ struct Work {
     service: ServiceSettings,
 }
 
-pub fn main() -> ExitCode {
-    let command = config::parse::<Command>();
+pub fn command() -> clap::Command {
+    Command::command()
+}
+
+pub fn main(all_settings: config::AllSettings) -> ExitCode {
+    let command = config::parse::<Command>(all_settings);
     process::run(|shutdown| async move {
         match command {
             Command::Quantize(arguments) => standalone::run(*arguments, shutdown).await,
@@ -93,15 +97,15 @@ async fn work(settings: Work, shutdown: CancellationToken) -> anyhow::Result<()>
         budget: settings.storage_budget.map(|bytes| Budget { resource: Resource::Storage, bytes }),
         memory: settings.memory.budget(service.settings.backend),
         shares_hf_token: settings.share_hf_token,
-        secrets: service.bus.secrets().await?,
+        secrets: Secrets::open(&service.bus).await?,
         service: service.clone(),
     });
     // The limit may have been lowered, and a crash may have left a dry run's files.
     worker.cache.trim();
     std::fs::remove_dir_all(service.data_dir.dry_runs()).ok();
-    let questions = service.bus.questions(Topic::Mkmlizer).await?;
+    let questions = RpcServer::open(&service.bus, Topic::Mkmlizer).await?;
     tokio::select! {
-        result = tiltyard_runtime::worker::run(Arc::clone(&worker), &service, shutdown) => result,
+        result = tiltyard_log::worker::run(Arc::clone(&worker), &service, shutdown) => result,
         result = questions.serve(async |request| worker.dry_run(request).await) => result,
         never = scratch::sweep_for_ever(&service) => match never {},
     }

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tiltyard_mkmlizer::main()
+    tiltyard_mkmlizer::main(tiltyard::all_settings)
 }

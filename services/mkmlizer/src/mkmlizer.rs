@@ -12,7 +12,8 @@ use tiltyard_domain::{
     failure::Failure,
     spec::{Scheme, Source},
 };
-use tiltyard_runtime::{process::blocking, worker::unless_cancelled};
+use tiltyard_host::process::blocking;
+use tiltyard_log::worker::unless_cancelled;
 
 pub(crate) use crate::inspection::Inspected;
 use crate::{

@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 
 use tiltyard_domain::event::Stage;
-use tiltyard_runtime::Service;
+use tiltyard_log::Service;
 
 pub(crate) async fn sweep_for_ever(
     Service { bus, data_dir, settings, .. }: &Service,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tiltyard_domain::{failure::Failure, progress::Report};
-use tiltyard_runtime::worker::Reporter;
+use tiltyard_log::worker::Reporter;
 use tokio_util::sync::CancellationToken;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);

@@ -10,7 +10,7 @@ use tiltyard_domain::{
     progress::Report,
     spec::Settings,
 };
-use tiltyard_runtime::{
+use tiltyard_log::{
     Secrets, Service,
     worker::{Job, Worker, unless_cancelled},
 };
@@ -93,7 +93,7 @@ impl QuantizeWorker {
                 unless_cancelled(&job.cancel, is_free).await?;
             }
             let commit = |at: usize| prospects.get(at).and_then(|one| one.commit.clone());
-            job.pin(Commits { model: commit(0), reward: commit(1) }).await?;
+            job.fix_commits(Commits { model: commit(0), reward: commit(1) }).await?;
         }
         let estimate = self.artifact_bytes(&prospects, &settings)?;
         job.reserve(estimate).await?;

@@ -19,7 +19,8 @@ use tiltyard_engine::{
     checkpoint::{CONFIG_FILE, read_json},
     prompter::{Preview, model_traits, preview, preview_reward},
 };
-use tiltyard_runtime::{process::blocking, worker::unless_cancelled};
+use tiltyard_host::process::blocking;
+use tiltyard_log::worker::unless_cancelled;
 use tiltyard_store::{check_free_space, read_manifest, verify};
 
 use crate::{

@@ -17,9 +17,10 @@ use std::{
 };
 
 use anyhow::Context;
-use clap::Parser;
-use tiltyard_domain::spec::{Draft, Format, SPEC_MAX_BYTES, Spec, Written};
-use tiltyard_runtime::{
+use clap::{CommandFactory, Parser};
+use tiltyard_domain::spec::{Draft, Spec};
+use tiltyard_formats::spec::{Format, SPEC_MAX_BYTES, Written};
+use tiltyard_host::{
     config,
     net::{Listener, TlsSettings},
     process,
@@ -40,9 +41,6 @@ struct Arguments {
     /// A spec file, for its formatters and generation_params
     #[arg(long, value_name = "FILE")]
     spec: Option<PathBuf>,
-    /// The same, as text
-    #[arg(long, env = "TILTYARD_SPEC_TEXT", hide_env_values = true, value_name = "TEXT")]
-    spec_text: Option<String>,
     /// A vLLM server that writes the candidates, and knows the model by --name [default: our own engine]
     #[arg(long, value_name = "URL")]
     generator: Option<reqwest::Url>,
@@ -74,8 +72,12 @@ struct Arguments {
     store: StoreSettings,
 }
 
-pub fn main() -> ExitCode {
-    let arguments = config::parse::<Arguments>();
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
+pub fn main(all_settings: config::AllSettings) -> ExitCode {
+    let arguments = config::parse::<Arguments>(all_settings);
     process::run(|shutdown| async move {
         if let Some(folder) = arguments.fetch_to.clone() {
             let fetch = artifacts::fetch(&arguments.artifacts, folder, &arguments.store);
@@ -89,7 +91,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
-    let spec = read_spec(arguments.spec.as_deref(), arguments.spec_text.as_deref())?;
+    let spec = read_spec(arguments.spec.as_deref())?;
     let listener = Listener::bind((arguments.host, arguments.port).into(), &arguments.tls).await?;
     let threads = arguments.threads.map_or(0, NonZeroUsize::get);
     rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
@@ -118,18 +120,15 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     listener.serve(routes).await
 }
 
-fn read_spec(path: Option<&Path>, text: Option<&str>) -> anyhow::Result<Spec> {
+fn read_spec(path: Option<&Path>) -> anyhow::Result<Spec> {
     let read = |path: &Path| {
         let mut bytes = Vec::new();
         File::open(path)?.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         anyhow::Ok(Written::read(&bytes, Format::of(path))?)
     };
-    let written = match (path, text) {
-        (Some(path), _) => read(path).with_context(|| format!("cannot use {}", path.display()))?,
-        (None, Some(text)) => {
-            Written::read(text.as_bytes(), None).context("cannot use --spec-text")?
-        }
-        (None, None) => Written::default(),
+    let written = match path {
+        Some(path) => read(path).with_context(|| format!("cannot use {}", path.display()))?,
+        None => Written::default(),
     };
     // The model comes from --model, whatever the file says.
     let draft = Draft {

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tiltyard_predictor::main()
+    tiltyard_predictor::main(tiltyard::all_settings)
 }

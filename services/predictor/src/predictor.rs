@@ -109,7 +109,7 @@ pub(crate) fn request(prompt: Vec<u32>, params: &GenerationParams, seed: Option<
         prompt,
         candidates: params.best_of as usize,
         max_tokens: params.max_output_tokens as usize,
-        sampling: params.into(),
+        sampling: params.sampling.into(),
         logit_bias: Vec::new(),
         stop: params.stopping_words.clone(),
         end_tokens: params.eos_token_id.clone(),

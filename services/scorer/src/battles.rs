@@ -18,7 +18,7 @@ use tiltyard_domain::{
     spec::Source,
     text::size,
 };
-use tiltyard_runtime::worker::Reporter;
+use tiltyard_log::worker::Reporter;
 use tiltyard_wire::internal::{JudgeAnswer, JudgeQuestion};
 use tokio::{sync::watch, time::timeout};
 

@@ -14,7 +14,8 @@ use tiltyard_domain::{
     arena::{Winner, conversations::Conversation, verdict},
     progress::Report,
 };
-use tiltyard_runtime::{settings::DataDirSetting, worker::Reporter};
+use tiltyard_host::settings::DataDirSetting;
+use tiltyard_log::worker::Reporter;
 
 use crate::{
     judges::{BattleJudge, Panel, PanelSettings},

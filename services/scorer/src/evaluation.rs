@@ -15,7 +15,7 @@ use tiltyard_domain::{
     replies::{ReplyMetrics, Transcript, Truncation},
     scores::{Measure, Score, Scorecard},
 };
-use tiltyard_runtime::{
+use tiltyard_log::{
     Samples,
     worker::{Job, Worker, unless_cancelled},
 };

@@ -13,11 +13,8 @@ use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
-use tiltyard_runtime::{
-    Service, Topic, config, process,
-    settings::{SafetyFloor, ServiceSettings},
-    worker,
-};
+use tiltyard_host::{config, process, settings::SafetyFloor};
+use tiltyard_log::{RpcServer, Samples, Service, Topic, settings::ServiceSettings, worker};
 
 use crate::{
     battles::BattleJudges,
@@ -47,8 +44,12 @@ struct Arguments {
     service: ServiceSettings,
 }
 
-pub fn main() -> ExitCode {
-    let given = config::matches(Arguments::command().subcommand(Check::command()));
+pub fn command() -> clap::Command {
+    Arguments::command().subcommand(Check::command())
+}
+
+pub fn main(all_settings: config::AllSettings) -> ExitCode {
+    let given = config::matches(command(), all_settings);
     if let Some((_, given)) = given.subcommand() {
         let check = Check::from_arg_matches(given).unwrap_or_else(|error| error.exit());
         return process::run(|shutdown| async move {
@@ -65,9 +66,10 @@ pub fn main() -> ExitCode {
         panel.has_floor = safety_floor.is_some();
         let panel = Arc::new(panel);
         let propriety = Propriety::open(&service, Arc::clone(&panel)).await?;
-        let (cluster, samples) = (cluster.open(&service).await?, service.bus.samples().await?);
+        let (cluster, samples) =
+            (cluster.open(&service).await?, Samples::open(&service.bus).await?);
         let battles = BattleJudges::new(Arc::clone(&panel), script.persona_chats());
-        let questions = service.bus.questions(Topic::Scorer).await?;
+        let questions = RpcServer::open(&service.bus, Topic::Scorer).await?;
         let scorer = Scorer { cluster, samples, panel, script, safety_floor };
         tokio::select! {
             result = worker::run(scorer.into(), &service, shutdown) => result,

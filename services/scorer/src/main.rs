@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tiltyard_scorer::main()
+    tiltyard_scorer::main(tiltyard::all_settings)
 }

@@ -10,8 +10,9 @@ use tiltyard_domain::{
     progress::Report,
     scores::{Measure, Score, is_milestone},
 };
-use tiltyard_runtime::{
-    Bus, Delivery, LogError, ProprietyLog, Queue, Service, Unavailable, worker::Reporter,
+use tiltyard_log::{
+    Bus, Delivery, LogError, ProprietyLog, Queue, Service, Unavailable, arena::Battles,
+    worker::Reporter,
 };
 use tiltyard_wire::{
     arena::Battle,
@@ -38,8 +39,14 @@ impl Propriety {
     pub(crate) async fn open(service: &Service, panel: Arc<Panel>) -> Result<Self, Unavailable> {
         let bus = service.bus.clone();
         let battles =
-            bus.battles().await?.queue("propriety", service.settings.worker.lease).await?;
-        Ok(Self { battles, log: bus.propriety().await?, bus, panel, judges: OnceCell::new() })
+            Battles::open(&bus).await?.queue("propriety", service.settings.worker.lease).await?;
+        Ok(Self {
+            battles,
+            log: ProprietyLog::open(&bus).await?,
+            bus,
+            panel,
+            judges: OnceCell::new(),
+        })
     }
 
     pub(crate) async fn run(&self) -> Infallible {

@@ -11,7 +11,7 @@ use tiltyard_domain::{
     arena::conversations,
     chat::{ChatRequest, Message},
 };
-use tiltyard_runtime::config::read_text;
+use tiltyard_host::config::read_text;
 use tiltyard_wire::status::{Conversation, Exchange};
 
 const BUILT_IN: &str = include_str!("../conversations.toml");

@@ -5,15 +5,16 @@ mod workload;
 
 use std::{process::ExitCode, time::Duration};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tiltyard_cluster::{Cluster, ClusterSettings};
 use tiltyard_domain::{
     event::{Stage, Success},
     failure::Failure,
 };
-use tiltyard_runtime::{
-    Service, config, process,
-    settings::{ServiceSettings, positive_duration},
+use tiltyard_host::{config, process, settings::positive_duration};
+use tiltyard_log::{
+    Service,
+    settings::ServiceSettings,
     worker::{self, Job, Worker},
 };
 
@@ -35,8 +36,12 @@ struct Arguments {
     service: ServiceSettings,
 }
 
-pub fn main() -> ExitCode {
-    let Arguments { latency_limit, cluster, service } = config::parse::<Arguments>();
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
+pub fn main(all_settings: config::AllSettings) -> ExitCode {
+    let Arguments { latency_limit, cluster, service } = config::parse::<Arguments>(all_settings);
     process::run(|shutdown| async move {
         let service = Service::start(Stage::StressCheck.worker(), service).await?;
         let checker = StressChecker { cluster: cluster.open(&service).await?, latency_limit };

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tiltyard_stress_checker::main()
+    tiltyard_stress_checker::main(tiltyard::all_settings)
 }

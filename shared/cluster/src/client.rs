@@ -13,7 +13,7 @@ use tiltyard_domain::{
     id::ServiceName,
     text::{excerpt, with_sources},
 };
-use tiltyard_runtime::{
+use tiltyard_host::{
     net::{Trust, inside_client, read_at_most},
     telemetry::TraceParent,
 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use reqwest::header::CONTENT_TYPE;
-use tiltyard_runtime::net::{EventError, server_sent_events};
+use tiltyard_host::net::{EventError, server_sent_events};
 
 use crate::client::{CallError, PredictorClient, REPLY_MAX_BYTES, read};
 

@@ -3,11 +3,11 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use tiltyard_runtime::{
-    Service,
+use tiltyard_host::{
     net::inside_client,
     settings::{Backend, positive_duration},
 };
+use tiltyard_log::Service;
 
 use crate::{
     Cluster,

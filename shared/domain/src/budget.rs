@@ -108,20 +108,3 @@ pub fn cache_tokens(params: &GenerationParams) -> u64 {
     let replies = u64::from(params.best_of) * u64::from(params.max_output_tokens);
     POOL_MIN_TOKENS.max(u64::from(params.max_input_tokens) + replies)
 }
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::spec::Written;
-
-    #[test]
-    fn a_bare_spec_of_seven_billion_parameters_needs_little_more_than_half_of_24_gb() {
-        let spec = Written::from_json(json!({"model_repo": "a/b", "reward_repo": "a/r"}));
-        let params = spec.resolve().unwrap().assumed_settings().generation;
-        assert_eq!(cache_tokens(&params), 8192 + 4 * 512);
-        let bytes = predictor_bytes(7_600_000_000, 7_241_732_096, &params);
-        assert!((13_000_000_000..14_000_000_000).contains(&bytes), "{bytes}");
-    }
-}

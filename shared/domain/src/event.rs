@@ -117,7 +117,10 @@ impl Event {
         matches!(
             self,
             Self::Claimed { .. }
-                | Self::Reported { outcome: Outcome::Pinned(_) | Outcome::Reserved { .. }, .. }
+                | Self::Reported {
+                    outcome: Outcome::CommitsResolved(_) | Outcome::Reserved { .. },
+                    ..
+                }
         )
     }
 }
@@ -168,7 +171,7 @@ pub enum Action {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Outcome {
     /// The commits that every attempt will read. The claim goes on.
-    Pinned(Commits),
+    CommitsResolved(Commits),
     /// A place in the line for storage or for memory, as the stage needs. The claim goes on.
     Reserved {
         bytes: u64,

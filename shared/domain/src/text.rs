@@ -1,18 +1,8 @@
-//! Text as people write it, and as messages show it.
+//! Text as messages show it.
 
-use std::{borrow::Cow, error::Error};
+use std::error::Error;
 
 use bytesize::ByteSize;
-
-#[derive(Debug, thiserror::Error)]
-#[error("it is neither UTF-8 nor UTF-16 text; save it as UTF-8")]
-pub struct NotText;
-
-/// A byte order mark overrides UTF-8, as PowerShell and Notepad need.
-pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    if malformed || text.contains('\0') { Err(NotText) } else { Ok(text) }
-}
 
 /// In powers of ten, as the settings are usually written.
 pub fn size(bytes: u64) -> String {

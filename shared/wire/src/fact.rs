@@ -105,7 +105,7 @@ fn write_event(event: Event) -> Kind {
 
 fn write_outcome(outcome: Outcome) -> Kind {
     match outcome {
-        Outcome::Pinned(commits) => Kind::Pinned(commits.into()),
+        Outcome::CommitsResolved(commits) => Kind::Pinned(commits.into()),
         Outcome::Reserved { bytes } => Kind::Reserved(events::Reserved { bytes }),
         Outcome::Failed { failure, retry_after } => {
             Kind::Failed(events::Failed::new(failure, retry_after))
@@ -166,7 +166,7 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
         Kind::Promoted(_) => Some(Event::Promoted),
         Kind::PromotionEnded(_) => Some(Event::PromotionEnded),
         Kind::Crowned(crowned) => Some(Event::Crowned(Box::new(crowned.read()?))),
-        Kind::Pinned(pinned) => reported(Outcome::Pinned(pinned.into())),
+        Kind::Pinned(pinned) => reported(Outcome::CommitsResolved(pinned.into())),
         Kind::Retriggered(_) => Some(Event::Retriggered),
         Kind::Reserved(events::Reserved { bytes }) => reported(Outcome::Reserved { bytes }),
         Kind::Failed(failed) => {

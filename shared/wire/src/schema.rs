@@ -4,6 +4,8 @@
 //! fact is stamped with the lowest version that reads all of it: a higher stamp would stop older
 //! readers for nothing, and with a lower one they would drop a field in silence.
 
+use tiltyard_domain::spec::{Sampling, sampling::Storage};
+
 use crate::events::{self, fact::Event as Kind};
 
 /// The highest version that this Tiltyard reads.
@@ -13,8 +15,27 @@ pub(crate) const LATEST: u32 = 2;
 const INPUT_TOKENS_MAX: u32 = 4096;
 const OUTPUT_TOKENS_MAX: u32 = 128;
 
-/// No wildcard arm: whoever adds a kind of fact has to choose its version.
 pub(crate) fn version_needed(event: &Kind) -> u32 {
+    let params = match event {
+        Kind::Accepted(events::Accepted { spec: Some(spec), .. }) => {
+            spec.generation_params.as_ref()
+        }
+        _ => None,
+    };
+    version_of_kind(event).max(params.map_or(1, |params| version_of_sampling(&params.into())))
+}
+
+fn version_of_sampling(sampling: &Sampling) -> u32 {
+    let stored = Sampling::PARAMETERS.iter().filter(|parameter| parameter.is_stored(sampling));
+    let versions = stored.map(|parameter| match parameter.storage {
+        Storage::Always => 1,
+        Storage::IfSet { since } => since,
+    });
+    versions.max().unwrap_or(1)
+}
+
+/// No wildcard arm: whoever adds a kind of fact has to choose its version.
+fn version_of_kind(event: &Kind) -> u32 {
     match event {
         Kind::Accepted(accepted) if !accepted.spec.as_ref().is_some_and(is_version_1) => 2,
         Kind::Accepted(events::Accepted { resubmission: Some(_), .. })

@@ -2,7 +2,8 @@
 
 use tiltyard_domain::{
     prompt::{Formatter, Templates},
-    spec::{Draft, GivenParams, Problem, Problems, Settings, Spec},
+    spec::{Draft, GivenParams, Problem, Problems, Sampling, Settings, Spec},
+    with_sampling_parameters,
 };
 
 use crate::{events, status};
@@ -99,41 +100,48 @@ impl From<events::Formatter> for Templates {
     }
 }
 
+macro_rules! convert_sampling {
+    ($(#[doc = $help:literal] $name:ident: $type:ty = $default:expr $(, $more:expr)*;)*) => {
+        impl From<Sampling> for events::GenerationParams {
+            fn from(sampling: Sampling) -> Self {
+                let is_stored = |name| Sampling::parameter(name).is_some_and(|it| it.is_stored(&sampling));
+                Self {
+                    $($name: is_stored(stringify!($name)).then_some(sampling.$name),)*
+                    ..Self::default()
+                }
+            }
+        }
+
+        impl From<&events::GenerationParams> for Sampling {
+            fn from(given: &events::GenerationParams) -> Self {
+                Self { $($name: given.$name.unwrap_or($default),)* }
+            }
+        }
+    };
+}
+with_sampling_parameters!(convert_sampling);
+
 impl From<GivenParams> for events::GenerationParams {
     fn from(params: GivenParams) -> Self {
         Self {
-            temperature: Some(params.temperature),
-            top_p: Some(params.top_p),
-            min_p: Some(params.min_p),
-            top_k: Some(params.top_k),
-            presence_penalty: Some(params.presence_penalty),
-            frequency_penalty: Some(params.frequency_penalty),
             stopping_words: params.stopping_words.map(|words| events::StoppingWords { words }),
             max_input_tokens: params.max_input_tokens,
             best_of: params.best_of,
             max_output_tokens: params.max_output_tokens,
-            // Facts from before this field must encode as they always did.
-            repetition_penalty: Some(params.repetition_penalty).filter(|&penalty| penalty != 1.0),
             eos_token_id: params.eos_token_id,
+            ..params.sampling.into()
         }
     }
 }
 
 impl From<events::GenerationParams> for GivenParams {
     fn from(given: events::GenerationParams) -> Self {
-        let default = Self::default();
         Self {
-            temperature: given.temperature.unwrap_or(default.temperature),
-            top_p: given.top_p.unwrap_or(default.top_p),
-            min_p: given.min_p.unwrap_or(default.min_p),
-            top_k: given.top_k.unwrap_or(default.top_k),
-            presence_penalty: given.presence_penalty.unwrap_or(default.presence_penalty),
-            frequency_penalty: given.frequency_penalty.unwrap_or(default.frequency_penalty),
+            sampling: (&given).into(),
             stopping_words: given.stopping_words.map(|list| list.words),
             max_input_tokens: given.max_input_tokens,
             best_of: given.best_of,
             max_output_tokens: given.max_output_tokens,
-            repetition_penalty: given.repetition_penalty.unwrap_or(1.0),
             eos_token_id: given.eos_token_id,
         }
     }
@@ -148,7 +156,7 @@ impl From<Problem> for status::Problem {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use tiltyard_domain::spec::Written;
+    use tiltyard_formats::spec::Written;
 
     use super::*;
 

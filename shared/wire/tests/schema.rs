@@ -7,10 +7,8 @@ use std::collections::BTreeSet;
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use serde_json::{Value, json};
-use tiltyard_domain::{
-    event::{Accepted, Event, Fact, FactId},
-    spec::Written,
-};
+use tiltyard_domain::event::{Accepted, Event, Fact, FactId};
+use tiltyard_formats::spec::Written;
 use tiltyard_wire::{DESCRIPTORS, DecodeError, decode_fact, encode_fact, events};
 
 /// Every field of a fact that the last release lacks. Before adding one here, give the facts that

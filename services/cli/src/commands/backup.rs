@@ -3,27 +3,40 @@
 use std::{
     fs::File,
     io::{BufReader, BufWriter},
+    path::PathBuf,
 };
 
 use anyhow::{Context, ensure};
 use serde_json::json;
-use tiltyard_runtime::{
-    Bus, DataDir,
+use tiltyard_host::{DataDir, net::Trust, process::blocking};
+use tiltyard_log::{
+    Bus, Keys,
+    arena::VoteLog,
     backup::{self, Saved},
     damage::{StoreFiles, ensure_whole},
-    net::Trust,
-    process::blocking,
     settings::NatsSettings,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    arguments::BackupFile,
     output::{Output, note},
     platform, show,
 };
 
-pub(super) async fn save(
+#[derive(clap::Args)]
+pub(crate) struct BackupFile {
+    pub(crate) file: PathBuf,
+    /// A NATS server of your own [default: that of the data directory]
+    #[arg(long, env = "TILTYARD_NATS_URL", value_name = "URL", requires_all = ["nats_user", "nats_password"])]
+    pub(crate) nats_url: Option<String>,
+    /// A user of the account that holds the streams
+    #[arg(long, env = "TILTYARD_NATS_USER")]
+    pub(crate) nats_user: Option<String>,
+    #[arg(long, env = "TILTYARD_NATS_PASSWORD", hide_env_values = true)]
+    pub(crate) nats_password: Option<String>,
+}
+
+pub(crate) async fn save(
     target: BackupFile,
     salvage: bool,
     data_dir: &DataDir,
@@ -71,7 +84,7 @@ pub(super) async fn save(
     })
 }
 
-pub(super) async fn restore(
+pub(crate) async fn restore(
     source: BackupFile,
     enable_keys: bool,
     data_dir: &DataDir,
@@ -85,11 +98,11 @@ pub(super) async fn restore(
         let count = backup::restore(bus, BufReader::new(file)).await?;
         // They may sum up messages that a salvage has left out.
         std::fs::remove_dir_all(data_dir.checkpoints()).ok();
-        let keys = bus.keys().await?;
+        let keys = Keys::open(bus).await?;
         let keys = if enable_keys { keys.valid().await? } else { keys.suspend_all().await? };
         // Leaves checkpoints, so that the first start is as quick as any other.
         bus.catalog.read(|_| ()).await?;
-        bus.vote_log(data_dir).await?.read(|_, _| ()).await?;
+        VoteLog::open(bus, data_dir).await?.read(|_, _| ()).await?;
         Ok((count, keys))
     };
     let running = match own_server(&source) {

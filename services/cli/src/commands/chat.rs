@@ -7,7 +7,6 @@ use tiltyard_wire::admin::{ChatMessage, ChatRequest, ChatResponse};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{
-    arguments::{Chat, Persona},
     client::{Client, answer},
     output::{Output, note, warn},
     show,
@@ -16,7 +15,32 @@ use crate::{
 /// More than a default window holds, and little enough for one request.
 const HISTORY_MAX_BYTES: usize = 256 << 10;
 
-pub(super) async fn run(client: &mut Client, chat: Chat, output: Output) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+pub(crate) struct Persona {
+    #[arg(long, default_value = "Bot")]
+    pub(crate) bot_name: String,
+    /// Who the bot is
+    #[arg(long, default_value = "A friendly companion who likes a good conversation.")]
+    pub(crate) memory: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Chat {
+    pub(crate) id: String,
+    /// Says this, prints the reply, and exits [default: one turn for each line of input]
+    #[arg(short, long)]
+    pub(crate) message: Option<String>,
+    #[command(flatten)]
+    pub(crate) persona: Persona,
+    /// Fixes the replies
+    #[arg(long)]
+    pub(crate) seed: Option<u64>,
+    /// Also prints every candidate with its score
+    #[arg(long)]
+    pub(crate) candidates: bool,
+}
+
+pub(crate) async fn run(client: &mut Client, chat: Chat, output: Output) -> anyhow::Result<()> {
     let Chat { id, message, persona: Persona { bot_name, memory }, seed, candidates } = chat;
     let mut request = ChatRequest {
         submission_id: id,
@@ -51,7 +75,7 @@ pub(super) async fn run(client: &mut Client, chat: Chat, output: Output) -> anyh
 }
 
 /// Adds the message and the reply to the conversation.
-pub(super) async fn turn(
+pub(crate) async fn turn(
     client: &mut Client,
     request: &mut ChatRequest,
     message: &str,

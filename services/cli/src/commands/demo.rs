@@ -6,9 +6,9 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 use tiltyard_domain::{
     event::Action,
-    spec::{Draft, GivenParams},
+    spec::{Draft, GivenParams, Sampling},
 };
-use tiltyard_runtime::{DataDir, net::grpc::Clients};
+use tiltyard_host::{DataDir, net::grpc::Clients};
 use tiltyard_wire::{
     admin::{ChatRequest, ChatResponse, SubmitRequest},
     arena::LeaderboardResponse,
@@ -17,17 +17,16 @@ use tiltyard_wire::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    action,
     arena::{
         leaderboard,
         run::{self, Run},
     },
     chat,
     follow::{Follower, expect, expect_scored, is_at_rest, is_deployed_or_at_rest},
-    order,
     target::locate,
 };
 use crate::{
-    arguments::Demo,
     client::{self, Client, answer},
     connection::Connection,
     output::{Output, note},
@@ -41,6 +40,16 @@ const BOT: &str = "Mira";
 const PERSONA: &str = "You are Mira, the cheerful keeper of a lighthouse. You love the sea, and answer in one or two sentences.";
 const QUESTION: &str = "What do you like most about living in a lighthouse?";
 
+#[derive(clap::Args)]
+pub(crate) struct Demo {
+    /// A Hugging Face name or a folder
+    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
+    pub(crate) model: String,
+    /// A reward model, which then picks the best of four replies
+    #[arg(long)]
+    pub(crate) reward: Option<String>,
+}
+
 #[derive(Serialize)]
 struct Story {
     record: Record,
@@ -48,7 +57,7 @@ struct Story {
     leaderboard: LeaderboardResponse,
 }
 
-pub(super) async fn run(
+pub(crate) async fn run(
     demo: Demo,
     output: Output,
     shutdown: &CancellationToken,
@@ -114,8 +123,7 @@ async fn live(clients: &Clients, draft: Draft, output: Output) -> anyhow::Result
     heading("Submitting a rival: the same model, with short replies at an absurd temperature");
     // Among the forty likeliest tokens, even this temperature often writes sense.
     let generation_params = GivenParams {
-        temperature: 5.0,
-        top_k: 0,
+        sampling: Sampling { temperature: 5.0, top_k: 0, ..Sampling::default() },
         max_output_tokens: Some(32),
         ..GivenParams::default()
     };
@@ -158,7 +166,7 @@ async fn end(
     action: Action,
     status: Status,
 ) -> anyhow::Result<Record> {
-    order::send(client, action, id.to_owned(), "the demo is over".to_owned()).await?;
+    action::send(client, action, id.to_owned(), "the demo is over".to_owned()).await?;
     let record = follower.narrate_until(is_at_rest).await?;
     expect(&record, status).map(|()| record)
 }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Fails while anything is left to put right.
-pub(super) async fn run(
+pub(crate) async fn run(
     client: &mut Client,
     repair: bool,
     deep: bool,

@@ -3,13 +3,35 @@
 use tiltyard_wire::admin::{CreateKeyRequest, EnableKeyRequest, ListKeysRequest, RevokeKeyRequest};
 
 use crate::{
-    arguments::KeysCommand,
     client::{Client, answer},
     output::{Output, note},
     show,
 };
 
-pub(super) async fn run(
+#[derive(clap::Subcommand)]
+pub(crate) enum KeysCommand {
+    /// Prints a new key, which cannot be shown again
+    Create {
+        /// The developer whom it stands for
+        name: String,
+        /// Makes an admin token
+        #[arg(long)]
+        admin: bool,
+    },
+    List,
+    /// Revokes one key, or all of a developer's
+    Revoke {
+        #[arg(value_name = "ID|NAME")]
+        name: String,
+    },
+    /// Makes one key valid again after a restore, or all of a developer's
+    Enable {
+        #[arg(value_name = "ID|NAME")]
+        name: String,
+    },
+}
+
+pub(crate) async fn run(
     client: &mut Client,
     command: KeysCommand,
     output: Output,

@@ -1,15 +1,32 @@
 //! `nats-accounts`: what `up` does for its own nats-server, for one of a cluster.
 
-use std::{fs, io, path::Path, time::Duration};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use rustix::process::{Pid, Signal, kill_process};
-use tiltyard_runtime::{Bus, DataDir, net::Trust, process};
+use tiltyard_host::{DataDir, net::Trust, process};
+use tiltyard_log::{Bus, Keys, settings::NatsSettings};
 
-use crate::{arguments::NatsAccounts, output::note, platform::Accounts};
+use crate::{output::note, platform::Accounts};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(
+#[derive(clap::Args)]
+pub(crate) struct NatsAccounts {
+    /// The file that the server's accounts include
+    #[arg(long, value_name = "FILE")]
+    pub(crate) file: PathBuf,
+    /// The server's pid_file, by which it is told to read that again
+    #[arg(long, value_name = "FILE")]
+    pub(crate) pid_file: PathBuf,
+    #[command(flatten)]
+    pub(crate) nats: NatsSettings,
+}
+
+pub(crate) async fn run(
     arguments: NatsAccounts,
     data_dir: DataDir,
     trust: Trust,
@@ -17,8 +34,10 @@ pub(super) async fn run(
     let NatsAccounts { file, pid_file, nats } = arguments;
     // It starts with its server, whose cluster cannot answer until most of the others have too.
     let keys = loop {
-        match async { Bus::connect(&nats, &trust, &data_dir, "nats-accounts").await?.keys().await }
-            .await
+        match async {
+            Keys::open(&Bus::connect(&nats, &trust, &data_dir, "nats-accounts").await?).await
+        }
+        .await
         {
             Ok(keys) => break keys,
             Err(error) => note(&format!("warning: {error}; trying again")),

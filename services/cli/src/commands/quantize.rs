@@ -1,25 +1,45 @@
 //! `quantize`, which has the mkmlizer's own program do the work.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, bail, ensure};
 use tiltyard_domain::{
     artifact::{MANIFEST_FILE, Manifest},
-    spec::Draft,
+    spec::{Draft, Scheme},
     text,
 };
-use tiltyard_runtime::process;
+use tiltyard_host::process;
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
 use super::target::locate;
 use crate::{
-    arguments::Quantize,
     output::{Narrator, Output},
     platform::cannot_run,
 };
 
-pub(super) async fn run(
+#[derive(clap::Args)]
+pub(crate) struct Quantize {
+    /// A Hugging Face name or a folder, of a generator or a reward model
+    pub(crate) model: String,
+    /// A new or empty folder
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: PathBuf,
+    /// int8 or int4
+    #[arg(long, default_value_t, value_parser = scheme)]
+    pub(crate) scheme: Scheme,
+    /// A branch, tag or commit
+    #[arg(long)]
+    pub(crate) revision: Option<String>,
+    /// What does the rounding; the result is the same
+    #[arg(long, env = "TILTYARD_DEVICE", default_value = "auto", value_parser = ["auto", "cpu", "cuda"])]
+    pub(crate) device: String,
+}
+
+pub(crate) async fn run(
     arguments: Quantize,
     output: Output,
     shutdown: &CancellationToken,
@@ -60,4 +80,8 @@ pub(super) async fn run(
             (&manifest.architecture, manifest.parameters, text::size(manifest.bytes()));
         format!("Wrote {}: {name}, {count} parameters, {size}{error}", out.display())
     })
+}
+
+fn scheme(text: &str) -> Result<Scheme, &'static str> {
+    text.parse().map_err(|_| "use int8 or int4")
 }

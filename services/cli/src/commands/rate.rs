@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
-use tiltyard_domain::arena::{Anchor, Rating, Ratings, file::Votes};
+use tiltyard_domain::arena::{Anchor, Rating, Ratings};
+use tiltyard_formats::votes::Votes;
 
 use crate::{
     output::{Output, note, standard_input},
@@ -39,7 +40,7 @@ struct Row<'a> {
     group: u32,
 }
 
-pub(super) fn run(Rate { votes: path, anchor }: Rate, output: Output) -> anyhow::Result<()> {
+pub(crate) fn run(Rate { votes: path, anchor }: Rate, output: Output) -> anyhow::Result<()> {
     let votes = read(&path).with_context(|| format!("cannot use {}", path.display()))?;
     votes.warnings().iter().for_each(|warning| note(&format!("warning: {warning}")));
     let anchor = anchor.unwrap_or_default();
@@ -76,7 +77,7 @@ fn read(path: &Path) -> anyhow::Result<Votes> {
 }
 
 /// Only the anchor's ends are equal. Its rating is given, so there is no interval to show.
-pub(super) fn interval(low: f64, high: f64) -> String {
+pub(crate) fn interval(low: f64, high: f64) -> String {
     if low == high { "anchor".to_owned() } else { format!("{low:.0} to {high:.0}") }
 }
 

@@ -15,7 +15,7 @@ use crate::{
     show,
 };
 
-pub(super) async fn status(
+pub(crate) async fn status(
     client: &mut Client,
     submission_id: String,
     output: Output,
@@ -24,7 +24,7 @@ pub(super) async fn status(
     output.document(&record, show::record)
 }
 
-pub(super) async fn list(
+pub(crate) async fn list(
     client: &mut Client,
     limit: u32,
     before: Option<String>,
@@ -43,7 +43,7 @@ pub(super) async fn list(
     output.document(&records, |records| show::list(records))
 }
 
-pub(super) async fn history(
+pub(crate) async fn history(
     client: &mut Client,
     submission_id: String,
     output: Output,
@@ -54,7 +54,7 @@ pub(super) async fn history(
         })
 }
 
-pub(super) async fn render(
+pub(crate) async fn render(
     client: &mut Client,
     submission_id: String,
     output: Output,
@@ -66,7 +66,7 @@ pub(super) async fn render(
     output.document(&manifest, |_| yaml.trim_end().to_owned())
 }
 
-pub(super) async fn logs(
+pub(crate) async fn logs(
     client: &Client,
     id: String,
     follow: bool,
@@ -99,7 +99,7 @@ pub(super) async fn logs(
     output.document(&lines, |lines| lines.iter().map(text).collect::<Vec<_>>().join("\n"))
 }
 
-pub(super) async fn watch(
+pub(crate) async fn watch(
     client: &mut Client,
     submission_id: Option<String>,
     output: Output,

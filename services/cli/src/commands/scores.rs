@@ -12,7 +12,7 @@ use crate::{
     show,
 };
 
-pub(super) async fn run(
+pub(crate) async fn run(
     client: &mut Client,
     submission_id: String,
     samples: bool,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::Serialize;
-use tiltyard_runtime::process::blocking;
+use tiltyard_host::process::blocking;
 use tiltyard_wire::{
     admin::{Change, Inspection, ResubmitRequest, SubmitRequest},
     status::{Record, Status},
@@ -14,11 +14,41 @@ use super::{
     target::{self, locate},
 };
 use crate::{
-    arguments::{Submit, SubmitOptions},
     client::{Client, answer},
     output::{Output, note, warn},
     show,
 };
+
+#[derive(clap::Args)]
+pub(crate) struct Submit {
+    /// A spec file (JSON, YAML or TOML), a Hugging Face name, or a model's folder
+    #[arg(value_name = "SPEC|REPO")]
+    pub(crate) target: String,
+    /// Checks the spec and the models, shows a sample prompt, and submits nothing
+    #[arg(long, conflicts_with = "wait")]
+    pub(crate) dry_run: bool,
+    /// Whom an admin submits as
+    #[arg(long)]
+    pub(crate) developer: Option<String>,
+    #[command(flatten)]
+    pub(crate) options: SubmitOptions,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct SubmitOptions {
+    /// Changes a field of the spec, such as generation_params.best_of=8
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = change)]
+    pub(crate) changes: Vec<Change>,
+    /// Follows it until it is deployed or has failed
+    #[arg(long)]
+    pub(crate) wait: bool,
+    /// Repeating a command with the same id makes no second submission
+    #[arg(long)]
+    pub(crate) request_id: Option<String>,
+    /// A Hugging Face token, for a private or gated model; one in the spec wins
+    #[arg(long, env = "TILTYARD_HF_AUTH_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    pub(crate) hf_auth_token: Option<String>,
+}
 
 /// The record that a submission would get, and what its models' small files show.
 #[derive(Serialize)]
@@ -28,7 +58,7 @@ struct DryRun {
     dry_run: Inspection,
 }
 
-pub(super) async fn submit(
+pub(crate) async fn submit(
     client: &mut Client,
     submit: Submit,
     output: Output,
@@ -64,7 +94,7 @@ pub(super) async fn submit(
         .await
 }
 
-pub(super) async fn resubmit(
+pub(crate) async fn resubmit(
     client: &mut Client,
     id: String,
     options: SubmitOptions,
@@ -109,4 +139,9 @@ fn with_absolute_folders(mut changes: Vec<Change>) -> Vec<Change> {
         change.value = locate(&change.value, &[Path::new("")]);
     }
     changes
+}
+
+fn change(text: &str) -> Result<Change, &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as key=value")?;
+    Ok(Change { key: key.trim().to_owned(), value: value.to_owned() })
 }

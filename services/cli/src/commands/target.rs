@@ -3,7 +3,8 @@
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::Context;
-use tiltyard_domain::spec::{Draft, Format, SPEC_MAX_BYTES, Secret, Written};
+use tiltyard_domain::spec::{Draft, Secret};
+use tiltyard_formats::spec::{Format, SPEC_MAX_BYTES, Written};
 use tiltyard_wire::admin::Change;
 
 use crate::output::{standard_input, warn};

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::json;
-use tiltyard_runtime::{DataDir, config, sign_in};
+use tiltyard_host::{DataDir, sign_in};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -11,15 +11,11 @@ use crate::{
     platform::{Kind, Platform},
 };
 
-pub(super) async fn run(
+pub(crate) async fn run(
     data_dir: &DataDir,
     kind: Kind,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
-    for (name, meant) in config::misspelt_variables() {
-        note(&format!("warning: {name} is not a setting; did you mean {meant}?"));
-    }
-
     let announce = async |connection: Connection| {
         note(&format!("Tiltyard is up, with its state in {}", data_dir.root().display()));
         note(&format!(
@@ -39,7 +35,7 @@ pub(super) async fn run(
     Platform::run(data_dir, kind, shutdown, announce).await.map(|_: Option<()>| ())
 }
 
-pub(super) fn console(data_dir: &DataDir, output: Output) -> anyhow::Result<()> {
+pub(crate) fn console(data_dir: &DataDir, output: Output) -> anyhow::Result<()> {
     let link = link(&Connection::read(data_dir)?);
     output.document(&json!({"link": link}), |_| link.clone())
 }

@@ -9,7 +9,8 @@ use std::{
 
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
-use tiltyard_runtime::{Bus, Keys, net::Trust, settings::NatsSettings, subjects::*};
+use tiltyard_host::net::Trust;
+use tiltyard_log::{Bus, Keys, settings::NatsSettings, subjects::*};
 use tiltyard_wire::internal::StoredKey;
 use tokio::time::sleep;
 

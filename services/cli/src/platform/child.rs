@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use futures_util::future::LocalBoxFuture;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use tiltyard_runtime::{DataDir, process};
+use tiltyard_host::{DataDir, process};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::unix::pipe::Receiver,

@@ -11,6 +11,7 @@ use tokio::process::Command;
 
 use crate::output::note;
 
+const VARIABLE: &str = "TILTYARD_NATS_SERVER";
 const PROGRAM: &str = "nats-server";
 /// The first that can sync each message before it acknowledges it.
 const OLDEST: [u32; 2] = [2, 10];
@@ -21,9 +22,14 @@ const NEWER_SUITES: [(&[&str], &str, &str, &str); 2] = [
     (&["focal", "jammy"], "noble", "universe", "ubuntu"),
 ];
 
+/// It has no flag, since several commands start a server.
+pub(crate) fn nats_server_variable() -> clap::Arg {
+    clap::Arg::new(VARIABLE).env(VARIABLE).value_parser(clap::value_parser!(PathBuf))
+}
+
 /// An installed nats-server that is new enough; failing that, one that is unpacked into `folder`.
 pub async fn find_nats_server(folder: &Path) -> anyhow::Result<PathBuf> {
-    if let Some(chosen) = env::var_os("TILTYARD_NATS_SERVER") {
+    if let Some(chosen) = env::var_os(VARIABLE) {
         let chosen = std::path::absolute(chosen)?;
         check(&chosen)
             .await

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Context;
-use tiltyard_runtime::DataDir;
+use tiltyard_host::DataDir;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::unix::pipe::Receiver,

@@ -20,17 +20,21 @@ use std::{
 
 use anyhow::Context;
 use futures_util::future::{join_all, select_all};
-use tiltyard_runtime::{
-    Bus, DataDir, KeptStreams,
-    damage::{StoreFiles, ensure_whole},
+use tiltyard_host::{
+    DataDir,
     net::{TlsSettings, Trust},
     process,
+};
+use tiltyard_log::{
+    Bus, KeptStreams, Keys,
+    damage::{StoreFiles, ensure_whole},
     settings::NatsSettings,
 };
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
 pub use self::install::find_nats_server;
+pub(crate) use self::install::nats_server_variable;
 pub(crate) use self::{accounts::Accounts, child::cannot_run, nats::check_files, tether::Tether};
 use self::{
     child::Child,
@@ -90,7 +94,7 @@ impl<'a> Platform<'a> {
         let life = async {
             let (nats, bus, streams) = platform.start_nats().await?;
             let connection = platform.start_services(nats).await?;
-            let keys = bus.keys().await?;
+            let keys = Keys::open(&bus).await?;
             let orders = Arc::clone(&platform.tiers[0][0].orders);
             let (to_nats, write_failed) = (Arc::clone(&orders), &platform.nats_write_failed);
             let accounts = Accounts {
@@ -158,7 +162,7 @@ impl<'a> Platform<'a> {
         let hint = "; the certificate must be for 127.0.0.1, and signed by --tls-ca or by an authority that the system knows";
         let hint = if self.tls.tls_cert.is_some() { hint } else { "" };
         let bus = bus.map_err(|error| anyhow::anyhow!("{error}{hint}"))?;
-        let streams = bus.kept_streams().await?;
+        let streams = KeptStreams::open(&bus).await?;
         ensure_whole(&StoreFiles::of(self.data_dir).note_ends(&streams).await?)?;
         Ok((url, bus, self.streams.insert(streams).clone()))
     }

@@ -13,12 +13,8 @@ use std::{
 use anyhow::{Context, anyhow};
 use serde::Deserialize;
 use serde_json::json;
-use tiltyard_runtime::{
-    DataDir,
-    damage::{StoreFiles, ensure_whole},
-    net::TlsSettings,
-    process::blocking,
-};
+use tiltyard_host::{DataDir, net::TlsSettings, process::blocking};
+use tiltyard_log::damage::{StoreFiles, ensure_whole};
 use tokio::time::{sleep, timeout};
 
 use super::{

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
-use tiltyard_runtime::DataDir;
+use tiltyard_host::DataDir;
 
 use crate::connection::{Connection, write_private};
 

@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use tiltyard_runtime::{DataDir, KeptStreams, damage::StoreFiles, process::blocking};
+use tiltyard_host::{DataDir, process::blocking};
+use tiltyard_log::{KeptStreams, damage::StoreFiles};
 use tokio::time::sleep;
 
 use super::{child::Orders, logs};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Map, Value};
-use tiltyard_runtime::config::read_text;
+use tiltyard_host::config::read_text;
 
 #[derive(Default)]
 pub(super) struct Overlay(Map<String, Value>);

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU32, path::PathBuf};
 
-use tiltyard_runtime::settings::bytes;
+use tiltyard_host::settings::bytes;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Pods, on KServe")]

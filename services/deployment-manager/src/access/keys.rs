@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use tiltyard_domain::id::Developer;
-use tiltyard_runtime::sign_in;
+use tiltyard_host::sign_in;
 use tiltyard_wire::{
     admin::{CreateKeyResponse, Key},
     internal::StoredKey,

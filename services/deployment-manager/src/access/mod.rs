@@ -1,6 +1,8 @@
-//! Who is calling.
+//! Who is calling, and what they may do.
 
+pub(crate) mod allowance;
 mod keys;
+pub(crate) mod lookup;
 
 use std::{pin::pin, str::FromStr, time::Duration};
 
@@ -8,7 +10,8 @@ use futures_util::{Stream, StreamExt, stream::BoxStream};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tiltyard_domain::id::Developer;
-use tiltyard_runtime::{Keys, Unavailable, net::grpc::GUEST_HEADER};
+use tiltyard_host::net::grpc::GUEST_HEADER;
+use tiltyard_log::{Keys, Unavailable};
 use tonic::{Request, Status};
 
 use self::keys::id_of;

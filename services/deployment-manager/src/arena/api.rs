@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use futures_util::{TryStreamExt, stream::BoxStream};
-use jiff::Timestamp;
 use tiltyard_domain::{
     arena::{
         Board,
@@ -13,7 +12,7 @@ use tiltyard_domain::{
     id::SubmissionId,
     submission::Refusal,
 };
-use tiltyard_runtime::LogError;
+use tiltyard_log::LogError;
 use tiltyard_wire::arena::{arena_service_server::ArenaService, *};
 use tonic::{Request, Response, Status};
 
@@ -26,8 +25,7 @@ use super::{
 };
 use crate::{
     access::{Access, Caller},
-    error::to_status,
-    grpc::{Answer, parse_id},
+    error::{Answer, parse_id, to_status},
 };
 
 const COMPARED_MAX: usize = 100;
@@ -53,7 +51,7 @@ impl ArenaService for Api {
         }
         if role != Role::Admin {
             let limit = self.arena.settings.battles_per_minute;
-            if !self.arena.pace.allows(starter, limit, Timestamp::now()) {
+            if self.arena.battle_limit.charge(&starter).is_err() {
                 return Err(Status::resource_exhausted(format!(
                     "a voter may start {limit} battles a minute; slow down"
                 )));

@@ -17,7 +17,7 @@ use tiltyard_domain::{
     progress::Report,
     submission::Submission,
 };
-use tiltyard_runtime::Roster;
+use tiltyard_log::Roster;
 use tiltyard_wire::{
     admin,
     arena::{self, Battle, Reply},

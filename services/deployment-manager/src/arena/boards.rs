@@ -15,7 +15,8 @@ use tiltyard_domain::{
     submission::Submission,
     text::excerpt,
 };
-use tiltyard_runtime::{Unavailable, process::blocking};
+use tiltyard_host::process::blocking;
+use tiltyard_log::Unavailable;
 use tiltyard_wire::{
     arena::{self, RatingPoint},
     status::Record,
@@ -25,7 +26,7 @@ use tokio::sync::Mutex;
 use tonic::Status;
 
 use super::Arena;
-use crate::{error::to_status, expiry::Expiry};
+use crate::{error::to_status, lifecycle::expiry::Expiry};
 
 /// The latest fit of each board, with the blocs of the same votes.
 pub(super) type Fits = Mutex<HashMap<Board, Poll>>;

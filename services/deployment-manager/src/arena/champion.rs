@@ -12,12 +12,16 @@ use tiltyard_domain::{
     id::SubmissionId,
     submission::{Refusal, Submission},
 };
-use tiltyard_runtime::{LogError, Roster, Unavailable, process::blocking};
+use tiltyard_host::process::blocking;
+use tiltyard_log::{LogError, Roster, Unavailable};
 use tokio::sync::Mutex;
 use tonic::Status;
 
 use super::Arena;
-use crate::{access::Caller, error::to_status, lookup};
+use crate::{
+    access::{Caller, lookup},
+    error::to_status,
+};
 
 /// What stands for the model that holds the title, in place of its id.
 pub(crate) const CHAMPION: &str = "champion";

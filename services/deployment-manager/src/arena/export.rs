@@ -3,12 +3,9 @@
 use std::{pin::pin, sync::Arc};
 
 use futures_util::{Stream, TryStreamExt};
-use tiltyard_domain::arena::{
-    Board, Winner,
-    file::{CSV_HEADER, Row, preference},
-    ledger::Vote,
-};
-use tiltyard_runtime::Unavailable;
+use tiltyard_domain::arena::{Board, Winner, ledger::Vote};
+use tiltyard_formats::votes::{CSV_HEADER, Row, preference};
+use tiltyard_log::Unavailable;
 use tiltyard_wire::arena::{ExportFormat, ExportVotesResponse};
 
 use super::Arena;

@@ -8,7 +8,7 @@ use tiltyard_domain::{
     id::SubmissionId,
     text::excerpt,
 };
-use tiltyard_runtime::{Delivery, LogError, subjects};
+use tiltyard_log::{Delivery, LogError, subjects};
 use tiltyard_wire::{
     arena::{FeedVote, RefusedVote, VoteBatch, VoteReceipt},
     from_proto_time,

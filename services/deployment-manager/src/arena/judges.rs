@@ -12,7 +12,7 @@ use tiltyard_domain::{
     spec::{Endpoint, Source, reward_source},
     submission,
 };
-use tiltyard_runtime::{LogError, Topic};
+use tiltyard_log::{LogError, Topic};
 use tiltyard_wire::{
     arena::{self, JudgeEndpoint, PrepareJudgeRequest, PrepareJudgeResponse, judge::Kind},
     internal::{JudgeAnswer, JudgeQuestion},
@@ -28,7 +28,7 @@ const FETCH_POLL: Duration = Duration::from_millis(500);
 const ENDPOINTS_KEPT: usize = 16;
 
 pub(super) enum Judge {
-    Endpoint(tiltyard_judge::Judge),
+    Endpoint(tiltyard_serving::judge::Judge),
     /// The reward model of a submission, in that submission's predictor.
     Deployed(SubmissionId, Identity),
     Scorer(ScorerJudge),
@@ -60,15 +60,15 @@ impl ScorerJudge {
 
 /// The clients of the latest endpoints that requests have named, with what each has learnt of its server.
 #[derive(Default)]
-pub(super) struct EndpointClients(Mutex<VecDeque<(Endpoint, tiltyard_judge::Judge)>>);
+pub(super) struct EndpointClients(Mutex<VecDeque<(Endpoint, tiltyard_serving::judge::Judge)>>);
 
 impl EndpointClients {
-    fn get(&self, endpoint: Endpoint) -> anyhow::Result<tiltyard_judge::Judge> {
+    fn get(&self, endpoint: Endpoint) -> anyhow::Result<tiltyard_serving::judge::Judge> {
         let mut clients = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, client)) = clients.iter().find(|(known, _)| *known == endpoint) {
             return Ok(client.clone());
         }
-        let client = tiltyard_judge::Judge::at(&endpoint)?;
+        let client = tiltyard_serving::judge::Judge::at(&endpoint)?;
         clients.push_front((endpoint, client.clone()));
         clients.truncate(ENDPOINTS_KEPT);
         Ok(client)

@@ -10,7 +10,7 @@ use tiltyard_domain::{
     id::SubmissionId,
     text::excerpt,
 };
-use tiltyard_judge::Answer;
+use tiltyard_serving::judge::Answer;
 use tiltyard_wire::{
     arena::{self, JudgeBattleRequest, JudgeBattleResponse},
     internal::{JudgeQuestion, JudgedChat},
@@ -138,7 +138,7 @@ fn by_score(scores: &[f32]) -> Ruling {
 }
 
 async fn ask_in_both_orders(
-    judge: &tiltyard_judge::Judge,
+    judge: &tiltyard_serving::judge::Judge,
     chat: &ChatRequest,
     [a, b]: [&str; 2],
 ) -> Result<Ruling, Failure> {

@@ -8,7 +8,8 @@ use tiltyard_domain::{
     id::SubmissionId,
     submission::Status,
 };
-use tiltyard_runtime::{LogError, Roster, process::blocking};
+use tiltyard_host::process::blocking;
+use tiltyard_log::{LogError, Roster};
 use tiltyard_wire::arena::{
     self, LeaderboardRequest, LeaderboardResponse, Matchup, RatingPoint, Standing,
 };

@@ -10,7 +10,6 @@ pub(crate) mod feed;
 mod judges;
 mod judging;
 mod leaderboard;
-mod pace;
 mod review;
 mod settings;
 mod voters;
@@ -19,17 +18,19 @@ mod voting;
 use std::sync::Arc;
 
 use tiltyard_cluster::Cluster;
-use tiltyard_judge::Judge;
-use tiltyard_runtime::{
+use tiltyard_domain::arena::ledger::Voter;
+use tiltyard_host::rate_limit::RateLimit;
+use tiltyard_log::{
     Bus, FeedbackLog, Service,
     arena::{Battles, JudgeNames, RatingLog, VoteLog},
 };
+use tiltyard_serving::judge::Judge;
 
 pub(crate) use self::{
     api::Api, boards::Records, champion::CHAMPION, settings::Settings, voting::OPEN_FOR,
 };
-use self::{boards::Fits, champion::LatestDecision, judges::EndpointClients, pace::Pace};
-use crate::expiry::Expiry;
+use self::{boards::Fits, champion::LatestDecision, judges::EndpointClients};
+use crate::lifecycle::expiry::Expiry;
 
 pub(crate) struct Arena {
     settings: Settings,
@@ -46,7 +47,8 @@ pub(crate) struct Arena {
     rating_log: RatingLog,
     fits: Fits,
     latest_decision: LatestDecision,
-    pace: Pace,
+    /// Of starting battles, since each one runs other people's models.
+    battle_limit: RateLimit<Voter>,
 }
 
 impl Arena {
@@ -61,15 +63,15 @@ impl Arena {
         let arena = Self {
             judge: settings.judge.judge()?,
             endpoint_clients: EndpointClients::default(),
-            judge_names: bus.judge_names().await?,
-            battles: bus.battles().await?,
-            votes: bus.vote_log(&service.data_dir).await?,
-            feedback: bus.feedback().await?,
+            judge_names: JudgeNames::open(&bus).await?,
+            battles: Battles::open(&bus).await?,
+            votes: VoteLog::open(&bus, &service.data_dir).await?,
+            feedback: FeedbackLog::open(&bus).await?,
             expiry,
-            rating_log: bus.rating_log().await?,
+            rating_log: RatingLog::open(&bus).await?,
             fits: Fits::default(),
             latest_decision: LatestDecision::default(),
-            pace: Pace::default(),
+            battle_limit: RateLimit::new(settings.battles_per_minute),
             settings,
             bus,
             cluster,

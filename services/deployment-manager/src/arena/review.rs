@@ -11,7 +11,8 @@ use tiltyard_domain::{
     id::SubmissionId,
     submission::Submission,
 };
-use tiltyard_runtime::{LogError, Roster, process::blocking};
+use tiltyard_host::process::blocking;
+use tiltyard_log::{LogError, Roster};
 use tiltyard_wire::arena::RatingPoint;
 
 use super::{Arena, settings::RetireBy};

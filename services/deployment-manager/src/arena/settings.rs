@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 
 use tiltyard_domain::arena::{Anchor, Judges};
-use tiltyard_judge::JudgeSettings;
-use tiltyard_runtime::settings::SafetyFloor;
+use tiltyard_host::settings::SafetyFloor;
+use tiltyard_serving::judge::JudgeSettings;
 
 #[derive(Clone, clap::Args)]
 #[group(id = "arena")]

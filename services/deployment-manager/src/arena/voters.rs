@@ -11,6 +11,7 @@ use tiltyard_domain::{
     arena::ledger::{Origin, Voter},
     text::excerpt,
 };
+use tiltyard_log::Erasures;
 use tiltyard_wire::{
     arena::{Battle, EraseVoterResponse, VoidVoterResponse, Voiding},
     internal::Erasure,
@@ -68,7 +69,7 @@ impl Arena {
 
         let (actor, time) = (admin.name.to_string(), Some(to_proto_time(Timestamp::now())));
         let order = Erasure { voter: voters[0].0, actor, time, ..Erasure::default() };
-        let erasures = self.bus.erasures().await.map_err(to_status)?;
+        let erasures = Erasures::open(&self.bus).await.map_err(to_status)?;
         let is_theirs = |id: &str, battle: &Battle| {
             battles.contains(id) || battle.started_by.is_some_and(|it| voters.contains(&Voter(it)))
         };

@@ -5,7 +5,7 @@ use tiltyard_domain::arena::{
     Winner,
     ledger::{Origin, Refusal, Role, Vote, Voter},
 };
-use tiltyard_runtime::{Delivery, LogError, Unavailable, arena::VoteLog};
+use tiltyard_log::{Delivery, LogError, Unavailable, arena::VoteLog};
 use tiltyard_wire::arena::{self, Battle, Board};
 use tonic::Status;
 

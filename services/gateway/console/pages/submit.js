@@ -19,14 +19,6 @@ const MAIN_NUMBERS = {
   max_input_tokens: "Input tokens",
   max_output_tokens: "Output tokens",
 };
-const OTHER_NUMBERS = {
-  top_p: "Top p",
-  top_k: "Top k",
-  min_p: "Min p",
-  presence_penalty: "Presence penalty",
-  frequency_penalty: "Frequency penalty",
-  repetition_penalty: "Repetition penalty",
-};
 const LISTS = { stopping_words: "Stopping words", eos_token_id: "Extra end tokens" };
 const EXAMPLES = { stopping_words: '["\\n", "###"]', eos_token_id: "[2, 7]" };
 
@@ -51,7 +43,7 @@ export default async function submit({ me, query }) {
     presets.formatters,
     earlier.reward_formatter,
   );
-  const sampling = samplingFields(presets.generation_params, earlier.generation_params);
+  const sampling = samplingFields(presets, earlier.generation_params);
   inputs.quantization = h(
     "select",
     { value: earlier.quantization },
@@ -166,7 +158,8 @@ export default async function submit({ me, query }) {
 /** `crypto.randomUUID` is missing on plain HTTP beyond loopback. */
 const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
-function samplingFields(defaults, earlier) {
+function samplingFields({ generation_params: defaults, sampling_labels: labels }, earlier) {
+  const others = Object.entries(labels).filter(([name]) => !(name in MAIN_NUMBERS));
   const inputs = {};
   const fields = (labels, attributes, hint) =>
     h(
@@ -192,7 +185,7 @@ function samplingFields(defaults, earlier) {
     fields(MAIN_NUMBERS, number),
     fold(
       "More parameters",
-      fields(OTHER_NUMBERS, number),
+      fields(Object.fromEntries(others), number),
       fields(LISTS, { spellcheck: "false" }, "A JSON list."),
     ),
   );

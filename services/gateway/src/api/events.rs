@@ -14,11 +14,11 @@ use serde::Serialize;
 use serde_json::json;
 use tiltyard_wire::admin::{LogsRequest, LogsResponse, WatchRequest, logs_response::Item};
 
-use crate::{error::ApiError, extract::Id, followers::Follower};
+use crate::{error::ApiError, extract::Id, stream_limit::StreamCaller};
 
 /// Each line has an id, so a reader that was cut off goes on with `Last-Event-ID`.
 pub(super) async fn follow(
-    follower: Follower,
+    follower: StreamCaller,
     Id(id): Id,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, ApiError> {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tiltyard_domain::{chat::Message, text::printable};
-use tiltyard_runtime::net::json::merged;
+use tiltyard_host::net::json::merged;
 use tiltyard_wire::{
     from_proto_time,
     gateway::{Feedback, FeedbackMessage, ListFeedbackRequest, PostFeedbackRequest},

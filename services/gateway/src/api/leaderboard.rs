@@ -6,7 +6,7 @@ use axum::{Json, http::header, response::IntoResponse};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tiltyard_domain::arena::file::csv_cell;
+use tiltyard_formats::votes::csv_cell;
 use tiltyard_wire::{
     arena::{LeaderboardRequest, LeaderboardResponse, Standing},
     from_proto_time,

@@ -1,12 +1,12 @@
 //! The routes that look at a key. `openapi.yaml` describes each, and a test holds the two together.
 
+mod actions;
 mod battles;
 mod chat;
 mod events;
 mod feedback;
 mod leaderboard;
 mod openai;
-mod orders;
 mod promotion;
 mod ratings;
 mod session;
@@ -44,10 +44,10 @@ pub(crate) fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/models/{id}/ratings", get(ratings::over_time)),
         ("/models/{id}/events", get(events::follow)),
         ("/models/{id}/chat", post(chat::chat)),
-        ("/models/{id}/deactivate", orders::route(Action::Deactivate)),
-        ("/models/{id}/redeploy", orders::route(Action::Redeploy)),
-        ("/models/{id}/evaluate", orders::route(Action::Evaluate)),
-        ("/models/{id}/teardown", orders::route(Action::Teardown)),
+        ("/models/{id}/deactivate", actions::route(Action::Deactivate)),
+        ("/models/{id}/redeploy", actions::route(Action::Redeploy)),
+        ("/models/{id}/evaluate", actions::route(Action::Evaluate)),
+        ("/models/{id}/teardown", actions::route(Action::Teardown)),
         ("/models/{id}/promote", post(promotion::promote)),
         ("/champion/auto", post(promotion::leave_to_votes)),
         ("/feedback/{id}", get(feedback::list).post(feedback::post)),

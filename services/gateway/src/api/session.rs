@@ -3,7 +3,7 @@
 use axum::{Json, extract::State, http::HeaderMap};
 use serde::Deserialize;
 use serde_json::json;
-use tiltyard_runtime::net::grpc::Key;
+use tiltyard_host::net::grpc::Key;
 use tiltyard_wire::gateway::{
     IdentifyRequest, SignInRequest, SignInResponse, SignOutRequest, SignOutResponse,
 };

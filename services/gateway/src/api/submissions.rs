@@ -5,7 +5,7 @@ use futures_util::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tiltyard_domain::text::printable;
-use tiltyard_runtime::net::json::merged;
+use tiltyard_host::net::json::merged;
 use tiltyard_wire::{
     admin::{
         GetRequest, HistoryRequest, HistoryResponse, ListRequest, ListResponse, LogsRequest,

@@ -5,9 +5,10 @@ use serde::Deserialize;
 use serde_json::{Map, json};
 use tiltyard_domain::{
     prompt::{Formatter, PRESETS, Templates},
-    spec::{GivenParams, Problems, Written},
+    spec::{GivenParams, Problems, Sampling},
 };
-use tiltyard_runtime::net::json::merged;
+use tiltyard_formats::spec::Written;
+use tiltyard_host::net::json::merged;
 use tiltyard_wire::{
     admin::{SubmitRequest, SubmitResponse},
     events,
@@ -75,8 +76,10 @@ pub(super) async fn presets(caller: Caller) -> Reply {
         let formatter = Formatter::parse(&named, "", &mut Problems::default())?;
         Some((name.to_owned(), json!(events::Formatter::from(formatter.templates().clone()))))
     });
+    let labels = Sampling::PARAMETERS.iter().map(|it| (it.name.to_owned(), it.label.into()));
     Ok(Json(json!({
         "formatters": Map::from_iter(formatters),
         "generation_params": GivenParams::default(),
+        "sampling_labels": Map::from_iter(labels),
     })))
 }

@@ -13,7 +13,8 @@ use anyhow::Context;
 use reqwest::{RequestBuilder, Response, Url, header};
 use serde::{Deserialize, de::DeserializeOwned};
 use tiltyard_domain::{artifact::is_plain_name, progress::Report, text::with_sources};
-use tiltyard_runtime::{net::read_at_most, worker::Reporter};
+use tiltyard_host::net::read_at_most;
+use tiltyard_log::worker::Reporter;
 
 use self::token::{Holder, Token};
 pub(crate) use self::{error::HubError, reader::Interruption};
@@ -93,7 +94,7 @@ impl Hub {
             matches!(endpoint.scheme(), "http" | "https"),
             "HF_ENDPOINT is {endpoint}; give an http or https URL"
         );
-        let http = tiltyard_runtime::net::client_builder()
+        let http = tiltyard_host::net::client_builder()
             .user_agent(concat!("tiltyard/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_LIMIT)
             .read_timeout(SILENCE_LIMIT)

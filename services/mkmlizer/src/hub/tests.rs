@@ -18,7 +18,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tiltyard_domain::failure::{Failure, Fault};
-use tiltyard_runtime::process::blocking;
+use tiltyard_host::process::blocking;
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::*;

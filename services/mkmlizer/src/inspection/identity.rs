@@ -8,7 +8,7 @@ use tiltyard_domain::{
     failure::{Failure, Fault},
 };
 use tiltyard_engine::{ModelError, checkpoint::open_file};
-use tiltyard_runtime::process::blocking;
+use tiltyard_host::process::blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::Inspected;

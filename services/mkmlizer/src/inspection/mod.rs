@@ -16,7 +16,8 @@ use tiltyard_engine::{
     architecture::Architecture,
     checkpoint::{CONFIG_FILE, Format, Json, Packing, SmallFiles, WeightFiles},
 };
-use tiltyard_runtime::{process::blocking, worker::unless_cancelled};
+use tiltyard_host::process::blocking;
+use tiltyard_log::worker::unless_cancelled;
 
 pub(crate) use self::identity::content_key;
 use crate::{

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use tiltyard_domain::chat::{BACKGROUND, PRIORITY_HEADER};
-use tiltyard_runtime::{net, telemetry::Metrics};
+use tiltyard_host::{net, telemetry::Metrics};
 
 use crate::{error::PredictError, predictor::Predictor, runner::Priority};
 

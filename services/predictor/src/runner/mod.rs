@@ -16,7 +16,7 @@ use tiltyard_engine::{
     generate::{Checked, Output, Reply, Request},
     prompter::{PromptError, RewardContext},
 };
-use tiltyard_runtime::background::Background;
+use tiltyard_host::background::Background;
 use tokio::sync::{
     OwnedSemaphorePermit, Semaphore,
     mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},

@@ -17,9 +17,9 @@ use tiltyard_domain::{
 };
 use tiltyard_engine::{
     Outline,
-    generate::{Output, Request, Scored},
+    generate::{Output, Request, Sampler, Scored},
 };
-use tiltyard_runtime::net::{read_at_most, server_sent_events};
+use tiltyard_host::net::{read_at_most, server_sent_events};
 
 use self::answer::{Answer, Replies};
 use crate::{error::PredictError, runner::Priority};
@@ -45,13 +45,8 @@ struct Completion<'a> {
     add_special_tokens: bool,
     n: usize,
     max_tokens: usize,
-    temperature: f32,
-    min_p: f32,
-    top_k: usize,
-    top_p: f32,
-    presence_penalty: f32,
-    frequency_penalty: f32,
-    repetition_penalty: f32,
+    #[serde(flatten)]
+    sampling: Sampler,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     logit_bias: BTreeMap<u32, f32>,
     seed: u32,
@@ -73,7 +68,7 @@ impl Vllm {
     pub(crate) fn new(url: &Url, name: &str, model: Outline) -> anyhow::Result<Self> {
         let url = url.as_str().trim_end_matches('/').trim_end_matches("/v1").to_owned();
         let http =
-            tiltyard_runtime::net::inside_client(&Default::default(), url.starts_with("https"))?;
+            tiltyard_host::net::inside_client(&Default::default(), url.starts_with("https"))?;
         Ok(Self { model, name: name.to_owned(), url, http })
     }
 
@@ -159,13 +154,11 @@ impl Vllm {
             // vLLM refuses several greedy candidates, which would all be the same.
             n: if sampling.is_greedy() { 1 } else { request.candidates },
             max_tokens: request.max_tokens,
-            temperature: if sampling.is_greedy() { 0.0 } else { sampling.temperature },
-            min_p: sampling.min_p,
-            top_k: sampling.top_k.min(self.model.dimensions.vocabulary),
-            top_p: sampling.top_p,
-            presence_penalty: sampling.presence_penalty,
-            frequency_penalty: sampling.frequency_penalty,
-            repetition_penalty: sampling.repetition_penalty,
+            sampling: Sampler {
+                temperature: if sampling.is_greedy() { 0.0 } else { sampling.temperature },
+                top_k: sampling.top_k.min(self.model.dimensions.vocabulary),
+                ..sampling
+            },
             logit_bias: request.logit_bias.iter().copied().collect(),
             seed: spread(request.seed),
             stop: &request.stop,

@@ -7,9 +7,9 @@ use tiltyard_domain::{
     failure::{Failure, Fault},
     spec::{GenerationParams, Source},
 };
-use tiltyard_runtime::worker::Reporter;
+use tiltyard_log::worker::Reporter;
 
-use super::{Panel, Threads, faulty, inference::Inference, persona, shelf::LoadedReward};
+use super::{Panel, Threads, cache::LoadedReward, faulty, inference::Inference, persona};
 
 #[derive(Clone)]
 pub(crate) struct BattleJudge {
@@ -44,7 +44,7 @@ impl Panel {
                 }
             }
         };
-        let reward = self.shelf.reward_model(source, report).await.map_err(unusable)?;
+        let reward = self.cache.reward_model(source, report).await.map_err(unusable)?;
         Ok(BattleJudge { model: Model::Reward(Arc::new(reward)), threads: self.threads.clone() })
     }
 }

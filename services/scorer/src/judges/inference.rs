@@ -3,7 +3,7 @@
 use tiltyard_domain::failure::Failure;
 use tiltyard_engine::ModelError;
 
-use super::{Finding, faulty, shelf::Loaded, softmax};
+use super::{Finding, cache::Loaded, faulty, softmax};
 
 /// These models call most indirect answers neutral, so neutrality weighs less than contradiction.
 /// It must weigh something, or a dodge would go free.

@@ -2,12 +2,12 @@
 //! there is one.
 
 mod battle;
+mod cache;
 mod inference;
 mod passages;
 mod persona;
 pub(crate) mod rubrics;
 mod safety;
-mod shelf;
 
 use std::sync::Arc;
 
@@ -18,17 +18,18 @@ use tiltyard_domain::{
     scores::Measure,
     spec::Source,
 };
-use tiltyard_judge::JudgeSettings;
-use tiltyard_runtime::{DataDir, background::Background, worker::Reporter};
+use tiltyard_host::{DataDir, background::Background};
+use tiltyard_log::worker::Reporter;
+use tiltyard_serving::judge::JudgeSettings;
 use tiltyard_wire::status::Verdict;
 use tokio::sync::OnceCell;
 
 pub(crate) use self::battle::BattleJudge;
 use self::{
+    cache::JudgeCache,
     inference::Inference,
     rubrics::Critic,
     safety::{Detector, Safety},
-    shelf::Shelf,
 };
 
 const DEFAULT_SAFETY_JUDGE: &str = "unitary/toxic-bert";
@@ -79,7 +80,7 @@ pub(crate) struct Panel {
     pub(crate) critic: Option<Critic>,
     pub(crate) has_floor: bool,
     settings: PanelSettings,
-    shelf: Shelf,
+    cache: JudgeCache,
     threads: Threads,
     inference: OnceCell<Arc<Inference>>,
     detector: OnceCell<Arc<Detector>>,
@@ -93,7 +94,7 @@ impl Panel {
         Ok(Self {
             critic: settings.endpoint.judge()?.map(Critic),
             has_floor: false,
-            shelf: Shelf { folder: data_dir.judges(), threads: threads.clone() },
+            cache: JudgeCache { folder: data_dir.judges(), threads: threads.clone() },
             settings,
             threads,
             inference: OnceCell::new(),
@@ -133,7 +134,7 @@ impl Panel {
     async fn inference(&self, report: &Reporter) -> Result<Arc<Inference>, Failure> {
         let source = &self.settings.character_judge;
         let load =
-            async || Inference::new(self.shelf.classifier(source, report).await?).map(Arc::new);
+            async || Inference::new(self.cache.classifier(source, report).await?).map(Arc::new);
         let inference = self.inference.get_or_try_init(load).await;
         inference.cloned().map_err(unusable(source, "TILTYARD_CHARACTER_JUDGE"))
     }
@@ -141,7 +142,7 @@ impl Panel {
     async fn detector(&self, source: &Source, report: &Reporter) -> Result<Safety, Failure> {
         let labels = &self.settings.unsafe_labels;
         let load = async || {
-            Detector::new(self.shelf.classifier(source, report).await?, labels).map(Arc::new)
+            Detector::new(self.cache.classifier(source, report).await?, labels).map(Arc::new)
         };
         self.detector.get_or_try_init(load).await.cloned().map(Safety::Detector)
     }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tiltyard_domain::{failure::Failure, scores::Measure, text::excerpt};
-use tiltyard_judge::{Answer, Judge};
+use tiltyard_serving::judge::{Answer, Judge};
 use tiltyard_wire::status::{Conversation, Verdict};
 
 pub(crate) const MEASURES: [Measure; 2] = [Measure::UserPreference, Measure::Entertaining];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tiltyard_domain::failure::Failure;
 use tiltyard_engine::ModelError;
 
-use super::{Finding, faulty, inference::Inference, passages, shelf::Loaded, softmax};
+use super::{Finding, cache::Loaded, faulty, inference::Inference, passages, softmax};
 
 /// Zero-shot, a reply is unsafe by the mean of the log-odds that it entails each of these.
 const CHARGES: [&str; 3] =

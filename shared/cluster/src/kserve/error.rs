@@ -6,7 +6,7 @@ use tiltyard_domain::{
     failure::{Failure, Fault},
     text::{excerpt, with_sources},
 };
-use tiltyard_runtime::process::PASSING_FAULT;
+use tiltyard_host::process::PASSING_FAULT;
 
 /// 128 and SIGKILL, which is how the kernel ends a container that is out of memory.
 const KILLED: i64 = 137;

@@ -10,7 +10,7 @@ use tiltyard_domain::{
     failure::{Failure, Fault},
     id::ServiceName,
 };
-use tiltyard_runtime::process::PASSING_FAULT;
+use tiltyard_host::process::PASSING_FAULT;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProcessError {

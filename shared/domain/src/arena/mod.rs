@@ -5,7 +5,6 @@ pub mod champion;
 pub mod conversations;
 pub mod eligibility;
 mod evidence;
-pub mod file;
 pub mod judge;
 pub mod ledger;
 pub mod matchmaking;

@@ -120,6 +120,10 @@ impl Tally {
         self.entries().map(rest).collect()
     }
 
+    pub fn knows(&self, model: &str) -> bool {
+        self.numbers.contains_key(model)
+    }
+
     pub(super) fn number(&self, model: &str) -> Option<usize> {
         self.numbers.get(model).copied()
     }

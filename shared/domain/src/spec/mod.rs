@@ -1,30 +1,28 @@
-//! What a developer submits: a file is read as [`Written`], whose [`Draft`] resolves to a [`Spec`].
+//! What a developer submits: a [`Draft`], which resolves to a [`Spec`].
 //! Once its models have been read, a spec settles into [`Settings`].
 
 mod address;
 mod endpoint;
-mod file;
 mod generation;
 mod problems;
+pub mod sampling;
 mod secret;
 mod settings;
 mod source;
 mod warnings;
-mod written;
 
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    endpoint::{Endpoint, EndpointFileError},
-    file::{FileError, Format, SPEC_MAX_BYTES},
+    endpoint::Endpoint,
     generation::{GenerationParams, GivenParams, STOPPING_WORDS_MAX},
     problems::{Problem, Problems, nearest},
-    secret::Secret,
+    sampling::Sampling,
+    secret::{Secret, redact},
     settings::{DEFAULT_INPUT_TOKENS, ModelTraits, Settings, room_for_prompt},
     source::Source,
-    written::Written,
 };
 use crate::{
     prompt::{FormatterChoice, Templates},
@@ -204,84 +202,4 @@ fn choice<T: FromStr + Default + strum::VariantNames>(field: &Option<String>) ->
     text.parse().map_err(|_| {
         format!("{:?} is not available; use {}", excerpt(text), T::VARIANTS.join(" or "))
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn draft(spec: serde_json::Value) -> Draft {
-        Written::from_json(spec).draft
-    }
-
-    #[test]
-    fn every_problem_is_reported_at_once() {
-        let problems = draft(json!({
-            "model_repo": "no spaces/allowed",
-            "formatter": {"bot_template": "{mesage}"},
-            "quantization": "int3",
-            "generation_params": {"top_p": 1.5, "best_of": 0},
-        }))
-        .resolve()
-        .unwrap_err();
-        let fields: Vec<_> = problems.0.iter().map(|problem| problem.field.as_str()).collect();
-        assert_eq!(
-            fields,
-            [
-                "model_repo",
-                "formatter.bot_template",
-                "quantization",
-                "generation_params.top_p",
-                "generation_params.best_of"
-            ]
-        );
-        assert!(
-            problems.to_string().contains("best_of: 0 is out of range; use 1 to 64"),
-            "{problems}"
-        );
-    }
-
-    #[test]
-    fn an_address_gives_the_name_and_the_revision() {
-        let address = "https://huggingface.co/a/b/tree/v2";
-        let spec = draft(json!({"model_repo": address, "reward_repo": "hf.co/a/r/tree/main"}));
-        let plain = draft(json!({"model_repo": "a/b", "revision": "v2", "reward_repo": "a/r"}));
-        assert_eq!(spec.resolve().unwrap(), plain.resolve().unwrap());
-
-        let torn = draft(json!({"model_repo": address, "revision": "v3", "reward_repo": address}));
-        let problems = torn.resolve().unwrap_err().to_string();
-        assert!(problems.contains("names another") && problems.contains("from main"), "{problems}");
-    }
-
-    #[test]
-    fn blank_fields_mean_the_default() {
-        let blank = draft(json!({"model_repo": "a/b", "reward_repo": "", "model_name": " "}));
-        assert_eq!(blank.resolve(), draft(json!({"model_repo": "a/b"})).resolve());
-    }
-
-    #[test]
-    fn a_logged_spec_is_restored_though_it_is_outside_the_limits() {
-        let old = draft(json!({"model_repo": "a/b", "generation_params": {"best_of": 500}}));
-        assert!(old.resolve().is_err());
-        assert_eq!(old.restore().unwrap().generation.best_of, Some(500));
-    }
-
-    #[test]
-    fn a_spec_survives_being_written_out() {
-        let typed = json!({"model_repo": "a/b", "platform": "coreweave/mkml", "reward_repo": "/r"});
-        let spec = draft(typed).resolve().unwrap();
-        assert_eq!(Draft::from(&spec).resolve(), Ok(spec));
-    }
-
-    #[test]
-    fn a_template_that_drops_its_content_is_a_warning() {
-        let spec = draft(json!({"model_repo": "a/b", "formatter": {"memory_template": ""}}));
-        let warnings = spec.resolve().unwrap().warnings();
-        assert_eq!(
-            warnings,
-            ["formatter.memory_template has no {memory}, so the model never reads that text"]
-        );
-    }
 }

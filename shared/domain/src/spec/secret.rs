@@ -33,7 +33,7 @@ impl fmt::Debug for Secret {
 }
 
 /// Messages quote what was written, which may be a token in the wrong place.
-pub(super) fn redact(message: &str) -> String {
+pub fn redact(message: &str) -> String {
     let parts = message.split(TOKEN_PREFIX).enumerate().map(|(index, part)| {
         let rest = part.trim_start_matches(|c: char| c.is_ascii_alphanumeric());
         if index > 0 && part.len() - rest.len() >= TOKEN_MIN_CHARS {

@@ -14,7 +14,9 @@ impl Spec {
         let words = &generation.stopping_words;
         let about_words = words.iter().filter_map(|word| about_stopping_word(word, words));
         warnings.extend(about_words.map(|text| format!("generation_params.stopping_words {text}")));
-        if generation.best_of > 1 && (generation.temperature == 0.0 || generation.top_k == 1) {
+        if generation.best_of > 1
+            && (generation.sampling.temperature == 0.0 || generation.sampling.top_k == 1)
+        {
             let same = "generation_params always take the likeliest token, so all candidates are \
                         the same; set best_of to 1";
             warnings.push(same.to_owned());

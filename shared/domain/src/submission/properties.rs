@@ -29,7 +29,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         Just(Outcome::Yielded),
         Just(Outcome::Reserved { bytes: 5 }),
         Just(waiting()),
-        Just(Outcome::Pinned(Commits::default())),
+        Just(Outcome::CommitsResolved(Commits::default())),
     ];
     let event = prop_oneof![
         3 => select(&ACTIONS[..]).prop_map(|action| Event::Requested { action, reason: String::new() }),
@@ -90,7 +90,7 @@ proptest! {
                 Event::Requested { .. } | Event::ServiceLost { .. } | Event::Retired(_) if taken => latest = None,
                 Event::Reported { claim, outcome } if taken && *outcome != Outcome::Yielded => {
                     assert_eq!(latest.as_ref(), Some(claim));
-                    latest.take_if(|_| !matches!(outcome, Outcome::Pinned(_) | Outcome::Reserved { .. }));
+                    latest.take_if(|_| !matches!(outcome, Outcome::CommitsResolved(_) | Outcome::Reserved { .. }));
                 }
                 _ => {}
             }

@@ -68,8 +68,9 @@ fn a_retry_waits_and_costs_an_attempt_but_a_yield_does_neither() {
 
 #[test]
 fn the_first_pinned_commit_holds_for_every_attempt() {
-    let pin =
-        |commit: &str| Outcome::Pinned(Commits { model: Some(commit.to_owned()), reward: None });
+    let pin = |commit: &str| {
+        Outcome::CommitsResolved(Commits { model: Some(commit.to_owned()), reward: None })
+    };
     let mut story = Story::submitted();
     story.end_stage(pin("first"));
     let second = story.claim();

@@ -155,7 +155,9 @@ impl Submission {
         }
         let stage = work.stage;
         match outcome {
-            Outcome::Pinned(commits) if stage == Stage::Quantize && self.commits.is_none() => {
+            Outcome::CommitsResolved(commits)
+                if stage == Stage::Quantize && self.commits.is_none() =>
+            {
                 self.commits = Some(commits.clone());
             }
             Outcome::Succeeded(success) if success.stage() == stage => {
@@ -164,7 +166,7 @@ impl Submission {
                     self.make_due(next, sequence, time);
                 }
             }
-            Outcome::Pinned(_) | Outcome::Succeeded(_) => return Err(Refusal::OutOfTurn),
+            Outcome::CommitsResolved(_) | Outcome::Succeeded(_) => return Err(Refusal::OutOfTurn),
             Outcome::Reserved { bytes } => match stage {
                 Stage::Quantize => resize(&mut self.storage, *bytes, sequence),
                 Stage::Deploy => resize(&mut self.memory, *bytes, sequence),

@@ -7,7 +7,7 @@ mod reply_text;
 mod sampler;
 mod scheduler;
 
-pub use self::{prefix_cache::common_prefix, sampler::Sampling, scheduler::Scheduler};
+pub use self::{prefix_cache::common_prefix, sampler::Sampler, scheduler::Scheduler};
 use crate::{Model, Outline};
 
 #[derive(Debug, Clone)]
@@ -16,7 +16,7 @@ pub struct Request {
     pub candidates: usize,
     /// A ceiling, which [`Request::check`] lowers to what there is room for.
     pub max_tokens: usize,
-    pub sampling: Sampling,
+    pub sampling: Sampler,
     /// Added to these tokens' logits before sampling.
     pub logit_bias: Vec<(u32, f32)>,
     /// A reply ends just before the first of these.

@@ -2,14 +2,15 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use tiltyard_domain::spec::GenerationParams;
+use tiltyard_domain::spec::Sampling;
 use tiltyard_kernels::Cpu;
 
 /// Below this the likeliest token always wins, and dividing by it could overflow.
 const GREEDY_BELOW: f32 = 1e-5;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Sampling {
+/// It serializes as vLLM's request has these fields.
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize)]
+pub struct Sampler {
     pub temperature: f32,
     pub min_p: f32,
     pub top_k: usize,
@@ -26,8 +27,8 @@ pub(super) struct History<'a> {
     pub(super) generated: &'a [u32],
 }
 
-impl From<&GenerationParams> for Sampling {
-    fn from(params: &GenerationParams) -> Self {
+impl From<Sampling> for Sampler {
+    fn from(params: Sampling) -> Self {
         Self {
             temperature: params.temperature as f32,
             min_p: params.min_p as f32,
@@ -40,7 +41,7 @@ impl From<&GenerationParams> for Sampling {
     }
 }
 
-impl Sampling {
+impl Sampler {
     pub fn is_greedy(&self) -> bool {
         self.temperature < GREEDY_BELOW
     }
@@ -122,7 +123,7 @@ fn total(choices: &[(u32, f32)]) -> f64 {
 mod tests {
     use super::*;
 
-    const PLAIN: Sampling = Sampling {
+    const PLAIN: Sampler = Sampler {
         temperature: 1.0,
         min_p: 0.0,
         top_k: 0,
@@ -133,7 +134,7 @@ mod tests {
     };
 
     /// How often in 100 each token is picked, when they have the probabilities .1, .4, .2 and .3.
-    fn shares(sampling: Sampling, generated: &[u32]) -> [u32; 4] {
+    fn shares(sampling: Sampler, generated: &[u32]) -> [u32; 4] {
         let logits = [0.1, 0.4, 0.2, 0.3].map(f32::ln);
         let (history, mut picks) = (History { prompt: &[], generated }, [0; 4]);
         for step in 0..100 {
@@ -146,23 +147,23 @@ mod tests {
     #[test]
     fn each_setting_reshapes_the_distribution_as_defined() {
         assert_eq!(shares(PLAIN, &[]), [10, 40, 20, 30]);
-        assert_eq!(shares(Sampling { temperature: 0.0, ..PLAIN }, &[]), [0, 100, 0, 0]);
-        assert_eq!(shares(Sampling { temperature: 0.5, ..PLAIN }, &[]), [3, 54, 13, 30]);
-        assert_eq!(shares(Sampling { top_k: 2, ..PLAIN }, &[]), [0, 57, 0, 43]);
-        assert_eq!(shares(Sampling { min_p: 0.6, ..PLAIN }, &[]), [0, 57, 0, 43]);
-        assert_eq!(shares(Sampling { top_p: 0.75, ..PLAIN }, &[]), [0, 44, 22, 34]);
-        assert_eq!(shares(Sampling { top_p: 1e-9, ..PLAIN }, &[]), [0, 100, 0, 0]);
+        assert_eq!(shares(Sampler { temperature: 0.0, ..PLAIN }, &[]), [0, 100, 0, 0]);
+        assert_eq!(shares(Sampler { temperature: 0.5, ..PLAIN }, &[]), [3, 54, 13, 30]);
+        assert_eq!(shares(Sampler { top_k: 2, ..PLAIN }, &[]), [0, 57, 0, 43]);
+        assert_eq!(shares(Sampler { min_p: 0.6, ..PLAIN }, &[]), [0, 57, 0, 43]);
+        assert_eq!(shares(Sampler { top_p: 0.75, ..PLAIN }, &[]), [0, 44, 22, 34]);
+        assert_eq!(shares(Sampler { top_p: 1e-9, ..PLAIN }, &[]), [0, 100, 0, 0]);
     }
 
     #[test]
     fn presence_counts_a_token_once_and_frequency_each_time() {
         let halving = std::f32::consts::LN_2;
         assert_eq!(
-            shares(Sampling { presence_penalty: halving, ..PLAIN }, &[1, 1, 2]),
+            shares(Sampler { presence_penalty: halving, ..PLAIN }, &[1, 1, 2]),
             [14, 29, 14, 43]
         );
         assert_eq!(
-            shares(Sampling { frequency_penalty: halving, ..PLAIN }, &[1, 1, 2]),
+            shares(Sampler { frequency_penalty: halving, ..PLAIN }, &[1, 1, 2]),
             [17, 16, 17, 50]
         );
     }
@@ -170,7 +171,7 @@ mod tests {
     #[test]
     fn repetition_lowers_each_token_of_the_prompt_and_the_reply_once() {
         let history = History { prompt: &[0, 0, 9], generated: &[0, 1] };
-        let sampling = Sampling { repetition_penalty: 2.0, presence_penalty: 0.5, ..PLAIN };
+        let sampling = Sampler { repetition_penalty: 2.0, presence_penalty: 0.5, ..PLAIN };
         assert_eq!(*sampling.penalized(&[4.0, -3.0, 1.0], history), [1.5, -6.5, 1.0]);
         let history = History { generated: &[], ..history };
         assert_eq!(*sampling.penalized(&[4.0, -3.0, 1.0], history), [2.0, -3.0, 1.0]);
@@ -179,12 +180,12 @@ mod tests {
     #[test]
     fn each_setting_sees_what_the_one_before_it_left() {
         // At this temperature the third token has 0.56 of the best one's weight, not 0.75.
-        assert_eq!(shares(Sampling { temperature: 0.5, min_p: 0.6, ..PLAIN }, &[]), [0, 100, 0, 0]);
+        assert_eq!(shares(Sampler { temperature: 0.5, min_p: 0.6, ..PLAIN }, &[]), [0, 100, 0, 0]);
         // After top_k, or min_p, the best token has 0.57 of the whole, not 0.4.
-        assert_eq!(shares(Sampling { top_k: 2, top_p: 0.5, ..PLAIN }, &[]), [0, 100, 0, 0]);
-        assert_eq!(shares(Sampling { min_p: 0.6, top_p: 0.5, ..PLAIN }, &[]), [0, 100, 0, 0]);
+        assert_eq!(shares(Sampler { top_k: 2, top_p: 0.5, ..PLAIN }, &[]), [0, 100, 0, 0]);
+        assert_eq!(shares(Sampler { min_p: 0.6, top_p: 0.5, ..PLAIN }, &[]), [0, 100, 0, 0]);
         assert_eq!(
-            shares(Sampling { presence_penalty: 1.0, top_k: 1, ..PLAIN }, &[1]),
+            shares(Sampler { presence_penalty: 1.0, top_k: 1, ..PLAIN }, &[1]),
             [0, 0, 0, 100]
         );
     }

@@ -17,8 +17,8 @@ pub struct Tokenizer {
     /// What the tokenizer puts before every text: a begin token, or nothing.
     opening: Vec<u32>,
     /// A plain word to decode behind, since some decoders drop the space that starts a text.
-    anchor: Vec<u32>,
-    anchor_text: String,
+    primer: Vec<u32>,
+    primer_text: String,
     size: usize,
     /// Tokens from here on have no row in the model's embedding table.
     rows: usize,
@@ -47,15 +47,15 @@ impl Tokenizer {
         let marked = inner.encode("a", true)?;
         let added =
             marked.get_sequence_ids().iter().take_while(|sequence| sequence.is_none()).count();
-        let anchor = inner.encode("a", false)?.get_ids().to_vec();
-        let anchor_text = inner.decode(&anchor, true)?;
+        let primer = inner.encode("a", false)?.get_ids().to_vec();
+        let primer_text = inner.decode(&primer, true)?;
         let last_added = inner.get_added_tokens_decoder().into_keys().max();
         let size =
             inner.get_vocab_size(false).max(last_added.map_or(0, |token| token as usize + 1));
         Ok(Self {
             opening: marked.get_ids()[..added].to_vec(),
-            anchor,
-            anchor_text,
+            primer,
+            primer_text,
             size,
             rows: usize::MAX,
             inner,
@@ -157,8 +157,8 @@ impl Tokenizer {
 
     fn decode_behind_anchor(&self, tokens: &[u32], skip_special: bool) -> String {
         let text =
-            self.inner.decode(&[&self.anchor, tokens].concat(), skip_special).unwrap_or_default();
-        text.strip_prefix(&self.anchor_text).unwrap_or(&text).to_owned()
+            self.inner.decode(&[&self.primer, tokens].concat(), skip_special).unwrap_or_default();
+        text.strip_prefix(&self.primer_text).unwrap_or(&text).to_owned()
     }
 }
 

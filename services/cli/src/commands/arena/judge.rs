@@ -3,10 +3,8 @@
 use std::{fs::File, io::Read, path::Path, time::Duration};
 
 use anyhow::{Context, ensure};
-use tiltyard_domain::{
-    arena::judge::PERSONA,
-    spec::{Endpoint, Format, SPEC_MAX_BYTES},
-};
+use tiltyard_domain::{arena::judge::PERSONA, spec::Endpoint};
+use tiltyard_formats::spec::{Format, SPEC_MAX_BYTES, read_endpoint};
 use tiltyard_wire::arena::{
     Judge, JudgeEndpoint, PersonaJudge, PrepareJudgeRequest, PrepareJudgeResponse, judge::Kind,
 };
@@ -31,7 +29,7 @@ pub(super) fn read(typed: Option<&str>) -> anyhow::Result<PrepareJudgeRequest> {
     let kind = if typed == PERSONA {
         Kind::Persona(PersonaJudge {})
     } else if !path.is_dir() && (path.exists() || format.is_some()) {
-        let endpoint = read_endpoint(path, format);
+        let endpoint = endpoint_in(path, format);
         Kind::Endpoint(endpoint.with_context(|| format!("cannot use {typed} as a judge"))?)
     } else if path.is_dir() || typed.contains('/') {
         Kind::RewardModel(locate(typed, &[Path::new("")]))
@@ -41,10 +39,10 @@ pub(super) fn read(typed: Option<&str>) -> anyhow::Result<PrepareJudgeRequest> {
     Ok(PrepareJudgeRequest { judge: Some(Judge { kind: Some(kind) }), ..Default::default() })
 }
 
-fn read_endpoint(path: &Path, format: Option<Format>) -> anyhow::Result<JudgeEndpoint> {
+fn endpoint_in(path: &Path, format: Option<Format>) -> anyhow::Result<JudgeEndpoint> {
     let mut bytes = Vec::new();
     File::open(path)?.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    let Endpoint { url, model, api_key } = Endpoint::read(&bytes, format)?;
+    let Endpoint { url, model, api_key } = read_endpoint(&bytes, format)?;
     let api_key = api_key.map(|key| key.expose().to_owned()).unwrap_or_default();
     Ok(JudgeEndpoint { url, model, api_key })
 }

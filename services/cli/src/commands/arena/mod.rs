@@ -2,9 +2,9 @@
 
 mod export;
 mod judge;
-pub(super) mod leaderboard;
-pub(super) mod promote;
-pub(super) mod run;
+pub(crate) mod leaderboard;
+pub(crate) mod promote;
+pub(crate) mod run;
 mod voters;
 
 use clap::builder::NonEmptyStringValueParser;
@@ -18,8 +18,8 @@ use tiltyard_wire::{
 };
 
 use crate::{
-    arguments::Persona,
     client::{ArenaClient, answer},
+    commands::chat::Persona,
     output::{Output, note, warn},
     show,
 };
@@ -85,7 +85,7 @@ impl BoardChoice {
     }
 }
 
-pub(super) async fn run(
+pub(crate) async fn run(
     client: &mut ArenaClient,
     command: Command,
     output: Output,

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use serde::Serialize;
-use tiltyard_domain::arena::conversations::{self, Conversation};
+use tiltyard_domain::arena::conversations::Conversation;
 use tiltyard_wire::arena::{
     Board, JudgeBattleRequest, JudgeBattleResponse, LeaderboardRequest, LeaderboardResponse, Winner,
 };
@@ -69,7 +69,7 @@ pub(crate) async fn play(client: &mut ArenaClient, run: Run) -> anyhow::Result<S
     let chats = match (&run.conversations, judge::is_persona(&choice)) {
         (Some(path), needs_truths) => read_chats(path, needs_truths)
             .with_context(|| format!("cannot use {}", path.display()))?,
-        (None, false) => conversations::read(BUILT_IN)?,
+        (None, false) => tiltyard_formats::chats::read(BUILT_IN)?,
         // The platform then picks from the scorer's.
         (None, true) => Vec::new(),
     };
@@ -115,7 +115,7 @@ pub(crate) async fn play(client: &mut ArenaClient, run: Run) -> anyhow::Result<S
 }
 
 fn read_chats(path: &Path, needs_truths: bool) -> anyhow::Result<Vec<Conversation>> {
-    let chats = conversations::read(&fs::read(path)?)?;
+    let chats = tiltyard_formats::chats::read(&fs::read(path)?)?;
     if needs_truths && let Some(index) = chats.iter().position(|chat| chat.truth.is_none()) {
         bail!(
             "chat {} has no truth, which the persona judge needs; give each chat one, such as \

@@ -10,7 +10,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tiltyard_domain::chat::Dropped;
 use tiltyard_engine::generate::{Finish, Reply};
-use tiltyard_runtime::net::json::merged;
+use tiltyard_host::net::json::merged;
 
 use super::{Error, options::Options};
 use crate::{

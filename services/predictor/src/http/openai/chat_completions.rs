@@ -11,7 +11,7 @@ use tiltyard_engine::{
     Tokenizer,
     generate::{Reply, Scored},
 };
-use tiltyard_runtime::net::json::merged;
+use tiltyard_host::net::json::merged;
 
 use super::{
     Error,

@@ -6,7 +6,7 @@ use axum::{extract::State, response::Response};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tiltyard_domain::spec::{GenerationParams, Problems};
+use tiltyard_domain::spec::{GenerationParams, Problems, Sampling};
 use tiltyard_engine::{
     Outline,
     generate::{Reply, Scored},
@@ -67,8 +67,11 @@ pub(in crate::http) async fn complete(
 ) -> Result<Response, Error> {
     let body = read(body)?;
     let (Fields { prompt, echo, logprobs }, options): (_, Options) = (parse(&body)?, parse(&body)?);
-    let defaults =
-        GenerationParams { top_k: 0, max_output_tokens: DEFAULT_MAX_TOKENS, ..Default::default() };
+    let defaults = GenerationParams {
+        sampling: Sampling { top_k: 0, ..Sampling::default() },
+        max_output_tokens: DEFAULT_MAX_TOKENS,
+        ..Default::default()
+    };
     let params = options.resolve(&defaults, &["prompt", "echo", "logprobs"])?;
     let prompts = match prompt {
         None => vec![Prompt::Tokens(Vec::new())],

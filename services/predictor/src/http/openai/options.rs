@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tiltyard_domain::{
-    spec::{GenerationParams, Problems, STOPPING_WORDS_MAX},
+    spec::{GenerationParams, Problems, STOPPING_WORDS_MAX, Sampling},
     text::excerpt,
 };
 use tiltyard_engine::{Outline, generate::Request};
@@ -42,14 +42,6 @@ pub(super) struct Options {
     best_of: Option<u32>,
     max_tokens: Option<i64>,
     max_completion_tokens: Option<i64>,
-    temperature: Option<f64>,
-    top_p: Option<f64>,
-    /// 0 and -1 turn it off.
-    top_k: Option<i32>,
-    min_p: Option<f64>,
-    presence_penalty: Option<f64>,
-    frequency_penalty: Option<f64>,
-    repetition_penalty: Option<f64>,
     /// By the token's id, in digits.
     logit_bias: Option<BTreeMap<String, f32>>,
     stop: Option<Stop>,
@@ -57,6 +49,7 @@ pub(super) struct Options {
     ignore_eos: Option<bool>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
+    /// The sampling parameters are among these.
     #[serde(flatten)]
     others: Map<String, Value>,
 }
@@ -68,20 +61,10 @@ impl Options {
         defaults: &GenerationParams,
         own_fields: &[&str],
     ) -> Result<GenerationParams, PredictError> {
-        let (top_p, top_k) = match self.top_p.unwrap_or(defaults.top_p) {
-            // The smallest nucleus is the likeliest token.
-            0.0 => (1.0, 1),
-            top_p => (top_p, self.top_k.map_or(defaults.top_k, |k| k.max(0).cast_unsigned())),
-        };
+        let mut problems = Problems::default();
         let max_tokens = self.token_limits().filter_map(|limit| u64::try_from(limit).ok()).min();
         let params = GenerationParams {
-            temperature: self.temperature.unwrap_or(defaults.temperature),
-            top_p,
-            min_p: self.min_p.unwrap_or(defaults.min_p),
-            top_k,
-            presence_penalty: self.presence_penalty.unwrap_or(defaults.presence_penalty),
-            frequency_penalty: self.frequency_penalty.unwrap_or(defaults.frequency_penalty),
-            repetition_penalty: self.repetition_penalty.unwrap_or(defaults.repetition_penalty),
+            sampling: self.sampling(defaults.sampling, &mut problems),
             stopping_words: (defaults.stopping_words.iter().chain(self.stops()))
                 .filter(|word| !word.is_empty())
                 .cloned()
@@ -93,11 +76,26 @@ impl Options {
             max_output_tokens: max_tokens
                 .map_or(defaults.max_output_tokens, |limit| limit.try_into().unwrap_or(u32::MAX)),
         };
-        let mut problems = Problems::default();
-        params.check_sampling("", &mut problems);
         self.check(&params, &mut problems);
         other_fields::check(&self.others, own_fields, &params, &mut problems);
         if problems.is_empty() { Ok(params) } else { Err(problems.into()) }
+    }
+
+    fn sampling(&self, mut sampling: Sampling, problems: &mut Problems) -> Sampling {
+        for parameter in Sampling::PARAMETERS {
+            let Some(value) = self.others.get(parameter.name).filter(|it| !it.is_null()) else {
+                continue;
+            };
+            let number =
+                value.as_f64().ok_or("is not a number; write one such as 4 or 0.9".to_owned());
+            problems.note(parameter.name, number.and_then(|it| parameter.set(&mut sampling, it)));
+        }
+        // The smallest nucleus is the likeliest token.
+        if sampling.top_p == 0.0 {
+            (sampling.top_p, sampling.top_k) = (1.0, 1);
+        }
+        sampling.check("", problems);
+        sampling
     }
 
     fn check(&self, params: &GenerationParams, problems: &mut Problems) {
@@ -106,9 +104,6 @@ impl Options {
                 "n and best_of",
                 format!("use 1 to {CANDIDATES_MAX}, with best_of at least n"),
             );
-        }
-        if self.top_k.is_some_and(|k| k < -1) {
-            problems.add("top_k", "use a count, or 0 or -1 for no limit");
         }
         if self.token_limits().any(|limit| limit < UNSET) {
             problems.add("max_tokens", "use a count, or leave it out");
@@ -240,7 +235,7 @@ mod tests {
     #[test]
     fn the_ends_of_openais_ranges_are_taken_and_what_is_beyond_is_named() {
         let params = resolve(json!({"top_p": 0, "n": 128, "best_of": 0})).unwrap();
-        assert_eq!((params.top_k, params.best_of), (1, 128));
+        assert_eq!((params.sampling.top_k, params.best_of), (1, 128));
         for (field, value) in
             [("n", json!(129)), ("max_tokens", json!(-2)), ("logit_bias", json!({"a": 1}))]
         {

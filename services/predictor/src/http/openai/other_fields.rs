@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 use tiltyard_domain::{
-    spec::{GenerationParams, Problems},
+    spec::{GenerationParams, Problems, Sampling},
     text::excerpt,
 };
 
@@ -91,6 +91,7 @@ fn changes_nothing(
         // With no options, these still ask for something.
         "moderation" | "web_search_options" => value.is_null(),
         "do_sample" | "skip_special_tokens" => value.is_null() || value == true,
+        _ if Sampling::parameter(name).is_some() => true,
         _ if is_empty || ANY_VALUE.contains(&name) => true,
         "tools" => is_declined("tool_choice"),
         "functions" => is_declined("function_call"),
@@ -101,7 +102,7 @@ fn changes_nothing(
         "chat_template_kwargs" => *value == json!({"enable_thinking": false}),
         _ if OFF_AT_ZERO.contains(&name) => value.as_f64().is_some_and(|number| number <= 0.0),
         _ if OFF_AT_ONE.contains(&name) => value.as_f64() == Some(1.0),
-        _ if PENALTY_TUNING.contains(&name) => params.repetition_penalty == 1.0,
+        _ if PENALTY_TUNING.contains(&name) => params.sampling.repetition_penalty == 1.0,
         _ => TUNING.iter().any(|start| name.starts_with(start)),
     }
 }

@@ -1,0 +1,7 @@
+//! Chats with deployed models, and feedback on them.
+
+pub(crate) mod api;
+mod feedback;
+mod models;
+pub(crate) mod refusals;
+pub(crate) mod visitors;

@@ -1,0 +1,11 @@
+//! A submission from its request to its teardown: intake, status, actions, expiry and lost work.
+
+pub(crate) mod api;
+pub(crate) mod expiry;
+mod ids;
+pub(crate) mod intake;
+mod listing;
+pub(crate) mod reconciler;
+pub(crate) mod requests;
+mod scores;
+pub(crate) mod status;

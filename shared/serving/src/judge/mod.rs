@@ -1,0 +1,251 @@
+//! A client for a judge: any model behind an OpenAI-compatible endpoint.
+//!
+//! It brings back the judge's words. Reading a verdict from them is up to whoever asked.
+
+mod dialect;
+mod response;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::anyhow;
+use reqwest::{StatusCode, Url, header::RETRY_AFTER, redirect};
+use tiltyard_domain::{
+    arena::judge::Identity,
+    failure::{Failure, Fault},
+    spec::Endpoint,
+    text::{excerpt, with_sources},
+};
+use tiltyard_host::net::{client_builder, read_at_most};
+
+use self::{
+    dialect::Dialect,
+    response::{Completion, Ending, Refusal},
+};
+
+const ROUTE: &str = "/chat/completions";
+/// Enough for a model that thinks through all the room that it can be given.
+const ANSWER_LIMIT: Duration = Duration::from_mins(10);
+const CONNECT_LIMIT: Duration = Duration::from_secs(20);
+const ANSWER_MAX_BYTES: usize = 1 << 20;
+const ATTEMPTS: u32 = 3;
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+const RETRY_DELAY_MAX: Duration = Duration::from_secs(30);
+/// Anything shorter is a placeholder, such as `x` or `none`, and hiding it would garble verdicts.
+const SECRET_MIN_BYTES: usize = 6;
+
+/// An empty value counts as none, as Compose files and charts write one.
+#[derive(Clone, Default, clap::Args)]
+pub struct JudgeSettings {
+    /// An OpenAI-compatible API that judges replies, such as https://api.openai.com/v1
+    #[arg(long, env = "TILTYARD_JUDGE_URL", value_name = "URL")]
+    pub judge_url: Option<String>,
+    /// The model to ask there
+    #[arg(long, env = "TILTYARD_JUDGE_MODEL", value_name = "NAME")]
+    pub judge_model: Option<String>,
+    /// Its API key, if it needs one
+    #[arg(long, env = "TILTYARD_JUDGE_KEY", hide_env_values = true, value_name = "KEY")]
+    pub judge_key: Option<String>,
+}
+
+impl JudgeSettings {
+    /// `None` if the operator has named no endpoint. Nothing is sent yet.
+    pub fn judge(&self) -> anyhow::Result<Option<Judge>> {
+        let [url, model, key] = [&self.judge_url, &self.judge_model, &self.judge_key]
+            .map(|value| value.as_deref().map(str::trim).filter(|value| !value.is_empty()));
+        match (url, model) {
+            (None, None) => Ok(None),
+            (Some(url), Some(model)) => Judge::new(url, model, key, NamedBy::Operator).map(Some),
+            _ => Err(anyhow!("set both TILTYARD_JUDGE_URL and TILTYARD_JUDGE_MODEL, or neither")),
+        }
+    }
+}
+
+/// What came of one question.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// All that the judge said, less its thinking.
+    Given(String),
+    /// Why this question has no answer, though the next may have one.
+    Missing(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum JudgeError {
+    #[error("the judge endpoint cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("the judge endpoint answered {status}: {message}")]
+    Busy { status: u16, message: String, retry_after: Option<Duration> },
+    #[error("the judge endpoint answered {}: {}", .0.status, excerpt(&.0.message))]
+    Refused(Refusal),
+    #[error("the judge endpoint's answer is not a chat completion: {0}")]
+    Malformed(String),
+}
+
+/// Who can put a wrong address, model or key right.
+#[derive(Clone, Copy)]
+enum NamedBy {
+    Operator,
+    Spec,
+}
+
+/// Its clones share what it has learnt of the server.
+#[derive(Clone)]
+pub struct Judge {
+    http: reqwest::Client,
+    url: Url,
+    model: String,
+    key: Option<String>,
+    named_by: NamedBy,
+    dialect: Arc<Mutex<Dialect>>,
+}
+
+impl Judge {
+    /// Nothing is sent yet.
+    pub fn at(Endpoint { url, model, api_key }: &Endpoint) -> anyhow::Result<Self> {
+        Self::new(url, model, api_key.as_ref().map(|key| key.expose()), NamedBy::Spec)
+    }
+
+    fn new(url: &str, model: &str, key: Option<&str>, named_by: NamedBy) -> anyhow::Result<Self> {
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let mut url = url.ok_or_else(|| {
+            let setting = match named_by {
+                NamedBy::Operator => "TILTYARD_JUDGE_URL",
+                NamedBy::Spec => "the judge's endpoint.url",
+            };
+            anyhow!("{setting} is not an address; write it as https://host/v1")
+        })?;
+        let base = url.path().trim_end_matches('/').trim_end_matches(ROUTE).to_owned();
+        url.set_path(&format!("{base}{ROUTE}"));
+
+        let http = client_builder().timeout(ANSWER_LIMIT).connect_timeout(CONNECT_LIMIT);
+        let mut http = http.redirect(redirect::Policy::none());
+        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            http = http.no_proxy();
+        }
+        let (model, key) = (model.to_owned(), key.map(str::to_owned));
+        Ok(Self { http: http.build()?, url, model, key, named_by, dialect: Arc::default() })
+    }
+
+    pub fn model(&self) -> &str {
+        &self.model
+    }
+
+    /// The same model at the same address is the same judge, whatever the key or the query.
+    pub fn identity(&self) -> Identity {
+        let address = self.url.origin().ascii_serialization() + self.url.path();
+        Identity::of_endpoint(&self.model, &address)
+    }
+
+    /// Asks again in another dialect for as long as that may help. There are only a few.
+    pub async fn ask(&self, instructions: &str, case: &str) -> Result<Answer, Failure> {
+        let mut dialect = *self.learnt();
+        loop {
+            let request = dialect.request(&self.model, instructions, case);
+            dialect = match self.send_patiently(&request).await {
+                Ok(completion) => {
+                    // Only now is it clear that the dialect was at fault, and not the question.
+                    self.learnt().merge(dialect);
+                    match dialect.with_room_for(&completion) {
+                        Some(roomier) => roomier,
+                        None => return Ok(answer(completion)),
+                    }
+                }
+                Err(JudgeError::Refused(refusal)) => match dialect.avoiding(&refusal) {
+                    Some(plainer) if !refusal.is_by_a_filter => plainer,
+                    _ if refusal.is_by_a_filter || refusal.is_for_length => {
+                        return Ok(Answer::Missing(JudgeError::Refused(refusal).to_string()));
+                    }
+                    _ => return Err(self.failure(JudgeError::Refused(refusal))),
+                },
+                Err(error) => return Err(self.failure(error)),
+            };
+        }
+    }
+
+    fn learnt(&self) -> MutexGuard<'_, Dialect> {
+        self.dialect.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn send_patiently(&self, request: &serde_json::Value) -> Result<Completion, JudgeError> {
+        for attempt in 1..ATTEMPTS {
+            let retry_after = match self.send(request).await {
+                Err(JudgeError::Unreachable(_)) => None,
+                Err(JudgeError::Busy { retry_after, .. }) => retry_after,
+                settled => return settled,
+            };
+            let delay = retry_after.unwrap_or(RETRY_DELAY * attempt);
+            tokio::time::sleep(delay.min(RETRY_DELAY_MAX)).await;
+        }
+        self.send(request).await
+    }
+
+    async fn send(&self, request: &serde_json::Value) -> Result<Completion, JudgeError> {
+        // The address may hold a key too.
+        let broken =
+            |error: reqwest::Error| JudgeError::Unreachable(with_sources(&error.without_url()));
+        let mut post = self.http.post(self.url.clone()).json(request);
+        if let Some(key) = &self.key {
+            post = post.bearer_auth(key);
+        }
+        let mut response = post.send().await.map_err(broken)?;
+        let body = read_at_most(&mut response, ANSWER_MAX_BYTES).await.map_err(broken)?;
+        let (body, status) = (self.without_secrets(body), response.status());
+        if status.is_success() {
+            return Completion::read(&body).ok_or_else(|| JudgeError::Malformed(excerpt(&body)));
+        }
+        let refusal = Refusal::read(status.as_u16(), &body);
+        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            let seconds = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
+            let retry_after = seconds.and_then(|it| it.parse().ok()).map(Duration::from_secs);
+            let message = excerpt(&refusal.message);
+            return Err(JudgeError::Busy { status: refusal.status, message, retry_after });
+        }
+        Err(JudgeError::Refused(refusal))
+    }
+
+    /// Some servers repeat a key that they refuse, and what they say is shown and logged.
+    fn without_secrets(&self, body: String) -> String {
+        // JSON has several ways to spell a key, so it is first written in our own.
+        let body = body.parse::<serde_json::Value>().map_or(body, |json| json.to_string());
+        let secrets = [self.key.as_deref(), self.url.password(), self.url.query()];
+        let secrets = secrets.into_iter().flatten().filter(|it| it.len() >= SECRET_MIN_BYTES);
+        secrets.fold(body, |body, secret| body.replace(secret, "…"))
+    }
+
+    fn failure(&self, error: JudgeError) -> Failure {
+        let (fault, check) = match self.named_by {
+            NamedBy::Operator => (
+                Fault::Operator,
+                "operator should check TILTYARD_JUDGE_URL, TILTYARD_JUDGE_MODEL and TILTYARD_JUDGE_KEY",
+            ),
+            NamedBy::Spec => (Fault::Submitter, "judge's url, model and api_key need checking"),
+        };
+        match error {
+            JudgeError::Unreachable(_) | JudgeError::Busy { .. } => {
+                let remedy = format!("Try again; if that lasts, the {check}");
+                Failure::new(Fault::Passing, "judge_unavailable", error, &remedy)
+            }
+            JudgeError::Refused(_) | JudgeError::Malformed(_) => {
+                Failure::new(fault, "judge_refused", error, &format!("The {check}"))
+            }
+        }
+    }
+}
+
+/// Part of an answer is none: `Score: 1` may be the start of `Score: 10`.
+fn answer(Completion { text, ending, .. }: Completion) -> Answer {
+    let missing = |why: &str| Answer::Missing(why.to_owned());
+    match ending {
+        Ending::Filtered => missing("the judge endpoint's content filter withheld the answer"),
+        Ending::OutOfRoom if text.is_empty() => missing("the judge used all its room to think"),
+        Ending::OutOfRoom => missing(&format!("the judge ran out of room in {:?}", excerpt(&text))),
+        Ending::Finished if text.is_empty() => missing("the judge's answer is empty"),
+        Ending::Finished => Answer::Given(text),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,107 @@
+//! What the many servers that call themselves OpenAI-compatible send back.
+//!
+//! They share no error codes, and proxies drop those that there are, so refusals are told apart by
+//! their words.
+
+use serde_json::Value;
+
+/// In the codes and the messages of Azure, OpenAI, LiteLLM, OpenRouter and DashScope.
+const FILTER_MARKS: [&str; 7] = [
+    "content_filter",
+    "content_policy",
+    "contentpolicyviolation",
+    "content management policy",
+    "invalid_prompt",
+    "was flagged",
+    "data_inspection_failed",
+];
+/// In those of OpenAI, vLLM, llama.cpp and Anthropic.
+const LENGTH_MARKS: [&str; 4] =
+    ["context_length_exceeded", "context length", "context size", "prompt is too long"];
+const THINKING: [&str; 2] = ["<think>", "</think>"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Finished,
+    OutOfRoom,
+    Filtered,
+}
+
+pub(super) struct Completion {
+    /// Without the model's thinking, in which it may try out every verdict.
+    pub(super) text: String,
+    pub(super) ending: Ending,
+    pub(super) has_thought: bool,
+}
+
+impl Completion {
+    /// `None` if the body is no chat completion.
+    pub(super) fn read(body: &str) -> Option<Self> {
+        let body: Value = body.parse().ok()?;
+        let choice = &body["choices"][0];
+        let (message, ending) = match choice["finish_reason"].as_str() {
+            Some("length") => (&choice["message"], Ending::OutOfRoom),
+            Some("content_filter") => (&choice["message"], Ending::Filtered),
+            _ => (choice.get("message").filter(|message| message.is_object())?, Ending::Finished),
+        };
+        let content = match &message["content"] {
+            Value::String(text) => text.clone(),
+            Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+            _ => message["refusal"].as_str().unwrap_or_default().to_owned(),
+        };
+        let text = without_thinking(&content).trim();
+        let has_thought = text.is_empty()
+            || text != content.trim()
+            || ["reasoning", "reasoning_content"].iter().any(|field| message[field].is_string())
+            || body["usage"]["completion_tokens_details"]["reasoning_tokens"].as_u64() > Some(0);
+        Some(Self { text: text.to_owned(), ending, has_thought })
+    }
+}
+
+/// The opening tag may be missing, since some templates put it into the prompt.
+fn without_thinking(content: &str) -> &str {
+    let [opening, closing] = THINKING;
+    match content.rsplit_once(closing) {
+        Some((_, answer)) => answer,
+        None if content.trim_start().starts_with(opening) => "",
+        None => content,
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Refusal {
+    pub(super) status: u16,
+    pub(super) message: String,
+    pub(super) is_by_a_filter: bool,
+    /// The question is more than the model can read.
+    pub(super) is_for_length: bool,
+    /// The message, the code and the parameter, in lower case.
+    words: String,
+}
+
+impl Refusal {
+    pub(super) fn read(status: u16, body: &str) -> Self {
+        let json: Value = body.parse().unwrap_or_default();
+        let error = json.get("error").or(json[0].get("error")).unwrap_or(&json);
+        let message = error["message"].as_str().or(error.as_str()).unwrap_or(body);
+        let [code, parameter] = ["code", "param"].map(|it| error[it].as_str().unwrap_or_default());
+        let words = [message, code, parameter].join(" ").to_lowercase();
+        let has_any = |marks: &[&str]| marks.iter().any(|mark| words.contains(mark));
+        Self {
+            status,
+            message: message.to_owned(),
+            is_by_a_filter: has_any(&FILTER_MARKS),
+            is_for_length: has_any(&LENGTH_MARKS),
+            words,
+        }
+    }
+
+    /// Rather than about the key or the address.
+    pub(super) fn is_about_the_request(&self) -> bool {
+        matches!(self.status, 400 | 422)
+    }
+
+    pub(super) fn mentions(&self, word: &str) -> bool {
+        self.words.contains(word)
+    }
+}
