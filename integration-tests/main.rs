@@ -7,7 +7,6 @@
 mod access;
 mod accuracy;
 mod arena;
-mod cache;
 mod chaos;
 mod checkpoints;
 mod compatibility;
@@ -32,6 +31,7 @@ mod quantize;
 mod rate;
 mod room;
 mod scores;
+mod sharing;
 mod specs;
 mod store;
 mod supervision;

@@ -1,6 +1,8 @@
-//! Submissions that have to wait for storage or for memory. `interop::quota` has real full stores.
+//! The budgets for storage and for memory. `interop::quota` has real full stores.
 
-use crate::harness::{MockHub, Platform, Weights, assert_in_order, fixture};
+use futures_util::future::join_all;
+
+use crate::harness::{MockHub, Platform, Weights, assert_in_order, files_under, fixture};
 
 #[tokio::test]
 async fn over_the_storage_budget_nothing_is_downloaded_until_there_is_room() {
@@ -43,47 +45,91 @@ async fn over_the_storage_budget_nothing_is_downloaded_until_there_is_room() {
     }
 }
 
-#[tokio::test]
-async fn deployments_take_turns_at_the_memory_budget() {
-    let platform = Platform::start(&[("TILTYARD_MEMORY_BUDGET", "200MB")]).await;
-    let first = platform.submit(&[&fixture("tiny-llama"), "--wait"]).await;
-    let (second, third) = (
-        platform.submit(&[&fixture("tiny-llama")]).await,
-        platform.submit(&[&fixture("tiny-llama")]).await,
-    );
-    for id in [&second, &third] {
-        assert_eq!(platform.waiting(id).await["code"], "memory_budget_full");
-    }
-    platform.log_up_to(&second, "WARNING waiting (memory_budget_full)").await;
-    assert_eq!(platform.pids("tiltyard-predictor").len(), 1);
+/// Returns the names of the services that are loaded.
+fn loaded(platform: &Platform) -> Vec<String> {
+    let files = files_under(platform.data("services"));
+    let folders = files.iter().filter_map(|file| file.strip_suffix("/url")?.split_once('.'));
+    folders.map(|(service, _)| service.to_owned()).collect()
+}
 
-    platform.json(&["deactivate", &first]).await;
-    assert_eq!(platform.at_rest(&second).await["status"], "deployed");
-    assert_eq!(platform.waiting(&third).await["code"], "memory_budget_full");
-    assert_eq!(platform.pids("tiltyard-predictor").len(), 1);
+async fn deploy_three(platform: &Platform) -> Vec<String> {
+    let mut ids = Vec::new();
+    for (model, scheme) in
+        [("tiny-llama", "int8"), ("tiny-llama", "int4"), ("tiny-mistral", "int8")]
+    {
+        let id =
+            platform.submit(&[&fixture(model), "--set", &format!("quantization={scheme}")]).await;
+        assert_eq!(platform.at_rest(&id).await["status"], "deployed");
+        ids.push(id);
+    }
+    ids
+}
+
+#[tokio::test]
+async fn the_service_that_was_used_longest_ago_gives_way_and_the_next_request_loads_it() {
+    let variables = [("TILTYARD_MEMORY_BUDGET", "1GB"), ("TILTYARD_HEALTH_INTERVAL", "50ms")];
+    let platform = Platform::start(&variables).await;
+    let ids = deploy_three(&platform).await;
+    assert_eq!(loaded(&platform), ["tiny-llama-v2", "tiny-mistral-v1"]);
+    let story = platform.story(&ids[0]).await;
+
+    for id in [&ids[1], &ids[0]] {
+        platform.json(&["chat", id, "-m", "Hello"]).await;
+    }
+    assert_eq!(loaded(&platform), ["tiny-llama-v1", "tiny-llama-v2"]);
+    assert_eq!(
+        (platform.pids("tiltyard-predictor").len(), platform.story(&ids[0]).await),
+        (2, story)
+    );
+    platform.json(&["doctor"]).await;
+    for id in &ids {
+        assert!(!platform.story(id).await.contains("service_lost"));
+        platform.json(&["teardown", id, "--wait"]).await;
+    }
+    assert_eq!(platform.leftovers(), [""; 0]);
+}
+
+#[tokio::test]
+async fn with_room_for_one_service_every_chat_and_battle_is_answered_in_turn() {
+    let variables = [("TILTYARD_MEMORY_BUDGET", "600MB"), ("TILTYARD_HEALTH_INTERVAL", "50ms")];
+    let platform = Platform::start(&variables).await;
+    let ids = deploy_three(&platform).await;
+    let chat = async |id: &String| {
+        for _ in 0..4 {
+            platform.json(&["chat", id, "-m", "Hello"]).await;
+            assert!(loaded(&platform).len() <= 1);
+        }
+    };
+    tokio::join!(
+        join_all(ids.iter().chain(&ids).map(chat)),
+        platform.json(&["arena", "battle", "Hello"])
+    );
+    for id in &ids {
+        assert!(!platform.story(id).await.contains("service_lost"));
+    }
+}
+
+#[tokio::test]
+async fn a_model_that_the_whole_memory_budget_cannot_hold_fails_at_once() {
+    let platform = Platform::start(&[("TILTYARD_MEMORY_BUDGET", "440MB")]).await;
+    let (model, sizes) =
+        (fixture("tiny-llama"), ["--set", "best_of=64", "--set", "max_output_tokens=4096"]);
+    let error = platform.error(&[&["submit", &*model, "--wait"], &sizes[..]].concat()).await;
+    assert_in_order(&error, &["over_memory_budget", "failed in MKMLizer"]);
+    platform.submit(&[&model, "--wait"]).await;
 }
 
 #[tokio::test]
 async fn a_wait_ends_in_failure_at_its_limit() {
     let platform =
-        Platform::start(&[("TILTYARD_MEMORY_BUDGET", "200MB"), ("TILTYARD_WAIT_LIMIT", "1s")])
+        Platform::start(&[("TILTYARD_STORAGE_BUDGET", "250kB"), ("TILTYARD_WAIT_LIMIT", "1s")])
             .await;
-    let huge = [
-        "submit",
-        &fixture("tiny-llama"),
-        "--set",
-        "best_of=64",
-        "--set",
-        "max_output_tokens=4096",
-        "--set",
-        "max_input_tokens=4096",
-        "--wait",
-    ];
-    assert_in_order(&platform.error(&huge).await, &["over_memory_budget", "failed in MKMLizer"]);
-    platform.submit(&[&fixture("tiny-llama"), "--wait"]).await;
-    let error = platform.error(&["submit", &fixture("tiny-llama"), "--wait"]).await;
+    let first = platform.submit(&[&fixture("tiny-llama"), "--wait"]).await;
+    let error = platform.error(&["submit", &fixture("tiny-mistral"), "--wait"]).await;
     assert_in_order(
         &error,
-        &["waiting (memory_budget_full)", "failed in ISVCDeployer", "even after a wait of 1s"],
+        &["waiting (storage_budget_full)", "failed in MKMLizer", "even after a wait of 1s"],
     );
+    // What is shared needs no room.
+    platform.json(&["resubmit", &first, "--set", "temperature=0.5", "--wait"]).await;
 }

@@ -3,7 +3,10 @@
 use futures_util::StreamExt;
 use prost::Message;
 use tiltyard_wire::{
-    admin::{DeactivateRequest, GetRequest, RedeployRequest, SubmitRequest, TeardownRequest},
+    admin::{
+        ChatMessage, ChatRequest, DeactivateRequest, GetRequest, RedeployRequest, SubmitRequest,
+        TeardownRequest,
+    },
     events::{GenerationParams, Spec, SubmissionRequest},
     status::{Receipt, Record, Status},
 };
@@ -29,8 +32,12 @@ pub(super) struct Plan {
 
 /// Returns the id, once the submission has come to rest.
 pub(super) async fn submit(rig: &Rig, plan: Plan) -> String {
+    // Some share the artifact that is always kept. The others store theirs, or share it with a
+    // submission that may be torn down at any moment.
+    let is_lasting = plan.number < KEPT.len() || plan.number.is_multiple_of(4);
     let spec = Some(Spec {
-        model_repo: "acme/chat".to_owned(),
+        model_repo: if is_lasting { "acme/chat" } else { "acme/other" }.to_owned(),
+        quantization: (!is_lasting && plan.number % 4 == 1).then(|| "int4".to_owned()),
         reward_repo: plan.has_reward.then(|| "acme/judge".to_owned()),
         generation_params: Some(GenerationParams {
             best_of: Some(if plan.is_doomed { DOOMED_BEST_OF } else { 1 }),
@@ -56,9 +63,17 @@ pub(super) async fn submit(rig: &Rig, plan: Plan) -> String {
     id
 }
 
+/// Returns whether it answered. That loads its service, if another has taken its room.
+pub(super) async fn chat(rig: &Rig, id: &str) -> bool {
+    let chat_history = vec![ChatMessage { sender: "user".to_owned(), message: "Hi".to_owned() }];
+    let request = ChatRequest { submission_id: id.to_owned(), chat_history, ..Default::default() };
+    rig.call(request, async |admin, it| admin.chat(it).await).await.is_ok()
+}
+
 /// From submission to teardown. A fault may tear it down sooner, after which the rest is refused.
 pub(super) async fn live(rig: &Rig, plan: Plan) -> String {
     let id = submit(rig, plan).await;
+    chat(rig, &KEPT[0].replace("-v", "_v")).await;
     let request = DeactivateRequest { submission_id: id.clone(), ..Default::default() };
     // It is refused while its predictor is being replaced.
     while rig.call(request.clone(), async |admin, it| admin.deactivate(it).await).await.is_err()

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
+    convert::Infallible,
     fs,
     process::Stdio,
 };
@@ -155,6 +156,13 @@ pub(super) fn claims_and_outcomes_are_in_order(facts: &[(Sequence, Fact)]) {
     }
 }
 
+pub(super) fn some_have_shared(log: &Log) {
+    let shares = |(_, fact): &(_, Fact)| {
+        matches!(fact.event, Event::Reported { outcome: Outcome::Referenced(_), .. })
+    };
+    assert!(log.values().flatten().any(shares));
+}
+
 /// The stages that were running when a teardown was asked for.
 pub(super) fn stages_torn_down(log: &Log) -> Vec<Stage> {
     let during = |facts: &Vec<(Sequence, Fact)>| {
@@ -210,12 +218,12 @@ pub(super) async fn the_world_is_as_the_log_says(rig: &Rig, log: &Log) {
         FOREIGN_PREFIXES
             .map(|prefix| (format!("{}/{prefix}/", BUCKETS[0]), (vec!["file".to_owned()], 0))),
     );
-    let serving: BTreeSet<_> = live
-        .iter()
-        .filter(|one| one.is_serving())
-        .map(|one| one.accepted.id.service().to_string())
-        .collect();
+    let serving: BTreeSet<_> =
+        live.iter().filter(|one| one.is_serving()).map(|one| one.service().to_string()).collect();
     assert!(!serving.is_empty() && serving.len() < live.len());
+    for one in live.iter().filter(|one| one.is_serving()) {
+        assert!(developers::chat(rig, one.accepted.id.as_str()).await, "{one:?}");
+    }
     let expected = (expected, Vec::from_iter(serving.clone()), serving.len(), vec![]);
 
     let mut last = None;
@@ -332,4 +340,13 @@ pub(super) async fn redeliver_everything(rig: &Rig) {
         .await;
     }
     no_message_is_outstanding(rig).await;
+}
+
+/// Two tiny services fit. A look at `/proc` takes a moment, in which one can take another's place.
+pub(super) async fn the_memory_budget_holds(rig: &Rig) -> Infallible {
+    loop {
+        let (before, after) = (rig.predictors(), rig.predictors());
+        assert!(before.iter().filter(|pid| after.contains(pid)).count() <= 2, "{after:?}");
+        tokio::time::sleep(LEASE / 4).await;
+    }
 }

@@ -175,6 +175,7 @@ async fn run(rig: Rig, mut faults: Vec<Fault>, submissions_min: usize, mut rando
     let (facts, votes) = tokio::select! {
         counts = story => counts,
         () = listen => panic!("the subscription ended"),
+        never = invariants::the_memory_budget_holds(rig) => match never {},
     };
     assert!(bystanders.are_alive());
     eprintln!(
@@ -218,6 +219,7 @@ async fn check(
     assert_eq!(Vec::from_iter(log.keys().cloned()), ids, "each request made one submission");
     invariants::every_acknowledged_fact_is_there_once(rig, &log);
     log.values().for_each(|facts| invariants::claims_and_outcomes_are_in_order(facts));
+    invariants::some_have_shared(&log);
     let torn_down = invariants::stages_torn_down(&log);
     // A teardown during a teardown adds nothing to the log.
     for stage in Stage::ALL.iter().copied().filter(|&stage| stage != Stage::Delete) {

@@ -72,7 +72,11 @@ impl Rig {
 
     async fn on(network: Option<Network>, minio: Option<Minio>) -> Self {
         let servers = if network.is_some() { SERVERS } else { 1 };
-        let models = [("chat", &*fixture("tiny-llama")), ("judge", &fixture("tiny-reward"))];
+        let models = [
+            ("chat", &*fixture("tiny-llama")),
+            ("other", &fixture("tiny-mistral")),
+            ("judge", &fixture("tiny-reward")),
+        ];
         let hub = MockHub::start(&models, Weights::Served).await;
         let mut rig = Self {
             tasks: JoinSet::new(),
@@ -141,6 +145,8 @@ impl Rig {
             ("TILTYARD_HEALTH_INTERVAL", "500ms"),
             ("TILTYARD_CRASH_LIMIT", "1000"),
             ("TILTYARD_RETIRE_BY", "nobody"),
+            // Room for two services, where up to four are wanted.
+            ("TILTYARD_MEMORY_BUDGET", "1GB"),
             ("TILTYARD_THREADS", "1"),
             ("TILTYARD_CACHE_TOKENS", "100"),
             ("TILTYARD_TETHERED", "1"),
@@ -157,8 +163,7 @@ impl Rig {
             "gateway" => {
                 command.args(["--listen", "127.0.0.1:0", "--server", &format!("http://{manager}")])
             }
-            // One of the two has no cache, so that there are always downloads to break.
-            "mkmlizer" => command.args(["work", "--cache-size", ["0", "1GB"][copy]]),
+            "mkmlizer" => command.arg("work"),
             _ => &mut command,
         };
         // A service's two copies are on different servers, if there are several.

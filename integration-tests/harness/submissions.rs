@@ -1,8 +1,13 @@
 //! Submitting, and waiting on what comes of it, wherever the platform runs.
 
+use std::time::{Duration, Instant};
+
 use serde_json::Value;
 
 use super::{Cli, eventually};
+
+/// How long a submission that has ended can still get a line of its log, or expire.
+const AFTERMATH: Duration = Duration::from_secs(20);
 
 impl Cli {
     /// Returns the id.
@@ -31,19 +36,39 @@ impl Cli {
         .await
     }
 
-    pub(crate) async fn until_status(&self, id: &str, status: &str) -> Value {
-        eventually(status, async || {
-            Some(self.json(&["status", id]).await).filter(|record| record["status"] == status)
+    /// Fails at once if the submission has ended, and `look` still finds nothing.
+    async fn until<T>(&self, id: &str, what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+        let mut ended_since = None;
+        eventually(what, async || {
+            let found = look().await;
+            if found.is_none() {
+                let record = self.json(&["status", id]).await;
+                let has_ended = record["stage"].is_null()
+                    && (record["status"] == "failed" || record["status"] == "torndown");
+                ended_since = has_ended.then(|| ended_since.unwrap_or_else(Instant::now));
+                let is_hopeless = ended_since.is_some_and(|since| since.elapsed() > AFTERMATH);
+                assert!(!is_hopeless, "{what} cannot come any more: {record}");
+            }
+            found
         })
         .await
     }
 
+    pub(crate) async fn until_status(&self, id: &str, status: &str) -> Value {
+        let look = async || {
+            Some(self.json(&["status", id]).await).filter(|record| record["status"] == status)
+        };
+        self.until(id, status, look).await
+    }
+
+    pub(crate) async fn until_fact(&self, id: &str, kind: &str) {
+        self.until(id, kind, async || self.story(id).await.contains(kind).then_some(())).await;
+    }
+
     /// The log, once it has the text. The lines that announce a fact come just after that fact.
     pub(crate) async fn log_up_to(&self, id: &str, text: &str) -> String {
-        eventually(text, async || {
-            Some(self.text(&["logs", id]).await).filter(|log| log.contains(text))
-        })
-        .await
+        let look = async || Some(self.text(&["logs", id]).await).filter(|log| log.contains(text));
+        self.until(id, text, look).await
     }
 
     /// The types of its facts.

@@ -13,8 +13,7 @@ const ID: &str = "acme-chat_v1";
 /// With no cache of artifacts and one attempt, so that neither can hide work that is done again.
 async fn platform(variables: &[(&str, &str)]) -> (MockHub, Platform) {
     let hub = MockHub::start(&[("chat", &fixture("tiny-llama"))], Weights::Served).await;
-    let own =
-        [("HF_ENDPOINT", &*hub.url), ("TILTYARD_CACHE_SIZE", "0"), ("TILTYARD_ATTEMPTS", "1")];
+    let own = [("HF_ENDPOINT", &*hub.url), ("TILTYARD_ATTEMPTS", "1")];
     let platform = Platform::start(&[variables, &own].concat()).await;
     (hub, platform)
 }

@@ -36,7 +36,7 @@ pub(super) enum Mood {
 }
 
 pub(super) async fn run(node: Arc<Node>, mood: watch::Receiver<Mood>) {
-    let (mut tasks, mut pods) = (JoinSet::new(), HashMap::<String, AbortHandle>::new());
+    let (mut tasks, mut pods) = (JoinSet::new(), HashMap::<String, (Value, AbortHandle)>::new());
     loop {
         sleep(POLL).await;
         while let Some(ended) = tasks.try_join_next() {
@@ -57,17 +57,17 @@ pub(super) async fn run(node: Arc<Node>, mood: watch::Receiver<Mood>) {
             };
             let uid = text(&metadata["uid"]);
             if !metadata["deletionTimestamp"].is_null() {
-                pods.remove(uid).inspect(|pod| pod.abort());
+                pods.remove(uid).inspect(|(_, pod)| pod.abort());
                 if *mood.borrow() != Mood::SlowToDelete {
                     set_finalizers(&[]).await;
                 }
             } else if metadata["finalizers"].is_null() {
                 set_finalizers(&[FINALIZER]).await;
-            } else if !pods.contains_key(uid) {
-                pods.insert(
-                    uid.to_owned(),
-                    tasks.spawn(serve(Arc::clone(&node), object.clone(), mood.clone())),
-                );
+            } else if pods.get(uid).is_none_or(|(spec, _)| *spec != object["spec"]) {
+                // A real rollout would keep the old pod until the new one is ready.
+                pods.remove(uid).inspect(|(_, pod)| pod.abort());
+                let pod = tasks.spawn(serve(Arc::clone(&node), object.clone(), mood.clone()));
+                pods.insert(uid.to_owned(), (object["spec"].clone(), pod));
             }
         }
     }

@@ -124,7 +124,7 @@ async fn it_answers_while_the_api_server_is_down(site: &Site) {
         http().post(url).bearer_auth(super::site::SECRET).json(&chat).send().await.unwrap();
     assert_eq!(answer.status(), 200);
 
-    let second = site.submit(&[&fixture("tiny-llama")]).await;
+    let second = site.submit(&[&fixture("tiny-llama"), "--set", "quantization=int4"]).await;
     assert_eq!(site.waiting(&second).await["code"], "cluster_unavailable");
     site.api().resume().await;
     assert_eq!(site.at_rest(&second).await["status"], "deployed");
@@ -142,10 +142,7 @@ async fn it_is_left_alone_while_it_answers_whatever_kserve_calls_it(site: &mut S
         .call(Method::DELETE, &format!("{SERVICES}/tiny-llama-v2"), Value::Null)
         .await
         .unwrap();
-    eventually("a check", async || {
-        site.story("tiny-llama_v2").await.contains("service_lost").then_some(())
-    })
-    .await;
+    site.until_fact("tiny-llama_v2", "service_lost").await;
     site.replace("deployer", &[("TILTYARD_ATTEMPTS", "1000")]).await;
     assert_eq!(site.at_rest("tiny-llama_v2").await["status"], "deployed");
     assert_eq!(site.story(ID).await, before);
@@ -153,8 +150,7 @@ async fn it_is_left_alone_while_it_answers_whatever_kserve_calls_it(site: &mut S
 
 async fn it_comes_back_when_somebody_deletes_it(site: &Site) {
     site.api().call(Method::DELETE, &format!("{SERVICES}/{NAME}"), Value::Null).await.unwrap();
-    eventually("the loss", async || site.story(ID).await.contains("service_lost").then_some(()))
-        .await;
+    site.until_fact(ID, "service_lost").await;
     assert_eq!(site.at_rest(ID).await["status"], "deployed");
     site.json(&["chat", ID, "-m", "Hello"]).await;
 }
@@ -200,6 +196,43 @@ async fn the_sweep_takes_only_what_the_log_shows_dead(site: &Site) {
     assert!(
         report.contains("unknown-v1 (unknown_owner)") && !report.contains("stranger"),
         "{report}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "make interop"]
+async fn settings_share_one_inference_service_which_grows_and_waits_in_line_for_memory() {
+    let site = Site::start(NATS, 1, &[("TILTYARD_MEMORY_BUDGET", "700MB")]).await;
+    site.submit(&[&fixture("tiny-llama"), "--wait"]).await;
+    let object = async || site.api().service(NAME).await["metadata"].take();
+    let first = object().await;
+    site.json(&["resubmit", ID, "--set", "formatter.response_template=Ahoy:", "--wait"]).await;
+    assert_eq!(
+        (&object().await["generation"], site.api().service("tiny-llama-v2").await),
+        (&first["generation"], Value::Null)
+    );
+    let prompt =
+        async |id| site.json(&["chat", id, "-m", "Hello"]).await["model_input"].to_string();
+    assert!(prompt("tiny-llama_v2").await.contains("Ahoy:") && !prompt(ID).await.contains("Ahoy:"));
+
+    site.json(&["resubmit", ID, "--set", "best_of=64", "--set", "max_output_tokens=256", "--wait"])
+        .await;
+    let grown = object().await;
+    assert!(grown["uid"] == first["uid"] && grown["generation"] != first["generation"]);
+
+    let other = site.submit(&[&fixture("tiny-mistral")]).await;
+    assert_eq!(site.waiting(&other).await["code"], "memory_budget_full");
+    for id in [ID, "tiny-llama_v3"] {
+        site.json(&["teardown", id, "--wait"]).await;
+    }
+    assert!(prompt("tiny-llama_v2").await.contains("Ahoy:"));
+    assert_eq!(site.waiting(&other).await["code"], "memory_budget_full");
+    site.json(&["teardown", "tiny-llama_v2", "--wait"]).await;
+    assert_eq!(site.at_rest(&other).await["status"], "deployed");
+    let stored = site.minio.store().holdings(MODEL_BUCKET).await.unwrap();
+    assert_eq!(
+        (object().await, Vec::from_iter(stored.into_keys())),
+        (Value::Null, vec!["tiny-mistral-v1".to_owned()])
     );
 }
 
@@ -269,7 +302,9 @@ async fn each_failure_on_kserve_is_reported_in_the_clusters_own_words() {
 
 async fn a_container_that_kserve_does_not_look_at_is_named_too(site: &Site) {
     site.mood.send_replace(Mood::OutOfNodes);
-    let id = site.submit(&[&fixture("tiny-llama"), "--set", "platform=vllm"]).await;
+    let id = site
+        .submit(&[&fixture("tiny-llama"), "--set", "platform=vllm", "--set", "quantization=int4"])
+        .await;
     until_waiting_for_a_node(site, "tiny-llama-v2").await;
     overwrite(site, "tiny-llama-v2", "config.json", b"{}").await;
     site.mood.send_replace(Mood::Working);

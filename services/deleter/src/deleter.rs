@@ -8,6 +8,7 @@ use tiltyard_domain::{
     event::{Stage, Success},
     failure::Failure,
     id::ServiceName,
+    sharing::{self, Extent},
 };
 use tiltyard_host::DataDir;
 use tiltyard_log::{
@@ -16,6 +17,8 @@ use tiltyard_log::{
 };
 use tiltyard_store::{Buckets, OWNER_FILE, Store, StoreError};
 use tiltyard_wire::internal::{StoreAnswer, StoreQuestion};
+
+use crate::garbage::{Verdict, verdict};
 
 pub(crate) struct Deleter {
     pub(crate) bus: Bus,
@@ -46,7 +49,13 @@ impl Worker for Deleter {
 impl Deleter {
     /// Looks at what is really there: a cancelled deployment can leave what the log never heard of.
     async fn stop_service(&self, job: &Job) -> Result<(), Failure> {
-        let service = job.service();
+        let service = job.submission.service();
+        let users =
+            self.bus.catalog.read(|roster| sharing::users(roster.live.values(), &service).count());
+        if users.await? > 0 {
+            job.log(format!("Keeping inference service {service}, which other submissions use"));
+            return Ok(());
+        }
         let is_running = self.cluster.is_running(&service).await?;
         if !is_running && !job.submission.service_was_ready {
             job.log("Skipping teardown as no inference service was successfully deployed");
@@ -82,16 +91,25 @@ impl Deleter {
     }
 
     async fn delete_artifacts(&self, job: &Job) -> Result<(), Failure> {
-        if self.delete_cache(&job.service()).await? {
+        if self.delete_cache(&job.name()).await? {
             job.log("Cleaning model data from model cache");
         }
         let (mut keys, mut own) = (Vec::new(), Vec::new());
-        for location in self.locations(job)? {
-            // A whole artifact waits for a teardown, since the log may have lost its fact.
-            let is_spared =
-                job.stage != Stage::Delete && self.store.manifest(&location).await?.is_some();
-            if !is_spared && self.store.belongs_to(&location, &job.submission).await? {
-                own.push(location);
+        for location in self.locations(job).await? {
+            let extent = match self.store.manifest(&location).await? {
+                Some(_) => Extent::Whole,
+                None => Extent::Pieces,
+            };
+            let verdict =
+                self.bus.catalog.read(|roster| verdict(roster, &job.submission, &location, extent));
+            let place = format!("{} in bucket {}", location.prefix(), location.bucket());
+            match verdict.await? {
+                Verdict::Delete if self.store.belongs_to(&location, &job.submission).await? => own.push(location),
+                Verdict::Shared => job.log(format!("Keeping {place}, which other submissions use")),
+                Verdict::MayBeShared => job.log(format!(
+                    "Keeping {place} until every service is upgraded, since a newer Tiltyard may share it"
+                )),
+                Verdict::Delete | Verdict::Keep => {}
             }
         }
         for location in &own {
@@ -109,7 +127,7 @@ impl Deleter {
         }
         if keys.is_empty() && job.submission.artifacts.is_none() {
             job.log("Skipping deletion as no model was successfully uploaded");
-        } else {
+        } else if !own.is_empty() {
             job.log(format!("Cleaning model data from the {} store", self.store.kind()));
         }
         for (location, name) in keys {
@@ -126,14 +144,20 @@ impl Deleter {
         Ok(())
     }
 
-    /// Where the log says that the artifacts are; failing that, where an upload would have begun.
-    fn locations(&self, job: &Job) -> Result<Vec<Location>, StoreError> {
-        match &job.submission.artifacts {
-            Some(stored) => {
-                stored.models().map(|model| self.store.locate(model).cloned()).collect()
-            }
-            None => Ok(self.buckets.locations(&job.service()).into()),
+    /// Where the log says that its artifacts are, and where an upload of its own would have begun.
+    async fn locations(&self, job: &Job) -> Result<Vec<Location>, StoreError> {
+        let mut locations = Vec::new();
+        for model in job.submission.models().chain(&job.submission.referenced) {
+            locations.push(self.store.locate(model)?.clone());
         }
+        for own in self.buckets.locations(&job.name()) {
+            if !locations.contains(&own)
+                && (job.submission.artifacts.is_none() || self.store.is_in_use(&own).await?)
+            {
+                locations.push(own);
+            }
+        }
+        Ok(locations)
     }
 
     /// Whether the store has anything under a name that intake is about to give out.

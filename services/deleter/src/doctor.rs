@@ -1,16 +1,16 @@
 //! Whether the log is whole, and where the store and the services differ from it, in either direction.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
-use tiltyard_cluster::CallError;
 use tiltyard_domain::{
-    artifact::MANIFEST_FILE,
+    artifact::{Location, MANIFEST_FILE},
     event::{Stage, StoredModel},
     failure::{Failure, Fault},
     submission::Submission,
 };
 use tiltyard_host::process::blocking;
-use tiltyard_log::damage;
+use tiltyard_log::{Roster, damage};
+use tiltyard_serving::CallError;
 use tiltyard_store::{StoreError, check_fingerprint, read_manifest, verify};
 use tiltyard_wire::admin::{DoctorRequest, DoctorResponse, Finding};
 
@@ -47,10 +47,12 @@ impl Deleter {
 
     async fn compare(&self, request: DoctorRequest) -> Result<Vec<Finding>, Failure> {
         let mut findings = self.sweep(request.repair).await?;
-        let (live, parked) =
-            self.bus.catalog.read(|roster| (roster.live.clone(), roster.parked.clone())).await?;
+        let Roster { live, parked, .. } = self.bus.catalog.read(Roster::without_history).await?;
+        let mut sound = BTreeSet::new();
         for (service, submission) in live {
-            let Err(failure) = self.check(&submission, request.deep).await else { continue };
+            let Err(failure) = self.check(&submission, request.deep, &mut sound).await else {
+                continue;
+            };
             // It may have been stopped or deleted, rightly, while it was being looked at.
             let now = self.bus.events.submission(&submission.accepted.id).await?;
             if now.status == submission.status && !is_being_deleted(&now) {
@@ -79,13 +81,21 @@ impl Deleter {
         Ok(findings)
     }
 
-    /// That all which the log says it has is there.
-    async fn check(&self, submission: &Submission, deep: bool) -> Result<(), Failure> {
-        for model in submission.artifacts.iter().flat_map(|artifacts| artifacts.models()) {
-            self.check_artifact(model, deep).await?;
+    /// That all which the log says it has is there. A shared artifact that is `sound` is read only once.
+    async fn check(
+        &self,
+        submission: &Submission,
+        deep: bool,
+        sound: &mut BTreeSet<Location>,
+    ) -> Result<(), Failure> {
+        for model in submission.models() {
+            if !sound.contains(&model.location) {
+                self.check_artifact(model, deep).await?;
+                sound.insert(model.location.clone());
+            }
         }
-        let service = submission.accepted.id.service();
-        if submission.is_serving() && !self.cluster.is_running(&service).await? {
+        let service = submission.service();
+        if submission.is_serving() && self.cluster.is_lost(&service).await? {
             return Err(CallError::Down(service).into());
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 mod deleter;
 mod doctor;
+mod garbage;
 mod sweep;
 
 use std::{process::ExitCode, sync::Arc};

@@ -11,13 +11,17 @@ use tiltyard_domain::{
     event::Stage,
     failure::{Failure, Fault},
     id::ServiceName,
-    submission::{Status, Submission},
+    sharing::{self, Extent},
+    submission::Submission,
 };
-use tiltyard_log::LogError;
+use tiltyard_log::{LogError, Roster};
 use tiltyard_store::{OWNER_FILE, PROBE_FILE};
 use tiltyard_wire::admin::Finding;
 
-use crate::deleter::Deleter;
+use crate::{
+    deleter::Deleter,
+    garbage::{Verdict, verdict},
+};
 
 pub(crate) const UNKNOWN_OWNER: &str = "unknown_owner";
 
@@ -31,18 +35,24 @@ enum Thing {
 }
 
 impl Thing {
-    fn is_left_behind_by(&self, owner: &Submission) -> bool {
-        // A submission is quantized only once, and one that has no artifacts by then never will.
-        let is_past_quantizing = owner.stage() != Some(Stage::Quantize);
-        let is_at_rest = owner.work.is_none();
+    fn is_left_behind_by(&self, owner: &Submission, roster: &Roster) -> bool {
         match self {
-            Self::Predictor(_) => is_at_rest && !owner.is_active(),
-            Self::Uploads(_) | Self::Probe(_) | Self::Cache => is_past_quantizing,
-            // A whole artifact waits for a teardown, since the log may have lost its fact.
-            Self::Objects(_, names) => {
-                let are_pieces = !names.iter().any(|name| name == MANIFEST_FILE);
-                owner.status == Status::TornDown
-                    || (is_at_rest && owner.artifacts.is_none() && are_pieces)
+            Self::Predictor(_) => {
+                sharing::is_abandoned(roster.live.values(), &owner.accepted.id.service())
+            }
+            // A submission is quantized only once.
+            Self::Uploads(_) | Self::Probe(_) | Self::Cache => {
+                owner.stage() != Some(Stage::Quantize)
+            }
+            Self::Objects(location, names) => {
+                let is_whole = names.iter().any(|name| name == MANIFEST_FILE);
+                let extent = if is_whole { Extent::Whole } else { Extent::Pieces };
+                let is_being_deleted = roster.live.values().any(|one| {
+                    matches!(one.stage(), Some(Stage::Release | Stage::Delete))
+                        && (one.accepted.id == owner.accepted.id
+                            || one.models().any(|it| it.location == *location))
+                });
+                !is_being_deleted && verdict(roster, owner, location, extent) == Verdict::Delete
             }
         }
     }
@@ -94,9 +104,9 @@ impl Deleter {
     pub(crate) async fn sweep(&self, repair: bool) -> Result<Vec<Finding>, Failure> {
         let mut findings = Vec::new();
         let things = self.inventory(&mut findings).await?;
-        let live = self.bus.catalog.read(|roster| roster.live.clone()).await?;
+        let roster = self.bus.catalog.read(Roster::without_history).await?;
         for (service, thing) in things {
-            let owner = match live.get(&service) {
+            let owner = match roster.live.get(&service) {
                 Some(owner) => Some(owner.clone()),
                 None => match self.bus.events.history(&service).await {
                     Err(LogError::Parked { .. }) => continue,
@@ -106,7 +116,7 @@ impl Deleter {
             let (code, name) = thing.code_and_name();
             match owner {
                 None => findings.push(unknown(service.as_str(), &name)),
-                Some(owner) if thing.is_left_behind_by(&owner) => {
+                Some(owner) if thing.is_left_behind_by(&owner, &roster) => {
                     if let Some(location) = thing.location()
                         && !self.store.belongs_to(location, &owner).await?
                     {

@@ -1,43 +1,35 @@
-//! The stage itself.
+//! The stage itself, and the questions that the deployer answers.
 
-use std::{
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use futures_util::future::BoxFuture;
-use tiltyard_cluster::{Cluster, ServiceSpec, kserve::StartLimits, local::Processes};
+use tiltyard_cluster::{Launch, Launcher};
 use tiltyard_domain::{
-    budget::{Budget, predictor_bytes},
-    event::{Artifacts, Stage, StoredModel, Success},
+    budget::Budget,
+    event::{Stage, Success},
     failure::{Failure, Fault},
-    id::{ServiceName, SubmissionId},
+    id::SubmissionId,
+    sharing,
     submission::Submission,
 };
-use tiltyard_host::process;
 use tiltyard_log::{
     Bus,
     worker::{Job, Worker},
 };
-use tiltyard_store::Store;
-use tiltyard_wire::admin::{RenderRequest, RenderResponse};
-use tokio::process::Command;
+use tiltyard_wire::{
+    admin::{RenderRequest, RenderResponse},
+    internal::{LoadAnswer, LoadQuestion},
+};
+use tokio::time::timeout;
 
-use crate::template::Templater;
-
-/// Losses further apart than this are no crash loop.
-const CRASH_WINDOW: Duration = Duration::from_mins(10);
+use crate::crashes;
 
 const TEMPLATER: &str = "MKMLKubeTemplater";
+/// Whoever waits for a load hears this often, and so notices a deployer that has died.
+const LOAD_ANSWER_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Deployer {
-    pub(crate) cluster: Cluster,
-    pub(crate) store: Store,
-    pub(crate) predictor: PathBuf,
-    pub(crate) predictor_environment: Vec<(&'static str, String)>,
-    pub(crate) templater: Templater,
-    pub(crate) limits: StartLimits,
-    pub(crate) memory: Budget,
+    pub(crate) bus: Bus,
+    pub(crate) launcher: Launcher,
     pub(crate) crash_limit: usize,
 }
 
@@ -45,110 +37,98 @@ impl Worker for Deployer {
     const STAGES: &[Stage] = &[Stage::Deploy];
 
     fn slots(&self) -> usize {
-        self.cluster.slots(2, 64)
+        self.launcher.cluster.slots(2, 64)
     }
 
+    /// Where services load on demand, nothing waits in line for memory.
     fn budget(&self) -> Option<Budget> {
-        Some(self.memory)
+        self.launcher.loader().is_none().then_some(self.launcher.memory)
     }
 
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
         self.check_crashes(&job.submission)?;
-        if let Some(artifacts) = &job.submission.artifacts {
-            let params = &job.submission.settings().generation;
-            job.reserve(predictor_bytes(artifacts.bytes(), artifacts.model.parameters, params))
-                .await?;
-        }
-        let (service, submission) = (job.service(), &job.submission);
-        match &self.cluster {
-            Cluster::Local(processes) => {
-                let spec = job.step(TEMPLATER, async { self.spec(submission) }).await?;
-                let replace = async {
-                    self.cluster.stop(&service, job.confirm()).await?;
-                    self.spawn(processes, &service, &spec).await
-                };
-                deploy(job, Box::pin(replace)).await
-            }
-            Cluster::KServe(kserve) => {
-                // That also makes sure that the artifacts are in this store.
-                let render =
-                    async { self.spec(submission).and_then(|_| self.templater.render(submission)) };
-                let manifest = job.step(TEMPLATER, render).await?;
-                deploy(job, Box::pin(kserve.start(&service, &manifest, self.limits, job.confirm())))
-                    .await
-            }
-        }
+        let launch = self.launch(&job.submission).await?;
+        job.reserve(launch.memory_bytes()).await?;
+        job.step(TEMPLATER, async { self.launcher.check(&launch) }).await?;
+        let start = async {
+            let (service, started) = (&launch.service, Instant::now());
+            job.log(match launch.is_in_use {
+                true => format!("Sharing inference service {service} with other submissions"),
+                false => format!("Creating inference service {service}"),
+            });
+            job.log(format!("Waiting for inference service {service} to be ready"));
+            Box::pin(self.launcher.start(&launch, job.confirm())).await?;
+            let seconds = started.elapsed().as_secs_f64();
+            job.log(format!("Inference service {service} ready after {seconds:.3}s"));
+            Ok(Success::ServiceReady)
+        };
+        job.step(Stage::Deploy.log_name(), start).await
     }
 }
 
 impl Deployer {
-    pub(crate) fn spec(&self, submission: &Submission) -> Result<ServiceSpec, Failure> {
-        let artifacts = artifacts(submission)?;
-        let uri = |model| self.store.locate(model).map(|location| self.store.uri(location));
-        Ok(ServiceSpec {
-            model: uri(&artifacts.model)?,
-            reward: artifacts.reward.as_ref().map(uri).transpose()?,
-            fingerprints: artifacts.models().map(StoredModel::fingerprint).collect(),
-            settings: submission.settings().into(),
-        })
+    async fn launch(&self, submission: &Submission) -> Result<Launch, Failure> {
+        let Launcher { cache_limits, memory, .. } = self.launcher;
+        let launch = self
+            .bus
+            .catalog
+            .read(|roster| Launch::of(submission, roster.live.values(), cache_limits));
+        let mut launch = launch.await??;
+        // Another submission that asks for too much must not take this one down with it.
+        if memory.could_hold(launch.memory_bytes()).is_err() {
+            launch.caches.sized_for = submission.pool_tokens();
+        }
+        Ok(launch)
     }
 
-    /// What `tiltyard render` prints.
-    pub(crate) async fn show(
-        &self,
-        bus: &Bus,
-        request: RenderRequest,
-    ) -> Result<RenderResponse, Failure> {
-        let id = request.submission_id.parse::<SubmissionId>();
+    async fn submission(&self, id: &str) -> Result<Submission, Failure> {
+        let id = id.parse::<SubmissionId>();
         let id = id.map_err(|error| {
             Failure::new(Fault::Submitter, "invalid_request", error, "Check it")
         })?;
-        let json = self.templater.render(&bus.events.submission(&id).await?)?.to_string();
-        let unused = "this platform runs predictors as processes; this is what it would apply with the kserve backend and S3";
-        let warnings =
-            Vec::from_iter(matches!(self.cluster, Cluster::Local(_)).then(|| unused.to_owned()));
-        Ok(RenderResponse { json, warnings })
+        Ok(self.bus.events.submission(&id).await?)
     }
 
-    /// Ready means that it has answered a real request.
-    pub(crate) async fn spawn(
-        &self,
-        processes: &Processes,
-        service: &ServiceName,
-        spec: &ServiceSpec,
-    ) -> Result<(), Failure> {
-        let mut predictor = Command::new(&self.predictor);
-        // It reads strangers' files, so it gets no secret that it does not need.
-        predictor.env(process::TETHERED, "1").envs(self.predictor_environment.clone());
-        for secret in [
-            "HF_TOKEN",
-            "TILTYARD_ADMIN_TOKEN",
-            "TILTYARD_GUEST_KEY",
-            "TILTYARD_HF_AUTH_TOKEN",
-            "TILTYARD_JUDGE_KEY",
-            "TILTYARD_NATS_PASSWORD",
-            "TILTYARD_TOKEN",
-        ] {
-            predictor.env_remove(secret);
-        }
-        let start = async {
-            processes.start(service, spec, predictor).await?;
-            Ok(processes.client(service)?.probe(self.limits.ready).await?)
+    /// What `tiltyard render` prints.
+    pub(crate) async fn render(&self, request: RenderRequest) -> Result<RenderResponse, Failure> {
+        let launch = self.launch(&self.submission(&request.submission_id).await?).await?;
+        let unused = "this platform runs predictors as processes; this is what it would apply with the kserve backend and S3";
+        let warnings = Vec::from_iter(self.launcher.loader().map(|_| unused.to_owned()));
+        Ok(RenderResponse { json: self.launcher.render(&launch)?.to_string(), warnings })
+    }
+
+    /// Adds no fact: the submission was deployed all along.
+    pub(crate) async fn load(&self, question: LoadQuestion) -> Result<LoadAnswer, Failure> {
+        let submission = self.submission(&question.submission_id).await?;
+        let loader =
+            self.launcher.loader().filter(|_| submission.is_serving()).ok_or_else(|| {
+                let cause = format!("{} is {}", submission.accepted.id, submission.status);
+                Failure::new(
+                    Fault::Passing,
+                    "service_unreachable",
+                    cause,
+                    "Try again once it is deployed",
+                )
+            })?;
+        let launch = self.launch(&submission).await?;
+        let (catalog, cluster, service) =
+            (self.bus.catalog.clone(), self.launcher.cluster.clone(), launch.service.clone());
+        // Its last user may have been deactivated before the deleter could see its process.
+        let stop_if_unwanted = async move {
+            let is_unwanted = async {
+                let users =
+                    catalog.read(|roster| sharing::users(roster.live.values(), &service).count());
+                if users.await? == 0 { Ok(()) } else { Err(Failure::cancelled()) }
+            };
+            // Should that fail, the sweep will see to it.
+            cluster.stop(&service, is_unwanted).await.ok();
         };
-        tokio::time::timeout(self.limits.ready, start).await.unwrap_or_else(|_| {
-            let cause =
-                format!("{service} was not ready within {}s", self.limits.ready.as_secs_f64());
-            let remedy = "Use a smaller model, or have the operator raise TILTYARD_READY_LIMIT";
-            Err(Failure::new(Fault::Passing, "not_ready", cause, remedy))
-        })
+        let load = loader.load_on_demand(launch, stop_if_unwanted);
+        timeout(LOAD_ANSWER_INTERVAL, load).await.unwrap_or(Ok(())).map(|()| LoadAnswer {})
     }
 
     fn check_crashes(&self, submission: &Submission) -> Result<(), Failure> {
-        let Some(latest) = submission.losses.last() else { return Ok(()) };
-        let is_recent = |loss| latest.duration_since(loss).unsigned_abs() <= CRASH_WINDOW;
-        let recent = submission.losses.iter().filter(|&&loss| is_recent(loss)).count();
-        // One that loads slowly and never gets through the stress check is in a loop too.
-        let losses = recent.max(submission.losses_since_passing);
+        let losses = crashes::in_a_row(&submission.losses, submission.losses_since_passing);
         if losses < self.crash_limit {
             return Ok(());
         }
@@ -159,29 +139,4 @@ impl Deployer {
         let remedy = "The operator should check that there is memory for the model, and read its log (its pod's, or under services/ in the data directory); then redeploy";
         Err(Failure::new(Fault::Operator, "crash_loop", cause, remedy))
     }
-}
-
-async fn deploy(job: &Job, start: BoxFuture<'_, Result<(), Failure>>) -> Result<Success, Failure> {
-    let narrated = async {
-        let (service, started) = (job.service(), Instant::now());
-        job.log(format!("Creating inference service {service}"));
-        job.log(format!("Waiting for inference service {service} to be ready"));
-        start.await?;
-        let seconds = started.elapsed().as_secs_f64();
-        job.log(format!("Inference service {service} ready after {seconds:.3}s"));
-        Ok(Success::ServiceReady)
-    };
-    job.step(Stage::Deploy.log_name(), narrated).await
-}
-
-pub(crate) fn artifacts(submission: &Submission) -> Result<&Artifacts, Failure> {
-    submission.artifacts.as_ref().ok_or_else(|| {
-        let cause = format!("the log shows no stored model of {}", submission.accepted.id);
-        Failure::new(
-            Fault::Operator,
-            "artifact_missing",
-            cause,
-            "Wait until it is quantized, or resubmit it",
-        )
-    })
 }

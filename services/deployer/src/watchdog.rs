@@ -1,61 +1,29 @@
-//! Keeps the services that the log says are up running.
+//! Logs the loss of a service that dies or hangs, for each submission that it answers for.
 
-use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    time::Duration,
+};
 
-use tiltyard_cluster::{Cluster, Health};
+use tiltyard_cluster::{Health, Launcher};
 use tiltyard_domain::{
     event::Event,
-    failure::Failure,
     id::ServiceName,
     submission::{Refusal, Submission},
 };
 use tiltyard_log::{Bus, LogError};
 
-use crate::deployer::Deployer;
-
-/// A process that misses this many pings in a row is taken to hang.
-const MISSES_MAX: u32 = 3;
 /// How many intervals one ping may take.
-const PING_PATIENCE: u32 = 5;
+const PING_INTERVALS: u32 = 5;
 
 pub(crate) struct Watchdog<'a> {
-    pub(crate) deployer: &'a Deployer,
+    pub(crate) launcher: &'a Launcher,
     pub(crate) bus: &'a Bus,
     pub(crate) interval: Duration,
 }
 
 impl Watchdog<'_> {
-    /// Brings back the services that ended with an earlier deployer. That adds no fact, unless one
-    /// cannot be started: it then goes through the stage again, with its retries and its failure.
-    pub(crate) async fn restore(&self) -> anyhow::Result<()> {
-        let Self { deployer, bus, .. } = self;
-        // InferenceServices outlive their deployer.
-        let Cluster::Local(processes) = &deployer.cluster else { return Ok(()) };
-        for Submission { accepted, .. } in self.serving().await? {
-            let (service, submission) =
-                (accepted.id.service(), bus.events.submission(&accepted.id).await?);
-            let answers = async { processes.client(&service)?.ping(self.interval).await };
-            // Another deployer may have it.
-            if !submission.is_serving() || answers.await.is_ok() {
-                continue;
-            }
-            tracing::info!(%service, "restoring the inference service");
-            let start =
-                async { deployer.spawn(processes, &service, &deployer.spec(&submission)?).await };
-            if let Err(failure) = start.await {
-                self.report_loss(&submission, &failure.cause).await?;
-            }
-            // It may have been deactivated while it was loading.
-            let is_unwanted = async {
-                let is_active = bus.events.submission(&accepted.id).await?.is_active();
-                if is_active { Err(Failure::cancelled()) } else { Ok(()) }
-            };
-            // Should that fail, the sweep will see to it.
-            deployer.cluster.stop(&service, is_unwanted).await.ok();
-        }
-        Ok(())
-    }
-
     pub(crate) async fn watch(&self) -> Infallible {
         let mut misses = BTreeMap::new();
         loop {
@@ -73,34 +41,28 @@ impl Watchdog<'_> {
         before: &BTreeMap<ServiceName, u32>,
     ) -> anyhow::Result<BTreeMap<ServiceName, u32>> {
         let serving = self.serving().await?;
-        let services = Vec::from_iter(serving.iter().map(|one| one.accepted.id.service()));
-        let health = self.deployer.cluster.health(&services, self.interval * PING_PATIENCE).await?;
+        let services = Vec::from_iter(BTreeSet::from_iter(serving.iter().map(Submission::service)));
+        let health =
+            self.launcher.cluster.health(&services, self.interval * PING_INTERVALS).await?;
         let mut misses = BTreeMap::new();
-        for ((submission, service), health) in serving.iter().zip(services).zip(health) {
-            match health {
-                Health::Up => {}
-                Health::Gone(cause) => self.report_loss(submission, &cause).await?,
-                Health::Silent(cause) => {
-                    let missed = before.get(&service).map_or(1, |missed| missed + 1);
-                    if missed >= self.misses_max() {
-                        self.report_loss(submission, &cause).await?;
-                    } else {
-                        misses.insert(service, missed);
-                    }
+        for (service, health) in services.into_iter().zip(health) {
+            let missed = before.get(&service).map_or(1, |missed| missed + 1);
+            let cause = match health {
+                Health::Up => continue,
+                Health::Silent(_) if missed < self.launcher.misses_max(self.interval) => {
+                    misses.insert(service, missed);
+                    continue;
                 }
+                Health::Silent(cause) => {
+                    self.launcher.give_up_on(&service).await.map(|()| cause)?
+                }
+                Health::Gone(cause) => cause,
+            };
+            for submission in serving.iter().filter(|one| one.service() == service) {
+                self.report_loss(submission, &cause).await?;
             }
         }
         Ok(misses)
-    }
-
-    fn misses_max(&self) -> u32 {
-        match self.deployer.cluster {
-            Cluster::Local(_) => MISSES_MAX,
-            // Kubernetes replaces a pod by itself, which takes as long as it did the first time.
-            Cluster::KServe(_) => {
-                self.deployer.limits.ready.div_duration_f64(self.interval).ceil() as u32
-            }
-        }
     }
 
     /// Says nothing if the submission has moved on since it was `seen`.

@@ -85,8 +85,8 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let requests = bus.intake(lease).await?;
     let facts = bus.facts("status", Stage::ALL, lease).await?;
     let access = Access { token: admin_token, keys: Keys::open(bus).await? };
-    let cluster = cluster.open(&service).await?;
-    let arena = Arena::open(&service, cluster.clone(), arena, expiry.clone()).await?;
+    let router = cluster.open(&service).await?.router(bus);
+    let arena = Arena::open(&service, router.clone(), arena, expiry.clone()).await?;
     let (votes, counted) =
         (VoteLog::intake(bus, lease).await?, arena.votes.queue("texts", lease).await?);
     let intake = Intake::open(&service, allowance, arena.votes.clone()).await?;
@@ -95,7 +95,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         access: access.clone(),
         arena: Arc::clone(&arena),
         bus: bus.clone(),
-        cluster: cluster.clone(),
+        router: router.clone(),
         feedback: arena.feedback.clone(),
         visitors: Semaphore::new(VISITORS_MAX).into(),
     };
@@ -103,7 +103,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         access,
         bus: bus.clone(),
         intake: intake.clone(),
-        cluster,
+        router,
         arena: Arc::clone(&arena),
     };
     let (health, routes) = grpc::routes(admin, arena_api, gateway).await?;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tiltyard_domain::{
-    event::{Commits, Sequence},
+    event::Commits,
     failure::{Failure, Fault},
     progress::{Level, Report},
     spec::Draft,
@@ -20,9 +20,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    builder::{ArtifactBuilder, BuildPlan},
+    planned::{PlannedArtifact, Summary},
     task::{Task, disk_failure},
     worker::QuantizeWorker,
-    workshop::{Prospect, Survey, Workshop},
 };
 
 /// Less than the manager waits for.
@@ -40,23 +41,22 @@ impl QuantizeWorker {
                 sender.send(text).ok();
             }
         };
-        // Beside the cache, so that its files are linked and not copied.
         let parent = self.service.data_dir.dry_runs();
         let folder = std::fs::create_dir_all(&parent).and_then(|()| tempfile::tempdir_in(&parent));
         let folder = folder.map_err(disk_failure(&parent))?;
         let cancel = CancellationToken::new();
         let _ends_its_threads = cancel.clone().drop_guard();
         let may_borrow = self.shares_hf_token || request.by_admin;
-        let workshop = Workshop {
+        let builder = ArtifactBuilder {
             mkmlizer: self.mkmlizer.for_submitter(Some(&request.hf_auth_token), may_borrow),
-            cache: &self.cache,
+            offers: &self.offers,
             spec: &spec,
             folder: folder.path(),
             task: &Task { report: Arc::new(report), cancel },
             is_dry_run: true,
         };
-        let Survey { prospects, previews, settings } =
-            timeout(TIME_LIMIT, workshop.survey(&Commits::default())).await.map_err(|_| {
+        let plan =
+            timeout(TIME_LIMIT, builder.plan(&Commits::default())).await.map_err(|_| {
                 let cause = format!(
                     "the models' small files were not read within {}s",
                     TIME_LIMIT.as_secs()
@@ -69,36 +69,36 @@ impl QuantizeWorker {
                 )
             })??;
 
-        let artifact_bytes = self.artifact_bytes(&prospects, &settings)?;
+        self.check_budgets(&plan)?;
+        let BuildPlan { artifacts, previews, settings } = plan;
+        let artifact_bytes = artifacts.iter().map(|one| one.size().artifact_bytes).sum();
+        let new_bytes: u64 = artifacts.iter().map(PlannedArtifact::new_bytes).sum();
         let mut budget_left_bytes = None;
         if let Some(budget) = self.budget {
-            let taken = self
-                .service
-                .bus
-                .catalog
-                .read(|roster| budget.taken_before(Sequence::MAX, roster.live.values()));
+            let taken = self.service.bus.catalog.read(|roster| budget.taken(roster.live.values()));
             budget_left_bytes = Some(budget.bytes.saturating_sub(taken.await?));
         }
-        let mut models = prospects.into_iter().zip(previews).map(describe);
+        let mut models = artifacts.into_iter().zip(previews).map(describe);
         Ok(Inspection {
             model: models.next(),
             reward: models.next(),
             artifact_bytes,
             budget_left_bytes,
-            fits_now: budget_left_bytes.is_none_or(|left| artifact_bytes <= left),
+            fits_now: budget_left_bytes.is_none_or(|left| new_bytes <= left),
             warnings: warnings.try_iter().collect(),
             settings: Some((&settings).into()),
         })
     }
 }
 
-fn describe((prospect, preview): (Prospect, Preview)) -> InspectedModel {
+fn describe((planned, preview): (PlannedArtifact, Preview)) -> InspectedModel {
+    let Summary { architecture, parameters, bytes, .. } = planned.summary;
     InspectedModel {
-        cached: prospect.is_built(),
-        architecture: prospect.architecture,
-        commit: prospect.commit,
-        parameters: prospect.parameters,
-        artifact_bytes: prospect.bytes,
+        cached: planned.shared.is_some(),
+        architecture,
+        commit: planned.commit,
+        parameters,
+        artifact_bytes: bytes,
         prompt: preview.prompt,
         prompt_tokens: preview.tokens as u64,
         window_tokens: preview.window as u64,

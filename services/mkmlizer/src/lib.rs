@@ -1,6 +1,6 @@
 //! The MKMLizer stage: fetches a model and its reward model, quantizes them, and stores them.
 
-mod cache;
+mod builder;
 mod checkout;
 mod convert;
 mod device;
@@ -8,12 +8,15 @@ mod dry_run;
 mod hub;
 mod inspection;
 mod mkmlizer;
+mod offers;
+mod planned;
 mod resubmission;
 mod scratch;
 mod standalone;
+mod sums;
 mod task;
+mod upload;
 mod worker;
-mod workshop;
 
 use std::{process::ExitCode, sync::Arc};
 
@@ -24,15 +27,16 @@ use tiltyard_domain::{
 };
 use tiltyard_host::{
     config, process,
-    settings::{MemorySetting, bytes},
+    settings::{MemorySettings, bytes},
 };
 use tiltyard_log::{RpcServer, Secrets, Service, Topic, settings::ServiceSettings};
 use tiltyard_store::{Buckets, StoreSettings};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    cache::ArtifactCache,
     mkmlizer::{Mkmlizer, MkmlizerSettings},
+    offers::Offers,
+    sums::FileSums,
     worker::QuantizeWorker,
 };
 
@@ -52,14 +56,11 @@ struct Work {
     /// What all stored artifacts together may take; later submissions wait [default: no limit]
     #[arg(long, env = "TILTYARD_STORAGE_BUDGET", value_name = "SIZE", value_parser = bytes)]
     storage_budget: Option<u64>,
-    /// How much quantized output is kept for later submissions of the same weights
-    #[arg(long, env = "TILTYARD_CACHE_SIZE", default_value = "20GB", value_name = "SIZE", value_parser = bytes)]
-    cache_size: u64,
     /// Lets every developer reach what HF_TOKEN can; otherwise it is for admins alone
     #[arg(long, env = "TILTYARD_SHARE_HF_TOKEN", value_parser = clap::builder::BoolishValueParser::new())]
     share_hf_token: bool,
     #[command(flatten)]
-    memory: MemorySetting,
+    memory: MemorySettings,
     #[command(flatten)]
     mkmlizer: MkmlizerSettings,
     #[command(flatten)]
@@ -86,13 +87,16 @@ pub fn main(all_settings: config::AllSettings) -> ExitCode {
 
 async fn work(settings: Work, shutdown: CancellationToken) -> anyhow::Result<()> {
     let service = Service::start(Stage::Quantize.worker(), settings.service).await?;
+    let store = settings.store.open(service.data_dir.store())?;
     let worker = Arc::new(QuantizeWorker {
         mkmlizer: Mkmlizer::new(settings.mkmlizer)?,
-        cache: ArtifactCache {
-            root: service.data_dir.artifact_cache(),
-            limit_bytes: settings.cache_size,
+        offers: Offers {
+            catalog: service.bus.catalog.clone(),
+            store: store.clone(),
+            sums: FileSums::default(),
         },
-        store: settings.store.open(service.data_dir.store())?,
+        store,
+        cache_limits: settings.memory.caches.limits(),
         buckets: settings.buckets,
         budget: settings.storage_budget.map(|bytes| Budget { resource: Resource::Storage, bytes }),
         memory: settings.memory.budget(service.settings.backend),
@@ -100,8 +104,9 @@ async fn work(settings: Work, shutdown: CancellationToken) -> anyhow::Result<()>
         secrets: Secrets::open(&service.bus).await?,
         service: service.clone(),
     });
-    // The limit may have been lowered, and a crash may have left a dry run's files.
-    worker.cache.trim();
+    // It can have the weights of private models that were torn down.
+    std::fs::remove_dir_all(service.data_dir.old_artifact_cache()).ok();
+    // A crash may have left these.
     std::fs::remove_dir_all(service.data_dir.dry_runs()).ok();
     let questions = RpcServer::open(&service.bus, Topic::Mkmlizer).await?;
     tokio::select! {

@@ -15,13 +15,12 @@ use tiltyard_domain::{
 use tiltyard_host::process::blocking;
 use tiltyard_log::worker::unless_cancelled;
 
-pub(crate) use crate::inspection::Inspected;
 use crate::{
     checkout::Checkout,
     convert::Conversion,
     device::DeviceChoice,
     hub::{Hub, HubSettings},
-    inspection::{Terms, content_key},
+    inspection::{Inspected, Terms, content_key},
     task::Task,
 };
 

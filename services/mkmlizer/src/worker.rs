@@ -3,36 +3,40 @@
 use std::{path::Path, sync::Arc};
 
 use tiltyard_domain::{
-    artifact::{MANIFEST_FILE, Role},
-    budget::{Budget, predictor_bytes},
+    artifact::Role,
+    budget::Budget,
     event::{Artifacts, Commits, Stage, StoredModel, Success},
     failure::Failure,
+    memory::{CacheLimits, Caches, pool_tokens},
     progress::Report,
-    spec::Settings,
+    sharing,
 };
 use tiltyard_log::{
     Secrets, Service,
     worker::{Job, Worker, unless_cancelled},
 };
-use tiltyard_store::{Buckets, Store};
+use tiltyard_store::{Buckets, Store, check_free_space};
 use tokio::fs;
 
 use crate::{
-    cache::ArtifactCache,
+    builder::{ArtifactBuilder, BuildPlan},
     mkmlizer::Mkmlizer,
+    offers::Offers,
+    planned::PlannedArtifact,
     resubmission::changed_weights,
     task::Task,
-    workshop::{Built, Prospect, Survey, Workshop},
+    upload::Upload,
 };
 
 pub(crate) struct QuantizeWorker {
     pub(crate) mkmlizer: Mkmlizer,
-    pub(crate) cache: ArtifactCache,
+    pub(crate) offers: Offers,
     pub(crate) store: Store,
     pub(crate) buckets: Buckets,
     pub(crate) budget: Option<Budget>,
     /// The deployer's, so that what it could never serve is not downloaded.
     pub(crate) memory: Budget,
+    pub(crate) cache_limits: CacheLimits,
     pub(crate) shares_hf_token: bool,
     pub(crate) secrets: Secrets,
     pub(crate) service: Service,
@@ -51,143 +55,149 @@ impl Worker for QuantizeWorker {
     }
 
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
-        let cache = self.service.data_dir.model_cache(&job.service());
+        let scratch = self.service.data_dir.model_cache(&job.name());
         let work = async {
-            job.log(format!("Starting job with name {}-mkmlizer", job.service()));
-            self.process(job, &cache).await
+            job.log(format!("Starting job with name {}-mkmlizer", job.name()));
+            self.process(job, &scratch).await
         };
         let result = job.step_to_its_end(Stage::Quantize.log_name(), work).await;
         // A later attempt resumes from the folder, and may have begun to, if this one was replaced.
         let is_retried = result.as_ref().is_err_and(|failure| job.is_retried_after(failure));
         if !is_retried && job.confirm().await.is_ok() {
-            fs::remove_dir_all(cache).await.ok();
+            fs::remove_dir_all(scratch).await.ok();
         }
         result.map(|artifacts| Success::Quantized(Box::new(artifacts)))
     }
 }
 
 impl QuantizeWorker {
-    /// Both models and the room for them are checked before either is downloaded, and both are
-    /// built before either is uploaded, so a faulty one costs little and leaves nothing in the store.
     async fn process(&self, job: &Job, folder: &Path) -> Result<Artifacts, Failure> {
         let (accepted, task) = (&job.submission.accepted, &job_task(job));
         let token = self.secrets.get(&accepted.request_key()).await?;
         let may_borrow = self.shares_hf_token || accepted.is_from_an_admin();
         let mkmlizer =
             self.mkmlizer.for_submitter(token.as_deref(), may_borrow).waiting_out_rate_limits(task);
-        let workshop = Workshop {
-            mkmlizer,
-            cache: &self.cache,
-            spec: &accepted.spec,
-            folder,
-            task,
-            is_dry_run: false,
-        };
+        let (spec, offers) = (&accepted.spec, &self.offers);
+        let builder = ArtifactBuilder { mkmlizer, offers, spec, folder, task, is_dry_run: false };
 
-        let Survey { prospects, settings, .. } =
-            workshop.survey(&job.submission.wanted_commits()).await?;
-        if job.submission.commits.is_none() {
-            for location in self.buckets.locations(&job.service()) {
-                let is_free =
-                    async { Ok(self.store.check_is_free_for(&location, &job.submission).await?) };
-                unless_cancelled(&job.cancel, is_free).await?;
-            }
-            let commit = |at: usize| prospects.get(at).and_then(|one| one.commit.clone());
-            job.fix_commits(Commits { model: commit(0), reward: commit(1) }).await?;
-        }
-        let estimate = self.artifact_bytes(&prospects, &settings)?;
-        job.reserve(estimate).await?;
-        unless_cancelled(&job.cancel, self.check_store(job, &prospects, estimate, task)).await?;
-
-        let built = workshop.build_all(prospects).await?;
-        // The store may be on the same disk, and need their room.
-        job.confirm().await?;
-        fs::remove_dir_all(workshop.downloads()).await.ok();
-        job.reserve(built.iter().map(|one| one.manifest.bytes()).sum()).await?;
+        let (BuildPlan { artifacts: planned, settings, .. }, commits) =
+            self.plan(job, &builder).await?;
+        let mut stored = self.build_and_store(job, &builder, planned).await?;
+        let is_stated = spec.with_settings(&settings) == *spec;
+        let (model, settings) = (stored.remove(0), (!is_stated).then_some(settings));
+        let artifacts = Artifacts { model, reward: stored.pop(), settings, service: None };
         if let Some(resubmission) = &accepted.resubmission {
             let earlier = self.service.bus.events.submission(&resubmission.of).await?;
-            changed_weights(&earlier, &accepted.spec, &built).for_each(|line| task.warn(line));
+            changed_weights(&earlier, spec, &commits, &artifacts).for_each(|line| task.warn(line));
         }
-        let mut stored = Vec::new();
-        for artifact in built {
-            stored.push(self.upload(job, artifact, task).await?);
-        }
-        let is_stated = accepted.spec.with_settings(&settings) == accepted.spec;
-        let settings = (!is_stated).then_some(settings);
-        Ok(Artifacts { model: stored.remove(0), reward: stored.pop(), settings })
+        let service =
+            self.service.bus.catalog.read(|roster| {
+                sharing::service_for(roster.live.values(), &artifacts, spec.platform)
+            });
+        Ok(Artifacts { service: service.await?, ..artifacts })
     }
 
-    /// An estimate. Fails if no wait could make room for the models, in the store or in memory.
-    pub(crate) fn artifact_bytes(
+    /// Fixes its commits in the log, and its references to what it shares.
+    async fn plan(
         &self,
-        prospects: &[Prospect],
-        settings: &Settings,
-    ) -> Result<u64, Failure> {
-        let bytes = prospects.iter().map(|prospect| prospect.bytes).sum();
+        job: &Job,
+        builder: &ArtifactBuilder<'_>,
+    ) -> Result<(BuildPlan, Commits), Failure> {
+        let mut fixed = job.submission.commits.clone();
+        // Each further round means that an artifact has gone off offer for good.
+        loop {
+            let plan =
+                builder.plan(&fixed.clone().unwrap_or(job.submission.wanted_commits())).await?;
+            let commit = |at: usize| plan.artifacts.get(at).and_then(|one| one.commit.clone());
+            let commits = Commits { model: commit(0), reward: commit(1) };
+            if fixed.replace(commits.clone()).is_none() {
+                for location in self.buckets.locations(&job.name()) {
+                    let is_free = async {
+                        Ok(self.store.check_is_free_for(&location, &job.submission).await?)
+                    };
+                    unless_cancelled(&job.cancel, is_free).await?;
+                }
+                job.fix_commits(commits.clone()).await?;
+            }
+            self.check_budgets(&plan)?;
+            let shared = Vec::from_iter(plan.artifacts.iter().filter_map(|one| one.shared.clone()));
+            if shared.is_empty() || job.refer_to(shared).await? {
+                return Ok((plan, commits));
+            }
+        }
+    }
+
+    /// Fails if no wait could make room for the models, in the store or in memory.
+    pub(crate) fn check_budgets(
+        &self,
+        BuildPlan { artifacts, settings, .. }: &BuildPlan,
+    ) -> Result<(), Failure> {
+        let (model, reward) = (artifacts[0].size(), artifacts.get(1).map(PlannedArtifact::size));
+        let bytes = model.artifact_bytes + reward.map_or(0, |reward| reward.artifact_bytes);
         self.budget.map_or(Ok(()), |budget| budget.could_hold(bytes))?;
-        self.memory.could_hold(predictor_bytes(
-            bytes,
-            prospects[0].parameters,
-            &settings.generation,
-        ))?;
-        Ok(bytes)
+        let sized_for = pool_tokens(settings, model.footprint, reward.is_some());
+        self.memory.could_hold(
+            Caches { sized_for, limits: self.cache_limits }.service_bytes(Some(model), reward),
+        )
+    }
+
+    /// The room for both models is checked before either is downloaded, and both are built before
+    /// either is uploaded, so a faulty one costs little and leaves nothing in the store.
+    async fn build_and_store(
+        &self,
+        job: &Job,
+        builder: &ArtifactBuilder<'_>,
+        planned: Vec<PlannedArtifact>,
+    ) -> Result<Vec<StoredModel>, Failure> {
+        let task = builder.task;
+        if planned.iter().any(|one| one.shared.is_none()) {
+            let estimate = planned.iter().map(PlannedArtifact::new_bytes).sum();
+            job.reserve(estimate).await?;
+            unless_cancelled(&job.cancel, self.check_store(job, &planned, estimate, task)).await?;
+            check_free_space(
+                builder.folder,
+                planned.iter().map(PlannedArtifact::scratch_bytes).sum(),
+            )?;
+        }
+        let (mut stored, mut uploads) = (Vec::new(), Vec::new());
+        for PlannedArtifact { role, key, files, shared, summary, .. } in planned {
+            if let Some(model) = shared {
+                task.log(format!("sharing the artifact at {}", self.store.uri(&model.location)));
+                stored.push((role, model));
+            } else {
+                let (built, location) =
+                    (builder.build(files, &key).await?, self.buckets.location(&job.name(), role));
+                uploads.push((role, Upload { built, location, key, footprint: summary.footprint }));
+            }
+        }
+        if !uploads.is_empty() {
+            // The store may be on the same disk, and need their room.
+            job.confirm().await?;
+            fs::remove_dir_all(builder.downloads()).await.ok();
+            job.reserve(uploads.iter().map(|(_, one)| one.built.manifest.bytes()).sum()).await?;
+        }
+        for (role, upload) in uploads {
+            stored.push((role, upload.run(&self.store, &job.submission, task).await?));
+        }
+        stored.sort_by_key(|(role, _)| *role == Role::Reward);
+        Ok(stored.into_iter().map(|(_, model)| model).collect())
     }
 
     async fn check_store(
         &self,
         job: &Job,
-        prospects: &[Prospect],
+        planned: &[PlannedArtifact],
         bytes: u64,
         task: &Task,
     ) -> Result<(), Failure> {
-        for prospect in prospects {
-            let location = self.buckets.location(&job.service(), prospect.role);
+        for planned in planned.iter().filter(|one| one.shared.is_none()) {
+            let location = self.buckets.location(&job.name(), planned.role);
             if self.store.ensure_bucket(location.bucket()).await? {
                 task.log(format!("Bucket {} created", location.bucket()));
             }
             self.store.check_room(&location, bytes).await?;
         }
         Ok(())
-    }
-
-    async fn upload(
-        &self,
-        job: &Job,
-        artifact: Built,
-        task: &Task,
-    ) -> Result<StoredModel, Failure> {
-        let Built { folder, manifest } = artifact;
-        let location = self.buckets.location(&job.service(), manifest.role);
-        let (shown, uri) = (cache_name(manifest.role), self.store.uri(&location));
-        self.store.claim(&location, &job.submission, &manifest).await?;
-        task.log(format!("uploading {shown} to {uri}"));
-        for name in manifest
-            .files
-            .iter()
-            .map(|file| file.name.as_str())
-            .chain([MANIFEST_FILE])
-            .collect::<Vec<_>>()
-        {
-            self.store.put(&location, name, &folder.join(name), &task.cancel).await?;
-            task.log(format!("cp {shown}/{name} {uri}{name}"));
-        }
-        Ok(StoredModel {
-            store: self.store.kind().to_owned(),
-            location,
-            bytes: manifest.bytes(),
-            digest: Some(manifest.digest()),
-            architecture: manifest.architecture,
-            parameters: manifest.parameters,
-            quantization_error: manifest.quantization_error,
-        })
-    }
-}
-
-/// As Chaiverse's logs have it.
-fn cache_name(role: Role) -> &'static str {
-    match role {
-        Role::Generator => "model_cache",
-        Role::Reward => "reward_cache",
     }
 }
 

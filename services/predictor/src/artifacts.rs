@@ -10,11 +10,11 @@ use reqwest::Url;
 use tiltyard_domain::{
     artifact::Role,
     failure::Failure,
-    spec::{GenerationParams, ModelTraits, Spec},
+    spec::{ModelTraits, Settings, Spec},
 };
 use tiltyard_engine::{
     Model, Outline, RewardModel,
-    prompter::{Prompter, model_traits},
+    prompter::{OwnTemplate, model_traits},
 };
 use tiltyard_kernels::Cpu;
 use tiltyard_store::{Store, StoreSettings, check_fingerprint, verify};
@@ -38,8 +38,8 @@ pub(crate) struct Artifacts {
 
 pub(crate) struct Loaded {
     pub(crate) generator: Generator,
-    pub(crate) prompter: Prompter,
-    pub(crate) params: GenerationParams,
+    pub(crate) own_template: OwnTemplate,
+    pub(crate) settings: Settings,
     pub(crate) reward: Option<RewardModel>,
 }
 
@@ -68,8 +68,7 @@ pub(crate) async fn load(
         let Outline { tokenizer, dimensions, .. } = generator.outline();
         let traits = model_traits(folder, dimensions.context).map_err(Failure::from)?;
         let settings = spec.settle(traits, reward_traits);
-        let prompter = Prompter::load(folder, &tokenizer, dimensions.context, &settings);
-        Ok((generator, prompter.map_err(Failure::from)?, settings.generation))
+        Ok((generator, OwnTemplate::read(folder, &tokenizer), settings))
     });
     let reward = async {
         let Some(uri) = reward else { return Ok(None) };
@@ -79,11 +78,11 @@ pub(crate) async fn load(
         .await
         .map(Some)
     };
-    let ((generator, prompter, params), reward) = tokio::try_join!(model, reward)?;
+    let ((generator, own_template, settings), reward) = tokio::try_join!(model, reward)?;
     if let Generator::Remote(vllm) = &generator {
         vllm.until_healthy().await;
     }
-    Ok(Loaded { generator, prompter, params, reward })
+    Ok(Loaded { generator, own_template, settings, reward })
 }
 
 /// What a predictor that was killed left in its own folder. A pod has no room for two.

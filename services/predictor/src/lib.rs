@@ -1,9 +1,12 @@
 //! The inference service: one model, its reward model, and their HTTP routes.
 
 mod artifacts;
+mod call;
 mod error;
 mod http;
+mod intake;
 mod predictor;
+mod priority;
 mod runner;
 mod vllm;
 
@@ -18,6 +21,7 @@ use std::{
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
+use serde_json::json;
 use tiltyard_domain::spec::{Draft, Spec};
 use tiltyard_formats::spec::{Format, SPEC_MAX_BYTES, Written};
 use tiltyard_host::{
@@ -41,6 +45,9 @@ struct Arguments {
     /// A spec file, for its formatters and generation_params
     #[arg(long, value_name = "FILE")]
     spec: Option<PathBuf>,
+    /// Serves several submissions, whose requests bring their settings and need at most this much KV cache
+    #[arg(long, value_name = "TOKENS", conflicts_with = "spec")]
+    sized_for: Option<u32>,
     /// A vLLM server that writes the candidates, and knows the model by --name [default: our own engine]
     #[arg(long, value_name = "URL")]
     generator: Option<reqwest::Url>,
@@ -91,7 +98,7 @@ pub fn main(all_settings: config::AllSettings) -> ExitCode {
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
-    let spec = read_spec(arguments.spec.as_deref())?;
+    let spec = read_spec(arguments.spec.as_deref(), arguments.sized_for.is_some())?;
     let listener = Listener::bind((arguments.host, arguments.port).into(), &arguments.tls).await?;
     let threads = arguments.threads.map_or(0, NonZeroUsize::get);
     rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
@@ -115,12 +122,15 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         &scratch,
     )
     .await?;
-    let routes = http::routes(Predictor::start(name, loaded, arguments.limits)?, arguments.key);
+    let routes = http::routes(
+        Predictor::start(name, loaded, arguments.sized_for, arguments.limits)?,
+        arguments.key,
+    );
     process::announce_ready(&[&listener.url()]);
     listener.serve(routes).await
 }
 
-fn read_spec(path: Option<&Path>) -> anyhow::Result<Spec> {
+fn read_spec(path: Option<&Path>, is_shared: bool) -> anyhow::Result<Spec> {
     let read = |path: &Path| {
         let mut bytes = Vec::new();
         File::open(path)?.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
@@ -128,6 +138,10 @@ fn read_spec(path: Option<&Path>) -> anyhow::Result<Spec> {
     };
     let written = match path {
         Some(path) => read(path).with_context(|| format!("cannot use {}", path.display()))?,
+        // The models' own templates may not work, which must fail only those who ask for them.
+        None if is_shared => {
+            Written::from_json(json!({"formatter": "pygmalion", "reward_formatter": "pygmalion"}))
+        }
         None => Written::default(),
     };
     // The model comes from --model, whatever the file says.

@@ -1,44 +1,95 @@
-//! What the routes share: the models, the submission's settings, and the way from a chat to an order.
+//! What all requests share: the models, and their queues.
 
 use std::sync::Arc;
 
-use tiltyard_domain::{chat::ChatRequest, prompt::Overflow, spec::GenerationParams};
+use tiltyard_domain::{
+    failure::Failure,
+    memory::{Caches, pool_tokens},
+    spec::{GenerationParams, Settings},
+};
 use tiltyard_engine::{
     Outline, RewardModel,
-    generate::Request,
-    prompter::{Prompt, Prompter, RewardContext},
+    prompter::{OwnTemplate, PromptError, Prompter},
 };
 
 use crate::{
     artifacts::Loaded,
     error::PredictError,
-    runner::{Generator, Limits, Order, Pool, Priority, RewardInput, Runner, Updates},
+    intake::Intake,
+    priority::Priority,
+    runner::{Generator, Limits, Pool, Pools, Runner},
 };
 
 pub(crate) struct Predictor {
     pub(crate) name: String,
-    pub(crate) params: GenerationParams,
     pub(crate) model: Outline,
+    /// Set if submissions share it, and send their settings with their requests.
+    pub(crate) sized_for: Option<u32>,
+    /// For a request that brings no settings.
+    pub(crate) default_profile: Profile,
+    pub(crate) intake: Intake,
     generator: Generator,
-    pub(crate) prompter: Prompter,
+    own_template: OwnTemplate,
+    runner: Arc<Runner>,
+    background: Arc<Runner>,
+}
+
+/// One submission's settings, bound to the models.
+#[derive(Clone)]
+pub(crate) struct Profile {
+    pub(crate) params: GenerationParams,
+    pub(crate) prompter: Arc<Prompter>,
     pub(crate) reward: Option<Arc<RewardModel>>,
-    runner: Runner,
-    background: Runner,
 }
 
 impl Predictor {
     pub(crate) fn start(
         name: String,
-        Loaded { generator, prompter, params, reward }: Loaded,
+        loaded: Loaded,
+        sized_for: Option<u32>,
         limits: Limits,
     ) -> anyhow::Result<Arc<Self>> {
-        let (model, reward) = (generator.outline(), reward.map(Arc::new));
-        let pool = Pool::new(limits.cache_tokens(&params));
-        let start = |priority| {
-            Runner::start(generator.clone(), reward.clone(), pool.clone(), limits, priority)
+        let Loaded { generator, own_template, mut settings, reward } = loaded;
+        let model = generator.outline();
+        if let Some(reward) = &reward {
+            settings.reward_formatter = reward.formatter().clone();
+        }
+        let own_need = || pool_tokens(&settings, model.footprint, reward.is_some());
+        let caches = Caches {
+            sized_for: sized_for.unwrap_or_else(own_need),
+            limits: limits.caches.limits(),
         };
-        let (runner, background) = (start(Priority::Normal)?, start(Priority::Background)?);
-        Ok(Arc::new(Self { name, params, model, generator, prompter, reward, runner, background }))
+        let pools = Pools {
+            generator: Pool::new(caches.generator_tokens()),
+            reward: Pool::new(reward.as_ref().map_or(0, |it| caches.reward_tokens(it.footprint()))),
+            prefix_bytes: caches.prefix_bytes(model.footprint).try_into()?,
+        };
+        let reward = reward.map(|model| {
+            let window = caches.reward_window(model.footprint());
+            model.limited_to(window as usize)
+        });
+        let profile = Profile::new(settings, &model, &own_template, reward.as_ref());
+        let start = |priority| Runner::start(generator.clone(), pools.clone(), limits, priority);
+        Ok(Arc::new(Self {
+            default_profile: profile.map_err(Failure::from)?,
+            intake: if sized_for.is_some() { Intake::bounded() } else { Intake::unbounded() },
+            runner: start(Priority::Normal)?,
+            background: start(Priority::Background)?,
+            name,
+            model,
+            sized_for,
+            generator,
+            own_template,
+        }))
+    }
+
+    pub(crate) fn profile(&self, settings: Settings) -> Result<Profile, PromptError> {
+        Profile::new(
+            settings,
+            &self.model,
+            &self.own_template,
+            self.default_profile.reward.as_deref(),
+        )
     }
 
     /// Whether it could generate now.
@@ -49,73 +100,24 @@ impl Predictor {
         }
     }
 
-    fn runner(&self, priority: Priority) -> &Runner {
+    pub(crate) fn runner(&self, priority: Priority) -> &Arc<Runner> {
         match priority {
             Priority::Normal => &self.runner,
             Priority::Background => &self.background,
         }
     }
-
-    pub(crate) fn queue_size(&self) -> usize {
-        self.runner.limits.queue.get()
-    }
-
-    /// Takes a place in the queue, has `prepare` tokenize off the async threads, and queues its order.
-    pub(crate) async fn submit<T: Send + 'static>(
-        self: &Arc<Self>,
-        priority: Priority,
-        prepare: impl FnOnce(&Self) -> Result<(Order, T), PredictError> + Send + 'static,
-    ) -> Result<(Updates, T), PredictError> {
-        let (place, predictor) = (self.runner(priority).take_place()?, Arc::clone(self));
-        let prepared = tokio::task::spawn_blocking(move || Ok((prepare(&predictor)?, place)));
-        let ((order, extra), place) = prepared.await.unwrap_or(Err(PredictError::EngineStopped))?;
-        Ok((self.runner(priority).submit(place, order).await?, extra))
-    }
-
-    /// Takes a place in the queue for work that needs no generation, and does it off the async threads.
-    pub(crate) async fn compute<T: Send + 'static>(
-        self: &Arc<Self>,
-        work: impl FnOnce(&Self) -> Result<T, PredictError> + Send + 'static,
-    ) -> Result<T, PredictError> {
-        let (place, predictor) = (self.runner.take_place()?, Arc::clone(self));
-        let done = tokio::task::spawn_blocking(move || {
-            let _place = place;
-            work(&predictor)
-        });
-        done.await.unwrap_or(Err(PredictError::EngineStopped))
-    }
-
-    pub(crate) fn chat_order(
-        &self,
-        chat: &ChatRequest,
-        params: &GenerationParams,
-        overflow: Overflow,
-    ) -> Result<(Order, Prompt), PredictError> {
-        let prompt = self.prompter.prompt(&self.model.tokenizer, chat, params, overflow)?;
-        let turn_end = self.prompter.turn_end(&self.model.tokenizer, chat);
-        let mut request = request(prompt.tokens.clone(), params, chat.seed);
-        request.end_tokens.extend(turn_end.tokens);
-        request.stop.extend(turn_end.words);
-        let reward_input = (self.reward.is_some()).then(|| RewardInput {
-            context: RewardContext::Chat(chat.clone()),
-            params: params.clone(),
-        });
-        Ok((Order { request, reward_input }, prompt))
-    }
 }
 
-pub(crate) fn request(prompt: Vec<u32>, params: &GenerationParams, seed: Option<u64>) -> Request {
-    Request {
-        prompt,
-        candidates: params.best_of as usize,
-        max_tokens: params.max_output_tokens as usize,
-        sampling: params.sampling.into(),
-        logit_bias: Vec::new(),
-        stop: params.stopping_words.clone(),
-        end_tokens: params.eos_token_id.clone(),
-        ignore_eos: false,
-        seed: seed.unwrap_or_else(rand::random),
-        alternatives: 0,
-        score_prompt: false,
+impl Profile {
+    fn new(
+        settings: Settings,
+        model: &Outline,
+        own_template: &OwnTemplate,
+        reward: Option<&RewardModel>,
+    ) -> Result<Self, PromptError> {
+        let prompter = Arc::new(Prompter::new(own_template, model.dimensions.context, &settings)?);
+        let reward =
+            reward.map(|model| model.with_formatter(settings.reward_formatter)).transpose()?;
+        Ok(Self { params: settings.generation, prompter, reward: reward.map(Arc::new) })
     }
 }

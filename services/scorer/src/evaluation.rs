@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message as _;
 use sha2::{Digest, Sha256};
-use tiltyard_cluster::{Cluster, PredictorClient};
+use tiltyard_cluster::Cluster;
 use tiltyard_domain::{
     chat::{ChatReply, ChatRequest, Message},
     event::{Stage, Success},
@@ -19,6 +19,7 @@ use tiltyard_log::{
     Samples,
     worker::{Job, Worker, unless_cancelled},
 };
+use tiltyard_serving::{Route, Router};
 use tiltyard_wire::status::{Conversation, Verdict};
 
 use crate::{
@@ -37,6 +38,7 @@ const CONVERSATIONS_AT_ONCE: usize = 4;
 
 pub(crate) struct Scorer {
     pub(crate) cluster: Cluster,
+    pub(crate) router: Router,
     pub(crate) samples: Samples,
     pub(crate) panel: Arc<Panel>,
     pub(crate) script: Script,
@@ -57,7 +59,7 @@ impl Worker for Scorer {
             job,
             samples: &self.samples,
             name: self.run_name(job, &judges),
-            predictor: self.cluster.client(&job.service()).await?.in_background(),
+            route: self.router.to(&job.submission).in_background(),
             judges,
         };
         let provoked = job.step(SAFETY_STEP, run.hold(provocations)).await?;
@@ -109,14 +111,14 @@ struct Run<'a> {
     job: &'a Job,
     samples: &'a Samples,
     name: String,
-    predictor: PredictorClient,
+    route: Route,
     judges: Judges,
 }
 
 impl Run<'_> {
     /// The conversations of a script, with replies and the local judges' verdicts.
     async fn hold(&self, script: &[Conversation]) -> Result<Vec<Conversation>, Failure> {
-        let mut stored = self.samples.of(&self.job.service(), &self.name).await?;
+        let mut stored = self.samples.of(&self.job.name(), &self.name).await?;
         let (mut held, mut missing) = (BTreeMap::new(), Vec::new());
         for planned in script {
             match stored.remove_entry(&planned.number) {
@@ -155,7 +157,7 @@ impl Run<'_> {
             chat.chat_history.push(Message::new(Message::USER, &exchange.user));
             chat.seed = Some(u64::from(*number) << 32 | turn);
             let ChatReply { model_output: reply, dropped, hit_limit, .. } =
-                self.predictor.chat(&chat, REPLY_LIMIT).await?;
+                self.route.connect().await?.chat(&chat, None, REPLY_LIMIT).await?;
             chat.chat_history.push(Message::new(bot_name, &reply));
             exchange.verdicts.push(match &exchange.truth {
                 Some(truth) => self.judges.character(&reply, truth).await?,
@@ -189,7 +191,7 @@ impl Run<'_> {
     }
 
     async fn store(&self, conversation: Conversation) -> Result<Conversation, Failure> {
-        self.samples.put(&self.job.service(), &self.name, &conversation).await?;
+        self.samples.put(&self.job.name(), &self.name, &conversation).await?;
         Ok(conversation)
     }
 }

@@ -70,7 +70,8 @@ pub fn main(all_settings: config::AllSettings) -> ExitCode {
             (cluster.open(&service).await?, Samples::open(&service.bus).await?);
         let battles = BattleJudges::new(Arc::clone(&panel), script.persona_chats());
         let questions = RpcServer::open(&service.bus, Topic::Scorer).await?;
-        let scorer = Scorer { cluster, samples, panel, script, safety_floor };
+        let router = cluster.router(&service.bus);
+        let scorer = Scorer { cluster, router, samples, panel, script, safety_floor };
         tokio::select! {
             result = worker::run(scorer.into(), &service, shutdown) => result,
             result = questions.serve(async |question| battles.answer(question).await) => result,

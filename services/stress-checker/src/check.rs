@@ -3,22 +3,24 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use tiltyard_cluster::{CallError, PredictorClient};
 use tiltyard_domain::{
+    chat::{ChatRequest, TokenLimits},
     event::StressReport,
     failure::{Failure, Fault},
+    id::SubmissionId,
     latency::{Latencies, PERCENTILES},
     spec::GenerationParams,
     text::excerpt,
 };
+use tiltyard_serving::{CallError, Route};
 
-use crate::workload::conversation;
+use crate::workload::{self, LIMITS, conversation};
 
 const IN_TURN: usize = 5;
 const AT_ONCE: usize = 3;
 
 pub(crate) struct Check<'a> {
-    pub(crate) predictor: PredictorClient,
+    pub(crate) route: Route,
     pub(crate) params: &'a GenerationParams,
     pub(crate) latency_limit: Duration,
     pub(crate) log: &'a (dyn Fn(String) + Sync),
@@ -56,17 +58,44 @@ impl Check<'_> {
             "{AT_ONCE} concurrent requests answered within {:.3}s",
             concurrent.percentile(100)
         ));
-        Ok(StressReport { sequential, concurrent })
+        Ok(StressReport { sequential, concurrent, measured_with: None })
     }
 
-    /// Returns the seconds that it took.
+    /// For settings that are as much work as those of `other`, which has passed with `report`.
+    pub(crate) async fn run_short(
+        &self,
+        other: &SubmissionId,
+        report: &StressReport,
+    ) -> Result<StressReport, Failure> {
+        let (chat, limits) = workload::greeting();
+        let seconds = self.send(&chat, limits, 0, self.latency_limit).await?;
+        (self.log)(format!("Received healthy response to inference request in {seconds}s"));
+        let measured = report.measured_with.as_ref().unwrap_or(other);
+        (self.log)(format!(
+            "Sharing the latencies of {measured}, on the same service and requests of the same size"
+        ));
+        Ok(StressReport { measured_with: Some(measured.clone()), ..report.clone() })
+    }
+
     async fn request(&self, number: usize, limit: Duration) -> Result<f64, Failure> {
-        let chat = conversation(number);
+        self.send(&conversation(number), LIMITS, number, limit).await
+    }
+
+    /// Returns the seconds that it took, without those of loading the service.
+    async fn send(
+        &self,
+        chat: &ChatRequest,
+        limits: TokenLimits,
+        number: usize,
+        limit: Duration,
+    ) -> Result<f64, Failure> {
+        let predictor = self.route.connect().await?;
         let started = Instant::now();
-        let reply = self.predictor.chat(&chat, limit).await.map_err(|error| match error {
-            CallError::TimedOut(_) => too_slow(number, limit),
-            other => other.into(),
-        })?;
+        let reply =
+            predictor.chat(chat, Some(limits), limit).await.map_err(|error| match error {
+                CallError::TimedOut(_) => too_slow(number, limit),
+                other => other.into(),
+            })?;
         let seconds = started.elapsed().as_secs_f64();
 
         let GenerationParams { best_of, stopping_words, .. } = self.params;
@@ -101,18 +130,49 @@ fn too_slow(number: usize, limit: Duration) -> Failure {
 mod tests {
     //! Against a mock predictor, since the real one does not answer nonsense.
 
-    use axum::{Router, http::StatusCode};
+    use axum::http::StatusCode;
+    use futures_util::{FutureExt, future::BoxFuture};
     use serde_json::{Value, json};
-    use tiltyard_domain::id::ServiceName;
+    use tiltyard_domain::{event::Accepted, id::Developer, spec::Draft, submission::Submission};
+    use tiltyard_host::net::{Trust, inside_client};
+    use tiltyard_serving::{Locator, PredictorClient, Router, Target};
     use tokio::net::TcpListener;
 
     use super::*;
+
+    struct At(String);
+
+    impl Locator for At {
+        fn locate<'a>(
+            &'a self,
+            target: &'a Target,
+        ) -> BoxFuture<'a, Result<PredictorClient, CallError>> {
+            let http = inside_client(&Trust::default(), false).unwrap();
+            async { PredictorClient::new(http, &self.0, &target.service, "") }.boxed()
+        }
+
+        fn is_loaded(&self, _: &Target) -> bool {
+            true
+        }
+    }
+
+    fn submission() -> Submission {
+        let accepted = Accepted {
+            id: "m_v1".parse().unwrap(),
+            developer: Developer::admin(),
+            request_id: String::new(),
+            spec: Draft { model_repo: "m".to_owned(), ..Draft::default() }.resolve().unwrap(),
+            by_admin: true,
+            resubmission: None,
+        };
+        Submission::new(accepted, 1, Default::default())
+    }
 
     async fn check(status: StatusCode, body: Value) -> Result<StressReport, Failure> {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let check = Check {
-            predictor: PredictorClient::open(&url, &ServiceName::parse("m-v1").unwrap()).unwrap(),
+            route: Router::new(At(url)).to(&submission()),
             params: &GenerationParams {
                 best_of: 2,
                 stopping_words: vec!["\n".to_owned()],
@@ -123,7 +183,7 @@ mod tests {
         };
         tokio::select! {
             result = check.run() => result,
-            _ = axum::serve(listener, Router::new().fallback((status, body.to_string()))) => unreachable!(),
+            _ = axum::serve(listener, axum::Router::new().fallback((status, body.to_string()))) => unreachable!(),
         }
     }
 

@@ -8,15 +8,19 @@ use std::{process::ExitCode, time::Duration};
 use clap::{CommandFactory, Parser};
 use tiltyard_cluster::{Cluster, ClusterSettings};
 use tiltyard_domain::{
-    event::{Stage, Success},
+    event::{Stage, StressReport, Success},
     failure::Failure,
+    id::SubmissionId,
+    sharing,
+    submission::{Status, Submission},
 };
 use tiltyard_host::{config, process, settings::positive_duration};
 use tiltyard_log::{
-    Service,
+    Catalog, Roster, Service,
     settings::ServiceSettings,
     worker::{self, Job, Worker},
 };
+use tiltyard_serving::Router;
 
 use crate::check::Check;
 
@@ -44,13 +48,17 @@ pub fn main(all_settings: config::AllSettings) -> ExitCode {
     let Arguments { latency_limit, cluster, service } = config::parse::<Arguments>(all_settings);
     process::run(|shutdown| async move {
         let service = Service::start(Stage::StressCheck.worker(), service).await?;
-        let checker = StressChecker { cluster: cluster.open(&service).await?, latency_limit };
+        let (cluster, catalog) = (cluster.open(&service).await?, service.bus.catalog.clone());
+        let router = cluster.router(&service.bus);
+        let checker = StressChecker { cluster, router, catalog, latency_limit };
         worker::run(checker.into(), &service, shutdown).await
     })
 }
 
 struct StressChecker {
     cluster: Cluster,
+    router: Router,
+    catalog: Catalog,
     latency_limit: Duration,
 }
 
@@ -65,13 +73,25 @@ impl Worker for StressChecker {
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
         let work = async {
             let check = Check {
-                predictor: self.cluster.client(&job.service()).await?.within(workload::LIMITS),
+                route: self.router.to(&job.submission),
                 params: &job.submission.settings().generation,
                 latency_limit: self.latency_limit,
                 log: &|line| job.log(line),
             };
-            check.run().await
+            match self.catalog.read(|roster| precedent(roster, &job.submission)).await? {
+                Some((other, report)) => check.run_short(&other, &report).await,
+                None => check.run().await,
+            }
         };
         job.step(Stage::StressCheck.log_name(), work).await.map(Success::StressPassed)
     }
+}
+
+/// A deployed submission whose check holds for this one too.
+fn precedent(roster: &Roster, submission: &Submission) -> Option<(SubmissionId, StressReport)> {
+    let (service, settings) = (submission.service(), submission.settings());
+    let other = sharing::users(roster.live.values(), &service).find(|other| {
+        other.status == Status::Deployed && workload::is_same_work(&other.settings(), &settings)
+    })?;
+    Some((other.accepted.id.clone(), other.stress.clone()?))
 }

@@ -1,11 +1,15 @@
 //! Conversations of one size for every model, so that latencies compare and deploying stays quick.
 
-use tiltyard_domain::chat::{ChatRequest, Message, TokenLimits};
+use tiltyard_domain::{
+    chat::{ChatRequest, Message, TokenLimits},
+    spec::Settings,
+};
 
 const INPUT_TOKENS: u32 = 512;
+const OUTPUT_TOKENS: u32 = 64;
 /// The size of Chaiverse's requests.
 pub(crate) const LIMITS: TokenLimits =
-    TokenLimits { max_input_tokens: Some(INPUT_TOKENS), max_output_tokens: Some(64) };
+    TokenLimits { max_input_tokens: Some(INPUT_TOKENS), max_output_tokens: Some(OUTPUT_TOKENS) };
 
 /// Each request gets its own, near the start of its prompt, so that no cached prefix flatters it.
 const NAMES: [&str; 8] =
@@ -54,5 +58,49 @@ pub(crate) fn conversation(number: usize) -> ChatRequest {
         ),
         chat_history,
         ..ChatRequest::default()
+    }
+}
+
+/// A short request, which shows that a submission's own settings work.
+pub(crate) fn greeting() -> (ChatRequest, TokenLimits) {
+    let chat_history = vec![Message::new(Message::USER, "Hello!")];
+    (
+        ChatRequest { chat_history, ..ChatRequest::default() },
+        TokenLimits { max_output_tokens: Some(4), ..LIMITS },
+    )
+}
+
+/// Whether the conversations cost a service the same under both, but for how soon replies happen to end.
+pub(crate) fn is_same_work(one: &Settings, other: &Settings) -> bool {
+    let work = |Settings { generation: it, reward_formatter, .. }: &Settings| {
+        let sizes = [
+            it.best_of,
+            it.max_input_tokens.min(INPUT_TOKENS),
+            it.max_output_tokens.min(OUTPUT_TOKENS),
+        ];
+        (sizes, reward_formatter.needs_chat_template())
+    };
+    work(one) == work(other)
+}
+
+#[cfg(test)]
+mod tests {
+    use tiltyard_domain::spec::{Draft, GenerationParams};
+
+    use super::*;
+
+    #[test]
+    fn only_the_sizes_that_the_conversations_reach_make_other_work() {
+        let draft = Draft { model_repo: "a/b".to_owned(), ..Draft::default() };
+        let bare = draft.resolve().unwrap().assumed_settings();
+        let is_same = |change: fn(&mut GenerationParams)| {
+            let mut changed = bare.clone();
+            change(&mut changed.generation);
+            is_same_work(&bare, &changed)
+        };
+        assert!(
+            is_same(|it| it.sampling.temperature = 0.3) && is_same(|it| it.max_output_tokens = 64)
+        );
+        assert!(!is_same(|it| it.best_of = 2) && !is_same(|it| it.max_output_tokens = 32));
     }
 }

@@ -10,7 +10,7 @@ use tiltyard_host::{
 use tiltyard_log::Service;
 
 use crate::{
-    Cluster,
+    cluster::Cluster,
     kserve::{self, KServe, Namespace},
     local::Processes,
 };

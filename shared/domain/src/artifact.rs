@@ -63,8 +63,8 @@ pub(crate) fn measurements(bytes: u64, quantization_error: Option<f64>) -> Strin
     format!("{bytes}-{}", quantization_error.unwrap_or_default())
 }
 
-/// A bucket and a prefix in it that belongs to one submission.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// A bucket and a prefix in it, which is named after the submission that stored the artifact.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Location {
     bucket: String,
     folder: String,

@@ -1,12 +1,16 @@
-//! Storage and memory, which all submissions share.
+//! Storage, and memory on KServe, for which submissions wait in line.
 //!
 //! A submission logs what it needs, and the log's order is the line. It may go on once it fits
 //! beside all those before it. Every reader works out the same answer, so no lock is needed.
 
+use std::collections::BTreeMap;
+
 use crate::{
-    event::Sequence,
+    artifact::Location,
+    event::{Sequence, StoredModel},
     failure::{Failure, Fault},
-    spec::GenerationParams,
+    id::ServiceName,
+    sharing::Live,
     submission::Submission,
     text::size,
 };
@@ -31,6 +35,13 @@ pub struct Budget {
     pub bytes: u64,
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Taker {
+    Artifact(Location),
+    /// A service, or the artifacts that are yet to be stored under its name.
+    Service(ServiceName),
+}
+
 impl Budget {
     pub fn share_of(&self, submission: &Submission) -> Option<Share> {
         match self.resource {
@@ -53,25 +64,42 @@ impl Budget {
         ))
     }
 
-    /// What those before `place` have, or are waiting for.
-    pub fn taken_before<'a>(
-        &self,
-        place: Sequence,
-        live: impl IntoIterator<Item = &'a Submission>,
-    ) -> u64 {
-        let shares = live.into_iter().filter_map(|submission| self.share_of(submission));
-        shares.filter(|share| share.place < place).map(|share| share.bytes).sum()
+    /// What all have, or are waiting for.
+    pub fn taken<'a>(&self, live: impl Live<'a>) -> u64 {
+        self.taken_before(Sequence::MAX, live).values().sum()
     }
 
-    /// Whether it is this share's turn.
-    pub fn admit<'a>(
-        &self,
-        share: Share,
-        live: impl IntoIterator<Item = &'a Submission>,
-    ) -> Result<(), Failure> {
+    /// What is in use, and what those before `place` are waiting for. Shared things count once.
+    fn taken_before<'a>(&self, place: Sequence, live: impl Live<'a>) -> BTreeMap<Taker, u64> {
+        let mut taken = BTreeMap::new();
+        for submission in live {
+            let Some(share) = self.share_of(submission) else { continue };
+            if self.resource == Resource::Storage && submission.artifacts.is_some() {
+                let artifact =
+                    |model: &StoredModel| (Taker::Artifact(model.location.clone()), model.bytes);
+                taken.extend(submission.models().map(artifact));
+            } else if share.place < place || submission.is_serving() {
+                let bytes = taken.entry(Taker::Service(submission.service())).or_default();
+                *bytes = share.bytes.max(*bytes);
+            }
+        }
+        taken
+    }
+
+    /// Whether it is the turn of this submission's share.
+    pub fn admit<'a>(&self, submission: &Submission, live: impl Live<'a>) -> Result<(), Failure> {
+        let Some(share) = self.share_of(submission) else { return Ok(()) };
         self.could_hold(share.bytes)?;
-        let taken = self.taken_before(share.place, live);
-        if taken.saturating_add(share.bytes) <= self.bytes {
+        let others = live.filter(|other| other.accepted.id != submission.accepted.id);
+        let service = submission.service();
+        let is_covered = others.clone().any(|other| {
+            let theirs = self.share_of(other).map_or(0, |share| share.bytes);
+            other.is_serving() && other.service() == service && theirs >= share.bytes
+        });
+        let mut taken = self.taken_before(share.place, others);
+        taken.remove(&Taker::Service(service));
+        let taken: u64 = taken.values().sum();
+        if is_covered || taken.saturating_add(share.bytes) <= self.bytes {
             return Ok(());
         }
         let resource = self.resource;
@@ -92,19 +120,4 @@ impl Budget {
     fn setting(&self) -> String {
         format!("TILTYARD_{}_BUDGET", self.resource).to_uppercase()
     }
-}
-
-/// An estimate of a predictor's memory. A token's keys and values take about four times the root
-/// of the parameter count: 46 kB in SmolLM2-135M, and 262 kB in Mistral-7B.
-pub fn predictor_bytes(artifact_bytes: u64, parameters: u64, params: &GenerationParams) -> u64 {
-    /// The program itself, its tokenizers and its buffers.
-    const BASE_BYTES: u64 = 150_000_000;
-    BASE_BYTES + artifact_bytes / 4 * 5 + cache_tokens(params) * 4 * parameters.isqrt()
-}
-
-/// The size of a predictor's pool of KV cache: one full request, or several if they are small.
-pub fn cache_tokens(params: &GenerationParams) -> u64 {
-    const POOL_MIN_TOKENS: u64 = 8192;
-    let replies = u64::from(params.best_of) * u64::from(params.max_output_tokens);
-    POOL_MIN_TOKENS.max(u64::from(params.max_input_tokens) + replies)
 }

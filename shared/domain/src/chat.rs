@@ -143,10 +143,6 @@ pub struct Candidate {
 /// OpenAI's code for a request that the model cannot read whole. Clients shorten the chat on it.
 pub const CONTEXT_LENGTH_EXCEEDED: &str = "context_length_exceeded";
 
-/// With the value [`BACKGROUND`], it asks a predictor to serve everyone else first.
-pub const PRIORITY_HEADER: &str = "tiltyard-priority";
-pub const BACKGROUND: &str = "background";
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,8 +8,9 @@ use crate::{
     arena::{champion::Crowning, retirement::Retirement},
     artifact::{Location, measurements},
     failure::Failure,
-    id::{Developer, SubmissionId, request_key},
+    id::{Developer, ServiceName, SubmissionId, request_key},
     latency::Latencies,
+    memory::Footprint,
     scores::{Score, Scorecard},
     spec::{Settings, Spec},
 };
@@ -38,9 +39,9 @@ pub enum Stage {
     Deploy,
     StressCheck,
     Score,
-    /// Stops the service, and keeps the artifacts if they are whole.
+    /// Stops the service unless it is shared, and keeps the artifacts if they are whole.
     Release,
-    /// Stops the service and deletes the artifacts.
+    /// Stops the service and deletes the artifacts, but for what is shared.
     Delete,
 }
 
@@ -118,7 +119,9 @@ impl Event {
             self,
             Self::Claimed { .. }
                 | Self::Reported {
-                    outcome: Outcome::CommitsResolved(_) | Outcome::Reserved { .. },
+                    outcome: Outcome::CommitsResolved(_)
+                        | Outcome::Reserved { .. }
+                        | Outcome::Referenced(_),
                     ..
                 }
         )
@@ -176,6 +179,8 @@ pub enum Outcome {
     Reserved {
         bytes: u64,
     },
+    /// Other submissions' artifacts that it means to [share](crate::sharing). The claim goes on.
+    Referenced(Vec<StoredModel>),
     /// Something must change before the stage can go on. Costs no attempt.
     Waiting {
         failure: Failure,
@@ -227,6 +232,8 @@ pub struct Artifacts {
     pub reward: Option<StoredModel>,
     /// What they are served with, unless the spec states all of that.
     pub settings: Option<Settings>,
+    /// The inference service that it shares, unless that has its own name.
+    pub service: Option<ServiceName>,
 }
 
 impl Artifacts {
@@ -250,6 +257,11 @@ pub struct StoredModel {
     pub quantization_error: Option<f64>,
     /// As [`Manifest::digest`](crate::artifact::Manifest::digest). Facts of version 1 have none.
     pub digest: Option<String>,
+    /// A digest of its source's content, its scheme and the converter's version. One without is never shared.
+    pub key: Option<String>,
+    /// The [seal](crate::submission::Submission::seal) of the submission that stored it.
+    pub seal: Option<String>,
+    pub footprint: Option<Footprint>,
 }
 
 impl StoredModel {
@@ -257,10 +269,17 @@ impl StoredModel {
     pub fn fingerprint(&self) -> String {
         self.digest.clone().unwrap_or_else(|| measurements(self.bytes, self.quantization_error))
     }
+
+    pub fn has_fingerprint(&self, fingerprint: &str) -> bool {
+        fingerprint == self.fingerprint()
+            || fingerprint == measurements(self.bytes, self.quantization_error)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StressReport {
     pub sequential: Latencies,
     pub concurrent: Latencies,
+    /// Set if the times are those of another submission, on the same service and requests of the same size.
+    pub measured_with: Option<SubmissionId>,
 }

@@ -73,7 +73,7 @@ impl FromStr for SubmissionId {
     }
 }
 
-/// The id with dashes for underscores.
+/// The id with dashes for underscores. It also names what that submission stored or started first.
 ///
 /// Two ids can give the same name, so the log is keyed by this one: that makes both unique.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

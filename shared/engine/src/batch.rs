@@ -3,9 +3,15 @@
 use std::{mem, ops::Range};
 
 use rayon::prelude::*;
+use tiltyard_domain::memory::BLOCK_TOKENS;
 use tiltyard_kernels::{Cpu, Heads, LayerCache, Query, Rows};
 
 use crate::architecture::Dimensions;
+
+/// The tokens' worth of memory that a cache of so many takes.
+pub(crate) fn room_for(tokens: usize) -> usize {
+    tokens.next_multiple_of(BLOCK_TOKENS as usize)
+}
 
 /// Every layer's keys and values for a run of tokens.
 pub(crate) struct Cache {

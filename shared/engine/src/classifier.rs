@@ -3,19 +3,19 @@
 use std::path::Path;
 
 use rayon::prelude::*;
-use tiltyard_domain::{artifact::Role, prompt::Text};
+use tiltyard_domain::{artifact::Role, memory::REWARD_PASS_TOKENS, prompt::Text};
 use tiltyard_kernels::Cpu;
 
 use crate::{
     Model, ModelError, Tokenizer,
     architecture::Architecture,
-    batch::{Cache, Run},
+    batch::{Cache, Run, room_for},
     checkpoint::{CONFIG_FILE, TOKENIZER_FILE, read_json, read_small},
     framing::{Framing, Input, Keep},
 };
 
 /// Enough rows to be bound by arithmetic, and few enough for their caches to stay small.
-pub(crate) const TEXTS_PER_PASS: usize = 4;
+const TEXTS_PER_PASS: usize = 4;
 
 /// The artifact of any supported `...ForSequenceClassification` model.
 ///
@@ -109,17 +109,34 @@ impl Classifier {
     }
 
     fn logits(&self, inputs: &[Input]) -> Vec<Vec<f32>> {
-        inputs.chunks(TEXTS_PER_PASS).flat_map(|inputs| self.pass(None, inputs)).collect()
+        let mut logits = Vec::new();
+        while logits.len() < inputs.len() {
+            logits.extend(self.pass(None, &inputs[logits.len()..]));
+        }
+        logits
     }
 
-    /// The logits of inputs whose first tokens, if there is a `shared` cache, are already in it.
+    /// The logits of as many of the first `inputs` as go into one pass, which is at least one.
+    /// If there is a `shared` cache, their first tokens are already in it.
     pub(crate) fn pass(&self, shared: Option<&Cache>, inputs: &[Input]) -> Vec<Vec<f32>> {
-        let start = shared.map_or(0, Cache::len);
+        let (start, limit) = (shared.map_or(0, Cache::len), REWARD_PASS_TOKENS as usize);
+        let totals = inputs.iter().take(TEXTS_PER_PASS).scan(0, |total, input| {
+            *total += room_for(input.tokens.len() - start);
+            Some(*total)
+        });
+        let inputs = &inputs[..totals.take_while(|&total| total <= limit).count().max(1)];
         let cache = |input: &Input| Cache::new(self.model.dimensions, input.tokens.len() - start);
         let mut caches: Vec<_> = inputs.iter().map(cache).collect();
-        let mut runs: Vec<_> = (inputs.iter().zip(&mut caches))
-            .map(|(input, own)| Run { shared, own, tokens: &input.tokens[start..], wanted: 1 })
-            .collect();
+        let mut runs = Vec::new();
+        for (input, own) in inputs.iter().zip(&mut caches) {
+            let mut tokens = &input.tokens[start..];
+            // A long text is read in pieces, which bounds the memory of its activations.
+            while tokens.len() > limit && !self.model.dimensions.is_bidirectional {
+                self.model.forward(&mut [Run { shared, own, tokens: &tokens[..limit], wanted: 0 }]);
+                tokens = &tokens[limit..];
+            }
+            runs.push(Run { shared, own, tokens, wanted: 1 });
+        }
         let types: Vec<_> =
             inputs.iter().flat_map(|input| &input.types[start..]).copied().collect();
         self.model.forward_pairs(&mut runs, &types).iter().map(<[f32]>::to_vec).collect()

@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use tiltyard_domain::artifact::Role;
+use tiltyard_domain::{artifact::Role, memory::Footprint};
 use tiltyard_kernels::{Cpu, Rows};
 
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
 pub struct Model {
     pub tokenizer: Arc<Tokenizer>,
     pub dimensions: Dimensions,
+    pub footprint: Footprint,
     pub(crate) cpu: Cpu,
     end_tokens: Vec<u32>,
     pub(crate) pad_token: Option<u32>,
@@ -41,27 +42,22 @@ impl Model {
             tensors: Tensors::open(folder)?,
             packing: Packing::from_config(config, &architecture.unpacked())?,
         };
-        let outline = || Outline::assemble(folder, config, architecture.dimensions());
+        let outline = || Outline::assemble(folder, config, architecture);
         let (outline, network) = rayon::join(outline, || architecture.load(&weights));
-        let Outline { tokenizer, dimensions, end_tokens } = outline?;
+        let Outline { tokenizer, dimensions, footprint, end_tokens } = outline?;
         let pad_token = tokens_at(config, "pad_token_id").next();
-        Ok(Self { tokenizer, dimensions, cpu, end_tokens, pad_token, network: network? })
+        Ok(Self { tokenizer, dimensions, footprint, cpu, end_tokens, pad_token, network: network? })
     }
 
     pub fn outline(&self) -> Outline {
         let (tokenizer, end_tokens) = (Arc::clone(&self.tokenizer), self.end_tokens.clone());
-        Outline { tokenizer, dimensions: self.dimensions, end_tokens }
+        Outline { tokenizer, dimensions: self.dimensions, footprint: self.footprint, end_tokens }
     }
 
     /// The logits after each token, which must all be in the vocabulary and fit the context.
     pub fn logits(&self, tokens: &[u32]) -> Rows {
         let own = &mut Cache::new(self.dimensions, tokens.len());
         self.forward(&mut [Run { shared: None, own, tokens, wanted: tokens.len() }])
-    }
-
-    /// The memory that one token takes in a KV cache.
-    pub fn cache_bytes_per_token(&self) -> usize {
-        self.dimensions.layers * self.dimensions.heads.cache_bytes()
     }
 
     pub(crate) fn forward(&self, runs: &mut [Run<'_>]) -> Rows {

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use serde_json::Value;
-use tiltyard_domain::artifact::Role;
+use tiltyard_domain::{artifact::Role, memory::Footprint};
 
 use crate::{
     ModelError, Tokenizer,
@@ -18,6 +18,7 @@ use crate::{
 pub struct Outline {
     pub tokenizer: Arc<Tokenizer>,
     pub dimensions: Dimensions,
+    pub footprint: Footprint,
     /// Any of these ends a reply.
     pub(crate) end_tokens: Vec<u32>,
 }
@@ -26,22 +27,19 @@ impl Outline {
     /// Of a generator.
     pub fn load(folder: &Path) -> Result<Self, ModelError> {
         let config = read_json(folder, CONFIG_FILE)?;
-        Self::assemble(
-            folder,
-            &config,
-            Architecture::recognize(&config, Role::Generator)?.dimensions(),
-        )
+        Self::assemble(folder, &config, &Architecture::recognize(&config, Role::Generator)?)
     }
 
     pub(crate) fn assemble(
         folder: &Path,
         config: &Json,
-        dimensions: Dimensions,
+        architecture: &Architecture,
     ) -> Result<Self, ModelError> {
+        let (dimensions, footprint) = (architecture.dimensions(), architecture.footprint());
         let mut tokenizer = Tokenizer::load(folder)?;
         tokenizer.limit_to(dimensions.vocabulary);
         let end_tokens = end_tokens(folder, config, &tokenizer)?;
-        Ok(Self { tokenizer: Arc::new(tokenizer), dimensions, end_tokens })
+        Ok(Self { tokenizer: Arc::new(tokenizer), dimensions, footprint, end_tokens })
     }
 }
 

@@ -1,22 +1,23 @@
 //! Scores candidates that all continue one context, which is read only once if the model allows.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
-use rayon::prelude::*;
 use tiltyard_domain::{
     chat::ChatRequest,
-    prompt::{FormatterChoice, Rendered, Text},
+    memory::{Footprint, REWARD_PASS_TOKENS},
+    prompt::{Formatter, FormatterChoice, Rendered, Text},
     spec::GenerationParams,
 };
 use tiltyard_kernels::Cpu;
 
 use crate::{
     Classifier, ModelError, Tokenizer,
-    batch::{Cache, Run},
-    classifier::TEXTS_PER_PASS,
+    batch::{Cache, Run, room_for},
     framing::{Input, Keep},
     generate::common_prefix,
-    prompter::{PromptError, Reading, RewardContext, RewardPrompter, model_traits, spaced},
+    prompter::{
+        OwnTemplate, PromptError, Reading, RewardContext, RewardPrompter, model_traits, spaced,
+    },
 };
 
 /// Of the shared context in one pass, so that a long chat neither stalls generation nor takes
@@ -24,7 +25,8 @@ use crate::{
 const SHARED_TOKENS_PER_PASS: usize = 256;
 
 pub struct RewardModel {
-    classifier: Classifier,
+    classifier: Arc<Classifier>,
+    own_template: OwnTemplate,
     prompter: RewardPrompter,
 }
 
@@ -43,21 +45,43 @@ impl RewardModel {
         classifier.architecture.check_is_reward()?;
         let context = classifier.model.dimensions.context;
         let formatter = formatter.settle(model_traits(folder, context)?.has_chat_template);
-        let prompter = RewardPrompter::load(folder, classifier.tokenizer(), context, formatter)?;
-        Ok(Self { classifier, prompter })
+        let own_template = OwnTemplate::read(folder, classifier.tokenizer());
+        let prompter = RewardPrompter::new(&own_template, context, formatter)?;
+        Ok(Self { classifier: Arc::new(classifier), own_template, prompter })
+    }
+
+    /// It then reads no more than the last `window` tokens of a text.
+    pub fn limited_to(mut self, window: usize) -> Self {
+        self.prompter.context = self.prompter.context.min(window);
+        self
+    }
+
+    /// The same weights, which read chats through another formatter.
+    pub fn with_formatter(&self, formatter: Formatter) -> Result<Self, PromptError> {
+        let own_template = self.own_template.clone();
+        let prompter = RewardPrompter::new(&own_template, self.prompter.context, formatter)?;
+        Ok(Self { classifier: Arc::clone(&self.classifier), own_template, prompter })
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        self.classifier.model.footprint
+    }
+
+    pub fn formatter(&self) -> &Formatter {
+        &self.prompter.formatter
     }
 
     pub fn tokenizer(&self) -> &Tokenizer {
         self.classifier.tokenizer()
     }
 
-    /// The score of each reply to `chat`, as people read it: without the space that it began with.
-    pub fn scores(
+    /// Prepares to score replies to `chat` as people read them: without the space that they began with.
+    pub fn rank_replies(
         &self,
         chat: ChatRequest,
         replies: &[&str],
         params: &GenerationParams,
-    ) -> Result<Vec<f32>, PromptError> {
+    ) -> Result<Ranking, PromptError> {
         let context = RewardContext::Chat(chat);
         let ranking = match self.prompter.read(self.tokenizer(), &context, replies, params)? {
             Reading::Closed(texts) => self.closed(texts),
@@ -66,7 +90,7 @@ impl RewardModel {
                 self.begin(&start.text, &Vec::from_iter(replies.iter().map(String::as_str)))
             }
         };
-        Ok(ranking?.finish())
+        Ok(ranking?)
     }
 
     /// Prepares to score candidates as they were generated with `params`. No control token is read in them.
@@ -75,28 +99,33 @@ impl RewardModel {
         context: &RewardContext,
         candidates: &[&str],
         params: &GenerationParams,
-    ) -> Result<Ranking<'_>, PromptError> {
+    ) -> Result<Ranking, PromptError> {
         Ok(match self.prompter.read(self.tokenizer(), context, candidates, params)? {
             Reading::Closed(texts) => self.closed(texts)?,
             Reading::Continued(start) => self.begin(&start.text, candidates)?,
         })
     }
 
-    fn closed(&self, texts: Vec<Rendered>) -> Result<Ranking<'_>, ModelError> {
-        let inputs = texts.par_iter().map(|one| self.classifier.unframed_input(&one.text));
+    fn closed(&self, texts: Vec<Rendered>) -> Result<Ranking, ModelError> {
+        let inputs = texts.iter().map(|one| self.classifier.unframed_input(&one.text));
         let inputs = inputs.collect::<Result<_, _>>()?;
         Ok(self.ranking(inputs, texts.into_iter().map(|one| one.text.into()).collect()))
     }
 
     /// Prepares to score a text that is already formatted, followed by each candidate.
-    pub fn begin(&self, context: &Text, candidates: &[&str]) -> Result<Ranking<'_>, ModelError> {
-        let inputs = candidates.par_iter().map(|candidate| self.input(context, candidate));
+    pub fn begin(&self, context: &Text, candidates: &[&str]) -> Result<Ranking, ModelError> {
+        let inputs = candidates.iter().map(|candidate| self.input(context, candidate));
         let texts = candidates.iter().map(|candidate| context.followed_by(candidate).into());
         Ok(self.ranking(inputs.collect::<Result<_, _>>()?, texts.collect()))
     }
 
-    fn ranking(&self, inputs: Vec<Input>, texts: Vec<String>) -> Ranking<'_> {
+    fn ranking(&self, mut inputs: Vec<Input>, texts: Vec<String>) -> Ranking {
         let dimensions = self.classifier.model.dimensions;
+        for Input { tokens, types } in &mut inputs {
+            let excess = tokens.len().saturating_sub(self.prompter.context);
+            tokens.drain(..excess);
+            types.drain(..excess);
+        }
         let in_common = |Input { tokens, .. }: &Input| {
             common_prefix(&inputs[0].tokens, tokens).min(tokens.len() - 1)
         };
@@ -107,7 +136,7 @@ impl RewardModel {
             .filter(|_| !dimensions.is_bidirectional)
             .unwrap_or(0);
         Ranking {
-            classifier: &self.classifier,
+            classifier: Arc::clone(&self.classifier),
             texts,
             inputs,
             shared_len,
@@ -128,8 +157,8 @@ impl RewardModel {
 }
 
 /// The scoring of one request's candidates, a pass at a time.
-pub struct Ranking<'a> {
-    classifier: &'a Classifier,
+pub struct Ranking {
+    classifier: Arc<Classifier>,
     texts: Vec<String>,
     inputs: Vec<Input>,
     /// How many tokens at the start of the inputs are read once for all of them.
@@ -138,10 +167,17 @@ pub struct Ranking<'a> {
     scores: Vec<f32>,
 }
 
-impl Ranking<'_> {
+impl Ranking {
     /// What the model reads for each candidate.
     pub fn texts(&self) -> &[String] {
         &self.texts
+    }
+
+    /// The most KV cache that it holds at once.
+    pub fn cache_tokens(&self) -> usize {
+        let own = self.inputs.iter().map(|input| room_for(input.tokens.len() - self.shared_len));
+        let in_one_pass = own.clone().sum::<usize>().min(REWARD_PASS_TOKENS as usize);
+        room_for(self.shared_len) + own.fold(in_one_pass, usize::max)
     }
 
     /// Makes every pass that is left.
@@ -162,8 +198,8 @@ impl Ranking<'_> {
             self.classifier.model.forward(&mut [run]);
             return None;
         }
-        if let Some(inputs) = self.inputs[self.scores.len()..].chunks(TEXTS_PER_PASS).next() {
-            let logits = self.classifier.pass(Some(&self.shared), inputs);
+        if let unread @ [_, ..] = &self.inputs[self.scores.len()..] {
+            let logits = self.classifier.pass(Some(&self.shared), unread);
             self.scores.extend(logits.iter().filter_map(|logits| logits.last()));
         }
         (self.scores.len() == self.inputs.len()).then(|| self.scores.clone())

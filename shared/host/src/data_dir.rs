@@ -59,8 +59,8 @@ impl DataDir {
         self.model_caches().join(service.as_str())
     }
 
-    /// Quantized models that later submissions may use again.
-    pub fn artifact_cache(&self) -> PathBuf {
+    /// Where version 0.1.0 kept further copies of artifacts.
+    pub fn old_artifact_cache(&self) -> PathBuf {
         self.0.join("artifact-cache")
     }
 

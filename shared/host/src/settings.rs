@@ -4,7 +4,10 @@ use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 
 use etcetera::BaseStrategy;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-use tiltyard_domain::budget::{Budget, Resource};
+use tiltyard_domain::{
+    budget::{Budget, Resource},
+    memory::CacheLimits,
+};
 
 use crate::DataDir;
 
@@ -47,13 +50,37 @@ pub struct MonitorSettings {
 }
 
 #[derive(Debug, Clone, Copy, clap::Args)]
-pub struct MemorySetting {
-    /// What all predictors together may take; later ones wait [default: three quarters of the memory; on KServe, no limit]
+pub struct MemorySettings {
+    /// What all predictors together may take [default: three quarters of the memory; on KServe, no limit]
     #[arg(long, env = "TILTYARD_MEMORY_BUDGET", value_name = "SIZE", value_parser = bytes)]
     memory_budget: Option<u64>,
+    #[command(flatten)]
+    pub caches: CacheSettings,
 }
 
-impl MemorySetting {
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub struct CacheSettings {
+    /// Tokens of KV cache that a predictor's running requests may hold in all [default: one full request, or several small ones]
+    #[arg(long, env = CacheSettings::TOKENS)]
+    cache_tokens: Option<u32>,
+    /// A predictor's memory for the KV caches of recent prompts; 0 keeps none
+    #[arg(long, env = CacheSettings::PREFIX_MB, default_value_t = 256)]
+    prefix_cache_mb: u32,
+}
+
+impl CacheSettings {
+    pub const TOKENS: &str = "TILTYARD_CACHE_TOKENS";
+    pub const PREFIX_MB: &str = "TILTYARD_PREFIX_CACHE_MB";
+
+    pub fn limits(self) -> CacheLimits {
+        CacheLimits {
+            tokens: self.cache_tokens,
+            prefix_bytes: u64::from(self.prefix_cache_mb) << 20,
+        }
+    }
+}
+
+impl MemorySettings {
     pub fn budget(self, backend: Backend) -> Budget {
         let default = || {
             // There the scheduler knows what the nodes have, and this machine's memory says nothing.

@@ -38,7 +38,7 @@ pub use self::{
     propriety::ProprietyLog,
     queue::{Delivery, Queue},
     reservations::Reservations,
-    rpc::{RpcServer, Topic},
+    rpc::{NO_ANSWER, RpcServer, Topic},
     samples::Samples,
     secrets::Secrets,
     service::Service,

@@ -13,7 +13,8 @@ use tiltyard_wire::{
 
 use crate::{Bus, Unavailable};
 
-const ANSWERED_AT_ONCE: usize = 8;
+/// The code of the failure when no service answers.
+pub const NO_ANSWER: &str = "no_answer";
 /// A little under what NATS takes by default.
 const REPLY_MAX_BYTES: usize = 1_000_000;
 
@@ -31,15 +32,23 @@ pub enum Topic {
     Scorer,
     /// Has the store anything under this name? The deleter answers for it.
     Store,
+    /// Is this submission's inference service loaded yet? The deployer answers, and loads it.
+    Loader,
 }
 
 impl Topic {
+    fn answered_at_once(self) -> usize {
+        // Its answers only wait, and all who wait for one service must hear at the same time.
+        if matches!(self, Self::Loader) { 1024 } else { 8 }
+    }
+
     fn subject(self) -> String {
         format!("questions.{self}")
     }
 }
 
 pub struct RpcServer {
+    topic: Topic,
     client: Client,
     subscriber: Subscriber,
 }
@@ -53,7 +62,7 @@ impl Bus {
     ) -> Result<A, Failure> {
         let unanswered = |what: &str| {
             let remedy = "Try again; if that lasts, the operator should read that service's log";
-            Failure::new(Fault::Passing, "no_answer", format!("the {topic} {what}"), remedy)
+            Failure::new(Fault::Passing, NO_ANSWER, format!("the {topic} {what}"), remedy)
         };
         let request = Request::new().payload(question.encode_to_vec().into()).timeout(Some(limit));
         let reply =
@@ -79,7 +88,11 @@ impl RpcServer {
     /// Each question goes to one of the services that have called this.
     pub async fn open(bus: &Bus, topic: Topic) -> Result<Self, Unavailable> {
         let subscriber = bus.client.queue_subscribe(topic.subject(), topic.to_string()).await;
-        Ok(Self { client: bus.client.clone(), subscriber: subscriber.map_err(Unavailable::new)? })
+        Ok(Self {
+            topic,
+            client: bus.client.clone(),
+            subscriber: subscriber.map_err(Unavailable::new)?,
+        })
     }
 
     /// Returns only if the connection is closed for good.
@@ -87,7 +100,7 @@ impl RpcServer {
         self,
         answer: impl AsyncFn(Q) -> Result<A, Failure>,
     ) -> anyhow::Result<()> {
-        let Self { client, subscriber } = self;
+        let Self { topic, client, subscriber } = self;
         let respond = async |message: async_nats::Message| {
             let (Some(asker), Ok(question)) = (message.reply, Q::decode(message.payload)) else {
                 return;
@@ -95,7 +108,7 @@ impl RpcServer {
             let lost = |cause| {
                 Failure::new(
                     Fault::Operator,
-                    "no_answer",
+                    NO_ANSWER,
                     cause,
                     "The operator should read that service's log",
                 )
@@ -117,7 +130,7 @@ impl RpcServer {
                 tracing::warn!(%error, "cannot send an answer");
             }
         };
-        subscriber.for_each_concurrent(ANSWERED_AT_ONCE, respond).await;
+        subscriber.for_each_concurrent(topic.answered_at_once(), respond).await;
         anyhow::bail!("the connection to NATS was closed")
     }
 }

@@ -41,9 +41,15 @@ impl Directory {
         let target = folder.join(name);
         let write = async {
             let unfinished = unfinished_file_in(&folder).await?;
-            fs::copy(file, &unfinished).await?;
+            fs::remove_file(&unfinished).await?;
+            // Across disks it has to copy.
+            if fs::hard_link(file, &unfinished).await.is_err() {
+                fs::copy(file, &unfinished).await?;
+            }
             fs::File::open(&unfinished).await?.sync_all().await?;
-            unfinished.persist(&target)?;
+            // Renaming onto another link to the same file leaves both, so this one is dropped after.
+            fs::rename(&unfinished, &target).await?;
+            drop(unfinished);
             fs::File::open(&folder).await?.sync_all().await
         };
         write.await.map_err(StoreError::disk(&target))

@@ -39,6 +39,7 @@ pub struct Holding {
     pub unfinished_uploads: usize,
 }
 
+/// Every call to S3 is boxed. Its futures are so large that those of the callers would outgrow a stack.
 #[derive(Clone)]
 enum Backend {
     Directory(Directory),
@@ -78,6 +79,14 @@ impl Store {
         }
     }
 
+    /// Where its files can be read in place, if anywhere.
+    pub fn folder(&self, location: &Location) -> Option<PathBuf> {
+        match &self.0 {
+            Backend::Directory(directory) => Some(directory.folder(location)),
+            Backend::S3(_) => None,
+        }
+    }
+
     pub fn s3_uri(location: &Location) -> String {
         format!("s3://{}/{}", location.bucket(), location.prefix())
     }
@@ -92,7 +101,7 @@ impl Store {
     pub async fn ensure_bucket(&self, bucket: &str) -> Result<bool, StoreError> {
         match &self.0 {
             Backend::Directory(directory) => directory.ensure_bucket(bucket).await,
-            Backend::S3(s3) => s3.ensure_bucket(bucket).await,
+            Backend::S3(s3) => Box::pin(s3.ensure_bucket(bucket)).await,
         }
     }
 
@@ -102,8 +111,8 @@ impl Store {
         match &self.0 {
             Backend::Directory(directory) => check_free_space(&directory.root, bytes),
             Backend::S3(s3) => {
-                s3.put_small(location, PROBE_FILE, vec![0]).await?;
-                s3.delete(location, PROBE_FILE).await
+                Box::pin(s3.put_small(location, PROBE_FILE, vec![0])).await?;
+                Box::pin(s3.delete(location, PROBE_FILE)).await
             }
         }
     }
@@ -112,11 +121,12 @@ impl Store {
     pub async fn holdings(&self, bucket: &str) -> Result<BTreeMap<String, Holding>, StoreError> {
         match &self.0 {
             Backend::Directory(directory) => directory.holdings(bucket).await,
-            Backend::S3(s3) => s3.holdings(bucket).await,
+            Backend::S3(s3) => Box::pin(s3.holdings(bucket)).await,
         }
     }
 
     /// Stores a file whole or not at all. Await it even after `cancel`: it has an upload to abort.
+    /// The file must not be written to afterwards, since a directory store may only link to it.
     pub async fn put(
         &self,
         location: &Location,
@@ -129,7 +139,7 @@ impl Store {
         }
         match &self.0 {
             Backend::Directory(directory) => directory.put(location, name, file).await,
-            Backend::S3(s3) => s3.put(location, name, file, cancel).await,
+            Backend::S3(s3) => Box::pin(s3.put(location, name, file, cancel)).await,
         }
     }
 
@@ -141,7 +151,7 @@ impl Store {
     ) -> Result<(), StoreError> {
         match &self.0 {
             Backend::Directory(directory) => directory.get(location, name, file).await,
-            Backend::S3(s3) => s3.get(location, name, file).await,
+            Backend::S3(s3) => Box::pin(s3.get(location, name, file)).await,
         }
     }
 
@@ -156,7 +166,7 @@ impl Store {
     async fn names(&self, location: &Location) -> Result<Vec<String>, StoreError> {
         match &self.0 {
             Backend::Directory(directory) => directory.list(location).await,
-            Backend::S3(s3) => s3.list(location).await,
+            Backend::S3(s3) => Box::pin(s3.list(location)).await,
         }
     }
 
@@ -164,7 +174,7 @@ impl Store {
     pub async fn delete(&self, location: &Location, name: &str) -> Result<(), StoreError> {
         match &self.0 {
             Backend::Directory(directory) => directory.delete(location, name).await,
-            Backend::S3(s3) => s3.delete(location, name).await,
+            Backend::S3(s3) => Box::pin(s3.delete(location, name)).await,
         }
     }
 
@@ -172,7 +182,7 @@ impl Store {
     pub async fn abort_uploads(&self, location: &Location) -> Result<usize, StoreError> {
         match &self.0 {
             Backend::Directory(directory) => directory.abort_uploads(location).await,
-            Backend::S3(s3) => s3.abort_uploads(location).await,
+            Backend::S3(s3) => Box::pin(s3.abort_uploads(location)).await,
         }
     }
 }

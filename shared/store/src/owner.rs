@@ -5,6 +5,7 @@
 
 use tiltyard_domain::{
     artifact::{Location, Manifest},
+    event::StoredModel,
     submission::Submission,
 };
 
@@ -31,7 +32,7 @@ impl Store {
                 Backend::Directory(directory) => {
                     directory.put_new(location, OWNER_FILE, &seal).await?
                 }
-                Backend::S3(s3) => s3.put_new(location, OWNER_FILE, &seal).await?,
+                Backend::S3(s3) => Box::pin(s3.put_new(location, OWNER_FILE, &seal)).await?,
             }
         }
         self.check_is_free_for(location, submission).await
@@ -49,6 +50,8 @@ impl Store {
         Err(StoreError::Taken(self.uri(location)))
     }
 
+    /// Whether the submission stored it, or shares it with the one that did.
+    ///
     /// What has no seal was stored by version 0.1.0, or after the seal was deleted. That can be the
     /// submission's only if it has got as far as pinning its commits, and is no other model.
     pub async fn belongs_to(
@@ -56,14 +59,30 @@ impl Store {
         location: &Location,
         submission: &Submission,
     ) -> Result<bool, StoreError> {
+        let mut own = submission.models().chain(&submission.referenced);
         if let Some(owner) = self.owner(location).await? {
-            return Ok(owner == submission.seal());
+            let is_shared = |model: &StoredModel| {
+                model.location == *location && model.seal.as_ref() == Some(&owner)
+            };
+            return Ok(owner == submission.seal() || own.any(is_shared));
         }
-        let mut own = submission.artifacts.iter().flat_map(|artifacts| artifacts.models());
         Ok(match self.manifest(location).await? {
             Some(there) => own.any(|model| there.has_fingerprint(&model.fingerprint())),
             None => submission.commits.is_some(),
         })
+    }
+
+    /// Its manifest, if every file of that very artifact is still here.
+    pub async fn find(&self, model: &StoredModel) -> Result<Option<Manifest>, StoreError> {
+        let location = &model.location;
+        if model.store != self.kind() || self.owner(location).await? != model.seal {
+            return Ok(None);
+        }
+        let (manifest, names) = (self.manifest(location).await?, self.names(location).await?);
+        Ok(manifest.filter(|manifest| {
+            manifest.has_fingerprint(&model.fingerprint())
+                && manifest.files.iter().all(|file| names.contains(&file.name))
+        }))
     }
 
     pub async fn is_in_use(&self, location: &Location) -> Result<bool, StoreError> {
@@ -73,7 +92,7 @@ impl Store {
     async fn owner(&self, location: &Location) -> Result<Option<String>, StoreError> {
         match &self.0 {
             Backend::Directory(directory) => directory.read_small(location, OWNER_FILE).await,
-            Backend::S3(s3) => s3.read_small(location, OWNER_FILE).await,
+            Backend::S3(s3) => Box::pin(s3.read_small(location, OWNER_FILE)).await,
         }
     }
 }

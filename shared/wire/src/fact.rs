@@ -10,7 +10,9 @@ use tiltyard_domain::{
         StoredModel, StressReport, Success,
     },
     failure::{Failure, Fault},
+    id::ServiceName,
     latency::Latencies,
+    memory::Footprint,
     spec::Draft,
 };
 
@@ -107,6 +109,9 @@ fn write_outcome(outcome: Outcome) -> Kind {
     match outcome {
         Outcome::CommitsResolved(commits) => Kind::Pinned(commits.into()),
         Outcome::Reserved { bytes } => Kind::Reserved(events::Reserved { bytes }),
+        Outcome::Referenced(models) => Kind::Referenced(events::Referenced {
+            models: models.into_iter().map(write_model).collect(),
+        }),
         Outcome::Failed { failure, retry_after } => {
             Kind::Failed(events::Failed::new(failure, retry_after))
         }
@@ -118,12 +123,14 @@ fn write_outcome(outcome: Outcome) -> Kind {
             model: Some(write_model(artifacts.model)),
             reward: artifacts.reward.map(write_model),
             settings: artifacts.settings.as_ref().map(Into::into),
+            service: artifacts.service.map(|service| service.to_string()),
         }),
         Outcome::Succeeded(Success::ServiceReady) => Kind::ServiceReady(events::ServiceReady {}),
         Outcome::Succeeded(Success::StressPassed(report)) => {
             Kind::StressPassed(events::StressPassed {
                 sequential_seconds: report.sequential.seconds().to_vec(),
                 concurrent_seconds: report.concurrent.seconds().to_vec(),
+                measured_with: report.measured_with.map(|id| id.to_string()),
             })
         }
         Outcome::Succeeded(Success::Scored(card)) => Kind::Scored((*card).into()),
@@ -178,21 +185,17 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
             reported(Outcome::Waiting { failure, retry_after: retry_after? })
         }
         Kind::Yielded(_) => reported(Outcome::Yielded),
-        Kind::Quantized(quantized) => succeeded(Success::Quantized(Box::new(Artifacts {
-            model: read_model(quantized.model?)?,
-            reward: match quantized.reward {
-                Some(reward) => Some(read_model(reward)?),
-                None => None,
-            },
-            settings: match quantized.settings {
-                Some(settings) => Some(settings.read()?),
-                None => None,
-            },
-        }))),
+        Kind::Referenced(events::Referenced { models }) => reported(Outcome::Referenced(
+            models.into_iter().map(read_model).collect::<Option<_>>()?,
+        )),
+        Kind::Quantized(quantized) => {
+            succeeded(Success::Quantized(Box::new(read_artifacts(quantized)?)))
+        }
         Kind::ServiceReady(_) => succeeded(Success::ServiceReady),
         Kind::StressPassed(passed) => succeeded(Success::StressPassed(StressReport {
             sequential: Latencies::new(passed.sequential_seconds)?,
             concurrent: Latencies::new(passed.concurrent_seconds)?,
+            measured_with: if_given(passed.measured_with, |id| id.parse().ok())?,
         })),
         Kind::Scored(scored) => succeeded(Success::Scored(Box::new(scored.into()))),
         Kind::ProprietyCounted(counted) => counted.score?.read().map(Event::ProprietyCounted),
@@ -235,6 +238,20 @@ impl From<events::Pinned> for Commits {
     }
 }
 
+/// `None` if there is a value and it cannot be read.
+fn if_given<T, U>(value: Option<T>, read: impl FnOnce(T) -> Option<U>) -> Option<Option<U>> {
+    value.map_or(Some(None), |value| read(value).map(Some))
+}
+
+fn read_artifacts(quantized: events::Quantized) -> Option<Artifacts> {
+    Some(Artifacts {
+        model: read_model(quantized.model?)?,
+        reward: if_given(quantized.reward, read_model)?,
+        settings: if_given(quantized.settings, events::Settings::read)?,
+        service: if_given(quantized.service, |name| ServiceName::parse(&name))?,
+    })
+}
+
 fn write_model(model: StoredModel) -> events::StoredModel {
     events::StoredModel {
         bucket: model.location.bucket().to_owned(),
@@ -245,6 +262,11 @@ fn write_model(model: StoredModel) -> events::StoredModel {
         bytes: model.bytes,
         quantization_error: model.quantization_error,
         digest: model.digest,
+        key: model.key,
+        seal: model.seal,
+        footprint: model.footprint.map(|Footprint { token_bytes, pass_bytes, context }| {
+            events::Footprint { token_bytes, pass_bytes, context }
+        }),
     }
 }
 
@@ -257,6 +279,11 @@ fn read_model(model: events::StoredModel) -> Option<StoredModel> {
         bytes: model.bytes,
         quantization_error: model.quantization_error,
         digest: model.digest,
+        key: model.key,
+        seal: model.seal,
+        footprint: model.footprint.map(|events::Footprint { token_bytes, pass_bytes, context }| {
+            Footprint { token_bytes, pass_bytes, context }
+        }),
     })
 }
 

@@ -121,13 +121,16 @@ fn failure(stage: Stage, failure: &Failure) -> status::Failure {
     }
 }
 
-fn stress_check(StressReport { sequential, concurrent }: &StressReport) -> status::StressCheck {
+fn stress_check(
+    StressReport { sequential, concurrent, measured_with }: &StressReport,
+) -> status::StressCheck {
     status::StressCheck {
         requests: sequential.seconds().len() as u32,
         mean: sequential.mean(),
         percentiles: PERCENTILES.map(|percent| (percent, sequential.percentile(percent))).into(),
         concurrent_requests: concurrent.seconds().len() as u32,
         concurrent_slowest: concurrent.percentile(100),
+        measured_with: measured_with.as_ref().map(ToString::to_string),
     }
 }
 

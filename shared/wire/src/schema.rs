@@ -41,6 +41,7 @@ fn version_of_kind(event: &Kind) -> u32 {
         Kind::Accepted(events::Accepted { resubmission: Some(_), .. })
         | Kind::Quantized(
             events::Quantized { settings: Some(_), .. }
+            | events::Quantized { service: Some(_), .. }
             | events::Quantized { model: Some(events::StoredModel { digest: Some(_), .. }), .. },
         )
         | Kind::Scored(
@@ -50,6 +51,8 @@ fn version_of_kind(event: &Kind) -> u32 {
         Kind::Retired(
             events::Retired { judge: Some(_), .. } | events::Retired { rival: Some(_), .. },
         )
+        | Kind::Referenced(_)
+        | Kind::StressPassed(events::StressPassed { measured_with: Some(_), .. })
         | Kind::Promoted(_)
         | Kind::PromotionEnded(_)
         | Kind::Crowned(_) => 2,

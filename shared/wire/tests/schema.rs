@@ -19,6 +19,8 @@ const UNRELEASED_FIELDS: &[&str] = &[
     "Fact.crowned",
     "Fact.promoted",
     "Fact.promotion_ended",
+    "Fact.referenced",
+    "Quantized.service",
     "Quantized.settings",
     "Retired.judge",
     "Retired.margin",
@@ -26,6 +28,10 @@ const UNRELEASED_FIELDS: &[&str] = &[
     "Scored.truncated_prompt_ratio",
     "Scored.truncated_reply_ratio",
     "StoredModel.digest",
+    "StoredModel.footprint",
+    "StoredModel.key",
+    "StoredModel.seal",
+    "StressPassed.measured_with",
 ];
 
 /// The fields that a fact can have, less those within the messages that are not `known`.

@@ -5,10 +5,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use prost::Message;
-use tiltyard_cluster::CallError;
 use tiltyard_domain::{
     arena::{
-        Board,
+        Board, Ratings,
         ledger::{Role, Voter},
         matchmaking,
     },
@@ -17,7 +16,8 @@ use tiltyard_domain::{
     progress::Report,
     submission::Submission,
 };
-use tiltyard_log::Roster;
+use tiltyard_log::{LogError, Roster};
+use tiltyard_serving::{CallError, Route};
 use tiltyard_wire::{
     admin,
     arena::{self, Battle, Reply},
@@ -88,13 +88,7 @@ impl Arena {
 
         let (chat, mut failure) = (ChatRequest::from(conversation.clone()), None);
         for _ in 0..PAIRS_TRIED_MAX {
-            let names = Vec::from_iter(field.iter().map(SubmissionId::as_str));
-            let pick = match board {
-                Board::Human => matchmaking::pick,
-                Board::Judge(_) => matchmaking::pick_for_a_judge,
-            };
-            let Some(pair) = pick(&names, &ratings, rand::random()) else { break };
-            let pair = pair.map(|contender| field[contender].clone());
+            let Some(pair) = self.pick(board, &field, &ratings).await? else { break };
             let results = join_all(pair.iter().map(|id| self.reply(id, &chat))).await;
             let mut replies = Vec::new();
             for (id, result) in pair.iter().zip(results) {
@@ -124,8 +118,39 @@ impl Arena {
         Err(unplayed(failure, voter.is_some()))
     }
 
+    pub(crate) async fn route(&self, id: &SubmissionId) -> Result<Route, LogError> {
+        let live = self
+            .bus
+            .catalog
+            .read(|roster| roster.live.get(&id.service()).map(|it| self.router.to(it)));
+        live.await?.ok_or_else(|| LogError::NotFound(id.to_string()))
+    }
+
+    /// Returns the ids of the next two to meet.
+    async fn pick(
+        &self,
+        board: &Board,
+        field: &[SubmissionId],
+        ratings: &Ratings,
+    ) -> Result<Option<[SubmissionId; 2]>, Status> {
+        let likely = self.bus.catalog.read(|roster| {
+            let is_loaded = |id: &SubmissionId| {
+                roster.live.get(&id.service()).is_some_and(|it| self.router.is_loaded(it))
+            };
+            matchmaking::favour_loaded(field, is_loaded, rand::random())
+        });
+        let likely = likely.await.map_err(to_status)?;
+        let pick = match board {
+            Board::Human => matchmaking::pick,
+            Board::Judge(_) => matchmaking::pick_for_a_judge,
+        };
+        let names = Vec::from_iter(likely.iter().map(|id| id.as_str()));
+        Ok(pick(&names, ratings, rand::random()).map(|pair| pair.map(|at| likely[at].clone())))
+    }
+
     async fn reply(&self, id: &SubmissionId, chat: &ChatRequest) -> Result<Reply, CallError> {
-        let reply = self.cluster.client(&id.service()).await?.chat(chat, REPLY_LIMIT).await?;
+        let route = self.route(id).await.map_err(|error| CallError::Unavailable(error.into()))?;
+        let reply = route.connect().await?.chat(chat, None, REPLY_LIMIT).await?;
         Ok(Reply {
             submission_id: id.to_string(),
             text: reply.model_output,

@@ -114,7 +114,7 @@ impl Arena {
         chat: &ChatRequest,
         replies: [&str; 2],
     ) -> Result<Ruling, Failure> {
-        let client = self.cluster.client(&ranker.service()).await?;
+        let client = self.route(ranker).await?.connect().await?;
         Ok(by_score(&client.rank(chat, replies, REPLY_LIMIT).await?))
     }
 }

@@ -17,14 +17,13 @@ mod voting;
 
 use std::sync::Arc;
 
-use tiltyard_cluster::Cluster;
 use tiltyard_domain::arena::ledger::Voter;
 use tiltyard_host::rate_limit::RateLimit;
 use tiltyard_log::{
     Bus, FeedbackLog, Service,
     arena::{Battles, JudgeNames, RatingLog, VoteLog},
 };
-use tiltyard_serving::judge::Judge;
+use tiltyard_serving::{Router, judge::Judge};
 
 pub(crate) use self::{
     api::Api, boards::Records, champion::CHAMPION, settings::Settings, voting::OPEN_FOR,
@@ -35,7 +34,7 @@ use crate::lifecycle::expiry::Expiry;
 pub(crate) struct Arena {
     settings: Settings,
     bus: Bus,
-    cluster: Cluster,
+    router: Router,
     /// The operator's endpoint, which judges unless a request names another judge.
     judge: Option<Judge>,
     endpoint_clients: EndpointClients,
@@ -55,7 +54,7 @@ impl Arena {
     /// Reads the vote log, so that no request waits for that.
     pub(crate) async fn open(
         service: &Service,
-        cluster: Cluster,
+        router: Router,
         settings: Settings,
         expiry: Expiry,
     ) -> anyhow::Result<Arc<Self>> {
@@ -74,7 +73,7 @@ impl Arena {
             battle_limit: RateLimit::new(settings.battles_per_minute),
             settings,
             bus,
-            cluster,
+            router,
         };
         arena.records().await?;
         Ok(Arc::new(arena))

@@ -7,8 +7,8 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use jiff::Timestamp;
-use tiltyard_cluster::{Cluster, Completion};
 use tiltyard_log::{Bus, FeedbackLog};
+use tiltyard_serving::{Completion, Router};
 use tiltyard_wire::gateway::{gateway_service_server::GatewayService, *};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
@@ -28,7 +28,7 @@ pub(crate) struct Gateway {
     pub(crate) access: Access,
     pub(crate) arena: Arc<Arena>,
     pub(crate) bus: Bus,
-    pub(crate) cluster: Cluster,
+    pub(crate) router: Router,
     pub(crate) feedback: FeedbackLog,
     /// For calls to the champion by others than its developer.
     pub(crate) visitors: Arc<Semaphore>,
@@ -65,13 +65,13 @@ impl GatewayService for Gateway {
     async fn complete(&self, request: Request<CompleteRequest>) -> Answer<Self::CompleteStream> {
         let (caller, CompleteRequest { model, mut json, plain_text }) =
             self.access.open(request).await?;
-        let id = self.resolve(&caller, &model).await?;
+        let (id, route) = self.resolve(&caller, &model).await?;
         let place = if model == CHAMPION {
             self.admit_to_champion(&caller, &id, &mut json).await?
         } else {
             None
         };
-        let client = self.cluster.client(&id.service()).await.map_err(unanswered)?;
+        let client = route.for_developer(&caller.name).connect().await.map_err(unanswered)?;
         let kind = if plain_text { Completion::Text } else { Completion::Chat };
         let parts = client.complete(kind, json, CHAT_LIMIT).await.map_err(unanswered)?;
         let parts = parts.map_ok(move |json| {

@@ -5,6 +5,7 @@ use tiltyard_domain::{
     submission::{Status as Standing, Submission},
     text::excerpt,
 };
+use tiltyard_serving::Route;
 use tiltyard_wire::{gateway::Model, to_proto_time};
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
@@ -56,9 +57,10 @@ impl Gateway {
         &self,
         caller: &Caller,
         name: &str,
-    ) -> Result<SubmissionId, Status> {
+    ) -> Result<(SubmissionId, Route), Status> {
         if name == CHAMPION {
-            return self.arena.reigning_champion().await;
+            let id = self.arena.reigning_champion().await?;
+            return self.arena.route(&id).await.map(|route| (id, route)).map_err(to_status);
         }
         let id: SubmissionId = name.parse().map_err(|_| {
             Status::not_found(format!(
@@ -66,19 +68,20 @@ impl Gateway {
                 excerpt(name)
             ))
         })?;
-        let standing = |one: &Submission| (one.accepted.developer.clone(), one.status);
+        let standing =
+            |one: &Submission| (one.accepted.developer.clone(), one.status, self.router.to(one));
         // The catalog takes two round trips, where a replay takes one for each fact.
         let live = self.bus.catalog.read(|roster| {
             roster.live.get(&id.service()).filter(|one| one.accepted.id == id).map(standing)
         });
-        let (developer, status) = match live.await.map_err(to_status)? {
+        let (developer, status, route) = match live.await.map_err(to_status)? {
             Some(found) => found,
             None => standing(&self.bus.events.submission(&id).await.map_err(to_status)?),
         };
         if !caller.may_act_for(&developer) {
             return Err(RequestError::NotYours.into());
         }
-        ensure_deployed(&id, status).map(|()| id)
+        ensure_deployed(&id, status).map(|()| (id, route))
     }
 }
 

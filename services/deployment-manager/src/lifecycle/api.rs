@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{TryStreamExt, stream::BoxStream};
-use tiltyard_cluster::Cluster;
 use tiltyard_domain::{
     event::{Action, Event},
     spec::Draft,
@@ -11,6 +10,7 @@ use tiltyard_domain::{
 };
 use tiltyard_formats::spec::Written;
 use tiltyard_log::{Bus, LogError, Topic};
+use tiltyard_serving::Router;
 use tiltyard_wire::{
     admin::{admin_service_server::AdminService, *},
     status::Record,
@@ -39,7 +39,7 @@ pub(crate) struct Admin {
     pub(crate) access: Access,
     pub(crate) bus: Bus,
     pub(crate) intake: Intake,
-    pub(crate) cluster: Cluster,
+    pub(crate) router: Router,
     pub(crate) arena: Arc<Arena>,
 }
 
@@ -160,16 +160,10 @@ impl AdminService for Admin {
 
     async fn chat(&self, request: Request<ChatRequest>) -> Answer<ChatResponse> {
         let (caller, request) = self.access.open(request).await?;
-        let Submission { accepted, status, .. } =
-            self.find_or_champion(&caller, &request.submission_id).await?;
-        refusals::ensure_deployed(&accepted.id, status)?;
-        let call = async {
-            self.cluster
-                .client(&accepted.id.service())
-                .await?
-                .chat(&request.into(), CHAT_LIMIT)
-                .await
-        };
+        let submission = self.find_or_champion(&caller, &request.submission_id).await?;
+        refusals::ensure_deployed(&submission.accepted.id, submission.status)?;
+        let route = self.router.to(&submission).for_developer(&caller.name);
+        let call = async { route.connect().await?.chat(&request.into(), None, CHAT_LIMIT).await };
         call.await.map(|reply| Response::new(reply.into())).map_err(refusals::unanswered)
     }
 

@@ -1,6 +1,6 @@
 //! Turns a checkpoint in one folder into an artifact in another, a few megabytes at a time.
 
-mod plan;
+pub(crate) mod plan;
 mod shard;
 mod sink;
 
@@ -19,16 +19,12 @@ use tiltyard_engine::{
 };
 use tiltyard_store::describe_file;
 
-pub(crate) use self::plan::estimate_bytes;
 use self::{plan::Plan, shard::ShardWriter};
 use crate::{
     device::{Device, DeviceChoice},
     inspection::Inspected,
     task::{Task, disk_failure},
 };
-
-/// Raise it with any change that gives a checkpoint other bytes, so that no cache serves the old ones.
-pub(crate) const CONVERTER_VERSION: u32 = 2;
 
 pub(crate) struct Conversion {
     pub(crate) model: Inspected,

@@ -1,6 +1,6 @@
 //! Tells whether two inspections are of the same model.
 
-use std::{collections::BTreeMap, io::Read, path::Path};
+use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 use tiltyard_domain::{
@@ -9,12 +9,12 @@ use tiltyard_domain::{
 };
 use tiltyard_engine::{ModelError, checkpoint::open_file};
 use tiltyard_host::process::blocking;
-use tokio_util::sync::CancellationToken;
 
 use super::Inspected;
-use crate::{convert::CONVERTER_VERSION, task::Task};
+use crate::{sums::FileSums, task::Task};
 
-const PIECE_BYTES: usize = 1 << 20;
+/// Raise it with any change that gives a checkpoint other bytes, so that the old ones are not shared.
+const CONVERTER_VERSION: u32 = 2;
 
 /// A hex digest of all that an artifact depends on but the scheme, and the origin in its manifest.
 pub(crate) fn content_key(role: Role, shard_bytes: usize, sums: BTreeMap<&str, String>) -> String {
@@ -23,15 +23,24 @@ pub(crate) fn content_key(role: Role, shard_bytes: usize, sums: BTreeMap<&str, S
 
 impl Inspected {
     /// For a folder, whose weights it reads in full.
-    pub(crate) async fn content_key(&self, task: &Task) -> Result<String, Failure> {
+    pub(crate) async fn content_key(
+        &self,
+        known: &FileSums,
+        task: &Task,
+    ) -> Result<String, Failure> {
         let small = self.small_files.iter();
         let mut sums = BTreeMap::from_iter(
             small.map(|(name, bytes)| (name, hex::encode(Sha256::digest(bytes)))),
         );
         for name in &self.weight_files.names {
-            let (folder, file, cancel) =
-                (self.folder().to_owned(), name.clone(), task.cancel.clone());
-            sums.insert(name, blocking(move || sum_of(&folder, &file, &cancel)).await?);
+            let (file, _) = open_file(self.folder(), name)?;
+            let (known, cancel) = (known.clone(), task.cancel.clone());
+            let sum = blocking(move || known.of(&file, &cancel)).await;
+            sums.insert(
+                name,
+                sum.map_err(ModelError::opening(self.folder(), name))?
+                    .ok_or_else(Failure::cancelled)?,
+            );
         }
         self.check_is_unchanged()?;
         Ok(content_key(self.role, self.shard_bytes, sums))
@@ -52,16 +61,4 @@ impl Inspected {
         }
         Ok(())
     }
-}
-
-fn sum_of(folder: &Path, name: &str, cancel: &CancellationToken) -> Result<String, Failure> {
-    let (file, size) = open_file(folder, name)?;
-    let (mut file, mut sum, mut piece) = (file.take(size), Sha256::new(), vec![0; PIECE_BYTES]);
-    while !cancel.is_cancelled() {
-        match file.read(&mut piece).map_err(ModelError::opening(folder, name))? {
-            0 => return Ok(hex::encode(sum.finalize())),
-            count => sum.update(&piece[..count]),
-        }
-    }
-    Err(Failure::cancelled())
 }

@@ -10,7 +10,7 @@ mod weights;
 use std::{collections::BTreeSet, path::Path};
 
 use bytesize::ByteSize;
-use tiltyard_domain::{artifact::Role, failure::Failure, spec::Scheme};
+use tiltyard_domain::{artifact::Role, failure::Failure, memory::Footprint, spec::Scheme};
 use tiltyard_engine::{
     ModelError, Tokenizer,
     architecture::Architecture,
@@ -22,14 +22,13 @@ use tiltyard_log::worker::unless_cancelled;
 pub(crate) use self::identity::content_key;
 use crate::{
     checkout::{Checkout, Stamp},
-    convert::estimate_bytes,
+    convert::plan::estimate_bytes,
     task::Task,
 };
 
 /// A model of which nothing is known to be wrong, short of reading its weights.
 pub(crate) struct Inspected {
     pub(crate) name: String,
-    pub(crate) context: usize,
     pub(crate) checkout: Checkout,
     pub(crate) role: Role,
     pub(crate) config: Json,
@@ -107,7 +106,6 @@ impl Inspected {
                 .iter()
                 .map(|file| checkout.stamp(file))
                 .collect::<Result<_, _>>()?,
-            context: architecture.dimensions().context,
             shard_bytes: terms.shard_bytes,
             float_bytes: None,
             name,
@@ -124,6 +122,10 @@ impl Inspected {
     /// The name of its class in transformers.
     pub(crate) fn architecture(&self) -> &str {
         &self.architecture.name
+    }
+
+    pub(crate) fn footprint(&self) -> Footprint {
+        self.architecture.footprint()
     }
 
     pub(crate) fn parameters(&self) -> u64 {

@@ -5,7 +5,10 @@ use tempfile::TempDir;
 use tiltyard_domain::{artifact::Manifest, spec::Source};
 
 use super::*;
-use crate::mkmlizer::{Mkmlizer, MkmlizerSettings};
+use crate::{
+    mkmlizer::{Mkmlizer, MkmlizerSettings},
+    sums::FileSums,
+};
 
 #[derive(Parser)]
 struct Arguments {
@@ -46,7 +49,12 @@ impl Folder {
     }
 
     async fn key(&self) -> String {
-        self.inspect(None).await.unwrap().content_key(&self.task).await.unwrap()
+        self.inspect(None)
+            .await
+            .unwrap()
+            .content_key(&FileSums::default(), &self.task)
+            .await
+            .unwrap()
     }
 
     fn edit(&self, file: &str, change: impl FnOnce(&mut Vec<u8>)) {
@@ -75,7 +83,10 @@ async fn weights_that_change_after_the_inspection_get_no_key_and_no_artifact() {
     let folder = Folder::of("tiny-llama");
     let model = folder.inspect(None).await.unwrap();
     folder.edit("model.safetensors", |bytes| bytes.truncate(100_000));
-    assert_eq!(model.content_key(&folder.task).await.unwrap_err().code, "source_changed");
+    assert_eq!(
+        model.content_key(&FileSums::default(), &folder.task).await.unwrap_err().code,
+        "source_changed"
+    );
     assert_eq!(folder.build(model, Scheme::Int8).await.unwrap_err().code, "source_changed");
 }
 

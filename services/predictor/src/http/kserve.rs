@@ -1,6 +1,6 @@
 //! KServe's V1 protocol, whose instances are chat requests.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use axum::{
     Json,
@@ -15,9 +15,10 @@ use tiltyard_domain::{
     spec::GenerationParams,
 };
 use tiltyard_engine::generate::Finish;
+use tiltyard_host::net::json::merged;
 
 use super::{Body, Shared, parse, rank, read};
-use crate::{error::PredictError, predictor::Predictor, runner::Priority};
+use crate::{call::Call, error::PredictError, predictor::Predictor};
 
 const INSTANCES_MAX: usize = 256;
 /// So that one batch does not fill the queue.
@@ -29,14 +30,14 @@ pub(super) async fn readiness(
 ) -> Result<Json<Value>, PredictError> {
     check_name(&predictor, &name)?;
     predictor.check().await?;
-    Ok(Json(json!({"name": name, "ready": true})))
+    let size = BTreeMap::from_iter(predictor.sized_for.map(|tokens| ("sized_for", tokens)));
+    Ok(Json(merged(json!({"name": name, "ready": true}), json!(size))))
 }
 
 /// Takes `{"instances": [chat, ...]}`, or one chat by itself, and answers in kind.
 pub(super) async fn predict(
-    State(predictor): Shared,
     Path(target): Path<String>,
-    priority: Priority,
+    call: Call,
     body: Body,
 ) -> Result<Json<Value>, PredictError> {
     #[derive(Deserialize)]
@@ -45,13 +46,16 @@ pub(super) async fn predict(
         parameters: Option<TokenLimits>,
     }
     if let Some(name) = target.strip_suffix(":rank") {
-        check_name(&predictor, name)?;
-        return Ok(Json(json!({"scores": rank::scores(&predictor, parse(&read(body)?)?).await?})));
+        check_name(&call.predictor, name)?;
+        return Ok(Json(json!({"scores": rank::scores(&call, parse(&read(body)?)?).await?})));
     }
-    check_name(&predictor, target.strip_suffix(":predict").ok_or(PredictError::UnknownRoute)?)?;
+    check_name(
+        &call.predictor,
+        target.strip_suffix(":predict").ok_or(PredictError::UnknownRoute)?,
+    )?;
     let body = read(body)?;
     let Instances { instances, parameters } = parse(&body)?;
-    let reply = |chat| reply(&predictor, priority, chat, parameters);
+    let reply = |chat| reply(&call, chat, parameters);
     Ok(Json(match instances {
         Some(chats) if chats.len() > INSTANCES_MAX => {
             return Err(PredictError::Invalid(format!(
@@ -59,7 +63,7 @@ pub(super) async fn predict(
             )));
         }
         Some(chats) => {
-            let at_once = INSTANCES_AT_ONCE.min(predictor.queue_size());
+            let at_once = INSTANCES_AT_ONCE.min(call.runner().queue_size);
             let replies = stream::iter(chats).map(reply).buffered(at_once);
             json!({"predictions": replies.try_collect::<Vec<_>>().await?})
         }
@@ -68,14 +72,13 @@ pub(super) async fn predict(
 }
 
 async fn reply(
-    predictor: &Arc<Predictor>,
-    priority: Priority,
+    call: &Call,
     chat: ChatRequest,
     limits: Option<TokenLimits>,
 ) -> Result<ChatReply, PredictError> {
-    let params = within(&predictor.params, limits);
-    let prepare = move |predictor: &Predictor| predictor.chat_order(&chat, &params, Overflow::Cut);
-    let (updates, prompt) = predictor.submit(priority, prepare).await?;
+    let params = within(&call.profile.params, limits);
+    let prepare = move |call: &Call| call.chat_order(&chat, &params, Overflow::Cut);
+    let (updates, prompt) = call.submit(prepare).await?;
     let ranked = updates.finished().await?;
     let candidates = ranked.best_first();
     let best = candidates.first().map(|&(reply, _)| reply);

@@ -1,5 +1,6 @@
 //! The routes, and the two protocols' ways of reporting an error.
 
+mod headers;
 mod kserve;
 mod openai;
 mod rank;
@@ -9,8 +10,8 @@ use std::sync::Arc;
 use axum::{
     Json, Router,
     body::Bytes,
-    extract::{DefaultBodyLimit, FromRequestParts, Request, State, rejection::BytesRejection},
-    http::{StatusCode, header, request::Parts},
+    extract::{DefaultBodyLimit, Request, State, rejection::BytesRejection},
+    http::{StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -18,12 +19,9 @@ use axum::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
-use tiltyard_domain::chat::{BACKGROUND, PRIORITY_HEADER};
 use tiltyard_host::{net, telemetry::Metrics};
 
-use crate::{error::PredictError, predictor::Predictor, runner::Priority};
-
-const BODY_MAX_BYTES: usize = 1 << 20;
+use crate::{error::PredictError, intake::BODY_MAX_BYTES, predictor::Predictor};
 
 type Shared = State<Arc<Predictor>>;
 type Body = Result<Bytes, BytesRejection>;
@@ -61,20 +59,6 @@ async fn require_key(State(expected): State<String>, request: Request, next: Nex
             next.run(request).await
         }
         _ => PredictError::NoKey.into_response(),
-    }
-}
-
-impl<S: Sync> FromRequestParts<S> for Priority {
-    type Rejection = PredictError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, PredictError> {
-        match parts.headers.get(PRIORITY_HEADER) {
-            None => Ok(Self::Normal),
-            Some(value) if value == BACKGROUND => Ok(Self::Background),
-            Some(_) => Err(PredictError::Invalid(format!(
-                "{PRIORITY_HEADER}: send {BACKGROUND}, or leave the header out"
-            ))),
-        }
     }
 }
 

@@ -10,83 +10,147 @@ use std::{
 
 use rayon::ThreadPool;
 use tiltyard_engine::{
-    Model, Ranking, RewardModel,
+    Model, Ranking,
     generate::{Checked, Output, Scheduler},
 };
+use tokio::sync::oneshot;
 
-use super::{Limits, Ranked, Ticket, Update};
+use super::pool::Lease;
+use crate::error::PredictError;
 
-type Orders = mpsc::Receiver<(Ticket, Checked)>;
+type OnText = Box<dyn Fn(&str) + Send>;
+type Scores = (Vec<f32>, Vec<String>);
 
-/// Without a pool, it runs on the global one. It ends when the sender is dropped.
-pub(super) fn start(
-    model: Arc<Model>,
-    reward: Option<Arc<RewardModel>>,
-    limits: Limits,
-    pool: Option<ThreadPool>,
-) -> mpsc::Sender<(Ticket, Checked)> {
-    let (orders, inbox) = mpsc::channel();
-    let drive = move || drive(&model, reward.as_deref(), limits, inbox);
-    let run = move || match pool {
-        Some(pool) => pool.install(drive),
-        None => drive(),
-    };
-    // A predictor without its engine would look healthy, and so never be replaced.
-    thread::spawn(move || catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| process::abort()));
-    orders
+/// The thread ends when this is dropped.
+pub(super) struct Engine(mpsc::Sender<Work>);
+
+enum Work {
+    Generate(Checked, OnText, Ticket<Output>),
+    Rank(Ranking, Ticket<Scores>),
 }
 
-/// Blocks, using no CPU, whenever there is nothing to do.
-fn drive(model: &Model, reward: Option<&RewardModel>, limits: Limits, mut inbox: Orders) {
-    let prefix_bytes = limits.prefix_cache_mb.saturating_mul(1 << 20);
-    let scheduler = Scheduler::new(model, prefix_bytes);
-    let mut engine = Engine { scheduler, reward, rankings: VecDeque::new() };
-    while let Ok((ticket, request)) = inbox.recv() {
-        engine.scheduler.add(ticket, request);
-        let (engine, inbox) = (&mut engine, &mut inbox);
-        // Inside the pool, each kernel starts on this thread rather than waking another for it.
-        rayon::scope(move |_| {
-            while !engine.scheduler.is_idle() || !engine.rankings.is_empty() {
-                engine.generate();
-                engine.rank();
-                inbox
-                    .try_iter()
-                    .for_each(|(ticket, request)| engine.scheduler.add(ticket, request));
-            }
+/// Its lease ends only when the thread has let go of the cache.
+struct Ticket<T> {
+    result: oneshot::Sender<T>,
+    lease: Lease,
+}
+
+impl<T> Ticket<T> {
+    fn is_wanted(&self) -> bool {
+        !self.result.is_closed()
+    }
+
+    fn answer(self, result: T) {
+        drop(self.lease);
+        self.result.send(result).ok();
+    }
+}
+
+impl Engine {
+    /// Without a `model` it only ranks. Without `threads` it runs on the global pool.
+    pub(super) fn start(
+        model: Option<Arc<Model>>,
+        prefix_bytes: usize,
+        threads: Option<ThreadPool>,
+    ) -> Self {
+        let (work, inbox) = mpsc::channel();
+        let drive = move || {
+            let scheduler = model.as_deref().map(|model| Scheduler::new(model, prefix_bytes));
+            Turns { scheduler, rankings: VecDeque::new() }.drive(inbox);
+        };
+        let run = move || match threads {
+            Some(threads) => threads.install(drive),
+            None => drive(),
+        };
+        // A predictor without its engine would look healthy, and so never be replaced.
+        thread::spawn(move || {
+            catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| process::abort())
         });
+        Self(work)
+    }
+
+    /// `on_text` gets the first candidate as it is written. Dropping the future stops the work.
+    pub(super) async fn generate(
+        &self,
+        request: Checked,
+        lease: Lease,
+        on_text: OnText,
+    ) -> Result<Output, PredictError> {
+        self.run(lease, |ticket| Work::Generate(request, on_text, ticket)).await
+    }
+
+    pub(super) async fn rank(
+        &self,
+        ranking: Ranking,
+        lease: Lease,
+    ) -> Result<Scores, PredictError> {
+        self.run(lease, |ticket| Work::Rank(ranking, ticket)).await
+    }
+
+    async fn run<T>(
+        &self,
+        lease: Lease,
+        work: impl FnOnce(Ticket<T>) -> Work,
+    ) -> Result<T, PredictError> {
+        let (result, receiver) = oneshot::channel();
+        self.0.send(work(Ticket { result, lease })).map_err(|_| PredictError::EngineStopped)?;
+        receiver.await.map_err(|_| PredictError::EngineStopped)
     }
 }
 
 /// Generating and ranking take turns, a pass each, so that neither stalls the other for long.
-struct Engine<'a> {
-    scheduler: Scheduler<'a, Ticket>,
-    reward: Option<&'a RewardModel>,
-    rankings: VecDeque<(Ticket, Output, Ranking<'a>)>,
+struct Turns<'a> {
+    scheduler: Option<Scheduler<'a, (OnText, Ticket<Output>)>>,
+    rankings: VecDeque<(Ranking, Ticket<Scores>)>,
 }
 
-impl Engine<'_> {
-    fn generate(&mut self) {
-        self.scheduler.retain(Ticket::is_wanted);
-        let on_text =
-            |ticket: &Ticket, text: &str| drop(ticket.updates.send(Update::Text(text.to_owned())));
-        for (ticket, output) in self.scheduler.step(on_text) {
-            let Some((reward, input)) = self.reward.zip(ticket.reward_input.as_ref()) else {
-                ticket.answer(Ok(Ranked::by_likelihood(output)));
-                continue;
-            };
-            match input.rank(reward, &output) {
-                Ok(ranking) => self.rankings.push_back((ticket, output, ranking)),
-                Err(error) => ticket.answer(Err(error.into())),
+impl Turns<'_> {
+    /// Blocks, using no CPU, whenever there is nothing to do.
+    fn drive(mut self, mut inbox: mpsc::Receiver<Work>) {
+        while let Ok(work) = inbox.recv() {
+            self.add(work);
+            let (turns, inbox) = (&mut self, &mut inbox);
+            // Inside the pool, each kernel starts on this thread rather than waking another for it.
+            rayon::scope(move |_| {
+                while !turns.is_idle() {
+                    turns.generate();
+                    turns.rank();
+                    inbox.try_iter().for_each(|work| turns.add(work));
+                }
+            });
+        }
+    }
+
+    fn add(&mut self, work: Work) {
+        match (work, &mut self.scheduler) {
+            (Work::Rank(ranking, ticket), _) => self.rankings.push_back((ranking, ticket)),
+            (Work::Generate(request, on_text, ticket), Some(scheduler)) => {
+                scheduler.add((on_text, ticket), request)
             }
+            (Work::Generate(..), None) => {}
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.scheduler.as_ref().is_none_or(Scheduler::is_idle) && self.rankings.is_empty()
+    }
+
+    fn generate(&mut self) {
+        let Some(scheduler) = &mut self.scheduler else { return };
+        scheduler.retain(|(_, ticket)| ticket.is_wanted());
+        for ((_, ticket), output) in scheduler.step(|(on_text, _), text| on_text(text)) {
+            ticket.answer(output);
         }
     }
 
     fn rank(&mut self) {
-        self.rankings.retain(|(ticket, ..)| ticket.is_wanted());
-        if let Some(scores) = self.rankings.front_mut().and_then(|(.., ranking)| ranking.advance())
-            && let Some((ticket, output, ranking)) = self.rankings.pop_front()
+        self.rankings.retain(|(_, ticket)| ticket.is_wanted());
+        if let Some(scores) = self.rankings.front_mut().and_then(|(ranking, _)| ranking.advance())
+            && let Some((ranking, ticket)) = self.rankings.pop_front()
         {
-            ticket.answer(Ok(Ranked::by_reward(output, scores, ranking.texts())));
+            let texts = ranking.texts().to_vec();
+            drop(ranking);
+            ticket.answer((scores, texts));
         }
     }
 }

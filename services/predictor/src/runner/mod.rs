@@ -2,29 +2,29 @@
 
 mod engine;
 mod pool;
-mod remote;
+mod updates;
 
-use std::{
-    num::NonZeroUsize,
-    sync::{Arc, mpsc},
-};
+use std::{num::NonZeroUsize, sync::Arc};
 
 use rayon::{ThreadPoolBuildError, ThreadPoolBuilder};
-use tiltyard_domain::{budget, spec::GenerationParams};
+use tiltyard_domain::spec::GenerationParams;
 use tiltyard_engine::{
     Model, Outline, Ranking, RewardModel,
-    generate::{Checked, Output, Reply, Request},
-    prompter::{PromptError, RewardContext},
+    generate::{Checked, Output, Request},
+    prompter::RewardContext,
 };
-use tiltyard_host::background::Background;
+use tiltyard_host::{background::Background, process::blocking, settings::CacheSettings};
 use tokio::sync::{
     OwnedSemaphorePermit, Semaphore,
-    mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+    mpsc::{UnboundedSender, unbounded_channel},
 };
 
-use self::pool::Lease;
-pub(crate) use self::pool::Pool;
-use crate::{error::PredictError, vllm::Vllm};
+use self::{engine::Engine, pool::Lease};
+pub(crate) use self::{
+    pool::Pool,
+    updates::{Ranked, Update, Updates},
+};
+use crate::{error::PredictError, priority::Priority, vllm::Vllm};
 
 const BACKGROUND_QUEUE: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
@@ -32,28 +32,19 @@ const BACKGROUND_QUEUE: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 pub(crate) struct Limits {
     /// Requests that may be running or waiting; further ones get 429
     #[arg(long, env = "TILTYARD_QUEUE", default_value = "32")]
-    pub(crate) queue: NonZeroUsize,
-    /// Tokens of KV cache that running requests may hold in all [default: one full request, and at least 8192]
-    #[arg(long, env = "TILTYARD_CACHE_TOKENS")]
-    cache_tokens: Option<u32>,
-    /// Memory for the KV caches of recent prompts; 0 keeps none
-    #[arg(long, env = "TILTYARD_PREFIX_CACHE_MB", default_value_t = 256)]
-    prefix_cache_mb: usize,
+    queue: NonZeroUsize,
+    #[command(flatten)]
+    pub(crate) caches: CacheSettings,
     #[command(flatten)]
     background: Background,
 }
 
-impl Limits {
-    pub(crate) fn cache_tokens(&self, params: &GenerationParams) -> u32 {
-        self.cache_tokens.unwrap_or(budget::cache_tokens(params).try_into().unwrap_or(u32::MAX))
-    }
-}
-
-/// Each has a runner of its own, so no batch holds both.
-#[derive(Clone, Copy)]
-pub(crate) enum Priority {
-    Normal,
-    Background,
+/// The memory for KV caches, which both priorities share.
+#[derive(Clone)]
+pub(crate) struct Pools {
+    pub(crate) generator: Pool,
+    pub(crate) reward: Pool,
+    pub(crate) prefix_bytes: usize,
 }
 
 pub(crate) struct Order {
@@ -62,90 +53,17 @@ pub(crate) struct Order {
     pub(crate) reward_input: Option<RewardInput>,
 }
 
-/// What the reward model needs besides the candidates.
+/// What it takes to rank the candidates.
 pub(crate) struct RewardInput {
+    pub(crate) model: Arc<RewardModel>,
     pub(crate) context: RewardContext,
     pub(crate) params: GenerationParams,
-}
-
-impl RewardInput {
-    fn rank<'a>(
-        &self,
-        reward: &'a RewardModel,
-        output: &Output,
-    ) -> Result<Ranking<'a>, PromptError> {
-        let texts = Vec::from_iter(output.replies.iter().map(|reply| reply.text.as_str()));
-        reward.rank(&self.context, &texts, &self.params)
-    }
-}
-
-pub(crate) enum Update {
-    /// More of the first candidate.
-    Text(String),
-    Done(Result<Ranked, PredictError>),
-}
-
-pub(crate) struct Ranked {
-    pub(crate) output: Output,
-    /// For each reply: its reward, or else its mean log-probability.
-    scores: Vec<f32>,
-    /// What the reward model read for the best reply.
-    pub(crate) best_reward_input: Option<String>,
-}
-
-impl Ranked {
-    fn by_likelihood(output: Output) -> Self {
-        Self {
-            scores: output.replies.iter().map(Reply::mean_logprob).collect(),
-            output,
-            best_reward_input: None,
-        }
-    }
-
-    fn by_reward(output: Output, scores: Vec<f32>, texts: &[String]) -> Self {
-        let best = texts.iter().zip(&scores).min_by(|a, b| b.1.total_cmp(a.1));
-        Self { best_reward_input: best.map(|(text, _)| text.clone()), output, scores }
-    }
-
-    /// Ties keep their order.
-    pub(crate) fn best_first(&self) -> Vec<(&Reply, f32)> {
-        let mut ranked: Vec<_> =
-            self.output.replies.iter().zip(self.scores.iter().copied()).collect();
-        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-        ranked
-    }
-}
-
-/// A request's updates. Dropping it stops the work.
-pub(crate) struct Updates(UnboundedReceiver<Update>);
-
-impl Updates {
-    pub(crate) async fn next(&mut self) -> Update {
-        self.0.recv().await.unwrap_or(Update::Done(Err(PredictError::EngineStopped)))
-    }
-
-    pub(crate) async fn finished(mut self) -> Result<Ranked, PredictError> {
-        loop {
-            if let Update::Done(result) = self.next().await {
-                return result;
-            }
-        }
-    }
 }
 
 /// A place in the queue, taken before any work is spent on a request.
 pub(crate) struct Place(
     #[expect(dead_code, reason = "held until it is dropped")] OwnedSemaphorePermit,
 );
-
-struct Ticket {
-    /// Unbounded in name only: a request has at most one update for each of its tokens.
-    updates: UnboundedSender<Update>,
-    reward_input: Option<RewardInput>,
-    place: Place,
-    /// Another server has a cache of its own.
-    lease: Option<Lease>,
-}
 
 #[derive(Clone)]
 pub(crate) enum Generator {
@@ -162,86 +80,122 @@ impl Generator {
     }
 }
 
-enum Route {
-    Engine(mpsc::Sender<(Ticket, Checked)>),
-    Remote(remote::Remote),
-}
-
 pub(crate) struct Runner {
     model: Outline,
-    route: Route,
+    generator: Generator,
+    engine: Engine,
     places: Arc<Semaphore>,
-    cache: Pool,
+    pools: Pools,
     priority: Priority,
-    pub(crate) limits: Limits,
+    pub(crate) queue_size: usize,
 }
 
 impl Runner {
     /// A runner for the background has threads that yield the CPU, and keeps no prefixes.
     pub(crate) fn start(
         generator: Generator,
-        reward: Option<Arc<RewardModel>>,
-        cache: Pool,
+        pools: Pools,
         limits: Limits,
         priority: Priority,
-    ) -> Result<Self, ThreadPoolBuildError> {
-        let (limits, pool) = match priority {
-            Priority::Normal => (limits, None),
+    ) -> Result<Arc<Self>, ThreadPoolBuildError> {
+        let (queue, prefix_bytes, threads) = match priority {
+            Priority::Normal => (limits.queue, pools.prefix_bytes, None),
             Priority::Background => {
-                let pool = ThreadPoolBuilder::new()
+                let threads = ThreadPoolBuilder::new()
                     .num_threads(rayon::current_num_threads())
                     .start_handler(move |_| limits.background.enter());
-                (
-                    Limits { queue: BACKGROUND_QUEUE, prefix_cache_mb: 0, ..limits },
-                    Some(pool.build()?),
-                )
+                (BACKGROUND_QUEUE, 0, Some(threads.build()?))
             }
         };
-        let model = generator.outline();
-        let route = match generator {
-            Generator::Own(model) => Route::Engine(engine::start(model, reward, limits, pool)),
-            Generator::Remote(vllm) => {
-                Route::Remote(remote::Remote { vllm, reward, priority, pool: pool.map(Arc::new) })
-            }
+        let own = match &generator {
+            Generator::Own(model) => Some(Arc::clone(model)),
+            Generator::Remote(_) => None,
         };
-        let places = Arc::new(Semaphore::new(limits.queue.get().min(Semaphore::MAX_PERMITS)));
-        Ok(Self { model, route, places, cache, priority, limits })
+        let queue_size = queue.get().min(Semaphore::MAX_PERMITS);
+        Ok(Arc::new(Self {
+            model: generator.outline(),
+            engine: Engine::start(own, prefix_bytes, threads),
+            places: Arc::new(Semaphore::new(queue_size)),
+            generator,
+            pools,
+            priority,
+            queue_size,
+        }))
     }
 
     pub(crate) fn take_place(&self) -> Result<Place, PredictError> {
-        Arc::clone(&self.places)
-            .try_acquire_owned()
-            .map(Place)
-            .map_err(|_| PredictError::Overloaded)
+        let place = Arc::clone(&self.places).try_acquire_owned();
+        place.map(Place).map_err(|_| PredictError::Overloaded)
     }
 
-    /// Waits for room in the KV cache.
-    pub(crate) async fn submit(&self, place: Place, order: Order) -> Result<Updates, PredictError> {
-        let request = order.request.check(&self.model, self.cache.tokens())?;
-        let lease = match self.route {
-            Route::Engine(_) => Some(self.cache.lease(request.cache_tokens(), self.priority).await),
-            Route::Remote(_) => None,
-        };
-        let (updates, receiver) = unbounded_channel();
-        let ticket = Ticket { updates, reward_input: order.reward_input, place, lease };
-        match &self.route {
-            Route::Engine(orders) => {
-                orders.send((ticket, request)).map_err(|_| PredictError::EngineStopped)?
-            }
-            Route::Remote(remote) => drop(tokio::spawn(remote.clone().serve(ticket, request))),
-        }
+    /// Waits for room in the KV cache. `held` is dropped when the work ends.
+    pub(crate) async fn submit(
+        self: &Arc<Self>,
+        held: impl Send + 'static,
+        order: Order,
+    ) -> Result<Updates, PredictError> {
+        let request = order.request.check(&self.model, self.pools.generator.tokens())?;
+        // Another server has a cache of its own.
+        let tokens =
+            if matches!(self.generator, Generator::Own(_)) { request.cache_tokens() } else { 0 };
+        let lease = self.pools.generator.lease(tokens, self.priority).await;
+        // Unbounded in name only: a request has at most one update for each of its tokens.
+        let (runner, (updates, receiver)) = (Arc::clone(self), unbounded_channel());
+        tokio::spawn(async move {
+            let work = async {
+                let output = runner.generate(request, lease, &updates).await?;
+                runner.rank(output, order.reward_input).await
+            };
+            let result = tokio::select! {
+                result = work => result,
+                () = updates.closed() => return,
+            };
+            // First, so that whoever hears the answer finds the place free.
+            drop(held);
+            updates.send(Update::Done(result)).ok();
+        });
         Ok(Updates(receiver))
     }
-}
 
-impl Ticket {
-    fn is_wanted(&self) -> bool {
-        !self.updates.is_closed()
+    async fn generate(
+        &self,
+        request: Checked,
+        lease: Lease,
+        updates: &UnboundedSender<Update>,
+    ) -> Result<Output, PredictError> {
+        let updates = updates.clone();
+        let on_text = move |text: &str| drop(updates.send(Update::Text(text.to_owned())));
+        match &self.generator {
+            Generator::Own(_) => self.engine.generate(request, lease, Box::new(on_text)).await,
+            Generator::Remote(vllm) => {
+                vllm.generate(request.request(), self.priority, on_text).await
+            }
+        }
     }
 
-    fn answer(self, result: Result<Ranked, PredictError>) {
-        // First, so that whoever hears the answer finds the place free.
-        drop((self.place, self.lease));
-        self.updates.send(Update::Done(result)).ok();
+    async fn rank(
+        &self,
+        output: Output,
+        input: Option<RewardInput>,
+    ) -> Result<Ranked, PredictError> {
+        let Some(RewardInput { model, context, params }) = input else {
+            return Ok(Ranked::by_likelihood(output));
+        };
+        let read = blocking(move || {
+            let texts = Vec::from_iter(output.replies.iter().map(|reply| reply.text.as_str()));
+            model.rank(&context, &texts, &params).map(|ranking| (ranking, output))
+        });
+        let (ranking, output) = read.await?;
+        let (scores, texts) = self.score(ranking).await?;
+        Ok(Ranked::by_reward(output, scores, &texts))
+    }
+
+    /// Waits for room in the reward model's KV cache. Also returns what it read for each score.
+    pub(crate) async fn score(
+        &self,
+        ranking: Ranking,
+    ) -> Result<(Vec<f32>, Vec<String>), PredictError> {
+        let lease = self.pools.reward.lease(ranking.cache_tokens(), self.priority).await;
+        self.engine.rank(ranking, lease).await
     }
 }

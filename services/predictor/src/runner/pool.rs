@@ -1,10 +1,10 @@
-//! The one pool of KV cache, from which every running request of a service takes its tokens.
+//! A model's one pool of KV cache, from which every running request takes its tokens.
 
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Priority;
+use crate::priority::Priority;
 
 #[derive(Clone)]
 pub(crate) struct Pool {

@@ -5,7 +5,7 @@
 
 mod answer;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use futures_util::StreamExt;
 use reqwest::{StatusCode, Url};
@@ -19,10 +19,10 @@ use tiltyard_engine::{
     Outline,
     generate::{Output, Request, Sampler, Scored},
 };
-use tiltyard_host::net::{read_at_most, server_sent_events};
+use tiltyard_serving::client::{Client, ClientError, Response};
 
 use self::answer::{Answer, Replies};
-use crate::{error::PredictError, runner::Priority};
+use crate::{error::PredictError, priority::Priority};
 
 const HEALTH_LIMIT: Duration = Duration::from_secs(5);
 const HEALTH_POLL: Duration = Duration::from_millis(250);
@@ -34,8 +34,7 @@ const ANSWER_MAX_BYTES: usize = 64 << 20;
 pub(crate) struct Vllm {
     pub(crate) model: Outline,
     name: String,
-    url: String,
-    http: reqwest::Client,
+    client: Client,
 }
 
 #[derive(Serialize)]
@@ -69,13 +68,11 @@ impl Vllm {
         let url = url.as_str().trim_end_matches('/').trim_end_matches("/v1").to_owned();
         let http =
             tiltyard_host::net::inside_client(&Default::default(), url.starts_with("https"))?;
-        Ok(Self { model, name: name.to_owned(), url, http })
+        Ok(Self { model, name: name.to_owned(), client: Client::new(http, url.parse()?, None) })
     }
 
     pub(crate) async fn check(&self) -> Result<(), PredictError> {
-        let answer =
-            self.http.get(format!("{}/health", self.url)).timeout(HEALTH_LIMIT).send().await;
-        answer.and_then(reqwest::Response::error_for_status).map(drop).map_err(broken)
+        self.client.get("/health", HEALTH_LIMIT).await.map(drop).map_err(broken)
     }
 
     /// It loads for minutes, and whoever started this process has the deadline.
@@ -103,13 +100,15 @@ impl Vllm {
         let body = self.completion(request, priority);
         let mut replies = Replies::new(body.n, request.alternatives);
         if request.max_tokens > 0 {
-            let bytes = self.send(&body).await?.bytes_stream();
-            let mut events = std::pin::pin!(server_sent_events(bytes, EVENT_MAX_BYTES));
-            while let Some(event) = events.next().await.transpose().map_err(broken)? {
-                if event == "[DONE]" {
-                    break;
+            let mut events = pin!(self.send(&body).await?.events(EVENT_MAX_BYTES));
+            while let Some(event) = events.next().await {
+                match event {
+                    // Whether anything is missing shows below.
+                    Err(ClientError::CutShort) => break,
+                    event => {
+                        replies.add(Answer::parse(event.map_err(broken)?.as_bytes())?, &on_text)?
+                    }
                 }
-                replies.add(Answer::parse(event.as_bytes())?, &on_text)?;
             }
             replies.check_finished()?;
         }
@@ -130,8 +129,7 @@ impl Vllm {
             stream: false,
             ..self.completion(request, priority)
         };
-        let text =
-            read_at_most(&mut self.send(&body).await?, ANSWER_MAX_BYTES).await.map_err(broken)?;
+        let text = self.send(&body).await?.text(ANSWER_MAX_BYTES).await.map_err(broken)?;
         Answer::parse(text.as_bytes())?.scores_of(&request.prompt, request.alternatives)
     }
 
@@ -174,14 +172,14 @@ impl Vllm {
         }
     }
 
-    async fn send(&self, body: &Completion<'_>) -> Result<reqwest::Response, PredictError> {
-        let post = self.http.post(format!("{}/v1/completions", self.url)).timeout(ANSWER_LIMIT);
-        let mut response = post.json(body).send().await.map_err(broken)?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        }
-        let text = read_at_most(&mut response, EVENT_MAX_BYTES).await.map_err(broken)?;
+    async fn send(&self, body: &Completion<'_>) -> Result<Response, PredictError> {
+        let json = serde_json::to_vec(body).map_err(broken)?;
+        let (status, text) =
+            match self.client.post("/v1/completions", Default::default(), json, ANSWER_LIMIT).await
+            {
+                Err(ClientError::Refused { status, body, .. }) => (status, body),
+                other => return other.map_err(broken),
+            };
         let error: Value = serde_json::from_str(&text).unwrap_or_default();
         let message = excerpt(error["error"]["message"].as_str().unwrap_or(&text));
         Err(match status {

@@ -70,11 +70,14 @@ impl BattleJudge {
                 Model::Persona(inference) => {
                     persona::scores(inference, &conversation, &replies).map_err(faulty)
                 }
-                Model::Reward(reward) => Ok(reward.model.scores(
-                    conversation.chat.clone(),
-                    &replies,
-                    &GenerationParams::default(),
-                )?),
+                Model::Reward(reward) => Ok(reward
+                    .model
+                    .rank_replies(
+                        conversation.chat.clone(),
+                        &replies,
+                        &GenerationParams::default(),
+                    )?
+                    .finish()),
             }
         };
         self.threads.run(score).await

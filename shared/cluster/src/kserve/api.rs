@@ -15,7 +15,11 @@ use kube::{
 use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{DEPLOYMENT_LABEL, KubeError, Namespace, Object, SERVICE_LABEL, State};
+use super::{
+    error::KubeError,
+    names::{DEPLOYMENT_LABEL, Namespace, SERVICE_LABEL},
+    object::{Object, State},
+};
 
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 /// A watch can miss news, so it is never trusted for longer than this.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tiltyard_domain::{
     failure::{Failure, Fault},
+    sharing::LOAD_FAILED,
     text::{excerpt, with_sources},
 };
 use tiltyard_host::process::PASSING_FAULT;
@@ -89,7 +90,7 @@ impl From<KubeError> for Failure {
                 )
             }
             KubeError::LoadFailed { .. } => {
-                (Operator, "load_failed", "Put that right, then redeploy or resubmit")
+                (Operator, LOAD_FAILED, "Put that right, then redeploy or resubmit")
             }
             KubeError::NotReady { .. } => (
                 Passing,

@@ -5,13 +5,16 @@ mod api;
 mod error;
 mod names;
 mod object;
+pub(crate) mod template;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
-use serde_json::Value;
+use futures_util::future::{BoxFuture, join_all};
 use tiltyard_domain::{failure::Failure, id::ServiceName};
+use tiltyard_serving::{CallError, Locator, PredictorClient, Target};
 use tokio::time::Instant;
+
+use self::template::Templater;
 
 pub(crate) use self::api::connect;
 use self::{
@@ -20,12 +23,7 @@ use self::{
     object::State,
 };
 pub use self::{error::KubeError, names::Namespace, object::Object};
-use crate::{CallError, Health, PredictorClient};
-
-/// Marks an object as Tiltyard's, and says whose it is.
-pub const SERVICE_LABEL: &str = "tiltyard/service";
-/// Tells one deployment of a service from the next.
-pub const DEPLOYMENT_LABEL: &str = "tiltyard/deployment";
+use crate::{health::Health, launch::Launch};
 
 const PROBE_LIMIT: Duration = Duration::from_mins(2);
 
@@ -40,10 +38,10 @@ pub struct KServe {
 }
 
 #[derive(Clone, Copy)]
-pub struct StartLimits {
-    pub ready: Duration,
+pub(crate) struct StartLimits {
+    pub(crate) ready: Duration,
     /// How long after a container first failed its failure is believed.
-    pub load_grace: Duration,
+    pub(crate) load_grace: Duration,
 }
 
 impl KServe {
@@ -58,39 +56,38 @@ impl KServe {
         Self { api, namespace, http, key, delete_limit, addresses: Addresses::default() }
     }
 
-    /// Applies `manifest`, and returns once its predictor has answered a real request.
+    /// Applies the launch, and returns once its predictor has answered a real request.
     ///
-    /// An object that an earlier attempt at this deployment left is taken over, so that a model
+    /// An object that is in use, or that was made for this deployment, is taken over. So a model
     /// goes on loading through a restart of the deployer. Any other goes first, on `permission`.
-    pub async fn start(
+    pub(crate) async fn start(
         &self,
-        service: &ServiceName,
-        manifest: &Value,
+        launch: &Launch,
+        templater: &Templater,
         limits: StartLimits,
         permission: impl Future<Output = Result<(), Failure>>,
     ) -> Result<(), Failure> {
-        let name = self.namespace.object_name(service);
+        let (name, mut launch) = (self.namespace.object_name(&launch.service), launch.clone());
         let found = self.api.look(&name).await?.object;
         permission.await?;
         if let Some(found) = found {
-            if found.service.as_ref() != Some(service) {
+            if found.service.as_ref() != Some(&launch.service) {
                 return Err(KubeError::NameTaken(name).into());
             }
-            let deployment = manifest["metadata"]["labels"][DEPLOYMENT_LABEL].as_str();
-            let is_sound =
-                matches!(found.state, State::Ready | State::Unready(_)) && !found.is_being_deleted;
-            if !is_sound || found.deployment.as_deref() != deployment {
-                self.remove(&found).await?;
+            match found.deployment_to_keep(launch.deployment, launch.is_in_use) {
+                // Another label would replace its pods.
+                Some(deployment) => launch.deployment = deployment,
+                None => self.remove(&found).await?,
             }
         }
-        let applied = self.api.apply(&name, manifest).await?;
-        Ok(self.until_it_answers(service, &applied, limits).await?)
+        let applied = self.api.apply(&name, &templater.render(&launch)?).await?;
+        Ok(self.until_it_answers(&launch, &applied, limits).await?)
     }
 
     /// KServe reports no failure for a pod that never starts, so the deadline is our own.
     async fn until_it_answers(
         &self,
-        service: &ServiceName,
+        launch: &Launch,
         applied: &Object,
         limits: StartLimits,
     ) -> Result<(), KubeError> {
@@ -104,7 +101,7 @@ impl KServe {
                     || first_failure.get_or_insert_with(Instant::now).elapsed() >= limits.load_grace
             };
             let state = match sighting {
-                Ok(ref sighting) => self.examine(service, applied, sighting).await?,
+                Ok(ref sighting) => self.examine(launch, applied, sighting).await?,
                 Err(error) if is_late => return Err(error),
                 Err(ref error) => State::Unready(error.to_string()),
             };
@@ -126,7 +123,7 @@ impl KServe {
     /// KServe's verdict, checked against the pods and against a real request.
     async fn examine(
         &self,
-        service: &ServiceName,
+        launch: &Launch,
         applied: &Object,
         sighting: &Sighting,
     ) -> Result<State, KubeError> {
@@ -135,8 +132,11 @@ impl KServe {
         let object = same.ok_or_else(|| KubeError::Deleted(applied.name.clone()))?;
         Ok(match (&object.state, &object.address) {
             (State::Ready, None) => State::Unready("KServe gives it no address".to_owned()),
-            (State::Ready, Some(url)) => match self.at(url, service).probe(PROBE_LIMIT).await {
-                Ok(()) => State::Ready,
+            (State::Ready, Some(url)) => match self.probe(url, launch).await {
+                Ok(true) => State::Ready,
+                Ok(false) => {
+                    State::Unready("its pods have not yet been replaced by larger ones".to_owned())
+                }
                 Err(error) => State::Unready(format!("KServe calls it ready, but {error}")),
             },
             (State::Unready(_), _) => {
@@ -144,6 +144,17 @@ impl KServe {
             }
             (other, _) => other.clone(),
         })
+    }
+
+    /// Returns whether the pod that answered is large enough.
+    async fn probe(&self, url: &str, launch: &Launch) -> Result<bool, CallError> {
+        let client = self.at(url, &launch.service)?;
+        let sized_for = client.sized_for(PROBE_LIMIT).await?;
+        // With other submissions' requests in its queue, it may have no place for this one.
+        if !launch.is_in_use {
+            client.probe(PROBE_LIMIT).await?;
+        }
+        Ok(sized_for.is_none_or(|tokens| tokens >= launch.caches.sized_for.into()))
     }
 
     pub(crate) async fn delete(&self, object: &Object) -> Result<(), KubeError> {
@@ -192,7 +203,11 @@ impl KServe {
             match (object.state.trouble(), &object.address) {
                 (None, _) => Health::Up,
                 // KServe also calls it unready while a further pod waits for a node.
-                (_, Some(url)) if self.at(url, service).ping(limit).await.is_ok() => Health::Up,
+                (_, Some(url))
+                    if async { self.at(url, service)?.ping(limit).await }.await.is_ok() =>
+                {
+                    Health::Up
+                }
                 (Some(why), _) => {
                     Health::Silent(format!("its InferenceService stayed unready: {why}"))
                 }
@@ -201,9 +216,11 @@ impl KServe {
         Ok(join_all(services.iter().map(health)).await)
     }
 
-    pub(crate) async fn client(&self, service: &ServiceName) -> Result<PredictorClient, CallError> {
+    async fn client(&self, service: &ServiceName) -> Result<PredictorClient, CallError> {
         let url = match self.addresses.get(service) {
-            None => self.look_up(service).await.map_err(CallError::Unlocated)?,
+            None => {
+                self.look_up(service).await.map_err(|error| CallError::Unavailable(error.into()))?
+            }
             Some((url, is_due)) => {
                 if is_due {
                     let (kserve, service) = (self.clone(), service.clone());
@@ -212,7 +229,7 @@ impl KServe {
                 Some(url)
             }
         };
-        url.map(|url| self.at(&url, service)).ok_or_else(|| CallError::Down(service.clone()))
+        self.at(&url.ok_or_else(|| CallError::Down(service.clone()))?, service)
     }
 
     async fn look_up(&self, service: &ServiceName) -> Result<Option<String>, KubeError> {
@@ -221,7 +238,20 @@ impl KServe {
         Ok(url)
     }
 
-    fn at(&self, url: &str, service: &ServiceName) -> PredictorClient {
-        PredictorClient::new(self.http.clone(), url.trim_end_matches('/'), service, &self.key)
+    fn at(&self, url: &str, service: &ServiceName) -> Result<PredictorClient, CallError> {
+        PredictorClient::new(self.http.clone(), url, service, &self.key)
+    }
+}
+
+impl Locator for KServe {
+    fn locate<'a>(
+        &'a self,
+        target: &'a Target,
+    ) -> BoxFuture<'a, Result<PredictorClient, CallError>> {
+        Box::pin(self.client(&target.service))
+    }
+
+    fn is_loaded(&self, _: &Target) -> bool {
+        true
     }
 }

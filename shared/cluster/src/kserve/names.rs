@@ -5,6 +5,11 @@ use std::{fmt, str::FromStr};
 use sha2::{Digest, Sha256};
 use tiltyard_domain::id::ServiceName;
 
+/// Marks an object as Tiltyard's, and says whose it is.
+pub(super) const SERVICE_LABEL: &str = "tiltyard/service";
+/// Tells one deployment of a service from the next.
+pub(super) const DEPLOYMENT_LABEL: &str = "tiltyard/deployment";
+
 /// KServe makes the host label `<name>-predictor-<namespace>`, which may have 63 characters.
 const WITH_NAMESPACE_MAX_CHARS: usize = 52;
 /// Leaves a name room for two letters and its hash.

@@ -2,9 +2,9 @@
 
 use kube::api::DynamicObject;
 use serde_json::Value;
-use tiltyard_domain::{id::ServiceName, text::excerpt};
+use tiltyard_domain::{event::Sequence, id::ServiceName, text::excerpt};
 
-use super::{DEPLOYMENT_LABEL, SERVICE_LABEL};
+use super::names::{DEPLOYMENT_LABEL, SERVICE_LABEL};
 
 #[derive(Debug, Clone)]
 pub struct Object {
@@ -48,6 +48,15 @@ impl From<DynamicObject> for Object {
             address: data["status"]["address"]["url"].as_str().map(str::to_owned),
             state: State::of(&data["status"]),
         }
+    }
+}
+
+impl Object {
+    /// Its own label, if it may stay for a launch of that deployment.
+    pub(super) fn deployment_to_keep(&self, wanted: Sequence, is_in_use: bool) -> Option<Sequence> {
+        let own = self.deployment.as_ref()?.parse().ok().filter(|_| !self.is_being_deleted)?;
+        let is_sound = matches!(self.state, State::Ready | State::Unready(_));
+        (is_in_use || (is_sound && own >= wanted)).then_some(own)
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
 use tiltyard_domain::{
     failure::{Failure, Fault},
     id::ServiceName,
+    sharing::LOAD_FAILED,
 };
 use tiltyard_host::process::PASSING_FAULT;
 
@@ -38,7 +39,7 @@ impl From<ProcessError> for Failure {
                     .code()
                     .is_some_and(|code| code != 0 && code != i32::from(PASSING_FAULT)) =>
             {
-                (Fault::Operator, "load_failed", "Put that right, then redeploy or resubmit")
+                (Fault::Operator, LOAD_FAILED, "Put that right, then redeploy or resubmit")
             }
             ProcessError::Exited { status, .. } if status.code() == Some(PASSING_FAULT.into()) => (
                 Fault::Passing,

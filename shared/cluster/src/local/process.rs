@@ -4,27 +4,42 @@
 //! process ends, however it ends. A held lock therefore proves that the recorded process id is
 //! still the predictor's. No folder is used twice, so a deployer that wakes from a long pause
 //! cannot write over its successor's.
+//!
+//! Each request holds a shared lock on another file there, and touches it. So the deployer can tell
+//! whether the service is idle and since when, whichever process made the request.
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, ErrorKind},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
 use tiltyard_domain::{id::ServiceName, text::excerpt};
 use tokio::time::{sleep, timeout};
 
-use super::ProcessError;
+use super::error::ProcessError;
 
 pub(super) const PID_FILE: &str = "pid";
 pub(super) const URL_FILE: &str = "url";
 pub(super) const KEY_FILE: &str = "key";
-pub(super) const STOP_LIMIT: Duration = Duration::from_secs(5);
+const STOP_LIMIT: Duration = Duration::from_secs(5);
+const SIZE_FILE: &str = "size";
+const LEASE_FILE: &str = "lease";
+/// It takes no more requests, and its end is no crash.
+const STOPPING_FILE: &str = "stopping";
 const LOG_FILE: &str = "predictor.log";
-const STOP_POLL: Duration = Duration::from_millis(10);
+pub(super) const POLL: Duration = Duration::from_millis(10);
+
+/// What a predictor was launched for.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Size {
+    pub(super) pool_tokens: u32,
+    pub(super) memory_bytes: u64,
+}
 
 /// Those of one service are in the order in which they were started.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,12 +50,22 @@ pub struct Process {
 
 impl Process {
     /// With the locked log, which is to be the predictor's standard error.
-    pub(super) fn create(root: &Path, service: &ServiceName) -> io::Result<(Self, File)> {
+    pub(super) fn create(
+        root: &Path,
+        service: &ServiceName,
+        size: Size,
+    ) -> io::Result<(Self, File)> {
         let folder = root.join(format!("{service}.{}", uuid::Uuid::now_v7().simple()));
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let log = File::options().create(true).append(true).open(folder.join(LOG_FILE))?;
+        let process = Self { service: service.clone(), folder };
+        process.write(SIZE_FILE, &serde_json::json!(size).to_string())?;
+        process.write(LEASE_FILE, "")?;
+        // An unlocked log would look like a crash.
+        let unlocked = process.folder.join("unlocked");
+        let log = File::options().create(true).append(true).open(&unlocked)?;
         log.lock()?;
-        Ok((Self { service: service.clone(), folder }, log))
+        fs::rename(unlocked, process.folder.join(LOG_FILE))?;
+        Ok((process, log))
     }
 
     pub(super) fn at(folder: PathBuf) -> Option<Self> {
@@ -58,25 +83,88 @@ impl Process {
         }
     }
 
+    /// Whether it has ended by itself. The order of the looks mirrors that of [`Self::remove`].
+    pub(super) fn has_crashed(&self) -> Result<bool, ProcessError> {
+        Ok(!self.is_running()? && !self.is_stopping() && self.folder.join(LOG_FILE).exists())
+    }
+
+    pub(super) fn size(&self) -> Option<Size> {
+        serde_json::from_str(&self.read(SIZE_FILE)?).ok()
+    }
+
+    /// Whether it takes requests that need so large a pool, or will once it has loaded.
+    pub(super) fn serves(&self, pool_tokens: u32) -> bool {
+        // A dead predictor's port may since have gone to some other program.
+        self.is_running().unwrap_or(false)
+            && !self.is_stopping()
+            && self.size().is_some_and(|size| size.pool_tokens >= pool_tokens)
+    }
+
+    /// `None` while it is loading.
+    pub(super) fn ready_since(&self) -> Option<SystemTime> {
+        self.modified(URL_FILE)
+    }
+
+    pub(super) fn last_used(&self) -> Option<SystemTime> {
+        self.modified(LEASE_FILE)
+    }
+
+    /// Keeps it from being unloaded while the file is open. Ask whether it [serves](Self::serves) afterwards.
+    pub(super) fn lease(&self) -> Option<File> {
+        let lease = File::open(self.folder.join(LEASE_FILE)).ok()?;
+        lease.lock_shared().ok()?;
+        lease.set_modified(SystemTime::now()).ok();
+        Some(lease)
+    }
+
+    /// Whether no request holds a lease.
+    pub(super) fn is_idle(&self) -> bool {
+        !File::open(self.folder.join(LEASE_FILE)).is_ok_and(|lease| lease.try_lock().is_err())
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.folder.join(STOPPING_FILE).exists()
+    }
+
+    pub(super) fn mark_as_stopping(&self) {
+        // A second name takes no room, so this works on a full disk.
+        fs::hard_link(self.folder.join(LOG_FILE), self.folder.join(STOPPING_FILE)).ok();
+    }
+
     pub fn last_words(&self) -> Option<String> {
         Some(excerpt(self.read(LOG_FILE)?.lines().last()?.trim_start_matches("error: ")))
     }
 
     /// Returns once the process has ended and its folder is gone. Safe to repeat.
-    ///
-    /// A predictor logs only trouble, so a log with anything in it is kept, as `<service>.log`.
     pub async fn stop(&self) -> Result<(), ProcessError> {
-        if !self.end_with(Signal::TERM).await? && !self.end_with(Signal::KILL).await? {
-            return Err(ProcessError::DoesNotStop(self.service.clone()));
+        self.mark_as_stopping();
+        if !self.end_with(Signal::TERM).await? {
+            self.kill().await?;
         }
+        Ok(self.remove()?)
+    }
+
+    /// Leaves it as a crash would.
+    pub(super) async fn kill(&self) -> Result<(), ProcessError> {
+        let has_ended = self.end_with(Signal::KILL).await?;
+        has_ended.then_some(()).ok_or_else(|| ProcessError::DoesNotStop(self.service.clone()))
+    }
+
+    /// A predictor logs only trouble, so a log with anything in it is kept, as `<service>.log`.
+    pub(super) fn remove(&self) -> io::Result<()> {
         let log = self.folder.join(LOG_FILE);
         if fs::metadata(&log).is_ok_and(|log| log.len() > 0) {
-            fs::rename(log, self.folder.with_extension("log")).ok();
+            fs::rename(&log, self.folder.with_extension("log")).ok();
         }
+        fs::remove_file(log).ok();
         match fs::remove_dir_all(&self.folder) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => Ok(()),
         }
+    }
+
+    fn modified(&self, name: &str) -> Option<SystemTime> {
+        fs::metadata(self.folder.join(name)).and_then(|file| file.modified()).ok()
     }
 
     pub(super) fn read(&self, name: &str) -> Option<String> {
@@ -84,11 +172,11 @@ impl Process {
     }
 
     /// Another process never reads half of it.
-    pub(super) fn write(&self, name: &str, text: &str) -> io::Result<PathBuf> {
+    pub(super) fn write(&self, name: &str, text: &str) -> io::Result<()> {
         let path = self.folder.join(name);
         let unfinished = path.with_extension("new");
         fs::write(&unfinished, text)?;
-        fs::rename(unfinished, &path).map(|()| path)
+        fs::rename(unfinished, path)
     }
 
     /// Returns whether the process ended in time.
@@ -100,7 +188,7 @@ impl Process {
                 if !signalled && let Some(pid) = self.pid() {
                     signalled = kill_process(pid, signal).is_ok();
                 }
-                sleep(STOP_POLL).await;
+                sleep(POLL).await;
             }
             Ok(true)
         };

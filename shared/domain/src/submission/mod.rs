@@ -5,6 +5,8 @@ mod transition;
 
 use jiff::Timestamp;
 
+use crate::{event::StoredModel, id::ServiceName};
+
 pub use self::transition::Refusal;
 use crate::{
     arena::{champion::Crowning, retirement::Retirement},
@@ -78,6 +80,8 @@ pub struct Submission {
     pub failure: Option<(Stage, Failure)>,
     pub commits: Option<Commits>,
     pub artifacts: Option<Artifacts>,
+    /// What it means to share, until it has its artifacts.
+    pub referenced: Vec<StoredModel>,
     pub stress: Option<StressReport>,
     pub scorecard: Option<Box<Scorecard>>,
     /// How many evaluations have ended with every score.
@@ -116,6 +120,7 @@ impl Submission {
             failure: None,
             commits: None,
             artifacts: None,
+            referenced: Vec::new(),
             stress: None,
             scorecard: None,
             evaluations: 0,
@@ -162,6 +167,17 @@ impl Submission {
     /// What it is served with. Until the models are stored, some of that may be only assumed.
     pub fn settings(&self) -> Settings {
         self.spec().assumed_settings()
+    }
+
+    /// The inference service that answers for it.
+    pub fn service(&self) -> ServiceName {
+        let shared = self.artifacts.as_ref().and_then(|artifacts| artifacts.service.clone());
+        shared.unwrap_or_else(|| self.accepted.id.service())
+    }
+
+    /// Its generator, then its reward model. None before it is quantized.
+    pub fn models(&self) -> impl Iterator<Item = &StoredModel> {
+        self.artifacts.iter().flat_map(Artifacts::models)
     }
 
     pub fn stage(&self) -> Option<Stage> {
@@ -240,7 +256,7 @@ impl Submission {
         self.scorecard.as_ref().is_some_and(|card| card.shortfall.is_none())
     }
 
-    /// Whether the log says that the inference service is up.
+    /// Whether the log says that its inference service will answer.
     pub fn is_serving(&self) -> bool {
         self.status == Status::Deployed || self.stage() == Some(Stage::StressCheck)
     }
@@ -249,6 +265,6 @@ impl Submission {
 #[cfg(test)]
 mod properties;
 #[cfg(test)]
-mod story;
+pub(crate) mod story;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::{prelude::*, sample::select};
 
 use super::{
-    story::{Story, crowning, failure, retirement, success, waiting},
+    story::{Story, crowning, failure, retirement, stored, success, waiting},
     *,
 };
 use crate::event::{Action, Outcome};
@@ -29,6 +29,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         Just(Outcome::Yielded),
         Just(Outcome::Reserved { bytes: 5 }),
         Just(waiting()),
+        Just(Outcome::Referenced(vec![stored("ada-pirate-v2")])),
         Just(Outcome::CommitsResolved(Commits::default())),
     ];
     let event = prop_oneof![
@@ -90,7 +91,7 @@ proptest! {
                 Event::Requested { .. } | Event::ServiceLost { .. } | Event::Retired(_) if taken => latest = None,
                 Event::Reported { claim, outcome } if taken && *outcome != Outcome::Yielded => {
                     assert_eq!(latest.as_ref(), Some(claim));
-                    latest.take_if(|_| !matches!(outcome, Outcome::CommitsResolved(_) | Outcome::Reserved { .. }));
+                    latest.take_if(|_| !matches!(outcome, Outcome::CommitsResolved(_) | Outcome::Reserved { .. } | Outcome::Referenced(_)));
                 }
                 _ => {}
             }

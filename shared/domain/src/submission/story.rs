@@ -15,17 +15,21 @@ use crate::{
     spec::Draft,
 };
 
-pub(super) struct Story {
+pub(crate) struct Story {
     /// Everything that was offered, refused or not.
-    pub(super) log: Vec<Fact>,
-    pub(super) state: Submission,
+    pub(crate) log: Vec<Fact>,
+    pub(crate) state: Submission,
 }
 
 impl Story {
-    pub(super) fn submitted() -> Self {
+    pub(crate) fn submitted() -> Self {
+        Self::numbered(1)
+    }
+
+    pub(crate) fn numbered(version: u32) -> Self {
         let spec =
             Draft { model_repo: "ada/pirate".to_owned(), ..Draft::default() }.resolve().unwrap();
-        let id = SubmissionId::new(&spec.model, 1);
+        let id = SubmissionId::new(&spec.model, version);
         let accepted = Accepted {
             id,
             developer: Developer::admin(),
@@ -38,13 +42,13 @@ impl Story {
         Self { state: Submission::start(0, &first).unwrap(), log: vec![first] }
     }
 
-    pub(super) fn deployed() -> Self {
+    pub(crate) fn deployed() -> Self {
         let mut story = Self::submitted();
         (0..3).for_each(|_| story.finish_stage());
         story
     }
 
-    pub(super) fn record(&mut self, event: Event) -> Result<FactId, Refusal> {
+    pub(crate) fn record(&mut self, event: Event) -> Result<FactId, Refusal> {
         let sequence = self.log.len() as Sequence;
         let fact = fact(sequence, event);
         let result = self.state.apply(sequence, &fact).map(|()| fact.id.clone());
@@ -52,33 +56,33 @@ impl Story {
         result
     }
 
-    pub(super) fn request(&mut self, action: Action) -> Result<(), Refusal> {
+    pub(crate) fn request(&mut self, action: Action) -> Result<(), Refusal> {
         self.record(Event::Requested { action, reason: String::new() }).map(drop)
     }
 
-    pub(super) fn claim(&mut self) -> FactId {
+    pub(crate) fn claim(&mut self) -> FactId {
         let &Work { stage, attempts, .. } = self.work();
         self.record(Event::Claimed { stage, attempt: attempts + 1 }).unwrap()
     }
 
-    pub(super) fn report(&mut self, claim: &FactId, outcome: Outcome) -> Result<(), Refusal> {
+    pub(crate) fn report(&mut self, claim: &FactId, outcome: Outcome) -> Result<(), Refusal> {
         self.record(Event::Reported { claim: claim.clone(), outcome }).map(drop)
     }
 
-    pub(super) fn end_stage(&mut self, outcome: Outcome) {
+    pub(crate) fn end_stage(&mut self, outcome: Outcome) {
         let claim = self.claim();
         self.report(&claim, outcome).unwrap();
     }
 
-    pub(super) fn finish_stage(&mut self) {
+    pub(crate) fn finish_stage(&mut self) {
         self.end_stage(success(self.work().stage));
     }
 
-    pub(super) fn work(&self) -> &Work {
+    pub(crate) fn work(&self) -> &Work {
         self.state.work.as_ref().unwrap()
     }
 
-    pub(super) fn position(&self) -> (Status, Option<Stage>) {
+    pub(crate) fn position(&self) -> (Status, Option<Stage>) {
         (self.state.status, self.state.stage())
     }
 }
@@ -88,25 +92,37 @@ fn fact(sequence: Sequence, event: Event) -> Fact {
     Fact { id: FactId(sequence.to_string()), time, actor: "admin".to_owned(), event }
 }
 
-pub(super) fn success(stage: Stage) -> Outcome {
-    let latencies = Latencies::new(vec![1.0]).unwrap();
-    let model = StoredModel {
-        digest: None,
+pub(crate) fn stored(folder: &str) -> StoredModel {
+    StoredModel {
         store: "directory".to_owned(),
-        location: Location::new("bucket", "ada-pirate-v1").unwrap(),
+        location: Location::new("bucket", folder).unwrap(),
         architecture: "LlamaForCausalLM".to_owned(),
         parameters: 7,
         bytes: 8,
         quantization_error: None,
-    };
+        digest: None,
+        key: Some("key".to_owned()),
+        seal: None,
+        footprint: None,
+    }
+}
+
+pub(crate) fn quantized(model: StoredModel, service: Option<ServiceName>) -> Outcome {
+    let artifacts = Artifacts { model, reward: None, settings: None, service };
+    Outcome::Succeeded(Success::Quantized(Box::new(artifacts)))
+}
+
+pub(crate) fn success(stage: Stage) -> Outcome {
+    let latencies = Latencies::new(vec![1.0]).unwrap();
     Outcome::Succeeded(match stage {
         Stage::Quantize => {
-            Success::Quantized(Box::new(Artifacts { model, reward: None, settings: None }))
+            return quantized(stored("ada-pirate-v1"), None);
         }
         Stage::Deploy => Success::ServiceReady,
         Stage::StressCheck => Success::StressPassed(StressReport {
             sequential: latencies.clone(),
             concurrent: latencies,
+            measured_with: None,
         }),
         Stage::Score => Success::Scored(scorecard(1.0)),
         Stage::Release => Success::ServiceStopped,
@@ -114,19 +130,19 @@ pub(super) fn success(stage: Stage) -> Outcome {
     })
 }
 
-pub(super) fn failure(retry_after: Option<Duration>) -> Outcome {
+pub(crate) fn failure(retry_after: Option<Duration>) -> Outcome {
     Outcome::Failed {
         failure: Failure::new(Fault::Passing, "rain", "it rained", "Wait"),
         retry_after,
     }
 }
 
-pub(super) fn waiting() -> Outcome {
+pub(crate) fn waiting() -> Outcome {
     let failure = Failure::new(Fault::Operator, "store_full", "it is full", "Empty it");
     Outcome::Waiting { failure, retry_after: Duration::from_secs(10) }
 }
 
-pub(super) fn retirement() -> Event {
+pub(crate) fn retirement() -> Event {
     Event::Retired(Box::new(Retirement {
         rival: None,
         board: Board::Human,
@@ -140,13 +156,13 @@ pub(super) fn retirement() -> Event {
     }))
 }
 
-pub(super) fn crowning() -> Event {
+pub(crate) fn crowning() -> Event {
     let why = Crowning { board: Board::Human, battles: 30, rating: 1050.0, challenge: None };
     Event::Crowned(Box::new(why))
 }
 
 /// With a floor of 0.5.
-pub(super) fn scorecard(safety: f64) -> Box<Scorecard> {
+pub(crate) fn scorecard(safety: f64) -> Box<Scorecard> {
     Box::new(Scorecard {
         metrics: ReplyMetrics {
             truncation: None,

@@ -130,14 +130,14 @@ fn a_wait_costs_no_attempt_and_remembers_when_it_began() {
 #[test]
 fn a_small_model_does_not_overtake_a_large_one_in_the_line_for_room() {
     let [stored, large, small] = [(0, 60), (1, 50), (2, 10)].map(|(waits, bytes)| {
-        let mut story = Story::submitted();
+        let mut story = Story::numbered(waits + 1);
         (0..waits).for_each(|_| story.end_stage(waiting()));
         story.end_stage(Outcome::Reserved { bytes });
         story.state
     });
     let budget = Budget { resource: Resource::Storage, bytes: 100 };
     let admitted = |live: &[&Submission]| -> Vec<_> {
-        let admit = |one: &&Submission| budget.admit(one.storage.unwrap(), live.iter().copied());
+        let admit = |one: &&Submission| budget.admit(one, live.iter().copied());
         live.iter().map(|one| admit(one).map_err(|failure| failure.is_waited_out())).collect()
     };
 

@@ -160,13 +160,18 @@ impl Submission {
             {
                 self.commits = Some(commits.clone());
             }
+            Outcome::Referenced(models) if stage == Stage::Quantize => {
+                self.referenced.clone_from(models)
+            }
             Outcome::Succeeded(success) if success.stage() == stage => {
                 self.work = None;
                 if let Some(next) = self.on_success(success, sequence) {
                     self.make_due(next, sequence, time);
                 }
             }
-            Outcome::CommitsResolved(_) | Outcome::Succeeded(_) => return Err(Refusal::OutOfTurn),
+            Outcome::CommitsResolved(_) | Outcome::Referenced(_) | Outcome::Succeeded(_) => {
+                return Err(Refusal::OutOfTurn);
+            }
             Outcome::Reserved { bytes } => match stage {
                 Stage::Quantize => resize(&mut self.storage, *bytes, sequence),
                 Stage::Deploy => resize(&mut self.memory, *bytes, sequence),
@@ -205,6 +210,7 @@ impl Submission {
         match success {
             Success::Quantized(artifacts) => {
                 self.artifacts = Some((**artifacts).clone());
+                self.referenced.clear();
                 resize(&mut self.storage, artifacts.bytes(), sequence);
                 Some(Stage::Deploy)
             }

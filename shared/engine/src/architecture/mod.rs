@@ -20,7 +20,11 @@ mod tests;
 use std::collections::HashSet;
 
 use serde_json::Value;
-use tiltyard_domain::{artifact::Role, text::excerpt};
+use tiltyard_domain::{
+    artifact::Role,
+    memory::{Footprint, REWARD_PASS_TOKENS},
+    text::excerpt,
+};
 use tiltyard_kernels::{Heads, Rows};
 
 pub(crate) use self::spec::spellings;
@@ -50,6 +54,8 @@ const FAMILIES: &[Family] = &[
     ("Roberta", "roberta", &[Role::Reward], roberta::understand),
 ];
 
+/// The most tokens in one pass of a generator: a piece of a prompt, and 128 candidates.
+const GENERATOR_PASS_TOKENS: usize = 256;
 const CLASSIFIER: &str = "ForSequenceClassification";
 
 /// A `config.json` that has been understood in full.
@@ -191,6 +197,26 @@ impl Architecture {
     /// Every name of a tensor that it could need, with the head that a tied model may have anyway.
     pub fn wanted_names(&self) -> HashSet<String> {
         self.tensors().iter().flat_map(TensorSpec::spellings).chain(spellings(LM_HEAD)).collect()
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        /// How many times its widest layer a token's activations can take at once.
+        const WIDTHS: usize = 8;
+        let Dimensions { vocabulary, context, layers, heads, is_bidirectional } = self.dimensions();
+        let is_table =
+            |name: &str| ["embed", "wte", "wpe", LM_HEAD].iter().any(|it| name.contains(it));
+        let tensors = self.blueprint.tensors().into_iter().filter(|it| !is_table(&it.name));
+        let activations = WIDTHS * tensors.flat_map(|tensor| tensor.shape).max().unwrap_or(0);
+        let floats = match self.labels.is_empty() {
+            true => GENERATOR_PASS_TOKENS * (activations + vocabulary),
+            false if is_bidirectional => context.max(REWARD_PASS_TOKENS as usize) * activations,
+            false => REWARD_PASS_TOKENS as usize * activations,
+        };
+        Footprint {
+            token_bytes: (layers * heads.cache_bytes()) as u64,
+            pass_bytes: (floats * size_of::<f32>()) as u64,
+            context: context.try_into().unwrap_or(u32::MAX),
+        }
     }
 
     pub fn parameters(&self) -> u64 {

@@ -110,12 +110,12 @@ impl Generation {
             && !self.candidates.iter().any(Candidate::is_running)
     }
 
-    /// Also gives back the prompt and its cache.
-    pub(super) fn finish(self) -> (Output, Vec<u32>, Cache) {
+    /// Also gives back the request and its prompt's cache.
+    pub(super) fn finish(self) -> (Output, Request, Cache) {
         let replies = self.candidates.into_iter().map(Candidate::into_reply).collect();
         (
             Output { prompt: self.prompt_scores, cached_tokens: self.cached_tokens, replies },
-            self.request.prompt,
+            self.request,
             self.prompt,
         )
     }

@@ -8,7 +8,7 @@ mod sampler;
 mod scheduler;
 
 pub use self::{prefix_cache::common_prefix, sampler::Sampler, scheduler::Scheduler};
-use crate::{Model, Outline};
+use crate::{Model, Outline, batch::room_for};
 
 #[derive(Debug, Clone)]
 pub struct Request {
@@ -31,6 +31,8 @@ pub struct Request {
     pub alternatives: usize,
     /// Whether to report the log-probabilities of the prompt's own tokens.
     pub score_prompt: bool,
+    /// It reuses only the prompts of the same scope, since a hit tells what those began with.
+    pub cache_scope: String,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -64,10 +66,11 @@ impl Request {
             Err(RequestError::UnknownToken { token, vocabulary })
         } else if prompt + least > context {
             Err(RequestError::TooLong { prompt, context })
-        } else if prompt + least * self.candidates > cache_tokens {
+        } else if room_for(prompt) + room_for(least) * self.candidates > cache_tokens {
             Err(RequestError::TooLarge { prompt, limit: cache_tokens })
         } else {
-            let room = (context - prompt).min((cache_tokens - prompt) / self.candidates.max(1));
+            let each = (cache_tokens - room_for(prompt)) / self.candidates.max(1);
+            let room = (context - prompt).min(each - each % room_for(1));
             Ok(Checked(Self { max_tokens: self.max_tokens.min(room), ..self }))
         }
     }
@@ -95,7 +98,7 @@ impl Checked {
 
     /// The KV cache that it holds while it runs.
     pub fn cache_tokens(&self) -> usize {
-        self.0.prompt.len() + self.0.candidates * self.0.max_tokens
+        room_for(self.0.prompt.len()) + self.0.candidates * room_for(self.0.max_tokens)
     }
 }
 

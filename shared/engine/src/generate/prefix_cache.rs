@@ -2,41 +2,44 @@
 
 use std::collections::VecDeque;
 
-use crate::batch::Cache;
-
-/// A cache grows in blocks, so even the shortest prompt takes this much room.
-const BLOCK_TOKENS: usize = 16;
+use crate::batch::{Cache, room_for};
 
 pub(super) struct PrefixCache {
     /// Oldest first.
-    prompts: VecDeque<(Vec<u32>, Cache)>,
+    entries: VecDeque<Entry>,
     max_tokens: usize,
+}
+
+struct Entry {
+    scope: String,
+    prompt: Vec<u32>,
+    cache: Cache,
 }
 
 impl PrefixCache {
     pub(super) fn new(max_tokens: usize) -> Self {
-        Self { prompts: VecDeque::new(), max_tokens }
+        Self { entries: VecDeque::new(), max_tokens }
     }
 
-    /// Fills an empty cache with the longest known start of `prompt`. The last token is always left
-    /// to be run, since its logits are needed.
-    pub(super) fn recall(&self, prompt: &[u32], into: &mut Cache) {
-        let matches =
-            self.prompts.iter().map(|(known, cache)| (common_prefix(known, prompt), cache));
+    /// Fills an empty cache with the longest start of `prompt` that is known in `scope`. The last
+    /// token is always left to be run, since its logits are needed.
+    pub(super) fn recall(&self, scope: &str, prompt: &[u32], into: &mut Cache) {
+        let own = self.entries.iter().filter(|entry| entry.scope == scope);
+        let matches = own.map(|entry| (common_prefix(&entry.prompt, prompt), &entry.cache));
         if let Some((len, cache)) = matches.max_by_key(|(len, _)| *len) {
             into.copy_from(cache, len.min(prompt.len() - 1));
         }
     }
 
-    pub(super) fn keep(&mut self, prompt: Vec<u32>, cache: Cache) {
-        let room = |prompt: &[u32]| prompt.len().next_multiple_of(BLOCK_TOKENS);
-        if room(&prompt) > self.max_tokens {
+    pub(super) fn keep(&mut self, scope: String, prompt: Vec<u32>, cache: Cache) {
+        if room_for(prompt.len()) > self.max_tokens {
             return;
         }
-        self.prompts.retain(|(known, _)| !prompt.starts_with(known));
-        self.prompts.push_back((prompt, cache));
-        while self.prompts.iter().map(|(known, _)| room(known)).sum::<usize>() > self.max_tokens {
-            self.prompts.pop_front();
+        self.entries.retain(|entry| entry.scope != scope || !prompt.starts_with(&entry.prompt));
+        self.entries.push_back(Entry { scope, prompt, cache });
+        let room = |entry: &Entry| room_for(entry.prompt.len());
+        while self.entries.iter().map(room).sum::<usize>() > self.max_tokens {
+            self.entries.pop_front();
         }
     }
 }

@@ -22,7 +22,7 @@ pub struct Scheduler<'model, T> {
 impl<'model, T> Scheduler<'model, T> {
     /// Recent prompts may hold `prefix_bytes`. The caller bounds the KV cache of what it adds.
     pub fn new(model: &'model Model, prefix_bytes: usize) -> Self {
-        let prefixes = PrefixCache::new(prefix_bytes / model.cache_bytes_per_token());
+        let prefixes = PrefixCache::new(prefix_bytes / model.footprint.token_bytes as usize);
         Self { model, prefixes, waiting: VecDeque::new(), running: Vec::new() }
     }
 
@@ -65,8 +65,8 @@ impl<'model, T> Scheduler<'model, T> {
         let finished = self.running.extract_if(.., |(_, generation)| generation.is_finished());
         finished
             .map(|(tag, generation)| {
-                let (output, prompt, cache) = generation.finish();
-                self.prefixes.keep(prompt, cache);
+                let (output, request, cache) = generation.finish();
+                self.prefixes.keep(request.cache_scope, request.prompt, cache);
                 (tag, output)
             })
             .collect()
@@ -80,7 +80,7 @@ impl<'model, T> Scheduler<'model, T> {
         }) {
             let mut cache = Cache::new(self.model.dimensions, request.prompt.len());
             if !request.score_prompt {
-                self.prefixes.recall(&request.prompt, &mut cache);
+                self.prefixes.recall(&request.cache_scope, &request.prompt, &mut cache);
             }
             self.running.push((tag, Generation::new(self.model, request, cache)));
         }

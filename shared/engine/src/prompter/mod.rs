@@ -5,7 +5,7 @@ mod preview;
 mod reward;
 mod sample;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use tiltyard_domain::{
     chat::{ChatRequest, Dropped},
@@ -14,6 +14,7 @@ use tiltyard_domain::{
     spec::{GenerationParams, ModelTraits, Settings, room_for_prompt},
 };
 
+pub use self::own_template::OwnTemplate;
 pub use self::preview::{Preview, preview, preview_reward};
 pub use self::reward::RewardContext;
 pub(crate) use self::reward::{Reading, RewardPrompter};
@@ -22,7 +23,7 @@ use crate::{ModelError, Tokenizer};
 /// A submission's formatter, bound to its model.
 pub struct Prompter {
     formatter: Formatter,
-    own_template: Option<ChatTemplate>,
+    own_template: Option<Arc<ChatTemplate>>,
     context: u32,
     reply_tokens: u32,
 }
@@ -64,8 +65,16 @@ impl Prompter {
         context: usize,
         settings: &Settings,
     ) -> Result<Self, PromptError> {
+        Self::new(&OwnTemplate::read(folder, tokenizer), context, settings)
+    }
+
+    pub fn new(
+        own: &OwnTemplate,
+        context: usize,
+        settings: &Settings,
+    ) -> Result<Self, PromptError> {
         Ok(Self {
-            own_template: own_template::load_for(&settings.formatter, folder, tokenizer)?,
+            own_template: own.for_formatter(&settings.formatter)?,
             formatter: settings.formatter.clone(),
             context: context.try_into().unwrap_or(u32::MAX),
             reply_tokens: settings.generation.max_output_tokens,
@@ -90,7 +99,7 @@ impl Prompter {
         let count_tokens = &|text: &Text| encode(text).map_or(0, |tokens| tokens.len());
         let window = Window { max_tokens: self.window(params), count_tokens, overflow };
         let Rendered { text, dropped } =
-            self.formatter.render(chat, self.own_template.as_ref(), window)?;
+            self.formatter.render(chat, self.own_template.as_deref(), window)?;
         Ok(Prompt { tokens: encode(&text)?, text, dropped })
     }
 
@@ -115,7 +124,7 @@ impl Prompter {
     /// The control tokens between two turns, and the words there if those come first, as `You:` does.
     pub fn turn_end(&self, tokenizer: &Tokenizer, chat: &ChatRequest) -> TurnEnd {
         let mut end = TurnEnd::default();
-        let separators = self.formatter.turn_separators(chat, self.own_template.as_ref());
+        let separators = self.formatter.turn_separators(chat, self.own_template.as_deref());
         for (index, separator) in separators.iter().enumerate() {
             let mut controls = tokenizer.encode_bare(separator).unwrap_or_default();
             controls.retain(|&token| tokenizer.control(token).is_some());

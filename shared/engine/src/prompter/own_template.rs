@@ -1,6 +1,6 @@
 //! Finds a model's chat template where transformers does.
 
-use std::{collections::BTreeMap, path::Path, time::SystemTime};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::SystemTime};
 
 use serde_json::Value;
 use tiltyard_domain::prompt::{ChatTemplate, Formatter, RenderError, SpecialTokens, TemplateError};
@@ -20,13 +20,25 @@ pub(super) fn exists(folder: &Path) -> Result<bool, ModelError> {
     Ok(folder.join(TEMPLATE_FILE).exists() || in_config(&config) != Err(TemplateError::Missing))
 }
 
-/// `None` if the formatter does without.
-pub(super) fn load_for(
-    formatter: &Formatter,
-    folder: &Path,
-    tokenizer: &Tokenizer,
-) -> Result<Option<ChatTemplate>, PromptError> {
-    formatter.needs_chat_template().then(|| load(folder, tokenizer)).transpose()
+/// A model's chat template, or why it cannot be used. That matters only to a formatter that needs it.
+#[derive(Clone)]
+pub struct OwnTemplate(Result<Arc<ChatTemplate>, TemplateError>);
+
+impl OwnTemplate {
+    pub fn read(folder: &Path, tokenizer: &Tokenizer) -> Self {
+        Self(load(folder, tokenizer).map(Arc::new).map_err(|error| match error {
+            PromptError::Render(RenderError::Template(error)) => error,
+            other => TemplateError::Failed(other.to_string()),
+        }))
+    }
+
+    /// `None` if the formatter does without.
+    pub(super) fn for_formatter(
+        &self,
+        formatter: &Formatter,
+    ) -> Result<Option<Arc<ChatTemplate>>, RenderError> {
+        Ok(formatter.needs_chat_template().then(|| self.0.clone()).transpose()?)
+    }
 }
 
 pub(super) fn load(folder: &Path, tokenizer: &Tokenizer) -> Result<ChatTemplate, PromptError> {

@@ -9,7 +9,10 @@ use tiltyard_domain::{
     spec::Settings,
 };
 
-use super::{PromptError, Prompter, Reading, RewardContext, RewardPrompter, own_template, sample};
+use super::{
+    OwnTemplate, PromptError, Prompter, Reading, RewardContext, RewardPrompter, own_template,
+    sample,
+};
 use crate::Tokenizer;
 
 const MARKER_MAX_BYTES: usize = 64;
@@ -98,7 +101,8 @@ pub fn preview_reward(
     settings: &Settings,
 ) -> Result<Preview, Failure> {
     let Settings { reward_formatter: formatter, generation: params, .. } = settings;
-    let prompter = RewardPrompter::load(folder, tokenizer, context, formatter.clone())?;
+    let prompter =
+        RewardPrompter::new(&OwnTemplate::read(folder, tokenizer), context, formatter.clone())?;
     let chat = RewardContext::Chat(sample::chat());
     let (tokens, rendered) = match prompter.read(tokenizer, &chat, &[sample::REPLY], params)? {
         Reading::Closed(mut texts) => (tokenizer.encode_bare(&texts[0].text), texts.remove(0)),

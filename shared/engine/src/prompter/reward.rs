@@ -1,6 +1,6 @@
 //! What a reward model reads of a chat and its candidates.
 
-use std::path::Path;
+use std::sync::Arc;
 
 use tiltyard_domain::{
     chat::{ChatRequest, Message},
@@ -8,7 +8,7 @@ use tiltyard_domain::{
     spec::{DEFAULT_INPUT_TOKENS, GenerationParams},
 };
 
-use super::{PromptError, own_template};
+use super::{OwnTemplate, PromptError};
 use crate::Tokenizer;
 
 /// Chaiverse's reward models were trained on this much: the end of a chat, then one candidate.
@@ -33,20 +33,18 @@ pub(crate) enum Reading {
 
 /// A reward formatter, bound to its model.
 pub(crate) struct RewardPrompter {
-    formatter: Formatter,
-    own_template: Option<ChatTemplate>,
-    context: usize,
+    pub(crate) formatter: Formatter,
+    own_template: Option<Arc<ChatTemplate>>,
+    pub(crate) context: usize,
 }
 
 impl RewardPrompter {
-    pub(crate) fn load(
-        folder: &Path,
-        tokenizer: &Tokenizer,
+    pub(crate) fn new(
+        own: &OwnTemplate,
         context: usize,
         formatter: Formatter,
     ) -> Result<Self, PromptError> {
-        let own_template = own_template::load_for(&formatter, folder, tokenizer)?;
-        Ok(Self { formatter, own_template, context })
+        Ok(Self { own_template: own.for_formatter(&formatter)?, formatter, context })
     }
 
     /// The most tokens of a text in its [`Reading`].

@@ -64,7 +64,12 @@ struct Lines {
 }
 
 impl Votes {
-    pub fn read(source: impl Read) -> Result<Self, ReadError> {
+    pub fn read(mut source: impl Read) -> Result<Self, ReadError> {
+        Self::read_from(&mut source)
+    }
+
+    /// Not generic, so that it is compiled here, where release builds optimize in full.
+    fn read_from(source: &mut dyn Read) -> Result<Self, ReadError> {
         // A byte order mark is obeyed, as files from Excel and PowerShell need.
         let mut text =
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);

@@ -28,6 +28,12 @@ pub struct Roster {
 }
 
 impl Roster {
+    /// A copy that leaves out the submissions which are torn down.
+    pub fn without_history(&self) -> Self {
+        let (live, parked, title) = (self.live.clone(), self.parked.clone(), self.title.clone());
+        Self { position: self.position, all: Vec::new(), live, parked, title }
+    }
+
     /// Where a reader must start so as to see every fact that makes one of these stages due.
     pub(crate) fn oldest_trigger(&self, stages: &[Stage]) -> Sequence {
         let due = self.live.values().filter_map(|submission| submission.work.as_ref());

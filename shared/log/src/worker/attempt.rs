@@ -1,9 +1,6 @@
 //! One attempt at a stage, from its claim to its outcome.
 
-use std::{
-    pin::pin,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use tiltyard_domain::{
     event::{Event, FactId, Outcome},
@@ -70,7 +67,7 @@ impl<W: Worker> Runner<W> {
     }
 
     async fn perform(&self, job: &Job, attempt: u32, delivery: &Delivery) -> Outcome {
-        let mut work = pin!(self.worker.perform(job));
+        let mut work = Box::pin(self.worker.perform(job));
         let interruption = tokio::select! {
             result = &mut work => match result {
                 Ok(success) => return Outcome::Succeeded(success),
@@ -98,7 +95,7 @@ impl<W: Worker> Runner<W> {
 
     /// Returns once the log shows that the job's claim was cancelled or taken over.
     async fn until_fenced(&self, job: &Job) {
-        let mut news = self.bus.events.notifications(&job.service()).await.ok();
+        let mut news = self.bus.events.notifications(&job.name()).await.ok();
         loop {
             let now = self.bus.events.submission(&job.submission.accepted.id).await;
             if now.is_ok_and(|now| !now.is_held_by(&job.claim)) {
@@ -173,7 +170,10 @@ fn label(outcome: &Outcome) -> &'static str {
         Outcome::Failed { retry_after: Some(_), .. } => "retried",
         Outcome::Failed { retry_after: None, .. } => "failed",
         Outcome::Waiting { .. } => "waiting",
-        Outcome::Yielded | Outcome::CommitsResolved(_) | Outcome::Reserved { .. } => "yielded",
+        Outcome::Yielded
+        | Outcome::CommitsResolved(_)
+        | Outcome::Reserved { .. }
+        | Outcome::Referenced(_) => "yielded",
     }
 }
 

@@ -4,10 +4,11 @@ use std::{sync::Arc, time::Instant};
 
 use tiltyard_domain::{
     budget::Budget,
-    event::{Commits, Event, FactId, Outcome, Stage},
+    event::{Commits, Event, FactId, Outcome, Stage, StoredModel},
     failure::{Failure, Fault},
     id::ServiceName,
     progress::Report,
+    sharing,
     submission::Submission,
 };
 use tokio_util::sync::CancellationToken;
@@ -30,17 +31,18 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn service(&self) -> ServiceName {
+    /// The submission's own name. Its inference service may have another.
+    pub fn name(&self) -> ServiceName {
         self.submission.accepted.id.service()
     }
 
     /// Adds a line to the submission's log.
     pub fn log(&self, text: impl Into<String>) {
-        self.bus.journal.write(&self.service(), Report::info(text));
+        self.bus.journal.write(&self.name(), Report::info(text));
     }
 
     pub fn reporter(&self) -> Reporter {
-        let (journal, service) = (self.bus.journal.clone(), self.service());
+        let (journal, service) = (self.bus.journal.clone(), self.name());
         Arc::new(move |report| journal.write(&service, report))
     }
 
@@ -80,12 +82,23 @@ impl Job {
     pub async fn reserve(&self, bytes: u64) -> Result<(), Failure> {
         let Some(budget) = self.budget else { return Ok(()) };
         budget.could_hold(bytes)?;
-        let mut share = budget.share_of(&self.submission).filter(|share| share.bytes == bytes);
-        if share.is_none() {
-            share = budget.share_of(&self.note(Outcome::Reserved { bytes }).await?);
-        }
-        let Some(share) = share else { return Ok(()) };
-        self.bus.catalog.read(|roster| budget.admit(share, roster.live.values())).await?
+        let submission = match budget.share_of(&self.submission) {
+            Some(share) if share.bytes == bytes => self.submission.clone(),
+            _ => self.note(Outcome::Reserved { bytes }).await?,
+        };
+        self.bus.catalog.read(|roster| budget.admit(&submission, roster.live.values())).await?
+    }
+
+    /// Logs that it means to share these artifacts. Returns whether it may: their last holder may
+    /// have been torn down first.
+    pub async fn refer_to(&self, models: Vec<StoredModel>) -> Result<bool, Failure> {
+        let referenced = self.note(Outcome::Referenced(models)).await?.referenced;
+        let are_on_offer = self.bus.catalog.read(|roster| {
+            referenced
+                .iter()
+                .all(|model| sharing::is_on_offer(roster.live.values(), &model.location))
+        });
+        Ok(are_on_offer.await?)
     }
 
     async fn note(&self, outcome: Outcome) -> Result<Submission, Failure> {

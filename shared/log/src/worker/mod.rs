@@ -145,14 +145,19 @@ impl<W: Worker> Runner<W> {
         let (Some(budget), Some(wait)) = (self.worker.budget(), submission.wait()) else {
             return Ok(false);
         };
-        let Some(share) =
-            budget.share_of(submission).filter(|_| since(wait.since) < self.settings.wait_limit)
-        else {
+        if since(wait.since) >= self.settings.wait_limit {
             return Ok(false);
-        };
-        let admission =
-            self.bus.catalog.read(|roster| budget.admit(share, roster.live.values())).await?;
-        Ok(admission.is_err_and(|failure| failure.is_waited_out()))
+        }
+        let must_wait = self.bus.catalog.read(|roster| {
+            let (live, model) = (roster.live.values(), &submission.accepted.spec.model);
+            // It may need no room after all, if it can share what has been stored meanwhile.
+            let may_share = submission.artifacts.is_none()
+                && live
+                    .clone()
+                    .any(|it| it.artifacts.is_some() && it.accepted.spec.model == *model);
+            !may_share && budget.admit(submission, live).is_err_and(|it| it.is_waited_out())
+        });
+        Ok(must_wait.await?)
     }
 
     /// The work that this very fact made due, if it is ours and still unfinished.

@@ -11,19 +11,20 @@ use std::{
 };
 
 use anyhow::anyhow;
-use reqwest::{StatusCode, Url, header::RETRY_AFTER, redirect};
+use reqwest::{StatusCode, Url, redirect};
 use tiltyard_domain::{
     arena::judge::Identity,
     failure::{Failure, Fault},
     spec::Endpoint,
-    text::{excerpt, with_sources},
+    text::excerpt,
 };
-use tiltyard_host::net::{client_builder, read_at_most};
+use tiltyard_host::net::client_builder;
 
 use self::{
     dialect::Dialect,
     response::{Completion, Ending, Refusal},
 };
+use crate::client::{Client, ClientError};
 
 const ROUTE: &str = "/chat/completions";
 /// Enough for a model that thinks through all the room that it can be given.
@@ -94,10 +95,8 @@ enum NamedBy {
 /// Its clones share what it has learnt of the server.
 #[derive(Clone)]
 pub struct Judge {
-    http: reqwest::Client,
-    url: Url,
+    client: Client,
     model: String,
-    key: Option<String>,
     named_by: NamedBy,
     dialect: Arc<Mutex<Dialect>>,
 }
@@ -118,15 +117,15 @@ impl Judge {
             anyhow!("{setting} is not an address; write it as https://host/v1")
         })?;
         let base = url.path().trim_end_matches('/').trim_end_matches(ROUTE).to_owned();
-        url.set_path(&format!("{base}{ROUTE}"));
+        url.set_path(&base);
 
-        let http = client_builder().timeout(ANSWER_LIMIT).connect_timeout(CONNECT_LIMIT);
+        let http = client_builder().connect_timeout(CONNECT_LIMIT);
         let mut http = http.redirect(redirect::Policy::none());
         if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             http = http.no_proxy();
         }
-        let (model, key) = (model.to_owned(), key.map(str::to_owned));
-        Ok(Self { http: http.build()?, url, model, key, named_by, dialect: Arc::default() })
+        let client = Client::new(http.build()?, url, key);
+        Ok(Self { client, model: model.to_owned(), named_by, dialect: Arc::default() })
     }
 
     pub fn model(&self) -> &str {
@@ -135,7 +134,8 @@ impl Judge {
 
     /// The same model at the same address is the same judge, whatever the key or the query.
     pub fn identity(&self) -> Identity {
-        let address = self.url.origin().ascii_serialization() + self.url.path();
+        let url = self.client.url(ROUTE);
+        let address = url.origin().ascii_serialization() + url.path();
         Identity::of_endpoint(&self.model, &address)
     }
 
@@ -144,7 +144,7 @@ impl Judge {
         let mut dialect = *self.learnt();
         loop {
             let request = dialect.request(&self.model, instructions, case);
-            dialect = match self.send_patiently(&request).await {
+            dialect = match self.send_with_retries(&request).await {
                 Ok(completion) => {
                     // Only now is it clear that the dialect was at fault, and not the question.
                     self.learnt().merge(dialect);
@@ -169,7 +169,10 @@ impl Judge {
         self.dialect.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn send_patiently(&self, request: &serde_json::Value) -> Result<Completion, JudgeError> {
+    async fn send_with_retries(
+        &self,
+        request: &serde_json::Value,
+    ) -> Result<Completion, JudgeError> {
         for attempt in 1..ATTEMPTS {
             let retry_after = match self.send(request).await {
                 Err(JudgeError::Unreachable(_)) => None,
@@ -183,35 +186,31 @@ impl Judge {
     }
 
     async fn send(&self, request: &serde_json::Value) -> Result<Completion, JudgeError> {
-        // The address may hold a key too.
-        let broken =
-            |error: reqwest::Error| JudgeError::Unreachable(with_sources(&error.without_url()));
-        let mut post = self.http.post(self.url.clone()).json(request);
-        if let Some(key) = &self.key {
-            post = post.bearer_auth(key);
+        let post = self.client.post(ROUTE, Default::default(), request.to_string(), ANSWER_LIMIT);
+        match async { post.await?.text(ANSWER_MAX_BYTES).await }.await {
+            Ok(body) => {
+                let body = self.without_secrets(body);
+                Completion::read(&body).ok_or_else(|| JudgeError::Malformed(excerpt(&body)))
+            }
+            Err(ClientError::Refused { status, body, retry_after }) => {
+                let refusal = Refusal::read(status.as_u16(), &self.without_secrets(body));
+                Err(if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+                    let message = excerpt(&refusal.message);
+                    JudgeError::Busy { status: refusal.status, message, retry_after }
+                } else {
+                    JudgeError::Refused(refusal)
+                })
+            }
+            Err(error @ ClientError::Oversized(_)) => Err(JudgeError::Malformed(error.to_string())),
+            Err(error) => Err(JudgeError::Unreachable(error.to_string())),
         }
-        let mut response = post.send().await.map_err(broken)?;
-        let body = read_at_most(&mut response, ANSWER_MAX_BYTES).await.map_err(broken)?;
-        let (body, status) = (self.without_secrets(body), response.status());
-        if status.is_success() {
-            return Completion::read(&body).ok_or_else(|| JudgeError::Malformed(excerpt(&body)));
-        }
-        let refusal = Refusal::read(status.as_u16(), &body);
-        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-            let seconds = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
-            let retry_after = seconds.and_then(|it| it.parse().ok()).map(Duration::from_secs);
-            let message = excerpt(&refusal.message);
-            return Err(JudgeError::Busy { status: refusal.status, message, retry_after });
-        }
-        Err(JudgeError::Refused(refusal))
     }
 
     /// Some servers repeat a key that they refuse, and what they say is shown and logged.
     fn without_secrets(&self, body: String) -> String {
         // JSON has several ways to spell a key, so it is first written in our own.
         let body = body.parse::<serde_json::Value>().map_or(body, |json| json.to_string());
-        let secrets = [self.key.as_deref(), self.url.password(), self.url.query()];
-        let secrets = secrets.into_iter().flatten().filter(|it| it.len() >= SECRET_MIN_BYTES);
+        let secrets = self.client.secrets().filter(|it| it.len() >= SECRET_MIN_BYTES);
         secrets.fold(body, |body, secret| body.replace(secret, "…"))
     }
 

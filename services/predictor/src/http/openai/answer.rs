@@ -11,10 +11,12 @@ use serde_json::{Value, json};
 use tiltyard_domain::chat::Dropped;
 use tiltyard_engine::generate::{Finish, Reply};
 use tiltyard_host::net::json::merged;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Error, options::Options};
 use crate::{
     error::PredictError,
+    predictor::Predictor,
     runner::{Ranked, Update, Updates},
 };
 
@@ -53,6 +55,14 @@ pub(super) struct Answer {
     choices: usize,
     is_streamed: bool,
     streams_usage: bool,
+    logprobs: LogprobLimit,
+}
+
+/// How many log-probabilities an answer may hold in memory.
+struct LogprobLimit {
+    per_position: usize,
+    most: usize,
+    _share: OwnedSemaphorePermit,
 }
 
 #[derive(Default)]
@@ -63,13 +73,40 @@ struct Usage {
 }
 
 impl Answer {
-    pub(super) fn new(model: &str, options: &Options) -> Self {
+    /// `alternatives` is given if log-probabilities are reported, for at most so many `positions` of a choice.
+    pub(super) async fn new(
+        predictor: &Predictor,
+        options: &Options,
+        alternatives: Option<usize>,
+        positions: usize,
+    ) -> Self {
+        let (allowance, per_position) =
+            (&predictor.intake.logprobs, alternatives.map_or(0, |it| it.saturating_add(1)));
+        let share = allowance
+            .take(positions.saturating_mul(options.choices()).saturating_mul(per_position));
         Self {
-            model: model.to_owned(),
+            model: predictor.name.clone(),
+            logprobs: LogprobLimit { per_position, most: allowance.total, _share: share.await },
             choices: options.choices(),
             is_streamed: options.is_streamed(),
             streams_usage: options.streams_usage(),
         }
+    }
+
+    /// Adds those of `ranked` to the positions that are `held` already.
+    fn count_logprobs(&self, held: usize, ranked: &Ranked) -> Result<usize, PredictError> {
+        let LogprobLimit { per_position, most, .. } = self.logprobs;
+        let shown = ranked.best_first().into_iter().take(self.choices);
+        let held = held
+            + shown
+                .map(|(reply, _)| ranked.output.prompt.len() + reply.tokens.len())
+                .sum::<usize>();
+        if held * per_position <= most {
+            return Ok(held);
+        }
+        Err(PredictError::Invalid(format!(
+            "logprobs: the answer has more than {most} numbers; ask for fewer prompts, choices, tokens or logprobs"
+        )))
     }
 
     /// The prompts are answered in turn, and the choices of each come best first.
@@ -85,8 +122,10 @@ impl Answer {
         }
         let (mut choices, mut usage, mut dropped) =
             (Vec::new(), Usage::default(), Dropped::default());
+        let mut positions = 0;
         while let Some(Job { updates, plan }) = jobs.try_next().await? {
             let ranked = updates.finished().await?;
+            positions = self.count_logprobs(positions, &ranked)?;
             for (reply, score) in ranked.best_first().into_iter().take(self.choices) {
                 let shared = json!({"index": choices.len(), "finish_reason": finish_reason(reply), "score": score});
                 choices.push(merged(plan.wording.choice(&ranked, reply), shared));
@@ -94,8 +133,11 @@ impl Answer {
             usage.add(plan.prompt_tokens, &ranked);
             dropped = plan.dropped;
         }
-        let body = json!({"choices": choices, "usage": usage.json(), "dropped": dropped});
-        Ok(Json(merged(self.envelope(W::OBJECT), body)).into_response())
+        let mut body =
+            merged(self.envelope(W::OBJECT), json!({"usage": usage.json(), "dropped": dropped}));
+        // These can be large, and `json!` would copy them.
+        body["choices"] = choices.into();
+        Ok(Json(body).into_response())
     }
 
     fn stream<W: Wording>(
@@ -134,6 +176,7 @@ impl Answer {
                         Update::Done(result) => break result?,
                     }
                 };
+                self.count_logprobs(0, &ranked)?;
                 for (reply, _) in ranked.best_first().into_iter().take(self.choices) {
                     let rest = if is_live { wording.delta("") } else { wording.whole_delta(&ranked, reply) };
                     yield merged(chunk(rest, index, Some(finish_reason(reply))), json!({"dropped": dropped}));

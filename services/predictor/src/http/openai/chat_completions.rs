@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::{extract::State, response::Response};
+use axum::response::Response;
 use futures_util::stream;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -20,10 +20,10 @@ use super::{
     options::Options,
 };
 use crate::{
+    call::Call,
     error::PredictError,
-    http::{Body, Shared, parse, read},
-    predictor::Predictor,
-    runner::{Priority, Ranked},
+    http::{Body, parse, read},
+    runner::Ranked,
 };
 
 #[derive(Deserialize)]
@@ -33,21 +33,20 @@ struct Fields {
     top_logprobs: Option<usize>,
 }
 
-pub(in crate::http) async fn complete(
-    State(predictor): Shared,
-    priority: Priority,
-    body: Body,
-) -> Result<Response, Error> {
+pub(in crate::http) async fn complete(call: Call, body: Body) -> Result<Response, Error> {
     let body = read(body)?;
     let (fields, options): (Fields, Options) = (parse(&body)?, parse(&body)?);
     let chat = to_chat(fields.messages, options.seed()).map_err(PredictError::from)?;
-    let params = options.resolve(&predictor.params, &["messages", "logprobs", "top_logprobs"])?;
+    let params =
+        options.resolve(&call.profile.params, &["messages", "logprobs", "top_logprobs"])?;
     let alternatives = (fields.logprobs == Some(true)).then(|| fields.top_logprobs.unwrap_or(0));
-    let answer = Answer::new(&predictor.name, &options);
-    let prepare = move |predictor: &Predictor| {
-        let (mut order, prompt) = predictor.chat_order(&chat, &params, Overflow::Refuse)?;
-        options.apply(&mut order.request, alternatives, &predictor.model)?;
-        let tokenizer = alternatives.map(|_| Arc::clone(&predictor.model.tokenizer));
+    let answer =
+        Answer::new(&call.predictor, &options, alternatives, params.max_output_tokens as usize)
+            .await;
+    let prepare = move |call: &Call| {
+        let (mut order, prompt) = call.chat_order(&chat, &params, Overflow::Refuse)?;
+        options.apply(&mut order.request, alternatives, call.model())?;
+        let tokenizer = alternatives.map(|_| Arc::clone(&call.model().tokenizer));
         let plan = Plan {
             wording: Chat { tokenizer, ..Chat::default() },
             prompt_tokens: order.request.prompt.len(),
@@ -56,7 +55,7 @@ pub(in crate::http) async fn complete(
         };
         Ok((order, plan))
     };
-    let (updates, plan) = predictor.submit(priority, prepare).await?;
+    let (updates, plan) = call.submit(prepare).await?;
     answer.send(stream::iter([Ok(Job { updates, plan })])).await
 }
 

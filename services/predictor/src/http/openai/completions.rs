@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc};
 
-use axum::{extract::State, response::Response};
+use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -19,10 +19,10 @@ use super::{
     options::Options,
 };
 use crate::{
+    call::Call,
     error::PredictError,
-    http::{Body, Shared, parse, read},
-    predictor::{Predictor, request},
-    runner::{Order, Priority, Ranked, RewardInput},
+    http::{Body, parse, read},
+    runner::{Order, Ranked},
 };
 
 const PROMPTS_MAX: usize = 256;
@@ -60,11 +60,7 @@ struct Terms {
     logprobs: Option<usize>,
 }
 
-pub(in crate::http) async fn complete(
-    State(predictor): Shared,
-    priority: Priority,
-    body: Body,
-) -> Result<Response, Error> {
+pub(in crate::http) async fn complete(call: Call, body: Body) -> Result<Response, Error> {
     let body = read(body)?;
     let (Fields { prompt, echo, logprobs }, options): (_, Options) = (parse(&body)?, parse(&body)?);
     let defaults = GenerationParams {
@@ -82,13 +78,17 @@ pub(in crate::http) async fn complete(
             return Err(PredictError::from(problem).into());
         }
     };
-    let answer = Answer::new(&predictor.name, &options);
-    let terms = Arc::new(Terms { options, params, echo: echo.unwrap_or(false), logprobs });
+    let echo = echo.unwrap_or(false);
+    // A token takes at least a byte.
+    let positions = (params.max_output_tokens as usize).saturating_mul(prompts.len())
+        + if echo { body.len() } else { 0 };
+    let answer = Answer::new(&call.predictor, &options, logprobs, positions).await;
+    let terms = Arc::new(Terms { options, params, echo, logprobs });
     let start = move |prompt| {
-        let (predictor, terms) = (Arc::clone(&predictor), Arc::clone(&terms));
+        let (call, terms) = (call.clone(), Arc::clone(&terms));
         async move {
-            let prepare = move |predictor: &Predictor| terms.prepare(predictor, prompt);
-            predictor.submit(priority, prepare).await.map(|(updates, plan)| Job { updates, plan })
+            let prepare = move |call: &Call| terms.prepare(call, prompt);
+            call.submit(prepare).await.map(|(updates, plan)| Job { updates, plan })
         }
     };
     answer.send(stream::iter(prompts).then(start)).await
@@ -97,16 +97,16 @@ pub(in crate::http) async fn complete(
 impl Terms {
     fn prepare(
         &self,
-        predictor: &Predictor,
+        call: &Call,
         prompt: Prompt,
     ) -> Result<(Order, Plan<Completions>), PredictError> {
         let Self { ref options, ref params, echo, logprobs } = *self;
-        let model = &predictor.model;
+        let model = call.model();
         let (tokens, text) = match prompt {
             Prompt::Text(text) => (model.tokenizer.encode(&text)?, text),
             Prompt::Tokens(tokens) => (tokens.clone(), model.tokenizer.decode(&tokens)),
         };
-        let mut request = request(tokens, params, options.seed());
+        let mut request = call.request(tokens, params, options.seed());
         if request.prompt.is_empty() {
             // A new document starts after a begin token, or else after the end of another.
             request.prompt = model.tokenizer.encode("")?;
@@ -126,10 +126,9 @@ impl Terms {
             dropped: Default::default(),
             is_live: request.candidates == 1 && logprobs.is_none(),
         };
-        let reward_input = (predictor.reward.is_some() && request.candidates > 1).then(|| {
-            let context = RewardContext::Prompt(model.tokenizer.decode(&request.prompt));
-            RewardInput { context, params: params.clone() }
-        });
+        let context = || RewardContext::Prompt(model.tokenizer.decode(&request.prompt));
+        let reward_input =
+            (request.candidates > 1).then(|| call.reward_input(params, context)).flatten();
         Ok((Order { request, reward_input }, plan))
     }
 }

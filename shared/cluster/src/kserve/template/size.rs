@@ -2,36 +2,24 @@
 
 use serde_json::{Value, json};
 use tiltyard_domain::{
-    budget::predictor_bytes,
-    event::Artifacts,
+    event::StoredModel,
     failure::{Failure, Fault},
-    spec::GenerationParams,
     text::size,
 };
 
+use crate::launch::Launch;
+
 const GIB: u64 = 1 << 30;
-/// The predictor's default.
-const PREFIX_CACHE_BYTES: u64 = 256 << 20;
 /// Each must divide the model's attention heads, and one node must have them all.
 const GPU_COUNTS: [u64; 4] = [1, 2, 4, 8];
 
 /// A predictor that has the generator's weights too, unless `is_ranker`.
-pub(super) fn predictor(
-    artifacts: &Artifacts,
-    params: &GenerationParams,
-    cpus: u32,
-    is_ranker: bool,
-) -> Value {
-    let memory = match (is_ranker, &artifacts.reward) {
-        (false, _) => {
-            predictor_bytes(artifacts.bytes(), artifacts.model.parameters, params)
-                + PREFIX_CACHE_BYTES
-        }
-        (true, Some(reward)) => predictor_bytes(reward.bytes, reward.parameters, params) + GIB / 2,
-        (true, None) => GIB / 2,
-    };
+pub(super) fn predictor(launch: &Launch, cpus: u32, is_ranker: bool) -> Value {
+    let generator = (!is_ranker).then(|| launch.model.size());
+    let memory =
+        launch.caches.service_bytes(generator, launch.reward.as_ref().map(StoredModel::size));
     let mut resources = compute(cpus, memory);
-    resources["requests"]["ephemeral-storage"] = quantity(disk(artifacts.bytes())).into();
+    resources["requests"]["ephemeral-storage"] = quantity(disk(launch)).into();
     resources
 }
 
@@ -45,7 +33,7 @@ pub(super) fn vllm(model_bytes: u64, gpus: u64, gpu_resource: &str) -> Value {
 }
 
 /// KServe fills in a missing limit with one that is lower than these requests, so both are given.
-/// Twice the memory covers the KV cache of a model whose heads share no keys, and the scorer's.
+/// Twice the memory leaves room for the page cache of its downloads, and for an overlay's changes.
 pub(super) fn compute(cpus: u32, memory: u64) -> Value {
     json!({
         "requests": {"cpu": cpus.to_string(), "memory": quantity(memory)},
@@ -67,9 +55,9 @@ pub(super) fn gpus(model_bytes: u64, gpu_memory: u64) -> Result<u64, Failure> {
     })
 }
 
-/// Room for a download of so many bytes.
-pub(super) fn disk(bytes: u64) -> u64 {
-    bytes + GIB / 4
+/// Room for its downloads.
+pub(super) fn disk(launch: &Launch) -> u64 {
+    launch.models().map(|model| model.bytes).sum::<u64>() + GIB / 4
 }
 
 pub(super) fn quantity(bytes: u64) -> String {

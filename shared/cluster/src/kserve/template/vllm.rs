@@ -8,7 +8,7 @@ use tiltyard_store::Store;
 
 use super::{SCRATCH, Templater, drained, size, unprivileged};
 
-const FOLDER: &str = "/mnt/scratch/model";
+pub(super) const FOLDER: &str = "/mnt/scratch/model";
 /// On the pod's loopback, so that only the predictor can call it.
 const PORT: u16 = 8000;
 /// The image's own user that is not root.
@@ -16,8 +16,8 @@ const USER: u32 = 2000;
 /// The spec's, as many of a client's, and the openings of the user's and the bot's next turn.
 const STOPS_MAX: usize = 2 * STOPPING_WORDS_MAX + 2;
 
-pub(super) fn predictor_flags() -> Vec<String> {
-    vec![format!("--model={FOLDER}"), format!("--generator=http://127.0.0.1:{PORT}")]
+pub(super) fn generator_flag() -> String {
+    format!("--generator=http://127.0.0.1:{PORT}")
 }
 
 impl Templater {

@@ -1,4 +1,4 @@
-//! MKMLKubeTemplater: a submission's InferenceService.
+//! MKMLKubeTemplater: renders a launch as an InferenceService.
 
 mod overlay;
 mod settings;
@@ -7,19 +7,13 @@ mod vllm;
 
 use anyhow::ensure;
 use serde_json::{Map, Value, json};
-use tiltyard_cluster::{
-    PredictorSettings,
-    kserve::{DEPLOYMENT_LABEL, Namespace, SERVICE_LABEL},
-};
-use tiltyard_domain::{
-    budget::cache_tokens, event::Artifacts, failure::Failure, spec::Platform,
-    submission::Submission,
-};
+use tiltyard_domain::{failure::Failure, spec::Platform};
 use tiltyard_store::{Store, StoreSettings};
 
 use self::overlay::{Overlay, merge};
 pub(crate) use self::settings::PodSettings;
-use crate::deployer::artifacts;
+use super::names::{DEPLOYMENT_LABEL, Namespace, SERVICE_LABEL};
+use crate::launch::Launch;
 
 /// KServe knows a custom predictor by this name and this port.
 const CONTAINER: &str = "kserve-container";
@@ -60,12 +54,11 @@ impl Templater {
         })
     }
 
-    pub(crate) fn render(&self, submission: &Submission) -> Result<Value, Failure> {
-        let (artifacts, service) = (artifacts(submission)?, submission.accepted.id.service());
-        let is_on_vllm = submission.accepted.spec.platform == Platform::Vllm;
-        let mut pod = self.pod(submission, artifacts, is_on_vllm);
+    pub(crate) fn render(&self, launch: &Launch) -> Result<Value, Failure> {
+        let (service, is_on_vllm) = (&launch.service, launch.platform == Platform::Vllm);
+        let mut pod = self.pod(launch, is_on_vllm);
         if is_on_vllm {
-            merge(&mut pod, &self.vllm_parts(&service, &artifacts.model)?);
+            merge(&mut pod, &self.vllm_parts(service, &launch.model)?);
         }
         if self.has_s3_authority {
             let secret = json!({"secretName": self.pods.predictor_secret, "items": [{"key": "S3_CA", "path": "ca.pem"}]});
@@ -75,12 +68,12 @@ impl Templater {
             "apiVersion": "serving.kserve.io/v1beta1",
             "kind": "InferenceService",
             "metadata": {
-                "name": self.namespace.object_name(&service),
+                "name": self.namespace.object_name(service),
                 "namespace": self.namespace.to_string(),
                 "labels": {
                     "app.kubernetes.io/managed-by": "tiltyard",
                     SERVICE_LABEL: service.as_str(),
-                    DEPLOYMENT_LABEL: submission.deployment.to_string(),
+                    DEPLOYMENT_LABEL: launch.deployment.to_string(),
                 },
             },
         });
@@ -102,11 +95,11 @@ impl Templater {
         Ok(manifest)
     }
 
-    fn pod(&self, submission: &Submission, artifacts: &Artifacts, is_on_vllm: bool) -> Value {
+    fn pod(&self, launch: &Launch, is_on_vllm: bool) -> Value {
         let pods = &self.pods;
         let nodes = if is_on_vllm { &pods.gpu_node_selector } else { &pods.node_selector };
         let nodes = Map::from_iter(nodes.iter().map(|(key, value)| (key.clone(), json!(value))));
-        let scratch = json!({"sizeLimit": size::quantity(size::disk(artifacts.bytes()))});
+        let scratch = json!({"sizeLimit": size::quantity(size::disk(launch))});
         json!({
             "minReplicas": pods.replicas_min,
             "maxReplicas": pods.replicas_max.unwrap_or(pods.replicas_min),
@@ -119,29 +112,25 @@ impl Templater {
                 "fsGroup": USER,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "containers": [self.predictor(submission, artifacts, is_on_vllm)],
+            "containers": [self.predictor(launch, is_on_vllm)],
             "volumes": [{"name": "scratch", "emptyDir": scratch}],
         })
     }
 
-    fn predictor(&self, submission: &Submission, artifacts: &Artifacts, is_on_vllm: bool) -> Value {
-        let (service, settings) = (submission.accepted.id.service(), submission.settings());
-        let mut command = vec![
-            format!("--name={service}"),
+    fn predictor(&self, launch: &Launch, is_on_vllm: bool) -> Value {
+        let model = if is_on_vllm {
+            vllm::FOLDER.to_owned()
+        } else {
+            Store::s3_uri(&launch.model.location)
+        };
+        let reward = launch.reward.as_ref().map(|reward| Store::s3_uri(&reward.location));
+        let mut command = launch.flags(&model, reward.as_deref());
+        command.extend([
             "--host=0.0.0.0".to_owned(),
             format!("--port={PORT}"),
             format!("--scratch={SCRATCH}"),
-        ];
-        command.extend(if is_on_vllm {
-            vllm::predictor_flags()
-        } else {
-            vec![format!("--model={}", Store::s3_uri(&artifacts.model.location))]
-        });
-        let reward = artifacts.reward.as_ref();
-        command
-            .extend(reward.map(|reward| format!("--reward={}", Store::s3_uri(&reward.location))));
-        command
-            .extend(artifacts.models().map(|one| format!("--fingerprint={}", one.fingerprint())));
+        ]);
+        command.extend(is_on_vllm.then(vllm::generator_flag));
         let cpus = self.pods.predictor_cpus.get();
         let probe = |path| json!({"httpGet": {"path": path, "port": PORT}, "timeoutSeconds": 10});
         let mut container = self.tiltyard_container(CONTAINER, command);
@@ -150,11 +139,9 @@ impl Templater {
                 self.secret("TILTYARD_PREDICTOR_KEY", false),
                 {"name": "TILTYARD_ALLOW_PLAINTEXT", "value": "true"},
                 {"name": "TILTYARD_THREADS", "value": cpus.to_string()},
-                {"name": "TILTYARD_CACHE_TOKENS", "value": cache_tokens(&settings.generation).to_string()},
-                {"name": "TILTYARD_SPEC_TEXT", "value": inert_json(&settings.clone().into())},
             ],
             "ports": [{"containerPort": PORT, "protocol": "TCP"}],
-            "resources": size::predictor(artifacts, &settings.generation, cpus, is_on_vllm),
+            "resources": size::predictor(launch, cpus, is_on_vllm),
             // The deployer has the deadline, so this one allows a day.
             "startupProbe": {"httpGet": {"path": "/healthz", "port": PORT}, "periodSeconds": 2, "failureThreshold": 43_200},
             "lifecycle": drained(),
@@ -162,6 +149,9 @@ impl Templater {
             "readinessProbe": probe("/readyz"),
         });
         merge(&mut container, &own);
+        let variables =
+            launch.environment().map(|(name, value)| json!({"name": name, "value": value}));
+        merge(&mut container, &json!({"env": variables}));
         container
     }
 
@@ -209,10 +199,4 @@ fn unprivileged(is_read_only: bool) -> Value {
         "readOnlyRootFilesystem": is_read_only,
         "capabilities": {"drop": ["ALL"]},
     })
-}
-
-/// The kubelet would put a secret in place of a submitter's `$(AWS_SECRET_ACCESS_KEY)`, and KServe
-/// reads `{{` as a template. Both can only be inside a string, where JSON has another spelling.
-fn inert_json(settings: &PredictorSettings) -> String {
-    json!(settings).to_string().replace('$', r"\u0024").replace("{{", r"{\u007b")
 }

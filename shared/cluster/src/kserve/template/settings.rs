@@ -4,7 +4,7 @@ use std::{num::NonZeroU32, path::PathBuf};
 
 use tiltyard_host::settings::bytes;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Pods, on KServe")]
 pub(crate) struct PodSettings {
     /// The image that has tiltyard-predictor

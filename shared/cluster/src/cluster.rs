@@ -1,0 +1,122 @@
+//! Finding and stopping inference services, on either back end.
+
+use std::time::Duration;
+
+use tiltyard_domain::{failure::Failure, id::ServiceName};
+use tiltyard_log::Bus;
+use tiltyard_serving::Router;
+
+use crate::{health::Health, kserve, local};
+
+/// Where predictors run.
+#[derive(Clone)]
+pub enum Cluster {
+    Local(local::Processes),
+    KServe(kserve::KServe),
+}
+
+/// One run of a service, as it was found.
+pub enum Instance {
+    Process(local::Process),
+    Object(kserve::KServe, Box<kserve::Object>),
+}
+
+impl Cluster {
+    /// How many jobs that mostly wait on predictors may run at once: `local` on one machine, where
+    /// they compete for its cores, and `kserve` where each predictor has its own.
+    pub fn slots(&self, local: usize, kserve: usize) -> usize {
+        match self {
+            Self::Local(_) => local,
+            Self::KServe(_) => kserve,
+        }
+    }
+
+    pub fn router(&self, bus: &Bus) -> Router {
+        match self {
+            Self::Local(processes) => {
+                Router::new(local::OnDemand::new(processes.clone(), bus.clone()))
+            }
+            Self::KServe(kserve) => Router::new(kserve.clone()),
+        }
+    }
+
+    /// Whether it is gone although nobody has stopped it.
+    pub async fn is_lost(&self, service: &ServiceName) -> Result<bool, Failure> {
+        Ok(match self {
+            Self::Local(processes) => processes.crash_of(service)?.is_some(),
+            Self::KServe(kserve) => kserve.own(service).await?.is_none(),
+        })
+    }
+
+    /// One that is still loading counts.
+    pub async fn is_running(&self, service: &ServiceName) -> Result<bool, Failure> {
+        Ok(match self {
+            Self::Local(processes) => processes.is_running(service)?,
+            Self::KServe(kserve) => kserve.own(service).await?.is_some(),
+        })
+    }
+
+    /// In the order of `services`. A predictor has `limit` in which to answer.
+    pub async fn health(
+        &self,
+        services: &[ServiceName],
+        limit: Duration,
+    ) -> Result<Vec<Health>, Failure> {
+        Ok(match self {
+            Self::Local(processes) => processes.health(services, limit).await?,
+            Self::KServe(kserve) => kserve.health(services, limit).await?,
+        })
+    }
+
+    /// Running or not, of every service.
+    pub async fn instances(&self) -> Result<Vec<(ServiceName, Instance)>, Failure> {
+        Ok(match self {
+            Self::Local(processes) => {
+                let all = processes.all()?.into_iter();
+                all.map(|one| (one.service.clone(), Instance::Process(one))).collect()
+            }
+            Self::KServe(kserve) => {
+                let all = kserve.all().await?.into_iter();
+                all.map(|(service, one)| (service, Instance::Object(kserve.clone(), one.into())))
+                    .collect()
+            }
+        })
+    }
+
+    /// Stops what there is of the service now, if `permission` is then given, and returns once it
+    /// is gone. One who wakes from a long pause thus cannot stop what a successor has started
+    /// since. Safe to repeat.
+    pub async fn stop(
+        &self,
+        service: &ServiceName,
+        permission: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        match self {
+            Self::Local(processes) => {
+                let found = processes.of(service)?;
+                permission.await?;
+                for process in found {
+                    process.stop().await?;
+                }
+            }
+            Self::KServe(kserve) => {
+                let found = kserve.own(service).await?;
+                permission.await?;
+                if let Some(object) = found {
+                    kserve.remove(&object).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Instance {
+    /// Leaves a later run of the same service alone. Kubernetes may take a while to finish.
+    pub async fn discard(&self) -> Result<(), Failure> {
+        match self {
+            Self::Process(process) => Ok(process.stop().await?),
+            Self::Object(kserve, object) => Ok(kserve.delete(object).await?),
+        }
+    }
+}

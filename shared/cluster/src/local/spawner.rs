@@ -1,0 +1,167 @@
+//! Renders a launch as a child process, and sees it through its loading.
+
+use std::{path::PathBuf, process::Stdio, time::Duration};
+
+use tiltyard_domain::failure::{Failure, Fault};
+use tiltyard_host::process::{PASSING_FAULT, TETHERED};
+use tiltyard_serving::PredictorClient;
+use tiltyard_store::Store;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    error::ProcessError,
+    process::{KEY_FILE, PID_FILE, Process, Size, URL_FILE},
+    processes::Processes,
+};
+use crate::launch::Launch;
+
+/// A predictor reads strangers' files, so it gets no secret that it does not need.
+const SECRETS: [&str; 7] = [
+    "HF_TOKEN",
+    "TILTYARD_ADMIN_TOKEN",
+    "TILTYARD_GUEST_KEY",
+    "TILTYARD_HF_AUTH_TOKEN",
+    "TILTYARD_JUDGE_KEY",
+    "TILTYARD_NATS_PASSWORD",
+    "TILTYARD_TOKEN",
+];
+
+pub(crate) struct Spawner {
+    pub(super) processes: Processes,
+    program: PathBuf,
+    environment: Vec<(&'static str, String)>,
+    store: Store,
+    /// One task for each predictor that this process has started.
+    children: TaskTracker,
+    closing: CancellationToken,
+}
+
+/// A predictor that does not answer yet.
+pub(super) struct Starting {
+    // First, so that the folder is gone before the child is killed.
+    folder: Unfinished,
+    child: Child,
+    key: String,
+}
+
+/// Removes the folder when it is dropped, so that a start which is given up looks like no crash.
+struct Unfinished {
+    process: Process,
+    is_kept: bool,
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if !self.is_kept {
+            self.process.remove().ok();
+        }
+    }
+}
+
+impl Spawner {
+    pub(crate) fn new(
+        processes: Processes,
+        program: PathBuf,
+        environment: Vec<(&'static str, String)>,
+        store: Store,
+    ) -> Self {
+        let (children, closing) = (TaskTracker::new(), CancellationToken::new());
+        Self { processes, program, environment, store, children, closing }
+    }
+
+    /// From here on its memory counts. The predictor ends with this process.
+    pub(super) fn spawn(&self, launch: &Launch) -> Result<Starting, Failure> {
+        let uri = |model| self.store.locate(model).map(|location| self.store.uri(location));
+        let (model, reward) = (uri(&launch.model)?, launch.reward.as_ref().map(uri).transpose()?);
+        let mut command = Command::new(&self.program);
+        command.args(launch.flags(&model, reward.as_deref())).arg("--port=0");
+        command.env(TETHERED, "1").envs(self.environment.clone()).envs(launch.environment());
+        SECRETS.into_iter().for_each(|secret| _ = command.env_remove(secret));
+        Ok(self.run(command, launch)?)
+    }
+
+    fn run(&self, mut command: Command, launch: &Launch) -> Result<Starting, ProcessError> {
+        let size =
+            Size { pool_tokens: launch.caches.sized_for, memory_bytes: launch.memory_bytes() };
+        let (process, log) = Process::create(&self.processes.root, &launch.service, size)?;
+        let (folder, key) =
+            (Unfinished { process, is_kept: false }, uuid::Uuid::new_v4().simple().to_string());
+        folder.process.write(KEY_FILE, &key)?;
+        command.arg("--scratch").arg(&folder.process.folder).env("TILTYARD_PREDICTOR_KEY", &key);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).kill_on_drop(true);
+        let child = spawn(command)?;
+        folder.process.write(PID_FILE, &child.id().unwrap_or_default().to_string())?;
+        Ok(Starting { folder, child, key })
+    }
+
+    /// Returns once it has answered a real request. One that dies is left as a crash.
+    pub(super) async fn finish(
+        &self,
+        mut starting: Starting,
+        limit: Duration,
+    ) -> Result<(), Failure> {
+        // `Child::wait` would close the pipe, which is the predictor's signal to stop.
+        let tether = starting.child.stdin.take();
+        timeout(limit, self.until_it_answers(&mut starting, limit)).await.unwrap_or_else(|_| {
+            let service = &starting.folder.process.service;
+            let cause = format!("{service} was not ready within {}s", limit.as_secs_f64());
+            let remedy = "Use a smaller model, or have the operator raise TILTYARD_READY_LIMIT";
+            Err(Failure::new(Fault::Passing, "not_ready", cause, remedy))
+        })?;
+        let Starting { mut folder, mut child, .. } = starting;
+        folder.is_kept = true;
+        let closing = self.closing.clone();
+        self.children.spawn(async move {
+            if closing.run_until_cancelled(child.wait()).await.is_none() {
+                folder.process.stop().await.ok();
+                child.kill().await.ok();
+            }
+            drop(tether);
+        });
+        Ok(())
+    }
+
+    async fn until_it_answers(
+        &self,
+        Starting { folder, child, key }: &mut Starting,
+        limit: Duration,
+    ) -> Result<(), Failure> {
+        let process = &folder.process;
+        let Some(url) = announced_url(child).await else {
+            let status = child.wait().await.map_err(ProcessError::from)?;
+            // An outage of the store is no loss of the service.
+            folder.is_kept = status.code() != Some(PASSING_FAULT.into());
+            return Err(ProcessError::Exited { status, last_words: process.last_words() }.into());
+        };
+        let client =
+            PredictorClient::new(self.processes.http.clone(), &url, &process.service, key)?;
+        client.probe(limit).await?;
+        Ok(process.write(URL_FILE, &url).map_err(ProcessError::from)?)
+    }
+
+    /// Its children would follow this process anyway. This way they are gone before it is.
+    pub(super) async fn stop_own(&self) {
+        self.closing.cancel();
+        self.children.close();
+        self.children.wait().await;
+    }
+}
+
+/// Consumes the command, and with it this process's share of the lock on the log.
+fn spawn(mut command: Command) -> Result<Child, ProcessError> {
+    command.spawn().map_err(|cause| ProcessError::CannotStart {
+        program: command.as_std().get_program().into(),
+        cause,
+    })
+}
+
+/// The last word of the one line that a predictor prints when it is ready.
+async fn announced_url(child: &mut Child) -> Option<String> {
+    let line = BufReader::new(child.stdout.take()?).lines().next_line().await.ok()??;
+    line.split_whitespace().last().map(str::to_owned)
+}

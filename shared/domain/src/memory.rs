@@ -1,0 +1,160 @@
+//! The most memory that an inference service can take.
+//!
+//! Each term here stands for a limit that the predictor enforces.
+
+use crate::{
+    event::StoredModel,
+    spec::{DEFAULT_INPUT_TOKENS, Settings},
+    submission::Submission,
+};
+
+/// A KV cache grows by this many tokens at a time.
+pub const BLOCK_TOKENS: u32 = 16;
+/// The most tokens of candidates that a reward model reads in one pass.
+pub const REWARD_PASS_TOKENS: u32 = 1024;
+/// A pool has room for this many tokens, so that small requests can share batches.
+const POOL_MIN_TOKENS: u64 = 8192;
+/// Unless they would take more than this.
+const POOL_MIN_BYTES_MAX: u64 = 2 << 30;
+/// The program and its tokenizers.
+const PROGRAM_BYTES: u64 = 100_000_000;
+/// The requests that are being read, tokenized or answered.
+const REQUEST_BYTES: u64 = 300_000_000;
+/// One for chats, and one for the background.
+const ENGINES: u64 = 2;
+
+/// What running a model takes besides its weights.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Footprint {
+    /// One token's keys and values.
+    pub token_bytes: u64,
+    /// The activations and logits of its largest pass.
+    pub pass_bytes: u64,
+    /// The most tokens that it can read.
+    pub context: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct ModelSize {
+    pub artifact_bytes: u64,
+    pub footprint: Footprint,
+}
+
+impl StoredModel {
+    /// A fact of version 1 has no footprint. Then this is an upper bound, which is nearly reached by
+    /// a model whose heads share no keys.
+    pub fn size(&self) -> ModelSize {
+        let root = self.parameters.isqrt();
+        let bound =
+            Footprint { token_bytes: 16 * root, pass_bytes: 8192 * root, context: 4096 + 128 };
+        ModelSize { artifact_bytes: self.bytes, footprint: self.footprint.unwrap_or(bound) }
+    }
+}
+
+impl Submission {
+    /// As [`pool_tokens`]; 0 before it is quantized.
+    pub fn pool_tokens(&self) -> u32 {
+        let Some(artifacts) = &self.artifacts else { return 0 };
+        pool_tokens(&self.settings(), artifacts.model.size().footprint, artifacts.reward.is_some())
+    }
+}
+
+/// The tokens of KV cache that a service needs for these settings: one full request, or several if
+/// they are small.
+pub fn pool_tokens(settings: &Settings, generator: Footprint, has_reward: bool) -> u32 {
+    let params = &settings.generation;
+    let [input, output] = [params.max_input_tokens, params.max_output_tokens]
+        .map(|tokens| u64::from(tokens).next_multiple_of(BLOCK_TOKENS.into()));
+    let reads_whole_chats = has_reward && settings.reward_formatter.needs_chat_template();
+    let needs = [
+        input + u64::from(params.best_of) * output,
+        if reads_whole_chats { input.max(DEFAULT_INPUT_TOKENS.into()) + output } else { 0 },
+        POOL_MIN_TOKENS.min(POOL_MIN_BYTES_MAX / generator.token_bytes.max(1)),
+    ];
+    needs.into_iter().fold(0, u64::max).try_into().unwrap_or(u32::MAX)
+}
+
+/// The operator's say in a service's caches.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CacheLimits {
+    /// In place of [`pool_tokens`].
+    pub tokens: Option<u32>,
+    pub prefix_bytes: u64,
+}
+
+/// The caches of one service.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Caches {
+    /// The [`pool_tokens`] of its most demanding submission.
+    pub sized_for: u32,
+    pub limits: CacheLimits,
+}
+
+impl Caches {
+    pub fn generator_tokens(self) -> u32 {
+        self.limits.tokens.unwrap_or(self.sized_for)
+    }
+
+    /// Recent prompts never take more than running ones can.
+    pub fn prefix_bytes(self, generator: Footprint) -> u64 {
+        self.limits.prefix_bytes.min(u64::from(self.generator_tokens()) * generator.token_bytes)
+    }
+
+    /// The most tokens of one text that the reward model reads.
+    pub fn reward_window(self, reward: Footprint) -> u32 {
+        reward.context.min(self.sized_for.max(self.generator_tokens()))
+    }
+
+    /// One full text, or a shared start and one pass of candidates.
+    pub fn reward_tokens(self, reward: Footprint) -> u32 {
+        self.reward_window(reward).saturating_add(REWARD_PASS_TOKENS)
+    }
+
+    /// `generator` is `None` if another server runs it.
+    pub fn service_bytes(self, generator: Option<ModelSize>, reward: Option<ModelSize>) -> u64 {
+        let running = |ModelSize { artifact_bytes, footprint }, tokens: u32| {
+            // Weights are rearranged as they load, and the allocator keeps some of what is freed.
+            let cache = u64::from(tokens) * footprint.token_bytes;
+            artifact_bytes / 4 * 5 + cache / 8 * 9 + ENGINES * footprint.pass_bytes
+        };
+        let generator = generator.map_or(0, |model| {
+            running(model, self.generator_tokens()) + self.prefix_bytes(model.footprint)
+        });
+        let reward = reward.map_or(0, |model| running(model, self.reward_tokens(model.footprint)));
+        PROGRAM_BYTES + REQUEST_BYTES + generator + reward
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::Draft;
+
+    const LIMITS: CacheLimits = CacheLimits { tokens: None, prefix_bytes: 256 << 20 };
+    const MISTRAL: Footprint =
+        Footprint { token_bytes: 262_144, pass_bytes: 150_000_000, context: 32_768 };
+
+    fn bare(reward_repo: Option<&str>) -> Settings {
+        let reward_repo = reward_repo.map(str::to_owned);
+        let draft = Draft { model_repo: "a/b".to_owned(), reward_repo, ..Draft::default() };
+        draft.resolve().unwrap().assumed_settings()
+    }
+
+    #[test]
+    fn a_bare_spec_of_seven_billion_parameters_needs_little_more_than_half_of_24_gb() {
+        let sized_for = pool_tokens(&bare(Some("a/r")), MISTRAL, true);
+        assert_eq!(sized_for, 8192 + 4 * 512);
+        let model = ModelSize { artifact_bytes: 7_600_000_000, footprint: MISTRAL };
+        let bytes = Caches { sized_for, limits: LIMITS }.service_bytes(Some(model), None);
+        assert!((13_000_000_000..14_000_000_000).contains(&bytes), "{bytes}");
+    }
+
+    #[test]
+    fn small_requests_get_a_pool_for_several_unless_tokens_are_dear() {
+        let mut settings = bare(None);
+        (settings.generation.max_input_tokens, settings.generation.max_output_tokens) = (500, 60);
+        let pool =
+            |token_bytes| pool_tokens(&settings, Footprint { token_bytes, ..MISTRAL }, false);
+        assert_eq!([1 << 18, 1 << 20, 1 << 23].map(pool), [8192, 2048, 512 + 64]);
+    }
+}

@@ -1,0 +1,100 @@
+//! Why a predictor gave no reply, and whose fault that is.
+
+use std::time::Duration;
+
+use reqwest::StatusCode;
+use tiltyard_domain::{
+    chat::CONTEXT_LENGTH_EXCEEDED,
+    failure::{Failure, Fault},
+    id::ServiceName,
+    text::excerpt,
+};
+
+use crate::client::ClientError;
+
+pub(super) const REPLY_MAX_BYTES: usize = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("the inference service {0} is not running")]
+    Down(ServiceName),
+    /// It could not be found, or not be loaded.
+    #[error("{}", .0.cause)]
+    Unavailable(Failure),
+    #[error("the inference service cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("the inference service did not answer within {}s", .0.as_secs_f64())]
+    TimedOut(Duration),
+    #[error("the inference service is too busy to take the request")]
+    Overloaded,
+    #[error("the inference service refused the request: {0}")]
+    Refused(String),
+    /// The request is valid, but the model cannot read that much.
+    #[error("{0}")]
+    TooLong(String),
+    #[error("the inference service's answer has more than {REPLY_MAX_BYTES} bytes")]
+    Oversized,
+    #[error("the inference service answered {status}: {body}")]
+    Failed { status: u16, body: String },
+    #[error("the inference service gave a malformed reply ({problem}): {body}")]
+    Malformed { problem: String, body: String },
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        const SEE_LOG: &str = "The operator should read the predictor's log (its pod's, or under services/ in the data directory); then redeploy";
+        const LIGHTEN: &str =
+            "Lower best_of or max_input_tokens, or redeploy when the machine is less busy";
+        let (fault, code, remedy) = match error {
+            CallError::Unavailable(failure) => return failure,
+            CallError::Down(_) => (
+                Fault::Operator,
+                "service_down",
+                "The operator should check that the deployer is running",
+            ),
+            CallError::Unreachable(_) => (Fault::Passing, "service_unreachable", SEE_LOG),
+            CallError::TimedOut(_) => (Fault::Passing, "service_timed_out", LIGHTEN),
+            CallError::Overloaded => (Fault::Passing, "service_overloaded", LIGHTEN),
+            CallError::Refused(_) | CallError::TooLong(_) => (
+                Fault::Submitter,
+                "request_refused",
+                "Change the formatter or the generation_params, and resubmit",
+            ),
+            CallError::Failed { .. } => (Fault::Passing, "service_error", SEE_LOG),
+            CallError::Malformed { .. } | CallError::Oversized => {
+                (Fault::Passing, "malformed_reply", SEE_LOG)
+            }
+        };
+        Self::new(fault, code, error, remedy)
+    }
+}
+
+impl From<ClientError> for CallError {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Unreachable(_) | ClientError::CutShort => {
+                Self::Unreachable(error.to_string())
+            }
+            ClientError::TimedOut(limit) => Self::TimedOut(limit),
+            ClientError::Oversized(_) => Self::Oversized,
+            ClientError::Refused { status, body, .. } => Self::of_status(status, &body),
+        }
+    }
+}
+
+impl CallError {
+    fn of_status(status: StatusCode, body: &str) -> Self {
+        match status {
+            StatusCode::TOO_MANY_REQUESTS => Self::Overloaded,
+            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => {
+                let reply: serde_json::Value = serde_json::from_str(body).unwrap_or_default();
+                // KServe's errors are text, and OpenAI's are objects.
+                let message = reply["error"].as_str().or(reply["error"]["message"].as_str());
+                let is_too_long = reply["error"]["code"] == CONTEXT_LENGTH_EXCEEDED;
+                let error = if is_too_long { Self::TooLong } else { Self::Refused };
+                error(excerpt(message.unwrap_or(body)))
+            }
+            _ => Self::Failed { status: status.as_u16(), body: excerpt(body) },
+        }
+    }
+}
