@@ -8,21 +8,25 @@ from . import (
     accuracy,
     gateway,
     generation,
+    memory,
     pipeline,
     quantizing,
     ranking,
     rating,
     scale,
+    sharing,
     sizing,
     voting,
 )
-from .workshop import Workshop
+from .environment import Environment
 
 SUITES = {
     "generation": generation.run,
     "ranking": ranking.run,
     "quantizing": quantizing.run,
     "pipeline": pipeline.run,
+    "sharing": sharing.run,
+    "memory": memory.run,
     "scale": scale.run,
     "gateway": gateway.run,
     "accuracy": accuracy.run,
@@ -44,11 +48,13 @@ def main() -> int:
     if not has_llama_cpp and NEED_LLAMA_CPP.intersection(arguments.suites or SUITES):
         parser.error("set LLAMA_CPP to a built llama.cpp tree; docs/performance.md says how")
 
-    workshop = Workshop(arguments.programs.resolve(), arguments.work, arguments.llama_cpp.resolve())
+    environment = Environment(
+        arguments.programs.resolve(), arguments.work, arguments.llama_cpp.resolve()
+    )
     missed = 0
     for name in arguments.suites or SUITES:
-        print(f"\n== {name}, on {workshop.threads} threads", flush=True)
-        for figure in SUITES[name](workshop):
+        print(f"\n== {name}, on {environment.threads} threads", flush=True)
+        for figure in SUITES[name](environment):
             print(figure, flush=True)
             missed += figure.met is False
     return int(missed > 0)

@@ -9,47 +9,51 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from .environment import ENGLISH, Environment
 from .figures import Figure, at_most
-from .workshop import ENGLISH, Workshop
 
 WINDOW, WINDOWS = 512, 2
 # The positions that llama-perplexity scores.
 SECOND_HALF = slice(WINDOW // 2, WINDOW - 1)
 
 
-def our_kl(workshop: Workshop, model: Path, scheme: str, windows: Any, reference: Any) -> Any:
+def our_kl(environment: Environment, model: Path, scheme: str, windows: Any, reference: Any) -> Any:
     """For each position of each window."""
     logits = []
-    with workshop.artifact(model, scheme) as artifact:
+    with environment.artifact(model, scheme) as artifact:
         for window in windows.tolist():
-            command = [str(workshop.programs / "examples/logits"), str(artifact), *map(str, window)]
+            command = [
+                str(environment.programs / "examples/logits"),
+                str(artifact),
+                *map(str, window),
+            ]
             raw = bytearray(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
             logits.append(torch.frombuffer(raw, dtype=torch.float32).view(WINDOW, -1))
     return (reference.exp() * (reference - torch.stack(logits).log_softmax(-1))).sum(-1)
 
 
-def their_kl(workshop: Workshop, size: str, kinds: list[str]) -> Iterator[float]:
-    with workshop.scratch() as scratch:
-        options = ["-f", ENGLISH, "-c", WINDOW, "--chunks", WINDOWS, "-t", workshop.threads]
+def their_kl(environment: Environment, size: str, kinds: list[str]) -> Iterator[float]:
+    with environment.scratch() as scratch:
+        options = ["-f", ENGLISH, "-c", WINDOW, "--chunks", WINDOWS, "-t", environment.threads]
         options += ["--kl-divergence-base", scratch / "float32"]
-        workshop.llama("perplexity", "-m", workshop.gguf(size, "f32"), *options)
+        environment.llama("perplexity", "-m", environment.gguf(size, "f32"), *options)
         for kind in kinds:
-            gguf = workshop.gguf(size, kind)
-            report = workshop.llama("perplexity", "-m", gguf, "--kl-divergence", *options)
+            gguf = environment.gguf(size, kind)
+            report = environment.llama("perplexity", "-m", gguf, "--kl-divergence", *options)
             yield float(re.findall(r"Mean\s+KLD:\s+([\d.]+)", report)[0])
 
 
-def run(workshop: Workshop) -> Iterator[Figure]:
+def run(environment: Environment) -> Iterator[Figure]:
     for size in ["135M", "360M", "1.7B"]:
-        model = workshop.smollm2(size)
+        model = environment.smollm2(size)
         tokens = AutoTokenizer.from_pretrained(model).encode(ENGLISH.read_text())
         windows = torch.tensor(tokens[: WINDOW * WINDOWS]).view(WINDOWS, WINDOW)
         with torch.inference_mode():
             original = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
             reference = original(windows).logits.log_softmax(-1)
             del original
-        int8, int4 = (our_kl(workshop, model, s, windows, reference) for s in ["int8", "int4"])
-        q8_0, q4_0 = their_kl(workshop, size, ["Q8_0", "Q4_0"])
+        int8, int4 = (our_kl(environment, model, s, windows, reference) for s in ["int8", "int4"])
+        q8_0, q4_0 = their_kl(environment, size, ["Q8_0", "Q4_0"])
         yield at_most(f"{size} int8, all positions", float(int8.mean()), 0.01, "nats")
         eight, four = (float(kl[:, SECOND_HALF].mean()) for kl in (int8, int4))
         yield Figure(f"{size} int8, second halves", f"{eight:.4f} nats, Q8_0 {q8_0:.4f}")

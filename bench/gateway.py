@@ -2,12 +2,11 @@
 
 import http.client
 import json
-import time
 from collections.abc import Iterator
 
+from .environment import ROOT, Environment
 from .figures import Figure, Trial, at_most, side_by_side, timed
 from .running import Platform
-from .workshop import ROOT, Workshop
 
 ROUNDS = 1000
 ADDED_LIMIT_MS = 2
@@ -30,18 +29,17 @@ def caller(url: str, key: str, path: str, request: dict[str, object]) -> Trial:
     return lambda: timed(call)
 
 
-def run(workshop: Workshop) -> Iterator[Figure]:
-    with workshop.scratch() as data:
-        platform = Platform(workshop.programs, data)
+def run(environment: Environment) -> Iterator[Figure]:
+    with environment.scratch() as data:
+        platform = Platform(environment.programs, data)
         with platform.up(TILTYARD_RATE_LIMIT="1000000") as connection:
             key = platform.json("keys", "create", "bench")["key"]
             model = platform.json("submit", MODEL, "--developer", "bench", "--wait")[
                 "submission_id"
             ]
             # Scoring would compete for the predictor.
-            while platform.json("status", model)["stage"]:
-                time.sleep(0.1)
-            (instance,) = (file.parent for file in (data / "services").rglob("url"))
+            platform.until_at_rest(model)
+            (instance,) = platform.predictors()
             own_url, own_key = ((instance / name).read_text().strip() for name in ("url", "key"))
 
             path, request = "/v1/chat/completions", COMPLETION | {"model": model}

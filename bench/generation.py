@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
+from .environment import ENGLISH, ROOT, Environment, Predictor, output_of
 from .figures import Figure, at_most, side_by_side, speedup, timed
-from .workshop import ENGLISH, ROOT, Predictor, Workshop, output_of
 
 PROMPT, REPLY = 512, 64
 # llama.cpp runs with whichever of these is fastest for the case.
@@ -46,8 +46,8 @@ class Shape:
         return PROMPT * self.layer_weights / multiply_adds + (REPLY - 1) * step
 
 
-def ceilings(workshop: Workshop) -> tuple[float, float]:
-    with workshop.scratch() as scratch:
+def ceilings(environment: Environment) -> tuple[float, float]:
+    with environment.scratch() as scratch:
         source, program = ROOT / "bench/ceilings.c", scratch / "ceilings"
         output_of("cc", "-O3", "-mavx2", "-fopenmp", source, "-o", program)
         multiply_adds, bytes_read = output_of(program).split()
@@ -63,12 +63,12 @@ def ours(predictor: Predictor, prompt: list[int], candidates: int) -> float:
     return timed(request)
 
 
-def theirs(workshop: Workshop, gguf: Path, candidates: int, flags: tuple[str, ...]) -> float:
+def theirs(environment: Environment, gguf: Path, candidates: int, flags: tuple[str, ...]) -> float:
     """Its own clock, which leaves out loading, sampling and HTTP."""
     # The first token of a reply comes from the prompt's pass.
     sizes = ["-npp", PROMPT, "-ntg", REPLY - 1, "-npl", candidates, "-c", 2048, "-pps"]
-    options = ["-m", gguf, "-t", workshop.threads, "--output-format", "jsonl", *sizes, *flags]
-    report = workshop.llama("batched-bench", *options)
+    options = ["-m", gguf, "-t", environment.threads, "--output-format", "jsonl", *sizes, *flags]
+    report = environment.llama("batched-bench", *options)
     return float(json.loads(report[report.index('{"n_kv_max"') :].splitlines()[0])["t"])
 
 
@@ -82,18 +82,21 @@ def footprint(name: str, predictor: Predictor, artifact: Path, shape: Shape) -> 
     yield at_most(f"{name}, CPU in 3 idle seconds", predictor.cpu_seconds() - before, 0, "s")
 
 
-def run(workshop: Workshop) -> Iterator[Figure]:
-    multiply_adds, bytes_read = ceilings(workshop)
+def run(environment: Environment) -> Iterator[Figure]:
+    multiply_adds, bytes_read = ceilings(environment)
     rates = f"{multiply_adds / 1e9:.0f} G multiply-adds and {bytes_read / 1e9:.0f} GB a second"
     yield Figure("ceilings with AVX2", rates)
     for size, scheme, kind, rounds, targets in CASES:
-        model, gguf = workshop.smollm2(size), workshop.gguf(size, kind)
+        model, gguf = environment.smollm2(size), environment.gguf(size, kind)
         tokenizer, shape = Tokenizer.from_file(str(model / "tokenizer.json")), Shape.of(model)
         prompt = tokenizer.encode(ENGLISH.read_text()).ids[:PROMPT]
-        with workshop.artifact(model, scheme) as artifact, workshop.predictor(artifact) as server:
+        with (
+            environment.artifact(model, scheme) as artifact,
+            environment.predictor(artifact) as server,
+        ):
             for candidates, target in targets.items():
                 name = f"{size} {scheme}, best of {candidates}"
-                peer = partial(theirs, workshop, gguf, candidates)
+                peer = partial(theirs, environment, gguf, candidates)
                 flags = min(PEER_FLAGS, key=peer)
                 trials = partial(ours, server, prompt, candidates), partial(peer, flags)
                 our_time, their_time = side_by_side(rounds, *trials)

@@ -6,29 +6,28 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from .environment import Environment
 from .figures import Figure, at_most
 from .running import Platform
-from .workshop import Workshop
 
 ROUNDS = 5
 # The log's own times for quantizing and for each stress request.
 WORK = r"(?:quantized model in|inference request in|answered within) ([\d.]+)s"
 
 
-def loading_seconds(workshop: Workshop, artifact: Path) -> float:
+def loading_seconds(environment: Environment, artifact: Path) -> float:
     started = time.perf_counter()
-    with workshop.predictor(artifact):
+    with environment.predictor(artifact):
         return time.perf_counter() - started
 
 
-def run(workshop: Workshop) -> Iterator[Figure]:
-    model, totals, extras = workshop.smollm2("135M"), [], []
-    with workshop.artifact(model) as artifact:
-        loading = statistics.median(loading_seconds(workshop, artifact) for _ in range(ROUNDS))
-    with workshop.scratch() as data:
-        platform = Platform(workshop.programs, data)
-        # With no cache, so that every round quantizes.
-        with platform.up(TILTYARD_CACHE_SIZE="0"):
+def run(environment: Environment) -> Iterator[Figure]:
+    model, totals, extras = environment.smollm2("135M"), [], []
+    with environment.artifact(model) as artifact:
+        loading = statistics.median(loading_seconds(environment, artifact) for _ in range(ROUNDS))
+    with environment.scratch() as data:
+        platform = Platform(environment.programs, data)
+        with platform.up():
             for _ in range(ROUNDS):
                 started = time.perf_counter()
                 log = platform.text("submit", model, "--wait")

@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 from transformers import MistralConfig, MistralForCausalLM
 
+from .environment import Environment, output_of
 from .figures import Figure, at_most, side_by_side, speedup, timed
-from .workshop import Workshop, output_of
 
 # Run in a new, small process, since a child starts with its parent's peak.
 PEAK_KILOBYTES = """
@@ -43,26 +43,26 @@ def write_7b(folder: Path, tokenizer: Path) -> None:
             file.write(noise[: end - start])
 
 
-def run(workshop: Workshop) -> Iterator[Figure]:
-    model, gguf = workshop.smollm2("1.7B"), workshop.gguf("1.7B", "bf16")
+def run(environment: Environment) -> Iterator[Figure]:
+    model, gguf = environment.smollm2("1.7B"), environment.gguf("1.7B", "bf16")
 
     def ours(scheme: str) -> float:
-        with workshop.scratch() as out:
+        with environment.scratch() as out:
             os.sync()
-            return timed(partial(output_of, *workshop.quantize_command(model, out, scheme)))
+            return timed(partial(output_of, *environment.quantize_command(model, out, scheme)))
 
     def theirs(kind: str) -> float:
-        with workshop.scratch() as out:
+        with environment.scratch() as out:
             os.sync()
-            arguments = [gguf, out / "model.gguf", kind, workshop.threads]
-            return timed(partial(workshop.llama, "quantize", *arguments))
+            arguments = [gguf, out / "model.gguf", kind, environment.threads]
+            return timed(partial(environment.llama, "quantize", *arguments))
 
     for scheme, kind, target in [("int8", "Q8_0", 2.0), ("int4", "Q4_0", None)]:
         our_time, their_time = side_by_side(5, partial(ours, scheme), partial(theirs, kind))
         yield speedup(f"1.7B to {scheme}", our_time, f"llama-quantize {kind}", their_time, target)
 
-    with workshop.scratch() as large, workshop.scratch() as out:
+    with environment.scratch() as large, environment.scratch() as out:
         write_7b(large, model / "tokenizer.json")
-        command = workshop.quantize_command(large, out)
+        command = environment.quantize_command(large, out)
         peak = int(output_of(sys.executable, "-c", PEAK_KILOBYTES, *command)) * 1024
     yield at_most("peak memory at 7B", peak / 1e6, 512, "MB")

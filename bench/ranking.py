@@ -18,8 +18,8 @@ from transformers import (
     LlamaForCausalLM,
 )
 
+from .environment import ENGLISH, ROOT, Environment, output_of
 from .figures import Figure, at_most, side_by_side, speedup, timed
-from .workshop import ENGLISH, ROOT, Workshop, output_of
 
 CONTEXT, REPLY, CANDIDATES = 192, 64, 16
 
@@ -44,9 +44,9 @@ def pytorch(model: Any, context: list[int], replies: list[list[int]]) -> Any:
     return model(torch.tensor(replies), cache=cache).logits[:, 1]
 
 
-def run(workshop: Workshop) -> Iterator[Figure]:
-    torch.set_num_threads(workshop.threads)
-    with workshop.scratch() as scratch, torch.inference_mode():
+def run(environment: Environment) -> Iterator[Figure]:
+    torch.set_num_threads(environment.threads)
+    with environment.scratch() as scratch, torch.inference_mode():
         reward, generator = scratch / "reward", scratch / "generator"
         output_of(sys.executable, ROOT / "integration-tests/interop/untrained_reward.py", reward)
         tokenizer = AutoTokenizer.from_pretrained(reward)
@@ -55,9 +55,9 @@ def run(workshop: Workshop) -> Iterator[Figure]:
         context = tokenizer.encode(ENGLISH.read_text()[:2000])[:CONTEXT]
 
         with (
-            workshop.artifact(reward) as ranker,
-            workshop.artifact(generator) as speaker,
-            workshop.predictor(speaker, "--reward", ranker) as predictor,
+            environment.artifact(reward) as ranker,
+            environment.artifact(generator) as speaker,
+            environment.predictor(speaker, "--reward", ranker) as predictor,
         ):
             settings = {"max_tokens": REPLY, "ignore_eos": True, "top_k": 40, "seed": 0}
             request = partial(predictor.complete, prompt=context, n=CANDIDATES, **settings)

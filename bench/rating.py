@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from .environment import Environment, output_of
 from .figures import Figure, at_most, side_by_side, speedup, timed
-from .workshop import Workshop, output_of
 
 VOTES, MODELS, TIES = 2_000_000, 200, 0.2
 PEER = "arena-rank==0.1.1"
@@ -30,9 +30,9 @@ print(json.dumps({"seconds": time.perf_counter() - started, "models": models}))
 """
 
 
-def peer_python(workshop: Workshop) -> Path:
+def peer_python(environment: Environment) -> Path:
     """It pins its own numpy, so it gets an environment of its own."""
-    folder = workshop.work / "arena-rank"
+    folder = environment.work / "arena-rank"
     output_of(sys.executable, "-m", "venv", folder)
     output_of(folder / "bin/pip", "install", "--quiet", PEER)
     return folder / "bin/python"
@@ -51,11 +51,11 @@ def write_votes(path: Path, count: int) -> None:
             file.write(f"acme-chat-7b_v{a},acme-chat-7b_v{b},{winner}\n")
 
 
-def run(workshop: Workshop, count: int = VOTES) -> Iterator[Figure]:
-    python, answers = peer_python(workshop), []
-    with workshop.scratch() as scratch:
+def run(environment: Environment, count: int = VOTES) -> Iterator[Figure]:
+    python, answers = peer_python(environment), []
+    with environment.scratch() as scratch:
         write_votes(votes := scratch / "votes.csv", count)
-        rate = partial(output_of, workshop.programs / "tiltyard", "rate", votes, "--json")
+        rate = partial(output_of, environment.programs / "tiltyard", "rate", votes, "--json")
 
         def peer() -> float:
             answers.append(json.loads(output_of(python, "-c", PEER_SCRIPT, votes).splitlines()[-1]))

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .workshop import ROOT, output_of, peak_bytes
+from .environment import ROOT, output_of, peak_bytes
 
 START_SECONDS = 600
 # No benchmark measures scoring, so it is brief and downloads nothing.
@@ -46,6 +46,14 @@ class Platform:
         content: dict[str, str] = json.loads((self.data / file).read_text())
         return content
 
+    def until_at_rest(self, submission: str) -> None:
+        while self.json("status", submission)["stage"]:
+            time.sleep(0.1)
+
+    def predictors(self) -> list[Path]:
+        """The folder of each one that is loaded."""
+        return [file.parent for file in (self.data / "services").rglob("url")]
+
     def start_manager(self) -> tuple[float, int]:
         """Seconds until one more manager is ready, and its peak memory in bytes."""
         settings = {
@@ -67,8 +75,8 @@ class Platform:
     @contextlib.contextmanager
     def up(self, **settings: str) -> Iterator[dict[str, str]]:
         """Gives what is in connection.json."""
-        command, environment = self.command("up", "--port", 0), os.environ | SCORING | settings
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL, env=environment) as up:
+        command, variables = self.command("up", "--port", 0), os.environ | SCORING | settings
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL, env=variables) as up:
             try:
                 deadline = time.monotonic() + START_SECONDS
                 while not (self.data / "connection.json").exists():

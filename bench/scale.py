@@ -13,9 +13,9 @@ from typing import Any
 
 import nats
 
+from .environment import ROOT, Environment
 from .figures import Figure, at_most, side_by_side, timed
 from .running import Platform, messages
-from .workshop import ROOT, Workshop
 
 SIZES = (100, 10_000, 100_000)
 BURST = 1_000
@@ -30,10 +30,10 @@ def name(number: int) -> str:
     return f"model{number:06}"
 
 
-def one_life(workshop: Workshop) -> list[Any]:
+def one_life(environment: Environment) -> list[Any]:
     """The facts of a real submission, from its acceptance to its teardown."""
-    with workshop.scratch() as folder:
-        platform, model = Platform(workshop.programs, folder / "data"), folder / name(0)
+    with environment.scratch() as folder:
+        platform, model = Platform(environment.programs, folder / "data"), folder / name(0)
         model.symlink_to(ROOT / "integration-tests/fixtures/tiny-llama")
         with platform.up():
             submission = platform.json("submit", model, "--wait")["submission_id"]
@@ -120,11 +120,11 @@ async def burst(connection: dict[str, str]) -> set[str]:
     return ids
 
 
-def run(workshop: Workshop) -> Iterator[Figure]:
-    life, platforms = one_life(workshop), {}
-    with workshop.scratch() as folder, contextlib.ExitStack() as stack:
+def run(environment: Environment) -> Iterator[Figure]:
+    life, platforms = one_life(environment), {}
+    with environment.scratch() as folder, contextlib.ExitStack() as stack:
         for size in SIZES:
-            platform = platforms[size] = Platform(workshop.programs, folder / str(size))
+            platform = platforms[size] = Platform(environment.programs, folder / str(size))
             write_backup(folder / "backup", lives(life, size))
             restore = timed(partial(platform.json, "restore", folder / "backup"))
             up = timed(partial(stack.enter_context, platform.up()))

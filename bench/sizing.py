@@ -13,10 +13,10 @@ from pathlib import Path
 
 import nats
 
+from .environment import ROOT, Environment
 from .figures import Figure
 from .running import Platform, messages
 from .voting import feed
-from .workshop import ROOT, Workshop
 
 BATTLES, VOTES = 30, 5_000
 NATS = Path(os.environ["TILTYARD_TOOLS"], "bin/nats-server-newest")
@@ -34,13 +34,13 @@ async def stream_bytes(url: str, password: str) -> dict[str, int]:
     return {str(stream.config.name): stream.state.bytes for stream in streams}
 
 
-def one_life(workshop: Workshop) -> Iterator[Figure]:
+def one_life(environment: Environment) -> Iterator[Figure]:
     """SmolLM2-135M at best of 4 and 64 tokens, with the default conversations and judges."""
-    spec = [ROOT / "examples/smollm2.yaml", "--set", f"model_repo={workshop.smollm2('135M')}"]
+    spec = [ROOT / "examples/smollm2.yaml", "--set", f"model_repo={environment.smollm2('135M')}"]
     for size in ("best_of=4", "max_input_tokens=512", "max_output_tokens=64", 'stop=["\\n"]'):
         spec += ["--set", size]
-    with workshop.scratch() as data:
-        platform = Platform(workshop.programs, data)
+    with environment.scratch() as data:
+        platform = Platform(environment.programs, data)
         with platform.up(TILTYARD_NATS_SERVER=str(NATS), **DEFAULT_SCORING) as connection:
             password = platform.read("secrets.json")["services_password"]
 
@@ -115,16 +115,16 @@ def single_vote(number: int, ids: list[str]) -> bytes:
     return payload
 
 
-def votes_on_a_cluster(workshop: Workshop) -> Iterator[Figure]:
+def votes_on_a_cluster(environment: Environment) -> Iterator[Figure]:
     """Each in a message of its own, which is the dearest way."""
-    with workshop.scratch() as folder, cluster(folder) as servers:
+    with environment.scratch() as folder, cluster(folder) as servers:
         settings = {"NATS_URL": ",".join(servers), "NATS_USER": "services", "NATS_REPLICAS": "3"}
         settings |= {"NATS_PASSWORD": SECRET, "ADMIN_TOKEN": SECRET, "DATA_DIR": str(folder)}
         variables = {f"TILTYARD_{name}": value for name, value in settings.items()}
-        with running(workshop.programs / "tiltyard-deployment-manager", **variables) as manager:
+        with running(environment.programs / "tiltyard-deployment-manager", **variables) as manager:
             assert manager.stdout is not None
             remote = ("--server", manager.stdout.readline().split()[1].decode(), "--token", SECRET)
-            platform = Platform(workshop.programs, folder)
+            platform = Platform(environment.programs, folder)
             ids = [platform.json("submit", "/absent", *remote)["submission_id"] for _ in range(2)]
             connection = {"nats": servers[0], "nats_user": "operator", "nats_password": SECRET}
             seconds = asyncio.run(feed(connection, [single_vote(at, ids) for at in range(VOTES)]))
@@ -133,6 +133,6 @@ def votes_on_a_cluster(workshop: Workshop) -> Iterator[Figure]:
     yield Figure("single votes on three servers", f"{VOTES / seconds:.0f} a second, {each:.0f} B")
 
 
-def run(workshop: Workshop) -> Iterator[Figure]:
-    yield from one_life(workshop)
-    yield from votes_on_a_cluster(workshop)
+def run(environment: Environment) -> Iterator[Figure]:
+    yield from one_life(environment)
+    yield from votes_on_a_cluster(environment)

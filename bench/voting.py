@@ -9,9 +9,9 @@ from pathlib import Path
 
 import nats
 
+from .environment import Environment, peak_bytes
 from .figures import Figure, at_most
 from .running import Platform, messages
-from .workshop import Workshop, peak_bytes
 
 # The first is enough to fill the memory of recent battles, which has a fixed size.
 SIZES = (500_000, 2_000_000)
@@ -67,9 +67,9 @@ def working_peak() -> int:
     return peak_bytes(int(manager.name))
 
 
-def run(workshop: Workshop, sizes: tuple[int, int] = SIZES) -> Iterator[Figure]:
-    with workshop.scratch() as folder:
-        platform, done, seconds, starts = Platform(workshop.programs, folder), 0, 0.0, []
+def run(environment: Environment, sizes: tuple[int, int] = SIZES) -> Iterator[Figure]:
+    with environment.scratch() as folder:
+        platform, done, seconds, starts = Platform(environment.programs, folder), 0, 0.0, []
         with platform.up() as connection:
             # A vote needs only that its models were submitted.
             ids = [platform.json("submit", "/absent")["submission_id"] for _ in range(MODELS)]

@@ -6,10 +6,10 @@ use std::{
 };
 
 use tiltyard_domain::{
-    artifact::{Manifest, Role},
+    artifact::{Footprint, Manifest, Role},
     event::StoredModel,
     failure::Failure,
-    memory::{Footprint, ModelSize},
+    memory::ModelSize,
     spec::{ModelTraits, Scheme, Settings},
 };
 use tiltyard_engine::{

@@ -1,10 +1,9 @@
 //! Puts an artifact that has been built into the store.
 
 use tiltyard_domain::{
-    artifact::{Location, MANIFEST_FILE, Role},
+    artifact::{Footprint, Location, MANIFEST_FILE, Role},
     event::StoredModel,
     failure::Failure,
-    memory::Footprint,
     submission::Submission,
 };
 use tiltyard_store::Store;

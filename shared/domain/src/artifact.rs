@@ -63,6 +63,17 @@ pub(crate) fn measurements(bytes: u64, quantization_error: Option<f64>) -> Strin
     format!("{bytes}-{}", quantization_error.unwrap_or_default())
 }
 
+/// What running a model takes besides its weights.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Footprint {
+    /// One token's keys and values.
+    pub token_bytes: u64,
+    /// The activations and logits of its largest pass.
+    pub pass_bytes: u64,
+    /// The most tokens that it can read.
+    pub context: u32,
+}
+
 /// A bucket and a prefix in it, which is named after the submission that stored the artifact.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Location {

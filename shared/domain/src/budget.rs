@@ -11,16 +11,9 @@ use crate::{
     failure::{Failure, Fault},
     id::ServiceName,
     sharing::Live,
-    submission::Submission,
+    submission::{Share, Submission},
     text::size,
 };
-
-/// What a submission has of a resource, or is waiting for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Share {
-    pub place: Sequence,
-    pub bytes: u64,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]

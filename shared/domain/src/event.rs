@@ -6,11 +6,10 @@ use jiff::Timestamp;
 
 use crate::{
     arena::{champion::Crowning, retirement::Retirement},
-    artifact::{Location, measurements},
+    artifact::{Footprint, Location, measurements},
     failure::Failure,
     id::{Developer, ServiceName, SubmissionId, request_key},
     latency::Latencies,
-    memory::Footprint,
     scores::{Score, Scorecard},
     spec::{Settings, Spec},
 };

@@ -3,6 +3,7 @@
 //! Each term here stands for a limit that the predictor enforces.
 
 use crate::{
+    artifact::Footprint,
     event::StoredModel,
     spec::{DEFAULT_INPUT_TOKENS, Settings},
     submission::Submission,
@@ -22,17 +23,6 @@ const PROGRAM_BYTES: u64 = 100_000_000;
 const REQUEST_BYTES: u64 = 300_000_000;
 /// One for chats, and one for the background.
 const ENGINES: u64 = 2;
-
-/// What running a model takes besides its weights.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Footprint {
-    /// One token's keys and values.
-    pub token_bytes: u64,
-    /// The activations and logits of its largest pass.
-    pub pass_bytes: u64,
-    /// The most tokens that it can read.
-    pub context: u32,
-}
 
 #[derive(Debug, Clone, Copy)]
 pub struct ModelSize {

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use tiltyard_domain::memory::BLOCK_TOKENS;
 use tiltyard_kernels::{Cpu, Heads, LayerCache, Query, Rows};
 
-use crate::architecture::Dimensions;
+use crate::dimensions::Dimensions;
 
 /// The tokens' worth of memory that a cache of so many takes.
 pub(crate) fn room_for(tokens: usize) -> usize {

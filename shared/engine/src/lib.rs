@@ -6,6 +6,7 @@ pub mod architecture;
 mod batch;
 pub mod checkpoint;
 mod classifier;
+mod dimensions;
 mod error;
 mod framing;
 pub mod generate;

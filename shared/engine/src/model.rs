@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use tiltyard_domain::{artifact::Role, memory::Footprint};
+use tiltyard_domain::artifact::{Footprint, Role};
 use tiltyard_kernels::{Cpu, Rows};
 
 use crate::{

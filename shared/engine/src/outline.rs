@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use serde_json::Value;
-use tiltyard_domain::{artifact::Role, memory::Footprint};
+use tiltyard_domain::artifact::{Footprint, Role};
 
 use crate::{
     ModelError, Tokenizer,

@@ -3,8 +3,9 @@
 use std::{path::Path, sync::Arc};
 
 use tiltyard_domain::{
+    artifact::Footprint,
     chat::ChatRequest,
-    memory::{Footprint, REWARD_PASS_TOKENS},
+    memory::REWARD_PASS_TOKENS,
     prompt::{Formatter, FormatterChoice, Rendered, Text},
     spec::GenerationParams,
 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use prost::Message;
 use tiltyard_domain::{
-    artifact::Location,
+    artifact::{Footprint, Location},
     event::{
         Accepted, Action, Artifacts, Commits, Event, Fact, FactId, Outcome, Resubmission, Stage,
         StoredModel, StressReport, Success,
@@ -12,7 +12,6 @@ use tiltyard_domain::{
     failure::{Failure, Fault},
     id::ServiceName,
     latency::Latencies,
-    memory::Footprint,
     spec::Draft,
 };
 

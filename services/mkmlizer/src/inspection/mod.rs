@@ -10,7 +10,11 @@ mod weights;
 use std::{collections::BTreeSet, path::Path};
 
 use bytesize::ByteSize;
-use tiltyard_domain::{artifact::Role, failure::Failure, memory::Footprint, spec::Scheme};
+use tiltyard_domain::{
+    artifact::{Footprint, Role},
+    failure::Failure,
+    spec::Scheme,
+};
 use tiltyard_engine::{
     ModelError, Tokenizer,
     architecture::Architecture,

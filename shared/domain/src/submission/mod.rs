@@ -10,7 +10,6 @@ use crate::{event::StoredModel, id::ServiceName};
 pub use self::transition::Refusal;
 use crate::{
     arena::{champion::Crowning, retirement::Retirement},
-    budget::Share,
     event::{
         Accepted, Artifacts, Commits, Event, Fact, FactId, Resubmission, Sequence, Stage,
         StressReport,
@@ -55,6 +54,13 @@ pub struct Work {
     pub void_claim: Option<FactId>,
     /// Set once the stage has had to wait.
     pub wait: Option<Wait>,
+}
+
+/// What a submission has of a budget, or is waiting for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Share {
+    pub place: Sequence,
+    pub bytes: u64,
 }
 
 #[derive(Debug, Clone, PartialEq)]

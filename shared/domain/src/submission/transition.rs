@@ -2,9 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::{Evaluation, Status, Submission, Wait, Work};
+use super::{Evaluation, Share, Status, Submission, Wait, Work};
 use crate::{
-    budget::Share,
     event::{Action, Event, Fact, FactId, Outcome, Sequence, Stage, Success},
     failure::{Failure, Fault},
 };

@@ -21,14 +21,15 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 use tiltyard_domain::{
-    artifact::Role,
-    memory::{Footprint, REWARD_PASS_TOKENS},
+    artifact::{Footprint, Role},
+    memory::REWARD_PASS_TOKENS,
     text::excerpt,
 };
-use tiltyard_kernels::{Heads, Rows};
+use tiltyard_kernels::Rows;
 
 pub(crate) use self::spec::spellings;
 pub use self::spec::{EMBEDDING, LM_HEAD, TensorSpec};
+pub use crate::dimensions::Dimensions;
 use crate::{
     ModelError,
     batch::Batch,
@@ -68,19 +69,6 @@ pub struct Architecture {
     /// What the config calls a classifier, if that is no classifier's class.
     saved_as: Option<String>,
     blueprint: Box<dyn Blueprint>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Dimensions {
-    /// Rows of the embedding table.
-    pub vocabulary: usize,
-    /// The most tokens that the model can read.
-    pub context: usize,
-    pub(crate) layers: usize,
-    /// Without a window, which each layer chooses for itself.
-    pub(crate) heads: Heads,
-    /// Whether tokens also see those after them, so that texts can share no work.
-    pub(crate) is_bidirectional: bool,
 }
 
 /// What a network's logits stand for.

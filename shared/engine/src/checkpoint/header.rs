@@ -7,11 +7,9 @@ use std::{
 
 use safetensors::tensor::Metadata;
 
-use super::{Format, Tensor, pickle};
+use super::{Format, Tensor, pickle, tensor::HEADER_MAX_BYTES};
 use crate::ModelError;
 
-/// Mixtral 8x22B in a single file would need a thirtieth of this.
-pub(super) const HEADER_MAX_BYTES: u64 = 8 << 20;
 const LENGTH_BYTES: u64 = 8;
 const LFS_POINTER: [u8; 8] = *b"version ";
 

@@ -6,6 +6,7 @@ mod index;
 mod packing;
 mod pickle;
 mod source;
+mod tensor;
 mod tensors;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,8 @@ pub use self::{
     index::{Format, WeightFiles},
     packing::Packing,
     source::Source,
-    tensors::{Headers, Tensor, Tensors},
+    tensor::Tensor,
+    tensors::{Headers, Tensors},
 };
 
 pub const CONFIG_FILE: &str = "config.json";

@@ -14,10 +14,8 @@ use tempfile::NamedTempFile;
 use tiltyard_domain::text::excerpt;
 
 use super::{
-    Tensor,
-    header::HEADER_MAX_BYTES,
-    open_file,
-    tensors::{Place, TENSORS_MAX},
+    Tensor, open_file,
+    tensor::{HEADER_MAX_BYTES, Place, TENSORS_MAX},
 };
 use crate::ModelError;
 

@@ -3,7 +3,7 @@
 use safetensors::Dtype;
 use tiltyard_kernels::Float;
 
-use super::{Tensor, tensors::Place};
+use super::{Tensor, tensor::Place};
 use crate::ModelError;
 
 /// A tensor of a checkpoint, or one layer of a stack. Doubles read as singles.

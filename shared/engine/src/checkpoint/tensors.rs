@@ -3,26 +3,19 @@
 //! Files are read rather than mapped: a submitter's folder can change under us, and that must give
 //! an error, not a bus error.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    os::unix::fs::FileExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use safetensors::Dtype;
 use tiltyard_domain::artifact::INDEX_FILE;
-use tiltyard_kernels::Float;
 
-use super::{Format, Header, Source, WeightFiles, file_names, header, open_file, pickle};
+use super::{
+    Format, Header, Source, WeightFiles, file_names, header, open_file, pickle,
+    tensor::{Place, TENSORS_MAX, Tensor},
+};
 use crate::{
     ModelError,
     architecture::{TensorSpec, spellings},
 };
 
-/// Mixtral 8x22B has 1,739, and three times as many once it is packed.
-pub(super) const TENSORS_MAX: usize = 30_000;
 const NAME_MAX_BYTES: usize = 512;
 const DIMENSIONS_MAX: usize = 8;
 
@@ -35,19 +28,6 @@ pub struct Tensors<P = Place> {
 
 /// Tensors that are known by their files' headers alone.
 pub type Headers = Tensors<()>;
-
-pub struct Tensor<P = Place> {
-    pub name: String,
-    pub dtype: Dtype,
-    pub shape: Vec<usize>,
-    pub bytes: usize,
-    pub(super) place: P,
-}
-
-pub struct Place {
-    pub(super) file: Arc<(File, PathBuf)>,
-    pub(super) offset: u64,
-}
 
 impl<P> Default for Tensors<P> {
     fn default() -> Self {
@@ -152,39 +132,5 @@ impl<P> Tensors<P> {
             }
         }
         Ok(())
-    }
-}
-
-impl<P> Tensor<P> {
-    pub fn float(&self) -> Result<Float, ModelError> {
-        match self.dtype {
-            Dtype::BF16 => Ok(Float::Bf16),
-            Dtype::F16 => Ok(Float::F16),
-            Dtype::F32 => Ok(Float::F32),
-            other => Err(ModelError::tensor(
-                &self.name,
-                format!("is of type {other}, not BF16, F16 or F32"),
-            )),
-        }
-    }
-
-    pub(super) fn placed<Q>(self, place: impl FnOnce(P) -> Q) -> Tensor<Q> {
-        let Self { name, dtype, shape, bytes, .. } = self;
-        Tensor { name, dtype, shape, bytes, place: place(self.place) }
-    }
-}
-
-impl Tensor {
-    /// Fills `buffer` from the tensor's byte `start` on.
-    pub fn read_at(&self, start: usize, buffer: &mut [u8]) -> Result<(), ModelError> {
-        assert!(start + buffer.len() <= self.bytes);
-        let (file, path) = &*self.place.file;
-        file.read_exact_at(buffer, self.place.offset + start as u64)
-            .map_err(|cause| ModelError::Disk { path: path.clone(), cause })
-    }
-
-    pub fn read(&self) -> Result<Vec<u8>, ModelError> {
-        let mut bytes = vec![0; self.bytes];
-        self.read_at(0, &mut bytes).map(|()| bytes)
     }
 }

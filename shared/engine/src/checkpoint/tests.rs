@@ -9,7 +9,10 @@ use proptest::{
 use safetensors::{Dtype, tensor::TensorView};
 use serde_json::json;
 
-use super::{header::HEADER_MAX_BYTES, tensors::TENSORS_MAX, *};
+use super::{
+    tensor::{HEADER_MAX_BYTES, TENSORS_MAX},
+    *,
+};
 use crate::ModelError;
 
 const PICKLE: &[u8] = include_bytes!(

@@ -52,7 +52,7 @@ class Predictor:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class Environment:
     programs: Path
     # Downloads and llama.cpp's files are kept here. Our own artifacts are made anew each time.
     work: Path

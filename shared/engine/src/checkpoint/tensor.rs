@@ -1,0 +1,60 @@
+//! One tensor of a weight file, and the limits on such files.
+
+use std::{fs::File, os::unix::fs::FileExt, path::PathBuf, sync::Arc};
+
+use safetensors::Dtype;
+use tiltyard_kernels::Float;
+
+use crate::ModelError;
+
+/// Mixtral 8x22B has 1,739, and three times as many once it is packed.
+pub(super) const TENSORS_MAX: usize = 30_000;
+/// Mixtral 8x22B in a single file would need a thirtieth of this.
+pub(super) const HEADER_MAX_BYTES: u64 = 8 << 20;
+
+pub struct Tensor<P = Place> {
+    pub name: String,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    pub bytes: usize,
+    pub(super) place: P,
+}
+
+pub struct Place {
+    pub(super) file: Arc<(File, PathBuf)>,
+    pub(super) offset: u64,
+}
+
+impl<P> Tensor<P> {
+    pub fn float(&self) -> Result<Float, ModelError> {
+        match self.dtype {
+            Dtype::BF16 => Ok(Float::Bf16),
+            Dtype::F16 => Ok(Float::F16),
+            Dtype::F32 => Ok(Float::F32),
+            other => Err(ModelError::tensor(
+                &self.name,
+                format!("is of type {other}, not BF16, F16 or F32"),
+            )),
+        }
+    }
+
+    pub(super) fn placed<Q>(self, place: impl FnOnce(P) -> Q) -> Tensor<Q> {
+        let Self { name, dtype, shape, bytes, .. } = self;
+        Tensor { name, dtype, shape, bytes, place: place(self.place) }
+    }
+}
+
+impl Tensor {
+    /// Fills `buffer` from the tensor's byte `start` on.
+    pub fn read_at(&self, start: usize, buffer: &mut [u8]) -> Result<(), ModelError> {
+        assert!(start + buffer.len() <= self.bytes);
+        let (file, path) = &*self.place.file;
+        file.read_exact_at(buffer, self.place.offset + start as u64)
+            .map_err(|cause| ModelError::Disk { path: path.clone(), cause })
+    }
+
+    pub fn read(&self) -> Result<Vec<u8>, ModelError> {
+        let mut bytes = vec![0; self.bytes];
+        self.read_at(0, &mut bytes).map(|()| bytes)
+    }
+}

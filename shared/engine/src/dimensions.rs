@@ -1,0 +1,16 @@
+//! The sizes of a network that its callers and its caches depend on.
+
+use tiltyard_kernels::Heads;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Dimensions {
+    /// Rows of the embedding table.
+    pub vocabulary: usize,
+    /// The most tokens that the model can read.
+    pub context: usize,
+    pub(crate) layers: usize,
+    /// Without a window, which each layer chooses for itself.
+    pub(crate) heads: Heads,
+    /// Whether tokens also see those after them, so that texts can share no work.
+    pub(crate) is_bidirectional: bool,
+}
