@@ -43,6 +43,29 @@ async fn the_file_has_a_key_for_each_variable_of_each_program_and_the_docs_name_
 }
 
 #[tokio::test]
+async fn the_file_takes_each_default_that_is_a_number_as_a_number() {
+    let mut lines = BTreeSet::new();
+    for name in SERVICES.into_iter().chain(["predictor"]) {
+        let arguments = if name == "mkmlizer" { &["work", "--help"][..] } else { &["--help"] };
+        let help = succeed(program(&format!("tiltyard-{name}")).args(arguments)).await;
+        let help = Vec::from_iter(help.split_whitespace()).join(" ");
+        lines.extend(help.split("[env: TILTYARD_").skip(1).filter_map(|rest| {
+            let (variable, rest) = rest.split_once('=')?;
+            let (default, _) = rest.strip_prefix("] [default: ")?.split_once(']')?;
+            default
+                .parse::<f64>()
+                .ok()
+                .map(|_| format!("{} = {default}\n", variable.to_lowercase()))
+        }));
+    }
+    assert!(lines.contains("retire_margin = 25\n"), "{lines:?}");
+    let scratch = Scratch::new();
+    let file = scratch.path("tiltyard.toml");
+    fs::write(&file, String::from_iter(lines)).unwrap();
+    succeed(program("tiltyard").args(["--config", &file, "completions", "bash"])).await;
+}
+
+#[tokio::test]
 async fn one_file_serves_every_service_and_a_variable_overrides_it() {
     let scratch = Scratch::new();
     let file = scratch.path("tiltyard.toml");

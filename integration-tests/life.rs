@@ -110,8 +110,8 @@ async fn a_model_goes_from_submission_to_torndown() {
     assert_in_order(&platform.text(&["logs", id, "-f"]).await, LOG);
     assert_eq!(
         platform.story(id).await,
-        "accepted claimed pinned quantized claimed reserved service_ready claimed stress_passed claimed scored \
-         deactivate_requested claimed service_stopped redeploy_requested claimed reserved service_ready claimed stress_passed \
+        "accepted claimed pinned quantized claimed service_ready claimed stress_passed claimed scored \
+         deactivate_requested claimed service_stopped redeploy_requested claimed service_ready claimed stress_passed \
          evaluate_requested claimed scored teardown_requested claimed deleted"
     );
 }
@@ -162,6 +162,7 @@ async fn a_model_whose_artifact_rotted_while_the_platform_was_down_fails_and_say
         bytes.push(b' ')
     });
     platform.start_again(&[]).await;
+    assert_in_order(&platform.error(&["chat", &id, "-m", "Hi"]).await, &["config.json"]);
     let record = platform.at_rest(&id).await;
     assert_eq!(
         (&record["status"], &record["failure"]["stage"]),

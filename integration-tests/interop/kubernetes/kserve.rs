@@ -205,7 +205,7 @@ async fn settings_share_one_inference_service_which_grows_and_waits_in_line_for_
     let site = Site::start(NATS, 1, &[("TILTYARD_MEMORY_BUDGET", "700MB")]).await;
     site.submit(&[&fixture("tiny-llama"), "--wait"]).await;
     let object = async || site.api().service(NAME).await["metadata"].take();
-    let first = object().await;
+    let (first, small) = (object().await, site.api().service(NAME).await["spec"].take());
     site.json(&["resubmit", ID, "--set", "formatter.response_template=Ahoy:", "--wait"]).await;
     assert_eq!(
         (&object().await["generation"], site.api().service("tiny-llama-v2").await),
@@ -225,6 +225,7 @@ async fn settings_share_one_inference_service_which_grows_and_waits_in_line_for_
     for id in [ID, "tiny-llama_v3"] {
         site.json(&["teardown", id, "--wait"]).await;
     }
+    until(&site, NAME, "/spec", |spec| *spec == small).await;
     assert!(prompt("tiny-llama_v2").await.contains("Ahoy:"));
     assert_eq!(site.waiting(&other).await["code"], "memory_budget_full");
     site.json(&["teardown", "tiny-llama_v2", "--wait"]).await;

@@ -49,26 +49,27 @@ impl Worker for Deleter {
 impl Deleter {
     /// Looks at what is really there: a cancelled deployment can leave what the log never heard of.
     async fn stop_service(&self, job: &Job) -> Result<(), Failure> {
-        let service = job.submission.service();
-        let users =
-            self.bus.catalog.read(|roster| sharing::users(roster.live.values(), &service).count());
-        if users.await? > 0 {
-            job.log(format!("Keeping inference service {service}, which other submissions use"));
+        let (service, catalog) = (job.submission.service(), &self.bus.catalog);
+        let kept = format!("Keeping inference service {service}, which other submissions use");
+        if catalog.read(|roster| sharing::is_used(roster.live.values(), &service)).await? {
+            job.log(kept);
             return Ok(());
         }
         let is_running = self.cluster.is_running(&service).await?;
-        if !is_running && !job.submission.service_was_ready {
+        if is_running || job.submission.service_was_ready {
+            job.log(format!("Checking if service {service} is running"));
+            job.log(match is_running {
+                true => format!("Tearing down inference service {service}"),
+                false => format!("Service {service} is already stopped"),
+            });
+        } else {
             job.log("Skipping teardown as no inference service was successfully deployed");
-            return self.cluster.stop(&service, job.confirm()).await;
         }
-        job.log(format!("Checking if service {service} is running"));
-        if !is_running {
-            job.log(format!("Service {service} is already stopped"));
-            return self.cluster.stop(&service, job.confirm()).await;
+        if !self.cluster.stop_if_unused(&service, catalog, job.confirm()).await? {
+            job.log(kept);
+        } else if is_running {
+            job.log(format!("Toredown service {service}"));
         }
-        job.log(format!("Tearing down inference service {service}"));
-        self.cluster.stop(&service, job.confirm()).await?;
-        job.log(format!("Toredown service {service}"));
         Ok(())
     }
 

@@ -1,6 +1,9 @@
 //! The stage itself, and the questions that the deployer answers.
 
-use std::time::{Duration, Instant};
+use std::{
+    future::ready,
+    time::{Duration, Instant},
+};
 
 use tiltyard_cluster::{Launch, Launcher};
 use tiltyard_domain::{
@@ -8,7 +11,6 @@ use tiltyard_domain::{
     event::{Stage, Success},
     failure::{Failure, Fault},
     id::SubmissionId,
-    sharing,
     submission::Submission,
 };
 use tiltyard_log::{
@@ -21,7 +23,7 @@ use tiltyard_wire::{
 };
 use tokio::time::timeout;
 
-use crate::crashes;
+use crate::{crashes, footprints, losses};
 
 const TEMPLATER: &str = "MKMLKubeTemplater";
 /// Whoever waits for a load hears this often, and so notices a deployer that has died.
@@ -67,7 +69,8 @@ impl Worker for Deployer {
 }
 
 impl Deployer {
-    async fn launch(&self, submission: &Submission) -> Result<Launch, Failure> {
+    pub(crate) async fn launch(&self, submission: &Submission) -> Result<Launch, Failure> {
+        let submission = &footprints::complete(&self.launcher.store, submission).await?;
         let Launcher { cache_limits, memory, .. } = self.launcher;
         let launch = self
             .bus
@@ -76,7 +79,7 @@ impl Deployer {
         let mut launch = launch.await??;
         // Another submission that asks for too much must not take this one down with it.
         if memory.could_hold(launch.memory_bytes()).is_err() {
-            launch.caches.sized_for = submission.pool_tokens();
+            launch.caches.needed_tokens = submission.pool_tokens();
         }
         Ok(launch)
     }
@@ -97,7 +100,7 @@ impl Deployer {
         Ok(RenderResponse { json: self.launcher.render(&launch)?.to_string(), warnings })
     }
 
-    /// Adds no fact: the submission was deployed all along.
+    /// A load that succeeds adds no fact: the submission was deployed all along.
     pub(crate) async fn load(&self, question: LoadQuestion) -> Result<LoadAnswer, Failure> {
         let submission = self.submission(&question.submission_id).await?;
         let loader =
@@ -110,20 +113,23 @@ impl Deployer {
                     "Try again once it is deployed",
                 )
             })?;
-        let launch = self.launch(&submission).await?;
-        let (catalog, cluster, service) =
-            (self.bus.catalog.clone(), self.launcher.cluster.clone(), launch.service.clone());
-        // Its last user may have been deactivated before the deleter could see its process.
-        let stop_if_unwanted = async move {
-            let is_unwanted = async {
-                let users =
-                    catalog.read(|roster| sharing::users(roster.live.values(), &service).count());
-                if users.await? == 0 { Ok(()) } else { Err(Failure::cancelled()) }
-            };
-            // Should that fail, the sweep will see to it.
-            cluster.stop(&service, is_unwanted).await.ok();
+        let launch = match self.launch(&submission).await {
+            Ok(launch) => launch,
+            Err(failure) => {
+                losses::report_failed_load(&self.bus, &submission, &failure).await;
+                return Err(failure);
+            }
         };
-        let load = loader.load_on_demand(launch, stop_if_unwanted);
+        let (bus, cluster) = (self.bus.clone(), self.launcher.cluster.clone());
+        let afterwards = async move |failure: Option<Failure>| {
+            if let Some(failure) = failure {
+                return losses::report_failed_load(&bus, &submission, &failure).await;
+            }
+            // Its last user may have been deactivated before the deleter could see its process.
+            // Should this fail, the sweep will see to it.
+            cluster.stop_if_unused(&submission.service(), &bus.catalog, ready(Ok(()))).await.ok();
+        };
+        let load = loader.load_on_demand(launch, afterwards);
         timeout(LOAD_ANSWER_INTERVAL, load).await.unwrap_or(Ok(())).map(|()| LoadAnswer {})
     }
 

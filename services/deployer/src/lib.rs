@@ -2,6 +2,9 @@
 
 mod crashes;
 mod deployer;
+mod footprints;
+mod losses;
+mod shrinker;
 mod watchdog;
 
 use std::{num::NonZeroUsize, process::ExitCode, sync::Arc, time::Duration};
@@ -56,6 +59,7 @@ async fn serve(arguments: Arguments, shutdown: CancellationToken) -> anyhow::Res
         result = renders.serve(async |request| deployer.render(request).await) => result,
         result = loads.serve(async |question| deployer.load(question).await) => result,
         never = watchdog.watch() => match never {},
+        never = shrinker::run(&deployer, health_interval) => match never {},
     };
     if let Some(loader) = deployer.launcher.loader() {
         loader.stop_own().await;

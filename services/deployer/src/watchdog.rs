@@ -7,12 +7,10 @@ use std::{
 };
 
 use tiltyard_cluster::{Health, Launcher};
-use tiltyard_domain::{
-    event::Event,
-    id::ServiceName,
-    submission::{Refusal, Submission},
-};
+use tiltyard_domain::{id::ServiceName, submission::Submission};
 use tiltyard_log::{Bus, LogError};
+
+use crate::losses;
 
 /// How many intervals one ping may take.
 const PING_INTERVALS: u32 = 5;
@@ -54,30 +52,18 @@ impl Watchdog<'_> {
                     continue;
                 }
                 Health::Silent(cause) => {
-                    self.launcher.give_up_on(&service).await.map(|()| cause)?
+                    if let Err(error) = self.launcher.give_up_on(&service).await {
+                        tracing::warn!(%error, %service, "cannot stop a service that hangs");
+                    }
+                    cause
                 }
                 Health::Gone(cause) => cause,
             };
             for submission in serving.iter().filter(|one| one.service() == service) {
-                self.report_loss(submission, &cause).await?;
+                losses::report(self.bus, submission, &cause).await?;
             }
         }
         Ok(misses)
-    }
-
-    /// Says nothing if the submission has moved on since it was `seen`.
-    async fn report_loss(&self, seen: &Submission, cause: &str) -> Result<(), LogError> {
-        let reason = format!("the loss of its service: {cause}");
-        let decide = |now: &Submission| {
-            let is_same_service = now.deployment == seen.deployment;
-            is_same_service
-                .then(|| Event::ServiceLost { reason: reason.clone() })
-                .ok_or(Refusal::OutOfTurn)
-        };
-        match self.bus.events.append(&seen.accepted.id, decide).await {
-            Ok(_) | Err(LogError::Refused(_)) => Ok(()),
-            Err(error) => Err(error),
-        }
     }
 
     async fn serving(&self) -> Result<Vec<Submission>, LogError> {

@@ -135,9 +135,9 @@ impl QuantizeWorker {
         let (model, reward) = (artifacts[0].size(), artifacts.get(1).map(PlannedArtifact::size));
         let bytes = model.artifact_bytes + reward.map_or(0, |reward| reward.artifact_bytes);
         self.budget.map_or(Ok(()), |budget| budget.could_hold(bytes))?;
-        let sized_for = pool_tokens(settings, model.footprint, reward.is_some());
+        let needed_tokens = pool_tokens(settings, model.footprint, reward.is_some());
         self.memory.could_hold(
-            Caches { sized_for, limits: self.cache_limits }.service_bytes(Some(model), reward),
+            Caches { needed_tokens, limits: self.cache_limits }.service_bytes(Some(model), reward),
         )
     }
 

@@ -23,7 +23,7 @@ pub(crate) struct Call {
     pub(crate) profile: Profile,
     pub(crate) priority: Priority,
     pub(crate) cache_scope: String,
-    /// Its part of the [`Intake`](crate::intake::Intake).
+    /// Its part of the [`RequestMemory`](crate::request_memory::RequestMemory).
     pub(crate) body_bytes: Arc<OwnedSemaphorePermit>,
 }
 

@@ -4,9 +4,9 @@ mod artifacts;
 mod call;
 mod error;
 mod http;
-mod intake;
 mod predictor;
 mod priority;
+mod request_memory;
 mod runner;
 mod vllm;
 
@@ -47,7 +47,7 @@ struct Arguments {
     spec: Option<PathBuf>,
     /// Serves several submissions, whose requests bring their settings and need at most this much KV cache
     #[arg(long, value_name = "TOKENS", conflicts_with = "spec")]
-    sized_for: Option<u32>,
+    needed_tokens: Option<u32>,
     /// A vLLM server that writes the candidates, and knows the model by --name [default: our own engine]
     #[arg(long, value_name = "URL")]
     generator: Option<reqwest::Url>,
@@ -98,7 +98,7 @@ pub fn main(all_settings: config::AllSettings) -> ExitCode {
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
-    let spec = read_spec(arguments.spec.as_deref(), arguments.sized_for.is_some())?;
+    let spec = read_spec(arguments.spec.as_deref(), arguments.needed_tokens.is_some())?;
     let listener = Listener::bind((arguments.host, arguments.port).into(), &arguments.tls).await?;
     let threads = arguments.threads.map_or(0, NonZeroUsize::get);
     rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
@@ -123,7 +123,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     )
     .await?;
     let routes = http::routes(
-        Predictor::start(name, loaded, arguments.sized_for, arguments.limits)?,
+        Predictor::start(name, loaded, arguments.needed_tokens, arguments.limits)?,
         arguments.key,
     );
     process::announce_ready(&[&listener.url()]);

@@ -15,8 +15,8 @@ use tiltyard_engine::{
 use crate::{
     artifacts::Loaded,
     error::PredictError,
-    intake::Intake,
     priority::Priority,
+    request_memory::RequestMemory,
     runner::{Generator, Limits, Pool, Pools, Runner},
 };
 
@@ -24,10 +24,10 @@ pub(crate) struct Predictor {
     pub(crate) name: String,
     pub(crate) model: Outline,
     /// Set if submissions share it, and send their settings with their requests.
-    pub(crate) sized_for: Option<u32>,
+    pub(crate) needed_tokens: Option<u32>,
     /// For a request that brings no settings.
     pub(crate) default_profile: Profile,
-    pub(crate) intake: Intake,
+    pub(crate) request_memory: RequestMemory,
     generator: Generator,
     own_template: OwnTemplate,
     runner: Arc<Runner>,
@@ -46,7 +46,7 @@ impl Predictor {
     pub(crate) fn start(
         name: String,
         loaded: Loaded,
-        sized_for: Option<u32>,
+        needed_tokens: Option<u32>,
         limits: Limits,
     ) -> anyhow::Result<Arc<Self>> {
         let Loaded { generator, own_template, mut settings, reward } = loaded;
@@ -56,7 +56,7 @@ impl Predictor {
         }
         let own_need = || pool_tokens(&settings, model.footprint, reward.is_some());
         let caches = Caches {
-            sized_for: sized_for.unwrap_or_else(own_need),
+            needed_tokens: needed_tokens.unwrap_or_else(own_need),
             limits: limits.caches.limits(),
         };
         let pools = Pools {
@@ -72,12 +72,16 @@ impl Predictor {
         let start = |priority| Runner::start(generator.clone(), pools.clone(), limits, priority);
         Ok(Arc::new(Self {
             default_profile: profile.map_err(Failure::from)?,
-            intake: if sized_for.is_some() { Intake::bounded() } else { Intake::unbounded() },
+            request_memory: if needed_tokens.is_some() {
+                RequestMemory::bounded()
+            } else {
+                RequestMemory::unbounded()
+            },
             runner: start(Priority::Normal)?,
             background: start(Priority::Background)?,
             name,
             model,
-            sized_for,
+            needed_tokens,
             generator,
             own_template,
         }))

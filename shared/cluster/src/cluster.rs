@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tiltyard_domain::{failure::Failure, id::ServiceName};
-use tiltyard_log::Bus;
+use tiltyard_domain::{failure::Failure, id::ServiceName, sharing};
+use tiltyard_log::{Bus, Catalog};
 use tiltyard_serving::Router;
 
 use crate::{health::Health, kserve, local};
@@ -83,31 +83,35 @@ impl Cluster {
         })
     }
 
-    /// Stops what there is of the service now, if `permission` is then given, and returns once it
-    /// is gone. One who wakes from a long pause thus cannot stop what a successor has started
-    /// since. Safe to repeat.
-    pub async fn stop(
+    /// Stops what there is of the service, unless a submission uses it, and returns whether it is
+    /// gone. The log and `permission` are asked after the service was found, so a worker that wakes
+    /// from a long pause cannot stop what has been started since. Safe to repeat.
+    pub async fn stop_if_unused(
         &self,
         service: &ServiceName,
+        catalog: &Catalog,
         permission: impl Future<Output = Result<(), Failure>>,
-    ) -> Result<(), Failure> {
-        match self {
+    ) -> Result<bool, Failure> {
+        let found = match self {
             Self::Local(processes) => {
-                let found = processes.of(service)?;
-                permission.await?;
-                for process in found {
-                    process.stop().await?;
-                }
+                Vec::from_iter(processes.of(service)?.into_iter().map(Instance::Process))
             }
             Self::KServe(kserve) => {
-                let found = kserve.own(service).await?;
-                permission.await?;
-                if let Some(object) = found {
-                    kserve.remove(&object).await?;
-                }
+                let object = kserve.own(service).await?;
+                Vec::from_iter(object.map(|it| Instance::Object(kserve.clone(), it.into())))
+            }
+        };
+        permission.await?;
+        if catalog.read(|roster| sharing::is_used(roster.live.values(), service)).await? {
+            return Ok(false);
+        }
+        for instance in found {
+            match instance {
+                Instance::Process(process) => process.stop().await?,
+                Instance::Object(kserve, object) => kserve.remove(&object).await?,
             }
         }
-        Ok(())
+        Ok(true)
     }
 }
 

@@ -4,12 +4,14 @@ use tiltyard_domain::{
     event::{Sequence, StoredModel},
     failure::{Failure, Fault},
     id::ServiceName,
-    memory::{CacheLimits, Caches},
+    memory::{CacheLimits, Caches, ModelSize},
     sharing::{self, Live},
     spec::Platform,
     submission::Submission,
 };
 use tiltyard_host::settings::CacheSettings;
+
+pub(crate) const NEEDED_TOKENS_FLAG: &str = "--needed-tokens=";
 
 /// One inference service. It has no settings, since those come with each request.
 #[derive(Debug, Clone)]
@@ -17,6 +19,8 @@ pub struct Launch {
     pub service: ServiceName,
     pub model: StoredModel,
     pub reward: Option<StoredModel>,
+    pub(crate) model_size: ModelSize,
+    pub(crate) reward_size: Option<ModelSize>,
     pub platform: Platform,
     pub caches: Caches,
     /// Where in the log the first of its present users asked for it. An earlier run is stale.
@@ -26,27 +30,36 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The service of `submission`, with room for the requests of all who share it.
+    /// The service of `submission`, with room for the requests of all who share it. Its models
+    /// must have their footprints.
     pub fn of<'a>(
         submission: &Submission,
         live: impl Live<'a>,
         limits: CacheLimits,
     ) -> Result<Self, Failure> {
         let (id, service) = (&submission.accepted.id, submission.service());
-        let artifacts = submission.artifacts.clone().ok_or_else(|| {
+        let missing = || {
             let cause = format!("the log shows no stored model of {id}");
             let remedy = "Wait until it is quantized, or resubmit it";
             Failure::new(Fault::Operator, "artifact_missing", cause, remedy)
-        })?;
+        };
+        let artifacts = submission.artifacts.clone().ok_or_else(missing)?;
+        let size = |model: &StoredModel| model.size().ok_or_else(missing);
         let others =
             Vec::from_iter(sharing::users(live, &service).filter(|it| it.accepted.id != *id));
-        let sized_for =
-            others.iter().map(|it| it.pool_tokens()).fold(submission.pool_tokens(), u32::max);
+        // One that still waits in line for memory must not get it through another's launch.
+        let admitted = others
+            .iter()
+            .filter(|it| it.is_serving() || (it.memory.is_some() && it.wait().is_none()));
+        let needed_tokens =
+            admitted.map(|it| it.pool_tokens()).fold(submission.pool_tokens(), u32::max);
         Ok(Self {
+            model_size: size(&artifacts.model)?,
+            reward_size: artifacts.reward.as_ref().map(size).transpose()?,
             model: artifacts.model,
             reward: artifacts.reward,
             platform: submission.accepted.spec.platform,
-            caches: Caches { sized_for, limits },
+            caches: Caches { needed_tokens, limits },
             deployment: others.iter().map(|it| it.deployment).fold(submission.deployment, u64::min),
             is_in_use: others.iter().any(|it| it.is_serving()),
             service,
@@ -59,15 +72,14 @@ impl Launch {
 
     /// The most that it takes with Tiltyard's own engine.
     pub fn memory_bytes(&self) -> u64 {
-        self.caches
-            .service_bytes(Some(self.model.size()), self.reward.as_ref().map(StoredModel::size))
+        self.caches.service_bytes(Some(self.model_size), self.reward_size)
     }
 
     /// The predictor's flags, given where it finds each model.
     pub(crate) fn flags(&self, model: &str, reward: Option<&str>) -> Vec<String> {
         let mut flags = vec![
             format!("--name={}", self.service),
-            format!("--sized-for={}", self.caches.sized_for),
+            format!("{NEEDED_TOKENS_FLAG}{}", self.caches.needed_tokens),
             format!("--model={model}"),
         ];
         flags.extend(reward.map(|reward| format!("--reward={reward}")));

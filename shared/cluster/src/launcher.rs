@@ -50,8 +50,8 @@ pub struct Launcher {
     pub cluster: Cluster,
     pub cache_limits: CacheLimits,
     pub memory: Budget,
+    pub store: Store,
     starter: Starter,
-    store: Store,
     templater: Templater,
     limits: StartLimits,
 }
@@ -133,6 +133,15 @@ impl Launcher {
             Starter::KServe(kserve) => {
                 kserve.start(launch, &self.templater, self.limits, permission).await
             }
+        }
+    }
+
+    /// Gives back the memory that a service has beyond this launch.
+    pub async fn shrink(&self, launch: &Launch) -> Result<(), Failure> {
+        match &self.starter {
+            // It counts at its real size, and gives way when that is needed.
+            Starter::Local(_) => Ok(()),
+            Starter::KServe(kserve) => kserve.shrink(launch, &self.templater).await,
         }
     }
 

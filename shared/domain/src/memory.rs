@@ -11,6 +11,8 @@ use crate::{
 
 /// A KV cache grows by this many tokens at a time.
 pub const BLOCK_TOKENS: u32 = 16;
+/// A request that fills the pool runs alone, and its candidates' last blocks reach past it by less than this.
+const POOL_OVERRUN_TOKENS: u32 = 2048;
 /// The most tokens of candidates that a reward model reads in one pass.
 pub const REWARD_PASS_TOKENS: u32 = 1024;
 /// A pool has room for this many tokens, so that small requests can share batches.
@@ -31,21 +33,19 @@ pub struct ModelSize {
 }
 
 impl StoredModel {
-    /// A fact of version 1 has no footprint. Then this is an upper bound, which is nearly reached by
-    /// a model whose heads share no keys.
-    pub fn size(&self) -> ModelSize {
-        let root = self.parameters.isqrt();
-        let bound =
-            Footprint { token_bytes: 16 * root, pass_bytes: 8192 * root, context: 4096 + 128 };
-        ModelSize { artifact_bytes: self.bytes, footprint: self.footprint.unwrap_or(bound) }
+    /// `None` for a fact of version 1, which has no footprint.
+    pub fn size(&self) -> Option<ModelSize> {
+        Some(ModelSize { artifact_bytes: self.bytes, footprint: self.footprint? })
     }
 }
 
 impl Submission {
-    /// As [`pool_tokens`]; 0 before it is quantized.
+    /// As [`pool_tokens`]. It is 0 while the log has no footprint of its model: it then shares no
+    /// service, so whichever runs under its name was sized for it.
     pub fn pool_tokens(&self) -> u32 {
         let Some(artifacts) = &self.artifacts else { return 0 };
-        pool_tokens(&self.settings(), artifacts.model.size().footprint, artifacts.reward.is_some())
+        let needed = |model| pool_tokens(&self.settings(), model, artifacts.reward.is_some());
+        artifacts.model.footprint.map_or(0, needed)
     }
 }
 
@@ -53,8 +53,7 @@ impl Submission {
 /// they are small.
 pub fn pool_tokens(settings: &Settings, generator: Footprint, has_reward: bool) -> u32 {
     let params = &settings.generation;
-    let [input, output] = [params.max_input_tokens, params.max_output_tokens]
-        .map(|tokens| u64::from(tokens).next_multiple_of(BLOCK_TOKENS.into()));
+    let [input, output] = [params.max_input_tokens, params.max_output_tokens].map(u64::from);
     let reads_whole_chats = has_reward && settings.reward_formatter.needs_chat_template();
     let needs = [
         input + u64::from(params.best_of) * output,
@@ -64,7 +63,7 @@ pub fn pool_tokens(settings: &Settings, generator: Footprint, has_reward: bool) 
     needs.into_iter().fold(0, u64::max).try_into().unwrap_or(u32::MAX)
 }
 
-/// The operator's say in a service's caches.
+/// The limits that the operator has set on every service's caches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CacheLimits {
     /// In place of [`pool_tokens`].
@@ -76,13 +75,13 @@ pub struct CacheLimits {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Caches {
     /// The [`pool_tokens`] of its most demanding submission.
-    pub sized_for: u32,
+    pub needed_tokens: u32,
     pub limits: CacheLimits,
 }
 
 impl Caches {
     pub fn generator_tokens(self) -> u32 {
-        self.limits.tokens.unwrap_or(self.sized_for)
+        self.limits.tokens.unwrap_or(self.needed_tokens)
     }
 
     /// Recent prompts never take more than running ones can.
@@ -92,7 +91,7 @@ impl Caches {
 
     /// The most tokens of one text that the reward model reads.
     pub fn reward_window(self, reward: Footprint) -> u32 {
-        reward.context.min(self.sized_for.max(self.generator_tokens()))
+        reward.context.min(self.needed_tokens.max(self.generator_tokens()))
     }
 
     /// One full text, or a shared start and one pass of candidates.
@@ -103,12 +102,13 @@ impl Caches {
     /// `generator` is `None` if another server runs it.
     pub fn service_bytes(self, generator: Option<ModelSize>, reward: Option<ModelSize>) -> u64 {
         let running = |ModelSize { artifact_bytes, footprint }, tokens: u32| {
-            // Weights are rearranged as they load, and the allocator keeps some of what is freed.
             let cache = u64::from(tokens) * footprint.token_bytes;
-            artifact_bytes / 4 * 5 + cache / 8 * 9 + ENGINES * footprint.pass_bytes
+            // Weights are rearranged as they load, and the allocator keeps some of what is freed.
+            artifact_bytes / 4 * 5 + cache + ENGINES * footprint.pass_bytes
         };
         let generator = generator.map_or(0, |model| {
-            running(model, self.generator_tokens()) + self.prefix_bytes(model.footprint)
+            let tokens = self.generator_tokens().saturating_add(POOL_OVERRUN_TOKENS);
+            running(model, tokens) + self.prefix_bytes(model.footprint)
         });
         let reward = reward.map_or(0, |model| running(model, self.reward_tokens(model.footprint)));
         PROGRAM_BYTES + REQUEST_BYTES + generator + reward
@@ -132,10 +132,10 @@ mod tests {
 
     #[test]
     fn a_bare_spec_of_seven_billion_parameters_needs_little_more_than_half_of_24_gb() {
-        let sized_for = pool_tokens(&bare(Some("a/r")), MISTRAL, true);
-        assert_eq!(sized_for, 8192 + 4 * 512);
+        let needed_tokens = pool_tokens(&bare(Some("a/r")), MISTRAL, true);
+        assert_eq!(needed_tokens, 8192 + 4 * 512);
         let model = ModelSize { artifact_bytes: 7_600_000_000, footprint: MISTRAL };
-        let bytes = Caches { sized_for, limits: LIMITS }.service_bytes(Some(model), None);
+        let bytes = Caches { needed_tokens, limits: LIMITS }.service_bytes(Some(model), None);
         assert!((13_000_000_000..14_000_000_000).contains(&bytes), "{bytes}");
     }
 
@@ -145,6 +145,6 @@ mod tests {
         (settings.generation.max_input_tokens, settings.generation.max_output_tokens) = (500, 60);
         let pool =
             |token_bytes| pool_tokens(&settings, Footprint { token_bytes, ..MISTRAL }, false);
-        assert_eq!([1 << 18, 1 << 20, 1 << 23].map(pool), [8192, 2048, 512 + 64]);
+        assert_eq!([1 << 18, 1 << 20, 1 << 23].map(pool), [8192, 2048, 500 + 60]);
     }
 }

@@ -9,7 +9,7 @@ use tiltyard_kernels::{Cpu, Heads, LayerCache, Query, Rows};
 use crate::dimensions::Dimensions;
 
 /// The tokens' worth of memory that a cache of so many takes.
-pub(crate) fn room_for(tokens: usize) -> usize {
+pub(crate) fn round_to_blocks(tokens: usize) -> usize {
     tokens.next_multiple_of(BLOCK_TOKENS as usize)
 }
 

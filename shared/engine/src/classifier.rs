@@ -9,7 +9,7 @@ use tiltyard_kernels::Cpu;
 use crate::{
     Model, ModelError, Tokenizer,
     architecture::Architecture,
-    batch::{Cache, Run, room_for},
+    batch::{Cache, Run, round_to_blocks},
     checkpoint::{CONFIG_FILE, TOKENIZER_FILE, read_json, read_small},
     framing::{Framing, Input, Keep},
 };
@@ -121,7 +121,7 @@ impl Classifier {
     pub(crate) fn pass(&self, shared: Option<&Cache>, inputs: &[Input]) -> Vec<Vec<f32>> {
         let (start, limit) = (shared.map_or(0, Cache::len), REWARD_PASS_TOKENS as usize);
         let totals = inputs.iter().take(TEXTS_PER_PASS).scan(0, |total, input| {
-            *total += room_for(input.tokens.len() - start);
+            *total += round_to_blocks(input.tokens.len() - start);
             Some(*total)
         });
         let inputs = &inputs[..totals.take_while(|&total| total <= limit).count().max(1)];

@@ -13,7 +13,7 @@ use tiltyard_kernels::Cpu;
 
 use crate::{
     Classifier, ModelError, Tokenizer,
-    batch::{Cache, Run, room_for},
+    batch::{Cache, Run, round_to_blocks},
     framing::{Input, Keep},
     generate::common_prefix,
     prompter::{
@@ -176,9 +176,10 @@ impl Ranking {
 
     /// The most KV cache that it holds at once.
     pub fn cache_tokens(&self) -> usize {
-        let own = self.inputs.iter().map(|input| room_for(input.tokens.len() - self.shared_len));
+        let own =
+            self.inputs.iter().map(|input| round_to_blocks(input.tokens.len() - self.shared_len));
         let in_one_pass = own.clone().sum::<usize>().min(REWARD_PASS_TOKENS as usize);
-        room_for(self.shared_len) + own.fold(in_one_pass, usize::max)
+        round_to_blocks(self.shared_len) + own.fold(in_one_pass, usize::max)
     }
 
     /// Makes every pass that is left.

@@ -152,3 +152,17 @@ fn a_resubmission_a_digest_and_a_rival_replay() {
     assert_eq!(state.artifacts.unwrap().model.fingerprint(), "d1");
     assert!(state.status_reason.contains("ada-pirate_v1"), "{}", state.status_reason);
 }
+
+#[test]
+fn what_a_submission_shares_replays() {
+    let log = || facts_of(include_str!("sharing.golden"));
+    assert_eq!(replay(log().take(3)).referenced[1].location.prefix(), "ada-pirate-v1_reward/");
+    let state = replay(log());
+    assert_eq!(state.service().to_string(), "ada-pirate-v1");
+    let measured =
+        json!({"status": "deployed", "stress_check": {"measured_with": "ada-pirate_v1"}});
+    assert_has(&json!(Record::from(&state)), &measured);
+    let model = state.artifacts.unwrap().model;
+    assert_eq!((model.key.unwrap(), model.seal.unwrap()), ("k-model".into(), "s1".into()));
+    assert_eq!(model.footprint.unwrap().token_bytes, 262_144);
+}

@@ -25,7 +25,10 @@ use tiltyard_wire::{
 };
 use tonic::Status;
 
-use super::Arena;
+use super::{
+    Arena,
+    field::{self, FieldError},
+};
 use crate::error::to_status;
 
 pub(super) const REPLY_LIMIT: Duration = Duration::from_mins(5);
@@ -39,7 +42,6 @@ const PAIRS_TRIED_MAX: usize = 3;
 pub(super) struct Starter<'a> {
     pub(super) voter: Voter,
     pub(super) role: Role,
-    /// A developer would know their own model's replies, so those stay out.
     pub(super) developer: Option<&'a Developer>,
 }
 
@@ -66,24 +68,7 @@ impl Arena {
         let max_bytes =
             if by_guest { GUEST_CONVERSATION_MAX_BYTES } else { CONVERSATION_MAX_BYTES };
         let conversation = check(conversation.unwrap_or_default(), max_bytes)?;
-        let of_others = |roster: &Roster| {
-            let is_theirs =
-                |id: &SubmissionId| Some(&roster.live[&id.service()].accepted.developer) == voter;
-            Vec::from_iter(self.contenders(roster).into_iter().filter(|id| !is_theirs(id)))
-        };
-        let mut field = self.bus.catalog.read(of_others).await.map_err(to_status)?;
-        if let Some(absent) = among.iter().find(|id| !field.contains(id)) {
-            self.bus.events.submission(absent).await.map_err(to_status)?;
-            return Err(Status::failed_precondition(format!(
-                "{absent} takes no traffic; `tiltyard status {absent}` says why"
-            )));
-        }
-        if among.len() == 1 {
-            return Err(Status::invalid_argument(
-                "a battle needs two models; name another, or none to use all",
-            ));
-        }
-        field.retain(|id| among.is_empty() || among.contains(id));
+        let mut field = self.field(voter, among).await?;
         let ratings = self.standings(board).await.map_err(to_status)?.poll.ratings;
 
         let (chat, mut failure) = (ChatRequest::from(conversation.clone()), None);
@@ -116,6 +101,29 @@ impl Arena {
             }
         }
         Err(unplayed(failure, voter.is_some()))
+    }
+
+    async fn field(
+        &self,
+        voter: Option<&Developer>,
+        named: &[SubmissionId],
+    ) -> Result<Vec<SubmissionId>, Status> {
+        let field = self.bus.catalog.read(|roster| {
+            let live = roster.live.values().filter(|submission| self.takes_traffic(submission));
+            field::choose(live.map(|it| (&it.accepted.id, &it.accepted.developer)), voter, named)
+        });
+        match field.await.map_err(to_status)? {
+            Ok(field) => Ok(field),
+            Err(FieldError::Absent(id)) => {
+                self.bus.events.submission(&id).await.map_err(to_status)?;
+                Err(Status::failed_precondition(format!(
+                    "{id} takes no traffic; `tiltyard status {id}` says why"
+                )))
+            }
+            Err(FieldError::OnlyOneNamed) => Err(Status::invalid_argument(
+                "a battle needs two models; name another, or none to use all",
+            )),
+        }
     }
 
     pub(crate) async fn route(&self, id: &SubmissionId) -> Result<Route, LogError> {

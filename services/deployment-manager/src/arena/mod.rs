@@ -7,6 +7,7 @@ mod champion;
 mod disclosure;
 mod export;
 pub(crate) mod feed;
+mod field;
 mod judges;
 mod judging;
 mod leaderboard;

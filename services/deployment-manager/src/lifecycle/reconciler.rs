@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
 use tiltyard_domain::{
-    event::{Action, Event, Stage},
+    event::{Action, Event, Sequence, Stage},
     id::SubmissionId,
     submission::{Refusal, Status, Submission},
 };
@@ -17,8 +17,8 @@ use crate::lifecycle::expiry::Expiry;
 /// A token is stored just before its submission, so a young one may have none yet.
 const SECRET_GRACE: Duration = Duration::from_mins(1);
 /// How many rounds pass before a teardown that gave up is begun again; it doubles each time.
-const TEARDOWN_PATIENCE: u32 = 10;
-const TEARDOWN_PATIENCE_MAX: Duration = Duration::from_hours(7 * 24);
+const TEARDOWN_RETRY_ROUNDS: u32 = 10;
+const TEARDOWN_RETRY_DELAY_MAX: Duration = Duration::from_hours(7 * 24);
 
 pub(crate) struct Reconciler<'a> {
     pub(crate) service: &'a Service,
@@ -59,7 +59,7 @@ impl Reconciler<'_> {
 
         for seen in &live {
             let event = match &seen.work {
-                Some(work) => (Some(work.trigger) <= acknowledged[work.stage.worker()])
+                Some(work) => is_forgotten(work.trigger, acknowledged[work.stage.worker()])
                     .then_some(Event::Retriggered),
                 None => self
                     .reason_to_tear_down(seen, promoted.as_ref())
@@ -91,13 +91,10 @@ impl Reconciler<'_> {
         let limit = match submission.failure {
             // Somebody has asked for it already.
             Some((Stage::Delete, _)) => {
-                let rounds = TEARDOWN_PATIENCE
-                    .saturating_mul(2_u32.saturating_pow(submission.teardowns - 1));
-                let patience = self.service.settings.worker.sweep_interval.saturating_mul(rounds);
-                let rest =
-                    Duration::try_from(Timestamp::now().duration_since(submission.updated_at))
-                        .ok()?;
-                Some(patience.min(TEARDOWN_PATIENCE_MAX)).filter(|patience| rest >= *patience)?
+                let interval = self.service.settings.worker.sweep_interval;
+                let delay = teardown_retry_delay(submission.teardowns, interval);
+                let waited = Timestamp::now().duration_since(submission.updated_at);
+                (Duration::try_from(waited).ok()? >= delay).then_some(delay)?
             }
             _ => {
                 self.expiry.time_left(submission, promoted).filter(Duration::is_zero)?;
@@ -118,5 +115,33 @@ impl Reconciler<'_> {
         metrics
             .count_submissions("waiting", live.iter().filter(|one| one.wait().is_some()).count());
         metrics.count_submissions(&Status::TornDown.to_string(), ever - live.len());
+    }
+}
+
+/// Whether the workers have acknowledged the message for work that is still owed, so that none will come to it.
+fn is_forgotten(trigger: Sequence, acknowledged: Option<Sequence>) -> bool {
+    acknowledged.is_some_and(|acknowledged| trigger <= acknowledged)
+}
+
+fn teardown_retry_delay(failed_teardowns: u32, interval: Duration) -> Duration {
+    let doublings = 2_u32.saturating_pow(failed_teardowns.saturating_sub(1));
+    let rounds = TEARDOWN_RETRY_ROUNDS.saturating_mul(doublings);
+    interval.saturating_mul(rounds).min(TEARDOWN_RETRY_DELAY_MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_is_forgotten_once_its_message_is_acknowledged_and_not_while_that_is_unknown() {
+        let verdicts = [None, Some(6), Some(7), Some(8)].map(|floor| is_forgotten(7, floor));
+        assert_eq!(verdicts, [false, false, true, true]);
+    }
+
+    #[test]
+    fn a_teardown_that_keeps_failing_is_tried_ever_more_rarely_and_at_least_weekly() {
+        let minutes = |failed| teardown_retry_delay(failed, Duration::from_mins(1)).as_secs() / 60;
+        assert_eq!([1, 2, 3, 11, u32::MAX].map(minutes), [10, 20, 40, 10_080, 10_080]);
     }
 }

@@ -11,9 +11,9 @@ use tiltyard_serving::headers::{BACKGROUND, CACHE_SCOPE, PRIORITY, SETTINGS, dec
 use crate::{
     call::Call,
     error::PredictError,
-    intake::BODY_MAX_BYTES,
     predictor::{Predictor, Profile},
     priority::Priority,
+    request_memory::BODY_MAX_BYTES,
 };
 
 impl FromRequestParts<Arc<Predictor>> for Call {
@@ -25,19 +25,19 @@ impl FromRequestParts<Arc<Predictor>> for Call {
     ) -> Result<Self, PredictError> {
         let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
         let length = text(CONTENT_LENGTH.as_str()).and_then(|length| length.parse().ok());
-        let length = length.unwrap_or(usize::MAX).min(BODY_MAX_BYTES);
+        let length = length.unwrap_or(BODY_MAX_BYTES);
         Ok(Self {
             profile: profile(headers, predictor)?,
             priority: priority(headers)?,
             cache_scope: text(CACHE_SCOPE).unwrap_or_default().to_owned(),
-            body_bytes: Arc::new(predictor.intake.body_bytes.take(length).await),
+            body_bytes: Arc::new(predictor.request_memory.for_body(length).await?),
             predictor: Arc::clone(predictor),
         })
     }
 }
 
 fn profile(headers: &HeaderMap, predictor: &Predictor) -> Result<Profile, PredictError> {
-    let Some(header) = headers.get(SETTINGS).filter(|_| predictor.sized_for.is_some()) else {
+    let Some(header) = headers.get(SETTINGS).filter(|_| predictor.needed_tokens.is_some()) else {
         return Ok(predictor.default_profile.clone());
     };
     let unreadable =

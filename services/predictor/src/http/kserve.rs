@@ -30,7 +30,7 @@ pub(super) async fn readiness(
 ) -> Result<Json<Value>, PredictError> {
     check_name(&predictor, &name)?;
     predictor.check().await?;
-    let size = BTreeMap::from_iter(predictor.sized_for.map(|tokens| ("sized_for", tokens)));
+    let size = BTreeMap::from_iter(predictor.needed_tokens.map(|tokens| ("needed_tokens", tokens)));
     Ok(Json(merged(json!({"name": name, "ready": true}), json!(size))))
 }
 

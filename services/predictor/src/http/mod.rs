@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use tiltyard_host::{net, telemetry::Metrics};
 
-use crate::{error::PredictError, intake::BODY_MAX_BYTES, predictor::Predictor};
+use crate::{error::PredictError, predictor::Predictor, request_memory::BODY_MAX_BYTES};
 
 type Shared = State<Arc<Predictor>>;
 type Body = Result<Bytes, BytesRejection>;

@@ -27,6 +27,8 @@ pub(crate) use self::{
 use crate::{error::PredictError, priority::Priority, vllm::Vllm};
 
 const BACKGROUND_QUEUE: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+/// One ranking is tokenized while another runs. More would only hold memory.
+const RANKINGS_MAX: usize = 2;
 
 #[derive(Debug, Clone, Copy, clap::Args)]
 pub(crate) struct Limits {
@@ -85,6 +87,7 @@ pub(crate) struct Runner {
     generator: Generator,
     engine: Engine,
     places: Arc<Semaphore>,
+    rankings: Semaphore,
     pools: Pools,
     priority: Priority,
     pub(crate) queue_size: usize,
@@ -116,6 +119,7 @@ impl Runner {
             model: generator.outline(),
             engine: Engine::start(own, prefix_bytes, threads),
             places: Arc::new(Semaphore::new(queue_size)),
+            rankings: Semaphore::new(RANKINGS_MAX),
             generator,
             pools,
             priority,
@@ -181,6 +185,7 @@ impl Runner {
         let Some(RewardInput { model, context, params }) = input else {
             return Ok(Ranked::by_likelihood(output));
         };
+        let _turn = self.rankings.acquire().await.expect("nothing closes it");
         let read = blocking(move || {
             let texts = Vec::from_iter(output.replies.iter().map(|reply| reply.text.as_str()));
             model.rank(&context, &texts, &params).map(|ranking| (ranking, output))

@@ -84,6 +84,22 @@ impl KServe {
         Ok(self.until_it_answers(&launch, &applied, limits).await?)
     }
 
+    /// Applies the launch if its object is there and is larger. KServe then replaces the pods in turn.
+    pub(crate) async fn shrink(
+        &self,
+        launch: &Launch,
+        templater: &Templater,
+    ) -> Result<(), Failure> {
+        let Some(found) = self.own(&launch.service).await? else { return Ok(()) };
+        if found.needed_tokens > Some(launch.caches.needed_tokens)
+            && let Some(deployment) = found.deployment_to_keep(launch.deployment, true)
+        {
+            let object = templater.render(&Launch { deployment, ..launch.clone() })?;
+            self.api.apply(&found.name, &object).await?;
+        }
+        Ok(())
+    }
+
     /// KServe reports no failure for a pod that never starts, so the deadline is our own.
     async fn until_it_answers(
         &self,
@@ -149,12 +165,12 @@ impl KServe {
     /// Returns whether the pod that answered is large enough.
     async fn probe(&self, url: &str, launch: &Launch) -> Result<bool, CallError> {
         let client = self.at(url, &launch.service)?;
-        let sized_for = client.sized_for(PROBE_LIMIT).await?;
+        let needed_tokens = client.needed_tokens(PROBE_LIMIT).await?;
         // With other submissions' requests in its queue, it may have no place for this one.
         if !launch.is_in_use {
             client.probe(PROBE_LIMIT).await?;
         }
-        Ok(sized_for.is_none_or(|tokens| tokens >= launch.caches.sized_for.into()))
+        Ok(needed_tokens.is_none_or(|tokens| tokens >= launch.caches.needed_tokens.into()))
     }
 
     pub(crate) async fn delete(&self, object: &Object) -> Result<(), KubeError> {

@@ -5,6 +5,7 @@ use serde_json::Value;
 use tiltyard_domain::{event::Sequence, id::ServiceName, text::excerpt};
 
 use super::names::{DEPLOYMENT_LABEL, SERVICE_LABEL};
+use crate::launch::NEEDED_TOKENS_FLAG;
 
 #[derive(Debug, Clone)]
 pub struct Object {
@@ -13,6 +14,8 @@ pub struct Object {
     /// `None` for one that is not Tiltyard's.
     pub(super) service: Option<ServiceName>,
     pub(super) deployment: Option<String>,
+    /// What its predictor was launched for. One that 0.1.0 made does not say.
+    pub(super) needed_tokens: Option<u32>,
     pub(super) finalizers: Vec<String>,
     pub(super) is_being_deleted: bool,
     /// Inside the cluster.
@@ -43,6 +46,7 @@ impl From<DynamicObject> for Object {
             uid: metadata.uid.unwrap_or_default(),
             service: labels.get(SERVICE_LABEL).and_then(|name| ServiceName::parse(name)),
             deployment: labels.remove(DEPLOYMENT_LABEL),
+            needed_tokens: needed_tokens(&data["spec"]["predictor"]),
             finalizers: metadata.finalizers.unwrap_or_default(),
             is_being_deleted: metadata.deletion_timestamp.is_some(),
             address: data["status"]["address"]["url"].as_str().map(str::to_owned),
@@ -117,6 +121,12 @@ impl State {
             | Self::Invalid(why) => Some(why),
         }
     }
+}
+
+fn needed_tokens(predictor: &Value) -> Option<u32> {
+    let containers = predictor["containers"].as_array()?.iter();
+    let mut flags = containers.filter_map(|container| container["command"].as_array()).flatten();
+    flags.find_map(|flag| flag.as_str()?.strip_prefix(NEEDED_TOKENS_FLAG)?.parse().ok())
 }
 
 /// A container's message is the end of its log, whose last line says most.

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 pub(super) struct Loaded {
     pub(super) bytes: u64,
     pub(super) is_idle: bool,
+    pub(super) is_draining: bool,
     pub(super) last_used: Option<SystemTime>,
 }
 
@@ -15,7 +16,7 @@ pub(super) fn next_to_unload(loaded: &[Loaded], needed: u64, budget: u64) -> Opt
     let is_short = taken.saturating_add(needed) > budget;
     (0..loaded.len())
         .filter(|_| is_short)
-        .min_by_key(|&at| (!loaded[at].is_idle, loaded[at].last_used))
+        .min_by_key(|&at| (!loaded[at].is_idle, !loaded[at].is_draining, loaded[at].last_used))
 }
 
 #[cfg(test)]
@@ -24,10 +25,13 @@ mod tests {
 
     use super::*;
 
+    const DRAINING: u64 = 9;
+
     fn next(services: [(bool, u64); 3], needed: u64) -> Option<usize> {
         let loaded = services.map(|(is_idle, second)| Loaded {
             bytes: 3,
             is_idle,
+            is_draining: second == DRAINING,
             last_used: Some(SystemTime::UNIX_EPOCH + Duration::from_secs(second)),
         });
         next_to_unload(&loaded, needed, 10)
@@ -42,5 +46,11 @@ mod tests {
     #[test]
     fn a_busy_one_gives_way_if_none_is_idle() {
         assert_eq!(next([(false, 2), (false, 1), (false, 3)], 2), Some(1));
+    }
+
+    #[test]
+    fn one_that_is_draining_stays_the_choice_until_another_is_idle() {
+        assert_eq!(next([(false, 1), (false, DRAINING), (false, 3)], 2), Some(1));
+        assert_eq!(next([(false, 1), (false, DRAINING), (true, 3)], 2), Some(2));
     }
 }

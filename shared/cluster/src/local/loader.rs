@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::{
     error::ProcessError,
     eviction::{Loaded, next_to_unload},
-    process::{POLL, Process},
+    process::{Draining, POLL, Process},
     spawner::{Spawner, Starting},
 };
 use crate::launch::Launch;
@@ -47,7 +47,7 @@ impl Loader {
         limit: Duration,
     ) -> Result<Arc<Self>, ProcessError> {
         for process in spawner.processes.all()? {
-            if process.has_crashed()? || (process.is_stopping() && !process.is_running()?) {
+            if process.is_stopping() && !process.is_running()? {
                 process.stop().await?;
             }
         }
@@ -75,11 +75,11 @@ impl Loader {
     }
 
     /// For a request. It goes on if the result is dropped, and all who ask meanwhile share it.
-    /// `afterwards` runs before they hear of it.
-    pub fn load_on_demand(
+    /// `afterwards` gets the failure to load, if any, and runs before they hear of it.
+    pub fn load_on_demand<F: Future<Output = ()> + Send>(
         self: &Arc<Self>,
         launch: Launch,
-        afterwards: impl Future<Output = ()> + Send + 'static,
+        afterwards: impl FnOnce(Option<Failure>) -> F + Send + 'static,
     ) -> Load {
         let mut loads = self.loads.lock().unwrap_or_else(PoisonError::into_inner);
         loads.retain(|_, load| load.peek().is_none());
@@ -90,7 +90,7 @@ impl Loader {
                 return Err(CallError::Unreachable("its predictor has ended".to_owned()).into());
             }
             let result = loader.load(&launch).await;
-            afterwards.await;
+            afterwards(result.clone().err()).await;
             result
         };
         let start = || {
@@ -123,7 +123,7 @@ impl Loader {
 
     fn serving(&self, launch: &Launch) -> Result<Option<Process>, ProcessError> {
         let latest = self.spawner.processes.of(&launch.service)?.pop();
-        Ok(latest.filter(|process| process.serves(launch.caches.sized_for)))
+        Ok(latest.filter(|process| process.serves(launch.caches.needed_tokens)))
     }
 
     /// `None` if somebody else has started it meanwhile.
@@ -132,14 +132,9 @@ impl Loader {
         if self.serving(launch)?.is_some() {
             return Ok(None);
         }
-        // One whose pool is too small.
-        for earlier in self.spawner.processes.of(&launch.service)? {
-            unload(&earlier).await?;
-        }
-        while let Some(process) = self.next_to_unload(launch.memory_bytes())? {
-            tracing::info!(service = %process.service, "unloading, to make room for {}", launch.service);
-            unload(&process).await?;
-        }
+        // An earlier run has too small a pool, or has lost its deployer.
+        unload_each(|| Ok(self.spawner.processes.of(&launch.service)?.pop())).await?;
+        unload_each(|| self.next_to_unload(launch.memory_bytes())).await?;
         self.spawner.spawn(launch).map(Some)
     }
 
@@ -162,6 +157,7 @@ impl Loader {
         let loaded = Vec::from_iter(running.iter().map(|process| Loaded {
             bytes: process.size().map_or(0, |size| size.memory_bytes),
             is_idle: process.ready_since().is_some() && process.is_idle(),
+            is_draining: process.is_draining(),
             last_used: process.last_used().max(process.ready_since()),
         }));
         Ok(next_to_unload(&loaded, needed, self.budget.bytes).map(|at| running.swap_remove(at)))
@@ -177,17 +173,25 @@ impl Loader {
     }
 }
 
-/// Lets it finish its loading and its requests, and sends it no more.
-async fn unload(process: &Process) -> Result<(), ProcessError> {
-    let is_new = || {
-        process.ready_since().is_none_or(|since| since.elapsed().is_ok_and(|age| age < STAY_MIN))
-    };
-    while process.is_running()? && is_new() {
-        sleep(POLL).await;
+/// Stops each process that `next` names, once it has finished its loading and its requests. `next`
+/// is asked again while one is busy, so that another which falls idle first can go in its place.
+async fn unload_each(
+    next: impl Fn() -> Result<Option<Process>, ProcessError>,
+) -> Result<(), ProcessError> {
+    let mut draining: Option<Draining> = None;
+    while let Some(process) = next()? {
+        let is_new = process
+            .ready_since()
+            .is_none_or(|since| since.elapsed().is_ok_and(|age| age < STAY_MIN));
+        if !is_new && draining.as_ref().is_none_or(|Draining(other)| *other != process) {
+            draining = Some(process.clone().drain());
+        }
+        if !process.is_running()? || (!is_new && process.is_idle()) {
+            tracing::info!(service = %process.service, "unloading");
+            process.stop().await?;
+        } else {
+            sleep(POLL).await;
+        }
     }
-    process.mark_as_stopping();
-    while process.is_running()? && !process.is_idle() {
-        sleep(POLL).await;
-    }
-    process.stop().await
+    Ok(())
 }

@@ -6,8 +6,9 @@ use futures_util::future::BoxFuture;
 use tiltyard_log::{Bus, NO_ANSWER, Topic};
 use tiltyard_serving::{CallError, Locator, PredictorClient, Target};
 use tiltyard_wire::internal::{LoadAnswer, LoadQuestion};
+use tokio::time::sleep;
 
-use super::processes::Processes;
+use super::{error::ProcessError, process::POLL, processes::Processes};
 
 /// The deployer answers within a few seconds, whether or not the service has loaded.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
@@ -24,16 +25,19 @@ impl OnDemand {
         Self { processes, bus }
     }
 
-    fn lease(&self, target: &Target) -> Option<PredictorClient> {
-        let process = self.processes.of(&target.service).ok()?.pop()?;
-        let (client, lease) = (self.processes.client(&process)?, process.lease()?);
-        process.serves(target.pool_tokens).then(|| client.holding(lease))
+    fn lease(&self, target: &Target) -> Result<Option<PredictorClient>, ProcessError> {
+        Ok(self.processes.of(&target.service)?.pop().and_then(|process| {
+            let (client, lease) = (self.processes.client(&process)?, process.lease()?);
+            process.serves(target.pool_tokens).then(|| client.holding(lease))
+        }))
     }
 
     async fn load_and_lease(&self, target: &Target) -> Result<PredictorClient, CallError> {
         let started = Instant::now();
         while started.elapsed() < LOAD_LIMIT {
-            if let Some(client) = self.lease(target) {
+            let client =
+                self.lease(target).map_err(|error| CallError::Unavailable(error.into()))?;
+            if let Some(client) = client {
                 return Ok(client);
             }
             let question = LoadQuestion { submission_id: target.id.to_string() };
@@ -42,6 +46,7 @@ impl OnDemand {
                 NO_ANSWER => CallError::Down(target.service.clone()),
                 _ => CallError::Unavailable(failure),
             })?;
+            sleep(POLL).await;
         }
         Err(CallError::TimedOut(LOAD_LIMIT))
     }

@@ -31,6 +31,10 @@ const SIZE_FILE: &str = "size";
 const LEASE_FILE: &str = "lease";
 /// It takes no more requests, and its end is no crash.
 const STOPPING_FILE: &str = "stopping";
+/// It takes no more requests for now, so that it can give way to another.
+const DRAINING_FILE: &str = "draining";
+/// The deployer that started it keeps this locked. The predictor ends with that deployer.
+const OWNER_FILE: &str = "owner";
 const LOG_FILE: &str = "predictor.log";
 pub(super) const POLL: Duration = Duration::from_millis(10);
 
@@ -48,24 +52,46 @@ pub struct Process {
     pub(super) folder: PathBuf,
 }
 
+/// The locked files of a new folder.
+pub(super) struct Locks {
+    /// For the predictor's standard error.
+    pub(super) log: File,
+    /// For the deployer to hold as long as the folder is there.
+    pub(super) owner: File,
+}
+
+/// Keeps new requests from a predictor until it is dropped.
+pub(super) struct Draining(pub(super) Process);
+
+impl Drop for Draining {
+    fn drop(&mut self) {
+        fs::remove_file(self.0.folder.join(DRAINING_FILE)).ok();
+    }
+}
+
 impl Process {
-    /// With the locked log, which is to be the predictor's standard error.
     pub(super) fn create(
         root: &Path,
         service: &ServiceName,
         size: Size,
-    ) -> io::Result<(Self, File)> {
+    ) -> io::Result<(Self, Locks)> {
         let folder = root.join(format!("{service}.{}", uuid::Uuid::now_v7().simple()));
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         let process = Self { service: service.clone(), folder };
+        let owner = process.create_locked(OWNER_FILE)?;
         process.write(SIZE_FILE, &serde_json::json!(size).to_string())?;
         process.write(LEASE_FILE, "")?;
-        // An unlocked log would look like a crash.
-        let unlocked = process.folder.join("unlocked");
-        let log = File::options().create(true).append(true).open(&unlocked)?;
-        log.lock()?;
-        fs::rename(unlocked, process.folder.join(LOG_FILE))?;
-        Ok((process, log))
+        let log = process.create_locked(LOG_FILE)?;
+        Ok((process, Locks { log, owner }))
+    }
+
+    /// Nobody ever finds it unlocked, which would look like the end of a process.
+    fn create_locked(&self, name: &str) -> io::Result<File> {
+        let unlocked = self.folder.join("unlocked");
+        let file = File::options().create(true).append(true).open(&unlocked)?;
+        file.lock()?;
+        fs::rename(unlocked, self.folder.join(name))?;
+        Ok(file)
     }
 
     pub(super) fn at(folder: PathBuf) -> Option<Self> {
@@ -75,7 +101,11 @@ impl Process {
     }
 
     pub fn is_running(&self) -> Result<bool, ProcessError> {
-        match File::open(self.folder.join(LOG_FILE)).map(|log| log.try_lock_shared()) {
+        self.is_locked(LOG_FILE)
+    }
+
+    fn is_locked(&self, name: &str) -> Result<bool, ProcessError> {
+        match File::open(self.folder.join(name)).map(|file| file.try_lock_shared()) {
             Ok(Ok(())) => Ok(false),
             Ok(Err(TryLockError::WouldBlock)) => Ok(true),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
@@ -97,6 +127,7 @@ impl Process {
         // A dead predictor's port may since have gone to some other program.
         self.is_running().unwrap_or(false)
             && !self.is_stopping()
+            && !self.is_draining()
             && self.size().is_some_and(|size| size.pool_tokens >= pool_tokens)
     }
 
@@ -122,13 +153,23 @@ impl Process {
         !File::open(self.folder.join(LEASE_FILE)).is_ok_and(|lease| lease.try_lock().is_err())
     }
 
+    /// Whether it was told to stop, or has lost its deployer.
     pub(super) fn is_stopping(&self) -> bool {
-        self.folder.join(STOPPING_FILE).exists()
+        self.folder.join(STOPPING_FILE).exists() || !self.is_locked(OWNER_FILE).unwrap_or(true)
     }
 
-    pub(super) fn mark_as_stopping(&self) {
+    pub(super) fn is_draining(&self) -> bool {
+        self.folder.join(DRAINING_FILE).exists()
+    }
+
+    pub(super) fn drain(self) -> Draining {
+        self.mark(DRAINING_FILE);
+        Draining(self)
+    }
+
+    fn mark(&self, name: &str) {
         // A second name takes no room, so this works on a full disk.
-        fs::hard_link(self.folder.join(LOG_FILE), self.folder.join(STOPPING_FILE)).ok();
+        fs::hard_link(self.folder.join(LOG_FILE), self.folder.join(name)).ok();
     }
 
     pub fn last_words(&self) -> Option<String> {
@@ -137,7 +178,7 @@ impl Process {
 
     /// Returns once the process has ended and its folder is gone. Safe to repeat.
     pub async fn stop(&self) -> Result<(), ProcessError> {
-        self.mark_as_stopping();
+        self.mark(STOPPING_FILE);
         if !self.end_with(Signal::TERM).await? {
             self.kill().await?;
         }

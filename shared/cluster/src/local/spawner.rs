@@ -1,9 +1,15 @@
 //! Renders a launch as a child process, and sees it through its loading.
 
-use std::{path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    fs::File,
+    path::PathBuf,
+    process::Stdio,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
 
 use tiltyard_domain::failure::{Failure, Fault};
-use tiltyard_host::process::{PASSING_FAULT, TETHERED};
+use tiltyard_host::process::TETHERED;
 use tiltyard_serving::PredictorClient;
 use tiltyard_store::Store;
 use tokio::{
@@ -15,7 +21,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     error::ProcessError,
-    process::{KEY_FILE, PID_FILE, Process, Size, URL_FILE},
+    process::{KEY_FILE, Locks, PID_FILE, Process, Size, URL_FILE},
     processes::Processes,
 };
 use crate::launch::Launch;
@@ -36,6 +42,8 @@ pub(crate) struct Spawner {
     program: PathBuf,
     environment: Vec<(&'static str, String)>,
     store: Store,
+    /// The locks which show that its predictors have a deployer. That of one which crashed is kept too.
+    owned: Mutex<Vec<(Process, File)>>,
     /// One task for each predictor that this process has started.
     children: TaskTracker,
     closing: CancellationToken,
@@ -49,7 +57,7 @@ pub(super) struct Starting {
     key: String,
 }
 
-/// Removes the folder when it is dropped, so that a start which is given up looks like no crash.
+/// Removes the folder when it is dropped, so that a start which fails or is given up looks like no crash.
 struct Unfinished {
     process: Process,
     is_kept: bool,
@@ -71,7 +79,7 @@ impl Spawner {
         store: Store,
     ) -> Self {
         let (children, closing) = (TaskTracker::new(), CancellationToken::new());
-        Self { processes, program, environment, store, children, closing }
+        Self { processes, program, environment, store, owned: Mutex::default(), children, closing }
     }
 
     /// From here on its memory counts. The predictor ends with this process.
@@ -87,8 +95,10 @@ impl Spawner {
 
     fn run(&self, mut command: Command, launch: &Launch) -> Result<Starting, ProcessError> {
         let size =
-            Size { pool_tokens: launch.caches.sized_for, memory_bytes: launch.memory_bytes() };
-        let (process, log) = Process::create(&self.processes.root, &launch.service, size)?;
+            Size { pool_tokens: launch.caches.needed_tokens, memory_bytes: launch.memory_bytes() };
+        let (process, Locks { log, owner }) =
+            Process::create(&self.processes.root, &launch.service, size)?;
+        self.own(process.clone(), owner);
         let (folder, key) =
             (Unfinished { process, is_kept: false }, uuid::Uuid::new_v4().simple().to_string());
         folder.process.write(KEY_FILE, &key)?;
@@ -99,7 +109,13 @@ impl Spawner {
         Ok(Starting { folder, child, key })
     }
 
-    /// Returns once it has answered a real request. One that dies is left as a crash.
+    fn own(&self, process: Process, lock: File) {
+        let mut owned = self.owned.lock().unwrap_or_else(PoisonError::into_inner);
+        owned.retain(|(process, _)| process.folder.exists());
+        owned.push((process, lock));
+    }
+
+    /// Returns once it has answered a real request.
     pub(super) async fn finish(
         &self,
         mut starting: Starting,
@@ -134,8 +150,6 @@ impl Spawner {
         let process = &folder.process;
         let Some(url) = announced_url(child).await else {
             let status = child.wait().await.map_err(ProcessError::from)?;
-            // An outage of the store is no loss of the service.
-            folder.is_kept = status.code() != Some(PASSING_FAULT.into());
             return Err(ProcessError::Exited { status, last_words: process.last_words() }.into());
         };
         let client =

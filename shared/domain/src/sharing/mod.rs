@@ -98,6 +98,10 @@ pub fn users<'a>(live: impl Live<'a>, service: &ServiceName) -> impl Live<'a> {
     live.filter(|one| one.is_active() && one.service() == *service)
 }
 
+pub fn is_used<'a>(live: impl Live<'a>, service: &ServiceName) -> bool {
+    users(live, service).next().is_some()
+}
+
 /// Whether the sweep may stop a service: nobody needs it, and no stage is about to stop it.
 pub fn is_abandoned<'a>(live: impl Live<'a>, service: &ServiceName) -> bool {
     let mut own = live.filter(|one| one.service() == *service);

@@ -8,7 +8,7 @@ mod sampler;
 mod scheduler;
 
 pub use self::{prefix_cache::common_prefix, sampler::Sampler, scheduler::Scheduler};
-use crate::{Model, Outline, batch::room_for};
+use crate::{Model, Outline, batch::round_to_blocks};
 
 #[derive(Debug, Clone)]
 pub struct Request {
@@ -31,7 +31,7 @@ pub struct Request {
     pub alternatives: usize,
     /// Whether to report the log-probabilities of the prompt's own tokens.
     pub score_prompt: bool,
-    /// It reuses only the prompts of the same scope, since a hit tells what those began with.
+    /// Only cached prompts of the same scope are reused: a cache hit reveals how one of them began.
     pub cache_scope: String,
 }
 
@@ -66,11 +66,10 @@ impl Request {
             Err(RequestError::UnknownToken { token, vocabulary })
         } else if prompt + least > context {
             Err(RequestError::TooLong { prompt, context })
-        } else if room_for(prompt) + room_for(least) * self.candidates > cache_tokens {
+        } else if prompt + least * self.candidates > cache_tokens {
             Err(RequestError::TooLarge { prompt, limit: cache_tokens })
         } else {
-            let each = (cache_tokens - room_for(prompt)) / self.candidates.max(1);
-            let room = (context - prompt).min(each - each % room_for(1));
+            let room = (context - prompt).min((cache_tokens - prompt) / self.candidates.max(1));
             Ok(Checked(Self { max_tokens: self.max_tokens.min(room), ..self }))
         }
     }
@@ -96,9 +95,10 @@ impl Checked {
         &self.0
     }
 
-    /// The KV cache that it holds while it runs.
+    /// The KV cache that it holds while it runs, in whole blocks.
     pub fn cache_tokens(&self) -> usize {
-        room_for(self.0.prompt.len()) + self.0.candidates * room_for(self.0.max_tokens)
+        round_to_blocks(self.0.prompt.len())
+            + self.0.candidates * round_to_blocks(self.0.max_tokens)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::batch::{Cache, room_for};
+use crate::batch::{Cache, round_to_blocks};
 
 pub(super) struct PrefixCache {
     /// Oldest first.
@@ -32,12 +32,12 @@ impl PrefixCache {
     }
 
     pub(super) fn keep(&mut self, scope: String, prompt: Vec<u32>, cache: Cache) {
-        if room_for(prompt.len()) > self.max_tokens {
+        if round_to_blocks(prompt.len()) > self.max_tokens {
             return;
         }
         self.entries.retain(|entry| entry.scope != scope || !prompt.starts_with(&entry.prompt));
         self.entries.push_back(Entry { scope, prompt, cache });
-        let room = |entry: &Entry| room_for(entry.prompt.len());
+        let room = |entry: &Entry| round_to_blocks(entry.prompt.len());
         while self.entries.iter().map(room).sum::<usize>() > self.max_tokens {
             self.entries.pop_front();
         }

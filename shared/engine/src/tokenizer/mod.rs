@@ -118,12 +118,12 @@ impl Tokenizer {
 
     /// The text that `tokens` add to what came before, without special tokens.
     pub fn continuation(&self, tokens: &[u32]) -> String {
-        self.decode_behind_anchor(tokens, true)
+        self.decode_after_primer(tokens, true)
     }
 
     /// How one token reads in the middle of a text.
     pub fn piece(&self, token: u32) -> String {
-        self.decode_behind_anchor(&[token], false)
+        self.decode_after_primer(&[token], false)
     }
 
     pub(crate) fn token(&self, text: &str) -> Option<u32> {
@@ -155,7 +155,7 @@ impl Tokenizer {
         self.token(text).is_some_and(|token| self.has(token))
     }
 
-    fn decode_behind_anchor(&self, tokens: &[u32], skip_special: bool) -> String {
+    fn decode_after_primer(&self, tokens: &[u32], skip_special: bool) -> String {
         let text =
             self.inner.decode(&[&self.primer, tokens].concat(), skip_special).unwrap_or_default();
         text.strip_prefix(&self.primer_text).unwrap_or(&text).to_owned()

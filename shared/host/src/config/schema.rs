@@ -99,6 +99,7 @@ impl Kind {
         let shown = flag.get_value_names().and_then(<[_]>::first).map_or("", |name| name.as_str());
         let counts = [
             TypeId::of::<u8>(),
+            TypeId::of::<u16>(),
             TypeId::of::<i32>(),
             TypeId::of::<u32>(),
             TypeId::of::<u64>(),

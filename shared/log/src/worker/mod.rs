@@ -152,9 +152,11 @@ impl<W: Worker> Runner<W> {
             let (live, model) = (roster.live.values(), &submission.accepted.spec.model);
             // It may need no room after all, if it can share what has been stored meanwhile.
             let may_share = submission.artifacts.is_none()
-                && live
-                    .clone()
-                    .any(|it| it.artifacts.is_some() && it.accepted.spec.model == *model);
+                && live.clone().any(|it| {
+                    let is_new =
+                        submission.work.as_ref().is_some_and(|work| it.deployment > work.trigger);
+                    is_new && it.artifacts.is_some() && it.accepted.spec.model == *model
+                });
             !may_share && budget.admit(submission, live).is_err_and(|it| it.is_waited_out())
         });
         Ok(must_wait.await?)

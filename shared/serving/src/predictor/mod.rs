@@ -66,9 +66,9 @@ impl PredictorClient {
     }
 
     /// The tokens of KV cache that it was launched for, if it says.
-    pub async fn sized_for(&self, limit: Duration) -> Result<Option<u64>, CallError> {
+    pub async fn needed_tokens(&self, limit: Duration) -> Result<Option<u64>, CallError> {
         let response = self.client.get(&format!("/v1/models/{}", self.service), limit).await?;
-        Ok(read::<Value>(response).await?["sized_for"].as_u64())
+        Ok(read::<Value>(response).await?["needed_tokens"].as_u64())
     }
 
     /// With `limits`, it reads and writes no more than that, whatever the settings allow.

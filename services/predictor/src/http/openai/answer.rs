@@ -56,6 +56,7 @@ pub(super) struct Answer {
     is_streamed: bool,
     streams_usage: bool,
     logprobs: LogprobLimit,
+    text_max_bytes: usize,
 }
 
 /// How many log-probabilities an answer may hold in memory.
@@ -79,21 +80,23 @@ impl Answer {
         options: &Options,
         alternatives: Option<usize>,
         positions: usize,
-    ) -> Self {
-        let (allowance, per_position) =
-            (&predictor.intake.logprobs, alternatives.map_or(0, |it| it.saturating_add(1)));
-        let share = allowance
-            .take(positions.saturating_mul(options.choices()).saturating_mul(per_position));
-        Self {
+    ) -> Result<Self, PredictError> {
+        let (quota, per_position) =
+            (&predictor.request_memory.logprobs, alternatives.map_or(0, |it| it.saturating_add(1)));
+        let share =
+            quota.take(positions.saturating_mul(options.choices()).saturating_mul(per_position));
+        Ok(Self {
             model: predictor.name.clone(),
-            logprobs: LogprobLimit { per_position, most: allowance.total, _share: share.await },
+            logprobs: LogprobLimit { per_position, most: quota.total, _share: share.await? },
+            text_max_bytes: predictor.request_memory.answer_text_max_bytes,
             choices: options.choices(),
             is_streamed: options.is_streamed(),
             streams_usage: options.streams_usage(),
-        }
+        })
     }
 
-    /// Adds those of `ranked` to the positions that are `held` already.
+    /// Returns how many positions the answer has with `ranked` added to the `held` ones, unless their
+    /// log-probabilities are too many.
     fn count_logprobs(&self, held: usize, ranked: &Ranked) -> Result<usize, PredictError> {
         let LogprobLimit { per_position, most, .. } = self.logprobs;
         let shown = ranked.best_first().into_iter().take(self.choices);
@@ -106,6 +109,17 @@ impl Answer {
         }
         Err(PredictError::Invalid(format!(
             "logprobs: the answer has more than {most} numbers; ask for fewer prompts, choices, tokens or logprobs"
+        )))
+    }
+
+    /// With `echo`, every choice repeats its prompt.
+    fn check_text(&self, bytes: usize) -> Result<(), PredictError> {
+        let most = self.text_max_bytes;
+        if bytes <= most {
+            return Ok(());
+        }
+        Err(PredictError::Invalid(format!(
+            "the answer has more than {most} bytes of text; ask for fewer prompts or choices, or stream it"
         )))
     }
 
@@ -122,13 +136,16 @@ impl Answer {
         }
         let (mut choices, mut usage, mut dropped) =
             (Vec::new(), Usage::default(), Dropped::default());
-        let mut positions = 0;
+        let (mut positions, mut text_bytes) = (0, 0);
         while let Some(Job { updates, plan }) = jobs.try_next().await? {
             let ranked = updates.finished().await?;
             positions = self.count_logprobs(positions, &ranked)?;
             for (reply, score) in ranked.best_first().into_iter().take(self.choices) {
                 let shared = json!({"index": choices.len(), "finish_reason": finish_reason(reply), "score": score});
-                choices.push(merged(plan.wording.choice(&ranked, reply), shared));
+                let choice = plan.wording.choice(&ranked, reply);
+                text_bytes += choice["text"].as_str().map_or(0, str::len);
+                self.check_text(text_bytes)?;
+                choices.push(merged(choice, shared));
             }
             usage.add(plan.prompt_tokens, &ranked);
             dropped = plan.dropped;

@@ -42,7 +42,7 @@ pub(in crate::http) async fn complete(call: Call, body: Body) -> Result<Response
     let alternatives = (fields.logprobs == Some(true)).then(|| fields.top_logprobs.unwrap_or(0));
     let answer =
         Answer::new(&call.predictor, &options, alternatives, params.max_output_tokens as usize)
-            .await;
+            .await?;
     let prepare = move |call: &Call| {
         let (mut order, prompt) = call.chat_order(&chat, &params, Overflow::Refuse)?;
         options.apply(&mut order.request, alternatives, call.model())?;

@@ -82,7 +82,7 @@ pub(in crate::http) async fn complete(call: Call, body: Body) -> Result<Response
     // A token takes at least a byte.
     let positions = (params.max_output_tokens as usize).saturating_mul(prompts.len())
         + if echo { body.len() } else { 0 };
-    let answer = Answer::new(&call.predictor, &options, logprobs, positions).await;
+    let answer = Answer::new(&call.predictor, &options, logprobs, positions).await?;
     let terms = Arc::new(Terms { options, params, echo, logprobs });
     let start = move |prompt| {
         let (call, terms) = (call.clone(), Arc::clone(&terms));

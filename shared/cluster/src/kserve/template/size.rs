@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 use tiltyard_domain::{
-    event::StoredModel,
     failure::{Failure, Fault},
     text::size,
 };
@@ -15,9 +14,8 @@ const GPU_COUNTS: [u64; 4] = [1, 2, 4, 8];
 
 /// A predictor that has the generator's weights too, unless `is_ranker`.
 pub(super) fn predictor(launch: &Launch, cpus: u32, is_ranker: bool) -> Value {
-    let generator = (!is_ranker).then(|| launch.model.size());
-    let memory =
-        launch.caches.service_bytes(generator, launch.reward.as_ref().map(StoredModel::size));
+    let generator = (!is_ranker).then_some(launch.model_size);
+    let memory = launch.caches.service_bytes(generator, launch.reward_size);
     let mut resources = compute(cpus, memory);
     resources["requests"]["ephemeral-storage"] = quantity(disk(launch)).into();
     resources
