@@ -6,6 +6,7 @@ use async_nats::{
     Client, ConnectOptions,
     jetstream::stream::{Config, DiscardPolicy, RetentionPolicy},
 };
+use futures_util::future::BoxFuture;
 use prost::Message;
 use tiltyard_domain::event::Stage;
 use tiltyard_host::{DataDir, net::Trust};
@@ -51,32 +52,36 @@ pub struct Bus {
 
 impl Bus {
     /// `service` becomes the actor of the facts that this process decides by itself.
-    pub async fn connect(
-        settings: &NatsSettings,
-        trust: &Trust,
-        data_dir: &DataDir,
+    pub fn connect<'a>(
+        settings: &'a NatsSettings,
+        trust: &'a Trust,
+        data_dir: &'a DataDir,
         service: &'static str,
-    ) -> Result<Self, Unavailable> {
-        let client = sign_in(settings, trust, service).await?;
-        // Earlier ones acknowledge what they have not synced, and lose requests when keys change.
-        if !client.is_server_compatible(2, 10, 0) {
-            let version = client.server_info().version;
-            return Err(Unavailable::new(format!("it is {version}; upgrade it to 2.10 or later")));
-        }
-        let streams = Streams::new(client.clone(), settings.nats_replicas.into()).await?;
+    ) -> BoxFuture<'a, Result<Self, Unavailable>> {
+        Box::pin(async move {
+            let client = sign_in(settings, trust, service).await?;
+            // Earlier ones acknowledge what they have not synced, and lose requests when keys change.
+            if !client.is_server_compatible(2, 10, 0) {
+                let version = client.server_info().version;
+                return Err(Unavailable::new(format!(
+                    "it is {version}; upgrade it to 2.10 or later"
+                )));
+            }
+            let streams = Streams::new(client.clone(), settings.nats_replicas.into()).await?;
 
-        let lines = Config {
-            name: "LOGS".to_owned(),
-            max_bytes: LOG_LINES_MAX_BYTES,
-            republish: Stream::announcing("logs"),
-            ..Config::default()
-        };
-        let journal = Journal::start(client.clone(), streams.open(&["logs.>"], lines).await?);
-        let facts = Config { republish: Stream::announcing("facts"), ..kept_for_ever("FACTS") };
-        let facts = streams.open(&["facts.>"], facts).await?;
-        let events = EventLog::new(facts, journal.clone(), service);
-        let catalog = Catalog::new(events.clone(), data_dir.checkpoints().join("catalog"));
-        Ok(Self { client, streams, events, catalog, journal })
+            let lines = Config {
+                name: "LOGS".to_owned(),
+                max_bytes: LOG_LINES_MAX_BYTES,
+                republish: Stream::announcing("logs"),
+                ..Config::default()
+            };
+            let journal = Journal::start(client.clone(), streams.open(&["logs.>"], lines).await?);
+            let facts = Config { republish: Stream::announcing("facts"), ..kept_for_ever("FACTS") };
+            let facts = streams.open(&["facts.>"], facts).await?;
+            let events = EventLog::new(facts, journal.clone(), service);
+            let catalog = Catalog::new(events.clone(), data_dir.checkpoints().join("catalog"));
+            Ok(Self { client, streams, events, catalog, journal })
+        })
     }
 
     /// Whether the server is up and knows this user.

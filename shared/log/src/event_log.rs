@@ -1,7 +1,10 @@
 //! The facts of every submission, one subject each.
 
 use async_nats::jetstream::message::StreamMessage;
-use futures_util::{Stream as AsyncStream, TryStreamExt, future};
+use futures_util::{
+    Stream as AsyncStream, TryStreamExt,
+    future::{self, BoxFuture},
+};
 use jiff::Timestamp;
 use tiltyard_domain::{
     event::{Accepted, Event, Fact, FactId, Sequence},
@@ -90,19 +93,24 @@ impl EventLog {
         Self { facts, journal, service }
     }
 
-    pub async fn history(&self, service: &ServiceName) -> Result<History, LogError> {
-        let messages = self.facts.chain(&subject(service)).await?;
-        let mut history = History {
-            facts: Vec::new(),
-            last: messages.last().map_or(0, |last| last.sequence),
-            trace: messages.first().and_then(|first| trace_of(&first.headers)),
-        };
-        for message in messages {
-            history
-                .facts
-                .extend(read_fact(service, &message)?.map(|fact| (message.sequence, fact)));
-        }
-        Ok(history)
+    pub fn history<'a>(
+        &'a self,
+        service: &'a ServiceName,
+    ) -> BoxFuture<'a, Result<History, LogError>> {
+        Box::pin(async move {
+            let messages = self.facts.chain(&subject(service)).await?;
+            let mut history = History {
+                facts: Vec::new(),
+                last: messages.last().map_or(0, |last| last.sequence),
+                trace: messages.first().and_then(|first| trace_of(&first.headers)),
+            };
+            for message in messages {
+                history
+                    .facts
+                    .extend(read_fact(service, &message)?.map(|fact| (message.sequence, fact)));
+            }
+            Ok(history)
+        })
     }
 
     pub async fn submission(&self, id: &SubmissionId) -> Result<Submission, LogError> {

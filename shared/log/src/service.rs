@@ -1,6 +1,7 @@
 //! What a service has once it has started.
 
 use anyhow::Context;
+use futures_util::future::BoxFuture;
 use tiltyard_host::{DataDir, monitor, process, telemetry::Metrics};
 
 use crate::{Bus, settings::ServiceSettings};
@@ -16,22 +17,27 @@ pub struct Service {
 
 impl Service {
     /// Connects to NATS, and starts to serve health and metrics.
-    pub async fn start(name: &'static str, settings: ServiceSettings) -> anyhow::Result<Self> {
-        let (data_dir, metrics) = (settings.data_dir.resolve()?, Metrics::default());
-        let bus = Bus::connect(&settings.nats, &settings.trust, &data_dir, name).await.context(
+    pub fn start(
+        name: &'static str,
+        settings: ServiceSettings,
+    ) -> BoxFuture<'static, anyhow::Result<Self>> {
+        Box::pin(async move {
+            let (data_dir, metrics) = (settings.data_dir.resolve()?, Metrics::default());
+            let bus = Bus::connect(&settings.nats, &settings.trust, &data_dir, name).await.context(
 "cannot start; check TILTYARD_NATS_URL, its user and its password, or have `tiltyard up` run this service")?;
-        let watched = (bus.clone(), data_dir.clone());
-        let is_ready = move || {
-            let (bus, data_dir) = watched.clone();
-            async move {
-                data_dir.check_room().map_err(|failure| failure.to_string())?;
-                bus.events.position().await.map(drop).map_err(|error| error.to_string())
-            }
-        };
-        let monitor_url =
-            monitor::serve(settings.monitor.monitor_listen, &settings.tls, &metrics, is_ready)
-                .await?;
-        Ok(Self { bus, data_dir, metrics, settings, monitor_url })
+            let watched = (bus.clone(), data_dir.clone());
+            let is_ready = move || {
+                let (bus, data_dir) = watched.clone();
+                async move {
+                    data_dir.check_room().map_err(|failure| failure.to_string())?;
+                    bus.events.position().await.map(drop).map_err(|error| error.to_string())
+                }
+            };
+            let monitor_url =
+                monitor::serve(settings.monitor.monitor_listen, &settings.tls, &metrics, is_ready)
+                    .await?;
+            Ok(Self { bus, data_dir, metrics, settings, monitor_url })
+        })
     }
 
     /// `own` is the address of the service's own API, if it has one.

@@ -4,6 +4,7 @@ use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use axum::{Router, body::Body, extract::ConnectInfo, http::Request};
+use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -52,22 +53,29 @@ impl Listener {
     }
 
     /// A handler can have its peer's address as a `ConnectInfo<SocketAddr>`.
-    pub async fn serve(mut self, routes: Router) -> anyhow::Result<()> {
-        let connections = Connections::within_file_limit();
-        // That builds each route once, and not for every request.
-        let routes: Router = routes.with_state(());
-        loop {
-            let (stream, peer) = axum::serve::Listener::accept(&mut self.tcp).await;
-            let connection = connections.admit().await;
-            let talk =
-                converse(stream, peer, self.tls.clone(), routes.clone(), Arc::clone(&connection));
-            tokio::spawn(async move {
-                tokio::select! {
-                    _ = talk => {}
-                    () = connection.until_unwanted() => {}
-                }
-            });
-        }
+    pub fn serve(mut self, routes: Router) -> BoxFuture<'static, anyhow::Result<()>> {
+        Box::pin(async move {
+            let connections = Connections::within_file_limit();
+            // That builds each route once, and not for every request.
+            let routes: Router = routes.with_state(());
+            loop {
+                let (stream, peer) = axum::serve::Listener::accept(&mut self.tcp).await;
+                let connection = connections.admit().await;
+                let talk = converse(
+                    stream,
+                    peer,
+                    self.tls.clone(),
+                    routes.clone(),
+                    Arc::clone(&connection),
+                );
+                tokio::spawn(async move {
+                    tokio::select! {
+                        _ = talk => {}
+                        () = connection.until_unwanted() => {}
+                    }
+                });
+            }
+        })
     }
 }
 

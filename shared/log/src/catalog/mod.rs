@@ -5,6 +5,7 @@ mod roster;
 
 use std::{path::PathBuf, sync::Arc};
 
+use futures_util::future::BoxFuture;
 use tiltyard_domain::event::Sequence;
 use tokio::sync::Mutex;
 
@@ -35,18 +36,27 @@ impl Catalog {
     /// `look` sees every fact that was stored before this call.
     pub async fn read<T>(&self, look: impl FnOnce(&Roster) -> T) -> Result<T, Unavailable> {
         let mut state = self.state.lock().await;
-        let State { roster, checkpointed } = match &mut *state {
-            Some(state) => state,
-            unread => {
-                let roster = checkpoint::load(&self.checkpoint, &self.events).await?;
-                unread.insert(State { checkpointed: roster.cursor.position, roster })
+        Ok(look(self.catch_up(&mut state).await?))
+    }
+
+    fn catch_up<'a>(
+        &'a self,
+        state: &'a mut Option<State>,
+    ) -> BoxFuture<'a, Result<&'a Roster, Unavailable>> {
+        Box::pin(async move {
+            let State { roster, checkpointed } = match state {
+                Some(state) => state,
+                unread => {
+                    let roster = checkpoint::load(&self.checkpoint, &self.events).await?;
+                    unread.insert(State { checkpointed: roster.cursor.position, roster })
+                }
+            };
+            roster.catch_up(&self.events.facts).await?;
+            if roster.cursor.position.abs_diff(*checkpointed) >= FACTS_PER_CHECKPOINT {
+                *checkpointed = roster.cursor.position;
+                checkpoint::save(&self.checkpoint, roster).await;
             }
-        };
-        roster.catch_up(&self.events.facts).await?;
-        if roster.cursor.position.abs_diff(*checkpointed) >= FACTS_PER_CHECKPOINT {
-            *checkpointed = roster.cursor.position;
-            checkpoint::save(&self.checkpoint, roster).await;
-        }
-        Ok(look(&roster.state))
+            Ok(&roster.state)
+        })
     }
 }

@@ -18,7 +18,7 @@ use async_nats::{
         stream::{RawMessageError, RawMessageErrorKind, Republish, State},
     },
 };
-use futures_util::{Stream as AsyncStream, StreamExt, TryStreamExt};
+use futures_util::{Stream as AsyncStream, StreamExt, TryStreamExt, future::BoxFuture};
 use tiltyard_domain::{event::Sequence, failure::Failure, text::with_sources};
 
 pub(crate) use self::open::Streams;
@@ -193,26 +193,28 @@ impl Stream {
 
     /// Returns `None`, and stores nothing, if what was expected no longer holds.
     /// After an error the message may or may not be stored.
-    pub(crate) async fn append_if(
+    pub(crate) fn append_if(
         &self,
         subject: String,
         expected: Expected,
         payload: Vec<u8>,
-    ) -> Result<Option<Sequence>, Unavailable> {
-        let mut message = PublishMessage::build()
-            .payload(payload.into())
-            .expected_last_subject_sequence(expected.on_subject);
-        if let Some(last) = expected.in_stream {
-            message = message.expected_last_sequence(last);
-        }
-        if let Some(TraceParent(parent)) = TraceParent::current() {
-            message = message.header(TraceParent::HEADER, parent);
-        }
-        match self.publish(subject, message).await? {
-            Ok(ack) => Ok(Some(ack.sequence)),
-            Err(error) if is_conflict(&error) => Ok(None),
-            Err(error) => Err(Unavailable::new(error)),
-        }
+    ) -> BoxFuture<'_, Result<Option<Sequence>, Unavailable>> {
+        Box::pin(async move {
+            let mut message = PublishMessage::build()
+                .payload(payload.into())
+                .expected_last_subject_sequence(expected.on_subject);
+            if let Some(last) = expected.in_stream {
+                message = message.expected_last_sequence(last);
+            }
+            if let Some(TraceParent(parent)) = TraceParent::current() {
+                message = message.header(TraceParent::HEADER, parent);
+            }
+            match self.publish(subject, message).await? {
+                Ok(ack) => Ok(Some(ack.sequence)),
+                Err(error) if is_conflict(&error) => Ok(None),
+                Err(error) => Err(Unavailable::new(error)),
+            }
+        })
     }
 
     /// Sends again only what no stream has heard, so nothing is stored twice.

@@ -4,6 +4,7 @@ use async_nats::{
     Client,
     jetstream::{self, stream::Config},
 };
+use futures_util::future::BoxFuture;
 
 use super::{Quorum, RetryWindow, Stream, Unavailable, quorum};
 
@@ -27,30 +28,32 @@ impl Streams {
 
     /// A stream that has too few copies is given more. None is ever taken away, so a program that
     /// was not told of the cluster does no harm.
-    pub(crate) async fn open(
-        &self,
-        subjects: &[&str],
+    pub(crate) fn open<'a>(
+        &'a self,
+        subjects: &'a [&'a str],
         config: Config,
-    ) -> Result<Stream, Unavailable> {
-        let (client, num_replicas) = (self.client.clone(), self.replicas);
-        let context = jetstream::new(client.clone());
-        let retry_window =
-            if num_replicas > 1 { RetryWindow::ELECTION } else { RetryWindow::RELOAD };
-        let subjects = subjects.iter().map(ToString::to_string).collect();
-        let config = Config { subjects, num_replicas, ..config };
-        let open = || async {
-            // Of two services that create it at once, the loser finds it in its next try.
-            let handle =
-                context.get_or_create_stream(config.clone()).await.map_err(Unavailable::new)?;
-            let found = &handle.cached_info().config;
-            if found.num_replicas < num_replicas {
-                let wanted = Config { num_replicas, ..found.clone() };
-                context.update_stream(wanted).await.map_err(Unavailable::new)?;
-            }
-            Ok(handle)
-        };
-        let handle = retry_window.with(open).await?;
-        let quorum = self.quorum.clone();
-        Ok(Stream { client, context, handle, scan_batch: SCAN_BATCH, retry_window, quorum })
+    ) -> BoxFuture<'a, Result<Stream, Unavailable>> {
+        Box::pin(async move {
+            let (client, num_replicas) = (self.client.clone(), self.replicas);
+            let context = jetstream::new(client.clone());
+            let retry_window =
+                if num_replicas > 1 { RetryWindow::ELECTION } else { RetryWindow::RELOAD };
+            let subjects = subjects.iter().map(ToString::to_string).collect();
+            let config = Config { subjects, num_replicas, ..config };
+            let open = || async {
+                // Of two services that create it at once, the loser finds it in its next try.
+                let handle =
+                    context.get_or_create_stream(config.clone()).await.map_err(Unavailable::new)?;
+                let found = &handle.cached_info().config;
+                if found.num_replicas < num_replicas {
+                    let wanted = Config { num_replicas, ..found.clone() };
+                    context.update_stream(wanted).await.map_err(Unavailable::new)?;
+                }
+                Ok(handle)
+            };
+            let handle = retry_window.with(open).await?;
+            let quorum = self.quorum.clone();
+            Ok(Stream { client, context, handle, scan_batch: SCAN_BATCH, retry_window, quorum })
+        })
     }
 }

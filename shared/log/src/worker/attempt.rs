@@ -10,7 +10,7 @@ use tiltyard_domain::{
 };
 use tokio::time::{sleep, timeout};
 
-use super::{Job, OUTAGE_DELAY, Runner, Worker, since};
+use super::{Job, OUTAGE_DELAY, Runner, since};
 use crate::{Delivery, LogError};
 
 /// How long a cancelled job may take to clean up after itself.
@@ -22,7 +22,7 @@ const WAIT_DELAY_MAX: Duration = Duration::from_mins(5);
 const DISK_WAIT_DELAY_MAX: Duration = Duration::from_secs(15);
 const RENEWALS_PER_LEASE: u32 = 3;
 
-impl<W: Worker> Runner<W> {
+impl Runner {
     pub(super) async fn attempt(
         &self,
         id: &SubmissionId,
@@ -53,7 +53,7 @@ impl<W: Worker> Runner<W> {
             claim,
             is_last_attempt: attempt >= self.settings.attempts.get(),
             cancel: self.shutdown.child_token(),
-            budget: self.worker.budget(),
+            budget: self.worker.budget,
             bus: self.bus.clone(),
         };
         let started = Instant::now();
@@ -67,7 +67,7 @@ impl<W: Worker> Runner<W> {
     }
 
     async fn perform(&self, job: &Job, attempt: u32, delivery: &Delivery) -> Outcome {
-        let mut work = Box::pin(self.worker.perform(job));
+        let mut work = self.worker.performer.perform(job);
         let interruption = tokio::select! {
             result = &mut work => match result {
                 Ok(success) => return Outcome::Succeeded(success),

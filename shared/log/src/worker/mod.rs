@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use tiltyard_domain::{
     budget::Budget,
@@ -53,30 +54,65 @@ pub async fn run<W: Worker>(
     service: &Service,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let (bus, settings) = (service.bus.clone(), service.settings.worker.clone());
-    let queue = bus.facts(bus.events.service(), W::STAGES, settings.lease).await?;
-    let slots = Arc::new(Semaphore::new(worker.slots()));
-    let tasks = TaskTracker::new();
-    let metrics = service.metrics.clone();
-    let runner =
-        Arc::new(Runner { worker, bus, settings, metrics, shutdown, in_hand: Mutex::default() });
-    service.announce_ready(None);
-
-    let next = || async { (Arc::clone(&slots).acquire_owned().await, queue.next().await) };
-    while let Some((slot, delivery)) = runner.shutdown.run_until_cancelled(next()).await {
-        let runner = Arc::clone(&runner);
-        tasks.spawn(async move {
-            runner.handle(delivery).await;
-            drop(slot);
-        });
-    }
-    tasks.close();
-    tasks.wait().await;
-    Ok(())
+    let (stages, slots, budget) = (W::STAGES, worker.slots(), worker.budget());
+    run_any(AnyWorker { stages, slots, budget, performer: worker }, service, shutdown).await
 }
 
-struct Runner<W> {
-    worker: Arc<W>,
+/// A worker without its type, so that the loop is compiled once and not in every service.
+struct AnyWorker {
+    stages: &'static [Stage],
+    slots: usize,
+    budget: Option<Budget>,
+    performer: Arc<dyn Perform>,
+}
+
+trait Perform: Send + Sync {
+    fn perform<'a>(&'a self, job: &'a Job) -> BoxFuture<'a, Result<Success, Failure>>;
+}
+
+impl<W: Worker> Perform for W {
+    fn perform<'a>(&'a self, job: &'a Job) -> BoxFuture<'a, Result<Success, Failure>> {
+        Box::pin(Worker::perform(self, job))
+    }
+}
+
+fn run_any(
+    worker: AnyWorker,
+    service: &Service,
+    shutdown: CancellationToken,
+) -> BoxFuture<'_, anyhow::Result<()>> {
+    Box::pin(async move {
+        let (bus, settings) = (service.bus.clone(), service.settings.worker.clone());
+        let queue = bus.facts(bus.events.service(), worker.stages, settings.lease).await?;
+        let slots = Arc::new(Semaphore::new(worker.slots));
+        let tasks = TaskTracker::new();
+        let metrics = service.metrics.clone();
+        let runner = Arc::new(Runner {
+            worker,
+            bus,
+            settings,
+            metrics,
+            shutdown,
+            in_hand: Mutex::default(),
+        });
+        service.announce_ready(None);
+
+        let next = || async { (Arc::clone(&slots).acquire_owned().await, queue.next().await) };
+        while let Some((slot, delivery)) = runner.shutdown.run_until_cancelled(next()).await {
+            let runner = Arc::clone(&runner);
+            tasks.spawn(async move {
+                runner.handle(delivery).await;
+                drop(slot);
+            });
+        }
+        tasks.close();
+        tasks.wait().await;
+        Ok(())
+    })
+}
+
+struct Runner {
+    worker: AnyWorker,
     metrics: Metrics,
     bus: Bus,
     settings: WorkerSettings,
@@ -94,7 +130,7 @@ enum Verdict {
     Theirs,
 }
 
-impl<W: Worker> Runner<W> {
+impl Runner {
     async fn handle(&self, delivery: Delivery) {
         let Some(_in_hand) = InHand::take(&self.in_hand, delivery.sequence) else { return };
         match self.work_on(&delivery).await {
@@ -142,7 +178,7 @@ impl<W: Worker> Runner<W> {
 
     /// Looking again costs no fact, so a wait for the budget can be long and still end promptly.
     async fn is_still_in_line(&self, submission: &Submission) -> Result<bool, LogError> {
-        let (Some(budget), Some(wait)) = (self.worker.budget(), submission.wait()) else {
+        let (Some(budget), Some(wait)) = (self.worker.budget, submission.wait()) else {
             return Ok(false);
         };
         if since(wait.since) >= self.settings.wait_limit {
@@ -170,8 +206,9 @@ impl<W: Worker> Runner<W> {
         let Some(service) = delivery.service_concerned() else { return Ok(None) };
         let history = self.bus.events.history(&service).await?;
         let Some(submission) = history.submission() else { return Ok(None) };
-        let work = (submission.work.clone())
-            .filter(|work| work.trigger == delivery.sequence && W::STAGES.contains(&work.stage));
+        let work = (submission.work.clone()).filter(|work| {
+            work.trigger == delivery.sequence && self.worker.stages.contains(&work.stage)
+        });
         Ok(work.map(|work| (submission, work, history.trace)))
     }
 }
