@@ -5,9 +5,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
-use crate::error::PredictError;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 pub(crate) const BODY_MAX_BYTES: usize = 1 << 20;
 /// A body of up to this size is an ordinary chat, and never waits behind a larger one.
@@ -16,26 +14,33 @@ const SMALL_BODIES_MAX_BYTES: usize = 512 << 10;
 const LOGPROBS_MAX: usize = 80_000;
 /// The most that the gateway passes on.
 const ANSWER_TEXT_MAX_BYTES: usize = 4 << 20;
-/// A request that waits has only its connection's buffers.
-const WAITING_MAX: usize = 64;
+/// Requests whose bodies are being read, or wait to be parsed. Each takes only the size of its body.
+const ARRIVALS_MAX: usize = 48;
 
 pub(crate) struct RequestMemory {
+    arrivals: Semaphore,
     small_bodies: Quota,
     large_bodies: Quota,
     pub(crate) logprobs: Quota,
     pub(crate) answer_text_max_bytes: usize,
 }
 
+/// Leave to read one body.
+pub(crate) struct Arrival<'a> {
+    memory: &'a RequestMemory,
+    _place: SemaphorePermit<'a>,
+}
+
 /// Requests wait for their part of it in order of arrival.
 pub(crate) struct Quota {
     pub(crate) total: usize,
     free: Arc<Semaphore>,
-    waiting: Semaphore,
 }
 
 impl RequestMemory {
     pub(crate) fn bounded() -> Self {
         Self {
+            arrivals: Semaphore::new(ARRIVALS_MAX),
             small_bodies: Quota::new(SMALL_BODIES_MAX_BYTES),
             large_bodies: Quota::new(BODY_MAX_BYTES),
             logprobs: Quota::new(LOGPROBS_MAX),
@@ -46,50 +51,53 @@ impl RequestMemory {
     /// For a predictor that faces strangers, whose slow uploads would otherwise hold up the rest.
     pub(crate) fn unbounded() -> Self {
         let [small_bodies, large_bodies, logprobs] = [Semaphore::MAX_PERMITS; 3].map(Quota::new);
-        Self { small_bodies, large_bodies, logprobs, answer_text_max_bytes: usize::MAX }
+        let arrivals = Semaphore::new(Semaphore::MAX_PERMITS);
+        Self { arrivals, small_bodies, large_bodies, logprobs, answer_text_max_bytes: usize::MAX }
     }
 
-    pub(crate) async fn for_body(
-        &self,
-        bytes: usize,
-    ) -> Result<OwnedSemaphorePermit, PredictError> {
-        let quota =
-            if bytes <= SMALL_BODY_MAX_BYTES { &self.small_bodies } else { &self.large_bodies };
-        quota.take(bytes.min(BODY_MAX_BYTES)).await
+    /// `None` if too many are waiting.
+    pub(crate) fn arrive(&self) -> Option<Arrival<'_>> {
+        Some(Arrival { memory: self, _place: self.arrivals.try_acquire().ok()? })
+    }
+}
+
+impl Arrival<'_> {
+    pub(crate) async fn room_to_parse(self, bytes: usize) -> OwnedSemaphorePermit {
+        let RequestMemory { small_bodies, large_bodies, .. } = self.memory;
+        if bytes <= SMALL_BODY_MAX_BYTES { small_bodies } else { large_bodies }.take(bytes).await
     }
 }
 
 impl Quota {
     fn new(total: usize) -> Self {
-        Self { total, free: Arc::new(Semaphore::new(total)), waiting: Semaphore::new(WAITING_MAX) }
+        Self { total, free: Arc::new(Semaphore::new(total)) }
     }
 
-    pub(crate) async fn take(&self, amount: usize) -> Result<OwnedSemaphorePermit, PredictError> {
+    pub(crate) async fn take(&self, amount: usize) -> OwnedSemaphorePermit {
         let amount = amount.min(self.total).try_into().unwrap_or(u32::MAX);
-        if let Ok(part) = Arc::clone(&self.free).try_acquire_many_owned(amount) {
-            return Ok(part);
-        }
-        let _place = self.waiting.try_acquire().map_err(|_| PredictError::Overloaded)?;
-        Ok(Arc::clone(&self.free).acquire_many_owned(amount).await.expect("nothing closes it"))
+        Arc::clone(&self.free).acquire_many_owned(amount).await.expect("nothing closes it")
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures_util::{FutureExt, poll};
+    use futures_util::FutureExt;
 
     use super::*;
 
-    #[tokio::test]
-    async fn large_bodies_wait_for_each_other_in_a_bounded_line_and_hold_up_no_chat() {
+    #[test]
+    fn large_bodies_wait_for_each_other_and_hold_up_no_chat() {
         let memory = RequestMemory::bounded();
-        let _first = memory.for_body(BODY_MAX_BYTES).await.unwrap();
-        let mut line = Vec::from_iter((0..WAITING_MAX).map(|_| Box::pin(memory.for_body(100_000))));
-        for waiting in &mut line {
-            // Tokio would otherwise make the later ones yield, whatever is free.
-            assert!(poll!(tokio::task::unconstrained(waiting)).is_pending());
-        }
-        let [large, chat] = [100_000, 10_000].map(|bytes| memory.for_body(bytes).now_or_never());
-        assert!(matches!((large, chat), (Some(Err(PredictError::Overloaded)), Some(Ok(_)))));
+        let room = |bytes| memory.arrive().unwrap().room_to_parse(bytes).now_or_never();
+        let first = room(BODY_MAX_BYTES).unwrap();
+        assert!(room(100_000).is_none() && room(10_000).is_some());
+        drop(first);
+        assert!(room(100_000).is_some());
+    }
+
+    #[test]
+    fn only_so_many_bodies_are_held_unparsed() {
+        let memory = RequestMemory::bounded();
+        assert_eq!(Vec::from_iter(std::iter::from_fn(|| memory.arrive())).len(), ARRIVALS_MAX);
     }
 }

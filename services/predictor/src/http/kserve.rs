@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::{
     Json,
-    extract::{Path, State},
+    extract::{Path, Request, State},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
@@ -17,7 +17,7 @@ use tiltyard_domain::{
 use tiltyard_engine::generate::Finish;
 use tiltyard_host::net::json::merged;
 
-use super::{Body, Shared, parse, rank, read};
+use super::{Shared, incoming, parse, rank};
 use crate::{call::Call, error::PredictError, predictor::Predictor};
 
 const INSTANCES_MAX: usize = 256;
@@ -37,23 +37,23 @@ pub(super) async fn readiness(
 /// Takes `{"instances": [chat, ...]}`, or one chat by itself, and answers in kind.
 pub(super) async fn predict(
     Path(target): Path<String>,
-    call: Call,
-    body: Body,
+    State(predictor): Shared,
+    request: Request,
 ) -> Result<Json<Value>, PredictError> {
     #[derive(Deserialize)]
     struct Instances {
         instances: Option<Vec<ChatRequest>>,
         parameters: Option<TokenLimits>,
     }
+    let (call, body) = incoming::read(predictor, request).await?;
     if let Some(name) = target.strip_suffix(":rank") {
         check_name(&call.predictor, name)?;
-        return Ok(Json(json!({"scores": rank::scores(&call, parse(&read(body)?)?).await?})));
+        return Ok(Json(json!({"scores": rank::scores(&call, parse(&body)?).await?})));
     }
     check_name(
         &call.predictor,
         target.strip_suffix(":predict").ok_or(PredictError::UnknownRoute)?,
     )?;
-    let body = read(body)?;
     let Instances { instances, parameters } = parse(&body)?;
     let reply = |chat| reply(&call, chat, parameters);
     Ok(Json(match instances {

@@ -1,6 +1,6 @@
 //! The routes, and the two protocols' ways of reporting an error.
 
-mod headers;
+mod incoming;
 mod kserve;
 mod openai;
 mod rank;
@@ -9,8 +9,7 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    body::Bytes,
-    extract::{DefaultBodyLimit, Request, State, rejection::BytesRejection},
+    extract::{DefaultBodyLimit, Request, State},
     http::{StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
@@ -24,7 +23,6 @@ use tiltyard_host::{net, telemetry::Metrics};
 use crate::{error::PredictError, predictor::Predictor, request_memory::BODY_MAX_BYTES};
 
 type Shared = State<Arc<Predictor>>;
-type Body = Result<Bytes, BytesRejection>;
 
 /// With a key, only health and metrics are open to all.
 pub(crate) fn routes(predictor: Arc<Predictor>, key: Option<String>) -> Router {
@@ -67,13 +65,6 @@ async fn models(State(predictor): Shared) -> Json<Value> {
     let model =
         json!({"id": predictor.name, "object": "model", "created": 0, "owned_by": "tiltyard"});
     Json(json!({"models": [predictor.name], "object": "list", "data": [model]}))
-}
-
-fn read(body: Body) -> Result<Bytes, PredictError> {
-    body.map_err(|rejection| match rejection.status() {
-        StatusCode::PAYLOAD_TOO_LARGE => PredictError::TooLarge(BODY_MAX_BYTES),
-        _ => PredictError::Invalid(rejection.body_text()),
-    })
 }
 
 /// Whatever the content type, since `curl -d` does not say JSON.

@@ -80,19 +80,19 @@ impl Answer {
         options: &Options,
         alternatives: Option<usize>,
         positions: usize,
-    ) -> Result<Self, PredictError> {
+    ) -> Self {
         let (quota, per_position) =
             (&predictor.request_memory.logprobs, alternatives.map_or(0, |it| it.saturating_add(1)));
         let share =
             quota.take(positions.saturating_mul(options.choices()).saturating_mul(per_position));
-        Ok(Self {
+        Self {
             model: predictor.name.clone(),
-            logprobs: LogprobLimit { per_position, most: quota.total, _share: share.await? },
+            logprobs: LogprobLimit { per_position, most: quota.total, _share: share.await },
             text_max_bytes: predictor.request_memory.answer_text_max_bytes,
             choices: options.choices(),
             is_streamed: options.is_streamed(),
             streams_usage: options.streams_usage(),
-        })
+        }
     }
 
     /// Returns how many positions the answer has with `ranked` added to the `held` ones, unless their

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use axum::response::Response;
+use axum::{
+    extract::{Request, State},
+    response::Response,
+};
 use futures_util::stream;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -22,7 +25,7 @@ use super::{
 use crate::{
     call::Call,
     error::PredictError,
-    http::{Body, parse, read},
+    http::{Shared, incoming, parse},
     runner::Ranked,
 };
 
@@ -33,8 +36,11 @@ struct Fields {
     top_logprobs: Option<usize>,
 }
 
-pub(in crate::http) async fn complete(call: Call, body: Body) -> Result<Response, Error> {
-    let body = read(body)?;
+pub(in crate::http) async fn complete(
+    State(predictor): Shared,
+    request: Request,
+) -> Result<Response, Error> {
+    let (call, body) = incoming::read(predictor, request).await?;
     let (fields, options): (Fields, Options) = (parse(&body)?, parse(&body)?);
     let chat = to_chat(fields.messages, options.seed()).map_err(PredictError::from)?;
     let params =
@@ -42,7 +48,7 @@ pub(in crate::http) async fn complete(call: Call, body: Body) -> Result<Response
     let alternatives = (fields.logprobs == Some(true)).then(|| fields.top_logprobs.unwrap_or(0));
     let answer =
         Answer::new(&call.predictor, &options, alternatives, params.max_output_tokens as usize)
-            .await?;
+            .await;
     let prepare = move |call: &Call| {
         let (mut order, prompt) = call.chat_order(&chat, &params, Overflow::Refuse)?;
         options.apply(&mut order.request, alternatives, call.model())?;

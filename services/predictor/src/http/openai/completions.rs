@@ -2,7 +2,10 @@
 
 use std::{mem, sync::Arc};
 
-use axum::response::Response;
+use axum::{
+    extract::{Request, State},
+    response::Response,
+};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -21,7 +24,7 @@ use super::{
 use crate::{
     call::Call,
     error::PredictError,
-    http::{Body, parse, read},
+    http::{Shared, incoming, parse},
     runner::{Order, Ranked},
 };
 
@@ -60,8 +63,11 @@ struct Terms {
     logprobs: Option<usize>,
 }
 
-pub(in crate::http) async fn complete(call: Call, body: Body) -> Result<Response, Error> {
-    let body = read(body)?;
+pub(in crate::http) async fn complete(
+    State(predictor): Shared,
+    request: Request,
+) -> Result<Response, Error> {
+    let (call, body) = incoming::read(predictor, request).await?;
     let (Fields { prompt, echo, logprobs }, options): (_, Options) = (parse(&body)?, parse(&body)?);
     let defaults = GenerationParams {
         sampling: Sampling { top_k: 0, ..Sampling::default() },
@@ -82,7 +88,7 @@ pub(in crate::http) async fn complete(call: Call, body: Body) -> Result<Response
     // A token takes at least a byte.
     let positions = (params.max_output_tokens as usize).saturating_mul(prompts.len())
         + if echo { body.len() } else { 0 };
-    let answer = Answer::new(&call.predictor, &options, logprobs, positions).await?;
+    let answer = Answer::new(&call.predictor, &options, logprobs, positions).await;
     let terms = Arc::new(Terms { options, params, echo, logprobs });
     let start = move |prompt| {
         let (call, terms) = (call.clone(), Arc::clone(&terms));
