@@ -2,6 +2,7 @@
 
 use anyhow::anyhow;
 use clap::CommandFactory;
+use clap_complete::Shell;
 use tiltyard_domain::event::Action;
 use tiltyard_host::{config, net::grpc::Clients};
 use tokio_util::sync::CancellationToken;
@@ -14,7 +15,7 @@ use crate::{
         chat::{self, Chat},
         demo, doctor, keys, nats_accounts, quantize, rate, report, scores, submit, up,
     },
-    output::{Output, note},
+    output::{Output, note, print},
     platform::Kind,
 };
 
@@ -59,16 +60,7 @@ pub(crate) async fn run(
             let work = nats_accounts::run(arguments, data_dir.resolve()?, remote.trust);
             shutdown.run_until_cancelled(work).await.unwrap_or(Ok(()))
         }
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(
-                shell,
-                &mut config::with_flag(Arguments::command()),
-                "tiltyard",
-                &mut script,
-            );
-            crate::output::print(String::from_utf8(script)?.trim_end())
-        }
+        Command::Completions { shell } => print_completions(shell),
         Command::Tether(tether) => tether.become_program(),
         Command::Client(command) => {
             let ends_by_interrupt = matches!(
@@ -93,6 +85,12 @@ pub(crate) async fn run(
             }
         }
     }
+}
+
+fn print_completions(shell: Shell) -> anyhow::Result<()> {
+    let (mut command, mut script) = (config::with_flag(Arguments::command()), Vec::new());
+    clap_complete::generate(shell, &mut command, "tiltyard", &mut script);
+    print(String::from_utf8(script)?.trim_end())
 }
 
 async fn run_client(
