@@ -124,11 +124,12 @@ impl Process {
 
     /// Whether it takes requests that need so large a pool, or will once it has loaded.
     pub(super) fn serves(&self, pool_tokens: u32) -> bool {
+        self.takes_requests() && self.size().is_some_and(|size| size.pool_tokens >= pool_tokens)
+    }
+
+    pub(super) fn takes_requests(&self) -> bool {
         // A dead predictor's port may since have gone to some other program.
-        self.is_running().unwrap_or(false)
-            && !self.is_stopping()
-            && !self.is_draining()
-            && self.size().is_some_and(|size| size.pool_tokens >= pool_tokens)
+        self.is_running().unwrap_or(false) && !self.is_stopping() && !self.is_draining()
     }
 
     /// `None` while it is loading.
@@ -140,12 +141,13 @@ impl Process {
         self.modified(LEASE_FILE)
     }
 
-    /// Keeps it from being unloaded while the file is open. Ask whether it [serves](Self::serves) afterwards.
+    /// Keeps it from being unloaded while the file is open. `None` if it takes no requests.
     pub(super) fn lease(&self) -> Option<File> {
         let lease = File::open(self.folder.join(LEASE_FILE)).ok()?;
         lease.lock_shared().ok()?;
         lease.set_modified(SystemTime::now()).ok();
-        Some(lease)
+        // Only now: a deployer that has begun to drain it sees the lease, or is seen here.
+        self.takes_requests().then_some(lease)
     }
 
     /// Whether no request holds a lease.
