@@ -180,8 +180,9 @@ pub(super) struct Bystanders(Child);
 impl Bystanders {
     pub(super) async fn place(rig: &Rig) -> Self {
         let process = Command::new("cat").stdin(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-        // The folder of a dead predictor, whose process id has since gone to another program.
-        let folder = rig.scratch.path(&format!("data/services/acme-chat-v1.{}", "0".repeat(32)));
+        // The folder of a dead predictor, whose process id has since gone to another program. It
+        // is made elsewhere, since the sweep may take it at any moment.
+        let folder = rig.scratch.path("dead predictor");
         fs::create_dir_all(&folder).unwrap();
         fs::write(format!("{folder}/pid"), process.id().unwrap().to_string()).unwrap();
         fs::write(format!("{folder}/predictor.log"), "").unwrap();
@@ -193,6 +194,9 @@ impl Bystanders {
                 .await
                 .unwrap();
         }
+        let services = rig.scratch.path("data/services");
+        fs::create_dir_all(&services).unwrap();
+        fs::rename(folder, format!("{services}/acme-chat-v1.{}", "0".repeat(32))).unwrap();
         Self(process)
     }
 
