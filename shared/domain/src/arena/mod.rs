@@ -11,6 +11,7 @@ pub mod matchmaking;
 mod poll;
 mod rating;
 pub mod retirement;
+mod subtally;
 mod tally;
 pub mod verdict;
 
@@ -18,6 +19,7 @@ pub use self::{
     board::{Board, Judges},
     poll::Poll,
     rating::{Anchor, Rating, Ratings},
+    subtally::Subtally,
     tally::{Score, Tally},
 };
 

@@ -73,7 +73,7 @@ impl Arena {
         let mut tally = Tally::clone(self.ratings.tally());
         for (voter, [a, b], winner) in votes {
             tally.add(NAMES[a], NAMES[b], winner.into());
-            self.blocs.tally_of(voter, Role::Member).add(NAMES[a], NAMES[b], winner.into());
+            self.blocs.tally_of(voter, Role::Member).add(&tally, NAMES[a], NAMES[b], winner);
         }
         self.ratings = Ratings::fit(tally, &Anchor::Field).into();
     }

@@ -98,26 +98,21 @@ impl Tally {
 
     /// The score of `a` against `b` alone.
     pub fn head_to_head(&self, a: &str, b: &str) -> Score {
-        let Some((a, b)) = self.number(a).zip(self.number(b)) else { return Score::default() };
-        let place = self.places.get(&(a.min(b) as u32, a.max(b) as u32));
-        let score = place.map_or_else(Score::default, |&place| self.pairs[place as usize].score);
-        if a < b { score } else { score.reversed() }
+        let Some((place, is_reversed)) = self.place(a, b) else { return Score::default() };
+        let score = self.pairs[place].score;
+        if is_reversed { score.reversed() } else { score }
+    }
+
+    /// Where the two are in `pairs`, and whether `b` is the first there.
+    pub(super) fn place(&self, a: &str, b: &str) -> Option<(usize, bool)> {
+        let (a, b) = (self.number(a)?, self.number(b)?);
+        self.places.get(&(a.min(b) as u32, a.max(b) as u32)).map(|&place| (place as usize, b < a))
     }
 
     /// Adding these to an empty tally gives this one again.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &str, Score)> {
         (self.pairs.iter())
             .map(|pair| (&*self.names[pair.first], &*self.names[pair.second], pair.score))
-    }
-
-    /// `part` must hold only votes that are in this one.
-    pub(super) fn without(&self, part: &Self) -> Self {
-        let rest = |(a, b, Score { wins, losses, ties })| {
-            let theirs = part.head_to_head(a, b);
-            let (wins, losses) = (wins - theirs.wins, losses - theirs.losses);
-            (a, b, Score { wins, losses, ties: ties - theirs.ties })
-        };
-        self.entries().map(rest).collect()
     }
 
     pub fn knows(&self, model: &str) -> bool {

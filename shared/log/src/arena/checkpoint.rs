@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use prost::Message;
 use tiltyard_domain::arena::{
-    Score, Tally,
+    Score, Subtally, Tally,
     ledger::{Bloc, Blocs, Ledger, Recent, Trace, Voter},
 };
 
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// A file of another layout is passed over, and the log is read in its place.
-const LAYOUT: u32 = 2;
+const LAYOUT: u32 = 3;
 
 #[derive(Message)]
 struct Checkpoint {
@@ -35,8 +35,8 @@ struct Checkpoint {
     layout: u32,
     #[prost(message, repeated, tag = "11")]
     blocs: Vec<SavedBloc>,
-    #[prost(message, repeated, tag = "12")]
-    guests: Vec<SavedPair>,
+    #[prost(uint32, repeated, tag = "12")]
+    guests: Vec<u32>,
     #[prost(uint64, tag = "13")]
     guest_votes: u64,
     #[prost(fixed64, repeated, tag = "14")]
@@ -49,8 +49,8 @@ struct SavedBloc {
     founder: u64,
     #[prost(bool, tag = "2")]
     is_admin: bool,
-    #[prost(message, repeated, tag = "3")]
-    pairs: Vec<SavedPair>,
+    #[prost(uint32, repeated, tag = "3")]
+    counts: Vec<u32>,
 }
 
 #[derive(Message)]
@@ -116,12 +116,12 @@ pub(super) async fn save(path: &Path, count: &Projection<VoteCount>) {
     let bloc = |Bloc { founder, is_admin, tally }: &Bloc| SavedBloc {
         founder: founder.0,
         is_admin: *is_admin,
-        pairs: pairs(tally),
+        counts: tally.counts().to_vec(),
     };
     let checkpoint = Checkpoint {
         layout: LAYOUT,
         blocs: ledger.blocs.of_keys.iter().map(bloc).collect(),
-        guests: pairs(&ledger.blocs.guests),
+        guests: ledger.blocs.guests.counts().to_vec(),
         guest_votes: ledger.guest_votes,
         voided: ledger.voided.iter().map(|voter| voter.0).collect(),
         position: count.cursor.position,
@@ -151,17 +151,17 @@ pub(super) async fn load(path: &Path) -> Option<Projection<VoteCount>> {
         .ok()?
         .map(|saved| Recent::restore(saved.traces.into_iter().map(trace), saved.horizon));
     let judged = judged.into_iter().map(|board| (board.judge, tally(board.pairs))).collect();
-    let bloc = |SavedBloc { founder, is_admin, pairs }| Bloc {
-        founder: Voter(founder),
-        is_admin,
-        tally: tally(pairs),
+    let human = tally(human);
+    let part = |counts: &[u32]| Subtally::restore(&human, counts).map(Arc::new);
+    let bloc = |SavedBloc { founder, is_admin, counts }| {
+        Some(Bloc { founder: Voter(founder), is_admin, tally: part(&counts)? })
     };
     let ledger = Ledger {
-        human: tally(human),
         blocs: Blocs {
-            of_keys: saved.blocs.into_iter().map(bloc).collect(),
-            guests: tally(saved.guests),
+            of_keys: saved.blocs.into_iter().map(bloc).collect::<Option<_>>()?,
+            guests: part(&saved.guests)?,
         },
+        human,
         voided: saved.voided.into_iter().map(Voter).collect(),
         guest_votes: saved.guest_votes,
         judged,

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::{Role, Voter};
-use crate::arena::Tally;
+use crate::arena::Subtally;
 
 /// With more, the test for a retirement loses less evidence, and a manager needs more memory.
 const BLOCS_MAX: usize = 64;
@@ -15,7 +15,7 @@ const BLOCS_MAX: usize = 64;
 pub struct Blocs {
     pub of_keys: Vec<Bloc>,
     /// One person can be any number of guests, so together they are one voter.
-    pub guests: Arc<Tally>,
+    pub guests: Arc<Subtally>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -23,11 +23,11 @@ pub struct Bloc {
     /// Its first voter.
     pub founder: Voter,
     pub is_admin: bool,
-    pub tally: Arc<Tally>,
+    pub tally: Arc<Subtally>,
 }
 
 impl Blocs {
-    pub(in crate::arena) fn tally_of(&mut self, voter: Voter, role: Role) -> &mut Tally {
+    pub(in crate::arena) fn tally_of(&mut self, voter: Voter, role: Role) -> &mut Subtally {
         if role == Role::Guest {
             return Arc::make_mut(&mut self.guests);
         }
@@ -46,10 +46,10 @@ impl Blocs {
 
     /// Those that a verdict must be able to do without. An admin who votes alone is trusted. Anybody
     /// else can leave their key out, so the guests' votes may be theirs too.
-    pub fn dispensable(&self) -> Vec<Arc<Tally>> {
-        let guests = Some(&self.guests).filter(|guests| guests.votes() > 0);
+    pub fn dispensable(&self) -> Vec<Arc<Subtally>> {
+        let guests = Some(&self.guests).filter(|guests| !guests.is_empty());
         let with_guests = |bloc: &Bloc| match guests.filter(|_| !bloc.is_admin) {
-            Some(guests) => Arc::new(bloc.tally.entries().chain(guests.entries()).collect()),
+            Some(guests) => Arc::new(bloc.tally.joined(guests)),
             None => Arc::clone(&bloc.tally),
         };
         match (&self.of_keys[..], guests) {
@@ -62,15 +62,16 @@ impl Blocs {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arena::Winner;
+    use crate::arena::{Tally, Winner};
 
     /// The number of votes in each part, when each of these has cast one.
     fn parts(roles: &[Role]) -> Vec<u64> {
-        let mut blocs = Blocs::default();
+        let (mut all, mut blocs) = (Tally::default(), Blocs::default());
         for (voter, &role) in (0..).zip(roles) {
-            blocs.tally_of(Voter(voter), role).add("a", "b", Winner::A.into());
+            all.add("a", "b", Winner::A.into());
+            blocs.tally_of(Voter(voter), role).add(&all, "a", "b", Winner::A);
         }
-        blocs.dispensable().iter().map(|tally| tally.votes()).collect()
+        blocs.dispensable().iter().map(|tally| tally.battles(&all, "a")).collect()
     }
 
     #[test]

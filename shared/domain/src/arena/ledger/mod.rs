@@ -158,7 +158,7 @@ impl Ledger {
         };
         Arc::make_mut(tally).add(a, b, vote.winner.into());
         if let Some((voter, role)) = vote.origin.person() {
-            self.blocs.tally_of(voter, role).add(a, b, vote.winner.into());
+            self.blocs.tally_of(voter, role).add(&self.human, a, b, vote.winner);
         }
     }
 
