@@ -114,22 +114,48 @@ impl Hub {
     }
 
     pub(crate) async fn snapshot(&self, repo: &str, revision: &str) -> Result<Snapshot, HubError> {
+        let asked = format!("{repo} at revision {revision}");
+        let commit = self.commit_of(repo, revision, &asked).await?;
+        let files = match self.list(repo, &commit, &asked).await {
+            // Some mirrors list a branch only by its name. That is the commit's list unless it has moved.
+            Err(HubError::NotFound { .. }) if revision != commit => {
+                let files = self.list(repo, revision, &asked).await?;
+                if self.commit_of(repo, revision, &asked).await? != commit {
+                    return Err(HubError::Unavailable(format!(
+                        "{asked} moved while it was listed"
+                    )));
+                }
+                files
+            }
+            listed => listed?,
+        };
+        Ok(Snapshot { repo: repo.to_owned(), commit, files })
+    }
+
+    async fn commit_of(&self, repo: &str, revision: &str, asked: &str) -> Result<String, HubError> {
         #[derive(Deserialize)]
         struct Revision {
             sha: String,
         }
-        let asked = || format!("{repo} at revision {revision}");
         let url = self.url(&["api", "models"], repo, &["revision", revision]);
-        let Revision { sha: commit } = json(self.get(url, None, &asked()).await?).await?;
+        let Revision { sha: commit } = json(self.get(url, None, asked).await?).await?;
         // It becomes part of a path.
         if commit.is_empty() || !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(HubError::Unavailable(format!("it named {commit:?} as a commit")));
         }
+        Ok(commit)
+    }
 
+    async fn list(
+        &self,
+        repo: &str,
+        revision: &str,
+        asked: &str,
+    ) -> Result<Vec<RemoteFile>, HubError> {
         let mut files = Vec::new();
-        let mut url = self.url(&["api", "models"], repo, &["tree", &commit]);
+        let mut url = self.url(&["api", "models"], repo, &["tree", revision]);
         for _ in 0..LISTING_PAGES_MAX {
-            let page = self.get(url, None, &asked()).await?;
+            let page = self.get(url, None, asked).await?;
             let next = self.next_page(&page);
             files.extend(json::<Vec<RemoteFile>>(page).await?);
             match next {
@@ -138,7 +164,7 @@ impl Hub {
             }
         }
         files.retain(|file: &RemoteFile| file.kind != "directory" && is_plain_name(&file.path));
-        Ok(Snapshot { repo: repo.to_owned(), commit, files })
+        Ok(files)
     }
 
     fn url(&self, before: &[&str], repo: &str, after: &[&str]) -> Url {

@@ -3,7 +3,10 @@
 use std::{
     fs,
     io::{self, Read, Seek, SeekFrom},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
 use axum::{
@@ -82,6 +85,10 @@ async fn revision(headers: HeaderMap) -> Response {
     }
 }
 
+async fn moving(State(calls): State<Arc<AtomicU32>>) -> Response {
+    Json(json!({"sha": calls.fetch_add(1, Ordering::Relaxed).to_string()})).into_response()
+}
+
 async fn serve(servers: &mut JoinSet<()>, routes: Router) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -97,6 +104,10 @@ impl Mock {
         let routes = Router::new()
             .route("/api/models/a/b/revision/refs%2Fpr%2F1", get(revision))
             .route("/api/models/a/b/tree/c0ffee", get(tree))
+            .route("/api/models/a/mirrored/revision/main", get(revision))
+            .route("/api/models/a/mirrored/tree/main", get(tree))
+            .route("/api/models/a/moving/revision/main", get(moving).with_state(Arc::default()))
+            .route("/api/models/a/moving/tree/main", get(tree))
             .route(
                 "/api/models/a/gated/revision/main",
                 get((StatusCode::FORBIDDEN, [("x-error-code", "GatedRepo")])),
@@ -150,6 +161,15 @@ async fn a_server_that_ignores_the_range_restarts_the_file() {
     fs::write(mock.folder.path().join("weights.part"), "012").unwrap();
     assert_eq!(mock.download_all().await.unwrap(), WEIGHTS);
     assert_eq!(mock.seen.lock().unwrap()[0].0.as_deref(), Some("bytes=3-"));
+}
+
+#[tokio::test]
+async fn a_mirror_that_lists_only_branches_is_believed_unless_the_branch_moves() {
+    let mock = Mock::start(Storage::IgnoresRanges).await;
+    let snapshot = mock.hub.snapshot("a/mirrored", "main").await.unwrap();
+    assert_eq!((&*snapshot.commit, snapshot.files.len()), ("c0ffee", 2));
+    let moved = mock.hub.snapshot("a/moving", "main").await;
+    assert!(matches!(moved, Err(HubError::Unavailable(why)) if why.contains("moved")));
 }
 
 #[tokio::test]
