@@ -78,7 +78,8 @@ async fn serve(node: Arc<Node>, mut object: Value, mut mood: watch::Receiver<Moo
     let mut spec = object["spec"]["predictor"].take();
     spec.as_object_mut().unwrap().retain(|field, _| !field.ends_with("Replicas"));
     let pod = Pod { namespace: "tiltyard-models", name, spec };
-    let report = Report { node: &node, name: &pod.name };
+    let report =
+        Report { node: &node, name: &pod.name, generation: &object["metadata"]["generation"] };
     let first_mood = *mood.borrow();
     match first_mood {
         Mood::Lying => return report.set("Ready", "UpToDate", json!({})).await,
@@ -155,6 +156,8 @@ async fn run_once<'a>(node: &Node, pod: &'a Pod, report: &Report<'_>) -> (&'a st
 struct Report<'a> {
     node: &'a Node,
     name: &'a str,
+    /// Of the object whose pod this is.
+    generation: &'a Value,
 }
 
 impl Report<'_> {
@@ -168,6 +171,7 @@ impl Report<'_> {
         });
         let status = json!({
             "conditions": conditions,
+            "observedGeneration": self.generation,
             "address": {"url": format!("http://{}", self.node.address(self.name, 8080))},
             "modelStatus": {"transitionStatus": transition, "lastFailureInfo": failure},
         });

@@ -225,7 +225,13 @@ async fn settings_share_one_inference_service_which_grows_and_waits_in_line_for_
     for id in [ID, "tiny-llama_v3"] {
         site.json(&["teardown", id, "--wait"]).await;
     }
-    until(&site, NAME, "/spec", |spec| *spec == small).await;
+    let shrunk = until(&site, NAME, "/spec", |spec| *spec == small).await;
+    // Our stand-in for KServe stops the old pod before the new one is ready.
+    until(&site, NAME, "/status", |status| {
+        status["observedGeneration"] == shrunk["metadata"]["generation"]
+            && status["conditions"][0]["status"] == "True"
+    })
+    .await;
     assert!(prompt("tiny-llama_v2").await.contains("Ahoy:"));
     assert_eq!(site.waiting(&other).await["code"], "memory_budget_full");
     site.json(&["teardown", "tiny-llama_v2", "--wait"]).await;
