@@ -7,11 +7,12 @@ export TILTYARD_TOOLS := $(CACHE)/tools
 BIN := $(TILTYARD_TOOLS)/bin
 # Named after what it installs, so that a change to the lists installs again.
 TOOLS := $(TILTYARD_TOOLS)/.installed-$(firstword $(shell cat tools/*.txt | cksum))
+VLLM := $(CACHE)/vllm/.installed-$(firstword $(shell cksum <tools/cpu-vllm))
 TEST := cargo test --locked --workspace
 
 VERSION = $(lastword $(subst @, ,$(shell cargo pkgid tiltyard)))
 
-.PHONY: demo test dist interop chaos gpu lint bench fixtures snapshot tools
+.PHONY: demo test dist interop chaos vllm gpu lint bench fixtures snapshot tools
 
 demo:
 	cargo build --locked
@@ -30,6 +31,9 @@ interop: $(TOOLS)
 
 chaos: $(TOOLS)
 	$(TEST) the_long_run -- --ignored --nocapture --test-threads 1
+
+vllm: $(TOOLS) $(VLLM)
+	TILTYARD_VLLM=$(CACHE)/vllm/bin/vllm $(TEST) $(or $(ONLY),vllm::real) -- --ignored --nocapture --test-threads 1
 
 gpu:
 	cargo test --locked --release -p tiltyard-kernels -- --include-ignored --nocapture --test-threads 1
@@ -71,4 +75,8 @@ $(TOOLS):
 	tools/debian-nats bookworm $(BIN)/nats-server-2.9
 	tools/debian-nats trixie $(BIN)/nats-server-oldest
 	tools/debian-nats testing $(BIN)/nats-server-newest
+	touch $@
+
+$(VLLM): | $(TOOLS)
+	tools/cpu-vllm $(CACHE)/vllm
 	touch $@

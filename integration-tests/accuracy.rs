@@ -112,6 +112,22 @@ async fn tokens_and_logits_agree_with_transformers_on_every_instruction_set() {
 }
 
 #[tokio::test]
+async fn unrounded_weights_give_transformers_logits_on_every_instruction_set() {
+    let (scratch, expected) = (Scratch::new(), Expected::of_fixtures());
+    for name in ["tiny-llama", "tiny-mistral", "odd-llama"] {
+        let artifact = scratch.quantize(&fixture(name), &["--scheme", "none"]).await;
+        for cpu in Cpu::available() {
+            let logits = load(&artifact, cpu).logits(&expected.tokens(&format!("{name}.tokens")));
+            let error = largest_difference(
+                &Vec::from_iter(logits.iter()),
+                &expected.rows(&format!("{name}.logits")),
+            );
+            assert!(error < 1e-3, "{name} on {cpu}: off by {error}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn reward_scores_agree_with_transformers_with_one_label_or_two() {
     let (scratch, expected) = (Scratch::new(), Expected::of_fixtures());
     for name in ["tiny-reward", "one-label-reward"] {

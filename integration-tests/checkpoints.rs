@@ -170,11 +170,10 @@ async fn what_is_not_a_whole_model_is_refused_before_a_download() {
         (
             |repository| {
                 repository.remove("");
-                repository
-                    .write("adapter_config.json", r#"{"base_model_name_or_path": "acme/base"}"#);
+                repository.write("adapter_config.json", r#"{"peft_type": "LOHA"}"#);
                 repository.write("adapter_model.safetensors", "weights");
             },
-            &["LoRA adapter for acme/base", "merge_and_unload"],
+            &["LOHA", "merge_and_unload"],
         ),
         (
             |repository| {

@@ -83,13 +83,8 @@ async fn one_file_serves_every_service_and_a_variable_overrides_it() {
     let said = fs::read_to_string(platform.scratch.path("up.log")).unwrap();
     assert_in_order(&said, &["TILTYARD_LEESE is not a setting; did you mean TILTYARD_LEASE?"]);
 
-    let submitted = platform
-        .output(&["submit", &fixture("tiny-llama"), "--set", "platform=vllm", "--wait"])
-        .await;
-    assert_in_order(
-        &String::from_utf8_lossy(&submitted.stderr),
-        &["vllm needs Kubernetes", "from-the-file"],
-    );
+    let submitted = platform.output(&["submit", &fixture("tiny-llama"), "--wait"]).await;
+    assert_in_order(&String::from_utf8_lossy(&submitted.stderr), &["from-the-file"]);
     let pod = platform.json(&["render", "tiny-llama_v1"]).await["spec"]["predictor"].take();
     assert_eq!((pod["minReplicas"].as_u64(), pod["maxReplicas"].as_u64()), (Some(2), Some(7)));
     let (ada, ..) = platform.developer("ada").await;

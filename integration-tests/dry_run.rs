@@ -79,3 +79,12 @@ async fn a_dry_run_tells_what_a_submission_would_be_from_the_small_files_alone()
     let left = platform.json(&dry_run).await["dry_run"]["budget_left_bytes"].as_f64().unwrap();
     assert!((report["artifact_bytes"].as_f64().unwrap() / (1e9 - left) - 1.0).abs() < 0.05);
 }
+
+#[tokio::test]
+async fn a_model_that_is_too_slow_for_the_stress_check_is_told_the_ways_out() {
+    let platform = Platform::start(&[("TILTYARD_LATENCY_LIMIT", "1us")]).await;
+    let dry_run = ["submit", &fixture("tiny-llama"), "--dry-run", "--set", "best_of=16"];
+    let report = platform.json(&dry_run).await["dry_run"].take();
+    assert!(report["stress_request_seconds"].as_f64() > Some(0.0));
+    assert_in_order(&report["warnings"].to_string(), &["too slow", "lower best_of", "vllm"]);
+}

@@ -6,7 +6,9 @@
 
 mod access;
 mod accuracy;
+mod adapters;
 mod arena;
+mod blends;
 mod chaos;
 mod checkpoints;
 mod compatibility;
@@ -14,6 +16,7 @@ mod configuration;
 mod damage;
 mod defaults;
 mod dry_run;
+mod endpoints;
 mod failures;
 mod families;
 mod gateway;
@@ -40,4 +43,5 @@ mod tls;
 mod token_ids;
 mod tokens;
 mod upkeep;
+mod vllm;
 mod workers;

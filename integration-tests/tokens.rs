@@ -29,11 +29,10 @@ async fn a_token_opens_a_private_repository_and_is_then_nowhere() {
     let mut said = platform.text(&["submit", &spec, "--dry-run", "--json"]).await;
     said += &platform.text(&["submit", &spec, "--json"]).await;
 
-    // It is kept while it is needed, even through a restart, and never in a backup.
+    // It is kept while it is needed, even through a restart, but only encrypted.
     hub.until_asked_for_weights(1).await;
     platform.stop(Signal::TERM).await;
-    let holders = files_with(&data, MockHub::TOKEN);
-    assert!(holders.len() == 1 && holders[0].contains("/SECRETS/"), "{holders:?}");
+    assert_eq!(files_with(&data, MockHub::TOKEN), [""; 0]);
     platform.json(&["backup", &platform.data("backup")]).await;
     hub.set(Weights::Served);
     platform.start_again(&[]).await;
@@ -65,7 +64,8 @@ async fn a_token_opens_a_private_repository_and_is_then_nowhere() {
     assert_eq!(platform.at_rest("acme-private_v4").await["status"], "deployed");
     assert!(!said.contains(MockHub::TOKEN));
     eventually("every copy to be erased", async || {
-        files_with(&data, MockHub::TOKEN).is_empty().then_some(())
+        (platform.secrets_stored().await == 0 && files_with(&data, MockHub::TOKEN).is_empty())
+            .then_some(())
     })
     .await;
 }

@@ -15,7 +15,7 @@ use crate::harness::{Platform, fixture, http};
 
 /// The gateway, as one caller has it.
 #[derive(Clone)]
-struct Api {
+pub(crate) struct Api {
     url: String,
     key: Option<String>,
 }
@@ -25,11 +25,11 @@ impl Api {
         Self { url: platform.connection("http"), key: None }
     }
 
-    fn admin(platform: &Platform) -> Self {
+    pub(crate) fn admin(platform: &Platform) -> Self {
         Self::guest(platform).with(&platform.connection("token"))
     }
 
-    async fn developer(platform: &Platform, name: &str) -> Self {
+    pub(crate) async fn developer(platform: &Platform, name: &str) -> Self {
         Self::guest(platform).with(&platform.developer(name).await.2)
     }
 
@@ -37,7 +37,7 @@ impl Api {
         Self { url: self.url.clone(), key: Some(key.to_owned()) }
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = http().request(method, format!("{}{path}", self.url));
         match &self.key {
             Some(key) => request.bearer_auth(key),
@@ -49,14 +49,14 @@ impl Api {
         Answer::to(self.request(Method::GET, path)).await
     }
 
-    async fn post(&self, path: &str, body: Value) -> Answer {
+    pub(crate) async fn post(&self, path: &str, body: Value) -> Answer {
         Answer::to(self.request(Method::POST, path).json(&body)).await
     }
 }
 
 /// Its body must be JSON, whatever its status.
 #[must_use]
-struct Answer(u16, Value);
+pub(crate) struct Answer(u16, Value);
 
 impl Answer {
     async fn to(request: RequestBuilder) -> Self {
@@ -65,13 +65,13 @@ impl Answer {
     }
 
     #[track_caller]
-    fn ok(self) -> Value {
+    pub(crate) fn ok(self) -> Value {
         assert_eq!(self.0, 200, "{}", self.1);
         self.1
     }
 
     #[track_caller]
-    fn refused(self, status: u16, words: &str) {
+    pub(crate) fn refused(self, status: u16, words: &str) {
         let Self(actual, body) = self;
         let message = body["detail"].as_str().or(body["error"]["message"].as_str());
         assert!(
@@ -82,7 +82,7 @@ impl Answer {
 }
 
 /// Reads a stream up to where it has the text.
-async fn read_until(response: &mut Response, text: &str) -> String {
+pub(crate) async fn read_until(response: &mut Response, text: &str) -> String {
     let mut read = Vec::new();
     while !String::from_utf8_lossy(&read).contains(text) {
         read.extend(response.chunk().await.unwrap().expect("the stream has ended"));
@@ -97,6 +97,6 @@ pub(crate) async fn deploy(platform: &Platform, name: &str) -> String {
     platform.submit(&[&model, "--wait", "--developer", "ada", "--set", brief, "--set", &name]).await
 }
 
-fn hello() -> Value {
+pub(crate) fn hello() -> Value {
     json!({"chat_history": [{"sender": "user", "message": "Hello"}]})
 }

@@ -19,7 +19,7 @@ async fn a_developer_takes_a_model_from_dry_run_to_teardown_and_another_cannot_t
         refusal["detail"].as_str().unwrap(),
         &["did you mean formatter", "\n", "top_p"],
     );
-    ada.post("/models/submit_blend", json!({"submissions": []})).await.refused(400, "not blends");
+    ada.post("/models/submit_function", json!({})).await.refused(400, "no functions");
 
     let spec = json!({"model_repo": fixture("tiny-llama"), "cluster_name": "c", "generation_params": {"max_output_tokens": 8}});
     let tried = ada.post("/models/submit?dry_run=true", spec.clone()).await.ok();

@@ -5,7 +5,7 @@ use std::{
     fs,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
 };
 
@@ -39,8 +39,9 @@ struct Repositories {
     weights: watch::Sender<Weights>,
     /// The commit at which each request for weights asked for them.
     asked: Mutex<Vec<String>>,
-    /// The main branch moves on each time that someone looks at it.
+    /// The main branch moves on each time that someone looks at it, unless it is held.
     main: Mutex<u32>,
+    is_main_held: AtomicBool,
     /// How many requests there have been for files or their parts.
     reads: AtomicUsize,
 }
@@ -67,6 +68,7 @@ impl MockHub {
             weights,
             asked: Mutex::default(),
             main: Mutex::default(),
+            is_main_held: AtomicBool::new(false),
             reads: AtomicUsize::new(0),
         });
         let routes = Router::new()
@@ -84,6 +86,10 @@ impl MockHub {
 
     pub(crate) fn set(&self, weights: Weights) {
         self.repositories.weights.send_replace(weights);
+    }
+
+    pub(crate) fn hold_main(&self) {
+        self.repositories.is_main_held.store(true, Ordering::SeqCst);
     }
 
     pub(crate) fn requests_for_files(&self) -> usize {
@@ -123,7 +129,7 @@ async fn revision(
 ) -> Result<Json<Value>, StatusCode> {
     hub.folders.get(&name).ok_or(StatusCode::UNAUTHORIZED)?;
     let mut main = hub.main.lock().unwrap();
-    *main += u32::from(revision == "main");
+    *main += u32::from(revision == "main" && !hub.is_main_held.load(Ordering::SeqCst));
     Ok(Json(json!({"sha": if revision == "main" { format!("c{main}") } else { revision }})))
 }
 

@@ -2,6 +2,7 @@
 
 mod authority;
 mod disk;
+mod endpoint;
 mod formation;
 mod hub;
 pub(crate) mod judges;
@@ -27,6 +28,7 @@ use tempfile::TempDir;
 pub(crate) use self::{
     authority::Authority,
     disk::SmallDisk,
+    endpoint::{Conduct, MockEndpoint},
     formation::{FORMATIONS_MAX, has_formed},
     hub::{MockHub, Weights},
     minio::Minio,

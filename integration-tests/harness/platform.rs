@@ -156,6 +156,10 @@ impl Platform {
         )
     }
 
+    pub(crate) async fn secrets_stored(&self) -> u64 {
+        self.jetstream().await.get_stream("SECRETS").await.unwrap().cached_info().state.messages
+    }
+
     /// From the folder of its one predictor.
     pub(crate) fn predictor_file(&self, name: &str) -> String {
         let files = files_under(self.data("services"));

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{Cli, eventually};
+use super::{Cli, Scratch, eventually};
 
 /// How long a submission that has ended can still get a line of its log, or expire.
 const AFTERMATH: Duration = Duration::from_secs(20);
@@ -16,6 +16,13 @@ impl Cli {
             .as_str()
             .unwrap()
             .to_owned()
+    }
+
+    /// Submits the spec, and returns the record once no stage is due.
+    pub(crate) async fn settle(&self, spec: &Value) -> Value {
+        let scratch = Scratch::new();
+        std::fs::write(scratch.path("spec.json"), spec.to_string()).unwrap();
+        self.at_rest(&self.submit(&[&scratch.path("spec.json")]).await).await
     }
 
     /// The record, once no stage is due.

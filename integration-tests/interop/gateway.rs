@@ -6,7 +6,7 @@ use super::{succeed, tool};
 use crate::{
     arena::{store_verdicts, votes},
     gateway::deploy,
-    harness::{Platform, fixture, repository},
+    harness::{MockEndpoint, Platform, fixture, repository},
 };
 
 /// Each script gets the gateway's address and ada's key, then `more`, and prints this at its end.
@@ -55,7 +55,13 @@ async fn the_openai_package_and_the_openapi_document_agree_with_the_gateway() {
 #[tokio::test]
 #[ignore = "make interop"]
 async fn a_person_submits_chats_votes_and_tears_down_in_chromium() {
-    let platform = platform("leaderboard,voting").await;
+    let server = MockEndpoint::start().await;
+    let platform = Platform::start(&[
+        ("TILTYARD_FOLDER_ROOTS", &fixture("")),
+        ("TILTYARD_PUBLIC", "leaderboard,voting"),
+        ("TILTYARD_ENDPOINT_URLS", &server.url),
+    ])
+    .await;
     let (model, reward) = (fixture("tiny-llama"), fixture("tiny-reward"));
     // On the models that the script deploys, once they have their ids. The judges disagree.
     let judge = async {
@@ -65,8 +71,8 @@ async fn a_person_submits_chats_votes_and_tears_down_in_chromium() {
             store_verdicts(&platform, judge, votes(0..10, models, percent)).await;
         }
     };
-    let folders = [&*model, &reward];
-    tokio::join!(run("python", "gateway_console.py", &platform, &folders), judge);
+    let arguments = [&*model, &reward, &server.spec("prod").to_string()];
+    tokio::join!(run("python", "gateway_console.py", &platform, &arguments), judge);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 """Uses the web console in headless Chromium.
 
-Arguments: the gateway's URL, a developer's key, and the folders of a model and a reward model.
+Arguments: the gateway's URL, a developer's key, the folders of a model and a reward model, and the
+spec of an endpoint.
 """
 
 import re
@@ -10,7 +11,7 @@ from pathlib import Path
 from browser import PATIENCE_MS, launch
 from playwright.sync_api import Browser, ConsoleMessage, Page, expect, sync_playwright
 
-URL, KEY, MODEL, REWARD = sys.argv[1:]
+URL, KEY, MODEL, REWARD, ENDPOINT = sys.argv[1:]
 MARKUP = "=<img src=x onerror=alert(1)>"
 PHONE_WIDTH = 360
 faults: list[str] = []
@@ -181,6 +182,22 @@ def retire(page: Page) -> None:
     press(page, "Tear down")
     page.get_by_role("dialog").get_by_role("button", name="Tear down").click()
     expect_status(page, "torn down")
+
+
+def see_an_endpoint_and_a_blend(page: Page) -> None:
+    blend = '{"blend": ["tiny-llama_v3", "prod_v1"]}'
+    for spec, texts in ((ENDPOINT, ["Tokens used", "not admitted"]), (blend, ["Members"])):
+        key = {"Authorization": f"Bearer {KEY}"}
+        record = page.request.post("/models/submit", data=spec, headers=key).json()
+        page.get_by_role("link", name="Submissions").click()
+        press(page, record["submission_id"])
+        expect_status(page, "deployed")
+        for text in texts:
+            expect(page.locator("main")).to_contain_text(text)
+        expect_text_only_and_no_overflow(page)
+
+
+def sign_out(page: Page) -> None:
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("link", name="Sign in")).to_be_visible()
 
@@ -194,6 +211,7 @@ with sync_playwright() as playwright:
     vote_as_a_guest(guest)
     read_the_leaderboard(developer)
     compare_judges(developer)
-    retire(developer)
+    for step in (retire, see_an_endpoint_and_a_blend, sign_out):
+        step(developer)
 assert faults == [], faults
 print("agreed")

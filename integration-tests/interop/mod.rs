@@ -1,5 +1,6 @@
 //! Against other people's programs and real models. `make interop` installs them and runs these.
 
+mod adapters;
 mod chat_templates;
 mod clients;
 mod compose;

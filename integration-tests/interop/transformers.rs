@@ -63,7 +63,7 @@ async fn transformers_reads_every_kind_of_artifact_as_the_engine_does() {
         "tiny-qwen2",
         "tiny-qwen3",
     ] {
-        for scheme in ["int8", "int4"] {
+        for scheme in ["int8", "int4", "none"] {
             let out = scratch.path(&format!("{name}-{scheme}"));
             in_shards.text(&["quantize", &fixture(name), "--out", &out, "--scheme", scheme]).await;
             artifacts.push(out);

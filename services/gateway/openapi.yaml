@@ -106,28 +106,44 @@ paths:
     post:
       operationId: submitBlend
       tags: [Submissions]
-      summary: Refused, since Tiltyard serves single models
+      summary: Submits a blend, for which a random member answers each turn
+      description: It takes the parameters of /models/submit, and any body that that takes.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [submissions]
+              properties:
+                submissions: { type: array, items: { type: string }, minItems: 2, maxItems: 16 }
+                model_name: { type: string }
+                override: { type: object, description: "By a member's id, a formatter and generation_params" }
       responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/Submitted" } }
         default: { $ref: "#/components/responses/Error" }
   /models/submit_reward_blend:
     post:
       operationId: submitRewardBlend
       tags: [Submissions]
-      summary: Refused, since Tiltyard serves single models
+      summary: Refused, since Tiltyard has no such kind of submission
       responses:
         default: { $ref: "#/components/responses/Error" }
   /models/submit_routed_blend:
     post:
       operationId: submitRoutedBlend
       tags: [Submissions]
-      summary: Refused, since Tiltyard serves single models
+      summary: Refused, since Tiltyard has no such kind of submission
       responses:
         default: { $ref: "#/components/responses/Error" }
   /models/submit_function:
     post:
       operationId: submitFunction
       tags: [Submissions]
-      summary: Refused, since Tiltyard serves single models
+      summary: Refused, since Tiltyard has no such kind of submission
       responses:
         default: { $ref: "#/components/responses/Error" }
   /models/:
@@ -450,6 +466,50 @@ paths:
           content:
             application/json: { schema: { $ref: "#/components/schemas/tiltyard.arena.v1.PromoteResponse" } }
         default: { $ref: "#/components/responses/Error" }
+  /models/{id}/key:
+    post:
+      operationId: setEndpointKey
+      tags: [Submissions]
+      summary: Replaces an endpoint's key
+      parameters:
+        - { $ref: "#/components/parameters/Id" }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { type: object, required: [api_key], properties: { api_key: { type: string } } }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.status.v1.Record" } }
+        default: { $ref: "#/components/responses/Error" }
+  /models/{id}/admit:
+    post:
+      operationId: admitEndpoint
+      tags: [Submissions]
+      summary: Lets an endpoint have other people's chats. For admins
+      parameters:
+        - { $ref: "#/components/parameters/Id" }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.status.v1.Record" } }
+        default: { $ref: "#/components/responses/Error" }
+  /models/{id}/withdraw:
+    post:
+      operationId: withdrawEndpoint
+      tags: [Submissions]
+      summary: Ends an endpoint's admission. For admins
+      parameters:
+        - { $ref: "#/components/parameters/Id" }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.status.v1.Record" } }
+        default: { $ref: "#/components/responses/Error" }
   /champion/auto:
     post:
       operationId: endPromotion
@@ -664,16 +724,24 @@ components:
         sampling_labels: { type: object, additionalProperties: { type: string } }
     Spec:
       type: object
-      required: [model_repo]
+      oneOf: [{ required: [model_repo] }, { required: [endpoint] }, { required: [blend] }]
       properties:
         model_repo: { type: string, description: "A Hugging Face name, or a folder on the server" }
         revision: { type: string }
         model_name: { type: string }
+        base_repo: { type: string, description: In place of the base that an adapter names }
+        endpoint:
+          type: object
+          required: [url, model]
+          properties: { url: { type: string }, model: { type: string }, api_key: { type: string } }
+        blend: { type: array, items: { type: string }, minItems: 2, maxItems: 16 }
+        override: { type: object, description: "By a member's id, a formatter and generation_params" }
         reward_repo: { type: string }
+        reward_base_repo: { type: string }
         formatter: { $ref: "#/components/schemas/FormatterOrPreset" }
         reward_formatter: { $ref: "#/components/schemas/FormatterOrPreset" }
         generation_params: { $ref: "#/components/schemas/tiltyard.events.v1.GenerationParams" }
-        quantization: { enum: [int8, int4] }
+        quantization: { enum: [int8, int4, none] }
         platform: { type: string }
         hf_auth_token: { type: string, description: Erased once the models are stored }
     FormatterOrPreset:

@@ -13,6 +13,7 @@ use crate::{
         backup::BackupFile,
         chat::Chat,
         demo::Demo,
+        endpoint::Command as EndpointCommand,
         keys::KeysCommand,
         nats_accounts::NatsAccounts,
         quantize::Quantize,
@@ -142,6 +143,9 @@ pub(crate) enum ClientCommand {
     /// Plays battles, takes votes, and exports them
     #[command(subcommand)]
     Arena(ArenaCommand),
+    /// Gives a submitted endpoint a new key, or admits it to open battles
+    #[command(subcommand)]
+    Endpoint(EndpointCommand),
     /// Makes, lists and revokes developers' keys and admin tokens
     #[command(subcommand)]
     Keys(KeysCommand),

@@ -13,7 +13,7 @@ use crate::{
     commands::{
         action, arena, backup,
         chat::{self, Chat},
-        demo, doctor, keys, nats_accounts, quantize, rate, report, scores, submit, up,
+        demo, doctor, endpoint, keys, nats_accounts, quantize, rate, report, scores, submit, up,
     },
     output::{Output, note, print},
     platform::Kind,
@@ -111,6 +111,7 @@ async fn run_client(
         ClientCommand::Leaderboard(page) => arena::leaderboard::run(arena, page, output).await,
         ClientCommand::Promote(choice) => arena::promote::run(arena, choice, output).await,
         ClientCommand::Arena(command) => arena::run(arena, command, output).await,
+        ClientCommand::Endpoint(command) => endpoint::run(client, command, output).await,
         ClientCommand::Keys(command) => keys::run(client, command, output).await,
         ClientCommand::Doctor { repair, deep } => doctor::run(client, repair, deep, output).await,
         ClientCommand::Scores { id, samples } => scores::run(client, id, samples, output).await,

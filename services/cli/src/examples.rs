@@ -50,6 +50,8 @@ const EXAMPLES: &[&str] = &[
     "arena export --format pairs",
     "arena void --voter ada",
     "arena erase --voter app/user-17",
+    "endpoint admit gpt-4o_v1",
+    "endpoint set-key gpt-4o_v1",
     "keys create ada",
     "keys revoke ada",
     "render acme-chat-7b_v1",

@@ -2,7 +2,7 @@
 
 use console::{Alignment, measure_text_width, pad_str};
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tiltyard_domain::text::size;
 use tiltyard_wire::{
     admin::{ChatResponse, Dropped, Finding, InspectedModel, Inspection, Key, LoggedFact},
@@ -17,6 +17,10 @@ pub(crate) fn record(record: &Record) -> String {
     let scores = scores(&record.scores).map(|score| format!("\n  {score}")).reduce(|a, b| a + &b);
     fields["scores"] = scores.into();
     fields.shift_remove("in_competition");
+    // Most of these belong to one kind of submission alone.
+    let of_a_kind = ["model_repo", "quantization", "platform", "blend", "override"];
+    let empty = [json!(""), json!([]), json!({})];
+    fields.retain(|name, value| !(of_a_kind.contains(&name.as_str()) && empty.contains(value)));
     if !record.in_competition {
         fields.shift_remove("ineligible_reason");
     }
@@ -50,6 +54,8 @@ pub(crate) fn list(records: &[Record]) -> String {
     let rows = records.iter().map(|record| {
         let mut fields = fields(record);
         fields["stage"] = stage(record).into();
+        // An endpoint and a blend have no repository.
+        fields["model_repo"] = record.language_model.as_str().into();
         fields
     });
     columns(COLUMNS, rows)
@@ -88,11 +94,14 @@ pub(crate) fn inspection(record: &Record, inspection: &Inspection) -> String {
         Some(left) if inspection.fits_now => format!("that fits the {left} left of the budget"),
         Some(left) => format!("only {left} of the budget is left, so it would wait for room"),
     };
-    let summary = format!(
-        "It would be {}, and take about {} in the store; {room}.",
-        record.submission_id,
-        size(inspection.artifact_bytes)
-    );
+    let (id, bytes) = (&record.submission_id, size(inspection.artifact_bytes));
+    let summary = match inspection.artifact_bytes {
+        0 => format!("It would be {id}, and store nothing."),
+        _ => format!("It would be {id}, and take about {bytes} in the store; {room}."),
+    };
+    let speed = inspection.stress_request_seconds.map(|seconds| {
+        format!("At this machine's measured rate, a request of the stress check would take about {seconds:.1}s.")
+    });
     let models = [("model", &inspection.model), ("reward model", &inspection.reward)];
     let models =
         models.into_iter().filter_map(|(role, model)| Some(inspected_model(role, model.as_ref()?)));
@@ -100,16 +109,18 @@ pub(crate) fn inspection(record: &Record, inspection: &Inspection) -> String {
         .generation_params
         .as_ref()
         .map(|params| format!("Its generation_params would be {}", Value::from(fields(params))));
-    [summary].into_iter().chain(params).chain(models).collect::<Vec<_>>().join("\n\n")
+    [summary].into_iter().chain(speed).chain(params).chain(models).collect::<Vec<_>>().join("\n\n")
 }
 
 fn inspected_model(role: &str, model: &InspectedModel) -> String {
     let InspectedModel { architecture, parameters, prompt, prompt_tokens, window_tokens, .. } =
         model;
     let cached = if model.cached { ", quantized already" } else { "" };
+    let base = model.base.as_ref().map(|it| format!(", as an adapter merged into {}", it.repo));
+    let base = base.unwrap_or_default();
     let cuts = dropped(model.dropped).unwrap_or_else(|| "nothing".to_owned());
     format!(
-        "The {role} loads: {architecture}, {parameters} parameters, about {}{cached}.\n\
+        "The {role} loads: {architecture}, {parameters} parameters, about {}{base}{cached}.\n\
          For a sample chat it reads these {prompt_tokens} tokens, of at most {window_tokens}; truncation dropped {cuts}.\n\
          ----\n{prompt}\n----",
         size(model.artifact_bytes)

@@ -10,12 +10,12 @@ use tiltyard_domain::{
     id::ServiceName,
     sharing::{self, Extent},
 };
-use tiltyard_host::DataDir;
+use tiltyard_host::{DataDir, process::blocking};
 use tiltyard_log::{
-    Bus,
+    Bus, SecretKind, Secrets,
     worker::{Job, Worker},
 };
-use tiltyard_store::{Buckets, OWNER_FILE, Store, StoreError};
+use tiltyard_store::{BaseCache, Buckets, OWNER_FILE, Store, StoreError};
 use tiltyard_wire::internal::{StoreAnswer, StoreQuestion};
 
 use crate::garbage::{Verdict, verdict};
@@ -26,6 +26,7 @@ pub(crate) struct Deleter {
     pub(crate) store: Store,
     pub(crate) buckets: Buckets,
     pub(crate) data_dir: DataDir,
+    pub(crate) secrets: Secrets,
 }
 
 impl Worker for Deleter {
@@ -37,10 +38,18 @@ impl Worker for Deleter {
 
     /// The service goes first, so that it never reads an artifact that is half gone.
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
-        job.step(Stage::Release.log_name(), self.stop_service(job)).await?;
-        // A model that was never stored whole cannot be redeployed, so its pieces go at once.
-        if job.stage == Stage::Delete || job.submission.artifacts.is_none() {
-            job.step(Stage::Delete.log_name(), self.delete_artifacts(job)).await?;
+        let accepted = &job.submission.accepted;
+        // First, since nothing that follows may keep it from being erased.
+        if job.stage == Stage::Delete && accepted.spec.kind.endpoint().is_some() {
+            self.secrets.erase(SecretKind::EndpointKey, &accepted.request_key()).await?;
+            job.log("Erased any key of its endpoint");
+        }
+        if accepted.spec.has_models() {
+            job.step(Stage::Release.log_name(), self.stop_service(job)).await?;
+            // A model that was never stored whole cannot be redeployed, so its pieces go at once.
+            if job.stage == Stage::Delete || job.submission.artifacts.is_none() {
+                job.step(Stage::Delete.log_name(), self.delete_artifacts(job)).await?;
+            }
         }
         Ok(if job.stage == Stage::Delete { Success::Deleted } else { Success::ServiceStopped })
     }
@@ -91,10 +100,23 @@ impl Deleter {
         }
     }
 
+    async fn delete_bases(&self, job: &Job) -> Result<(), Failure> {
+        if job.submission.commits.as_ref().is_none_or(|commits| commits.bases().next().is_none()) {
+            return Ok(());
+        }
+        let bases = BaseCache(self.data_dir.bases());
+        let kept = self.bus.catalog.read(|roster| bases.referred_to(roster.live.values())).await?;
+        if blocking(move || bases.keep_only(&kept)).await > 0 {
+            job.log("Deleted the copy of a base that no adapter refers to any more");
+        }
+        Ok(())
+    }
+
     async fn delete_artifacts(&self, job: &Job) -> Result<(), Failure> {
         if self.delete_cache(&job.name()).await? {
             job.log("Cleaning model data from model cache");
         }
+        self.delete_bases(job).await?;
         let (mut keys, mut own) = (Vec::new(), Vec::new());
         for location in self.locations(job).await? {
             let extent = match self.store.manifest(&location).await? {

@@ -11,7 +11,7 @@ use clap::{CommandFactory, Parser};
 use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
 use tiltyard_host::{config, process};
-use tiltyard_log::{RpcServer, Service, Topic, settings::ServiceSettings, worker};
+use tiltyard_log::{RpcServer, Secrets, Service, Topic, settings::ServiceSettings, worker};
 use tiltyard_store::{Buckets, StoreSettings};
 
 use crate::deleter::Deleter;
@@ -44,6 +44,7 @@ pub fn main(all_settings: config::AllSettings) -> ExitCode {
             cluster: cluster.open(&service).await?,
             store: store.open(service.data_dir.store())?,
             buckets,
+            secrets: Secrets::open(&service).await?,
             data_dir: service.data_dir.clone(),
         });
         let questions = RpcServer::open(&service.bus, Topic::Deleter).await?;

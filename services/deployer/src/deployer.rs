@@ -71,11 +71,11 @@ impl Worker for Deployer {
 impl Deployer {
     pub(crate) async fn launch(&self, submission: &Submission) -> Result<Launch, Failure> {
         let submission = &footprints::complete(&self.launcher.store, submission).await?;
-        let Launcher { cache_limits, memory, .. } = self.launcher;
+        let Launcher { cache_limits, memory, local_gpus, .. } = self.launcher;
         let launch = self
             .bus
             .catalog
-            .read(|roster| Launch::of(submission, roster.live.values(), cache_limits));
+            .read(|roster| Launch::of(submission, roster.live.values(), cache_limits, local_gpus));
         let mut launch = launch.await??;
         // Another submission that asks for too much must not take this one down with it.
         if memory.could_hold(launch.memory_bytes()).is_err() {

@@ -22,7 +22,7 @@ pub(crate) async fn complete(
     let mut submission = submission.clone();
     let Some(artifacts) = &mut submission.artifacts else { return Ok(submission) };
     for (role, model) in
-        [(Role::Generator, Some(&mut artifacts.model)), (Role::Reward, artifacts.reward.as_mut())]
+        [(Role::Generator, artifacts.model.as_mut()), (Role::Reward, artifacts.reward.as_mut())]
     {
         if let Some(model) = model.filter(|model| model.footprint.is_none()) {
             model.footprint = Some(measure(store, model, role).await?);

@@ -14,8 +14,9 @@ use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 use clap::{CommandFactory, Parser};
 use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
-use tiltyard_host::{config, net::Listener, process};
+use tiltyard_host::{config, net::Listener, process, vllm::VllmSettings};
 use tiltyard_log::{Keys, Service, arena::VoteLog, settings::ServiceSettings};
+use tiltyard_serving::EndpointSettings;
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -58,6 +59,10 @@ struct Arguments {
     #[command(flatten)]
     cluster: ClusterSettings,
     #[command(flatten)]
+    endpoints: EndpointSettings,
+    #[command(flatten)]
+    vllm: VllmSettings,
+    #[command(flatten)]
     service: ServiceSettings,
 }
 
@@ -74,7 +79,17 @@ pub fn main(all_settings: config::AllSettings) -> ExitCode {
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { listen, admin_token, allowance, expiry, arena, cluster, service } = arguments;
+    let Arguments {
+        listen,
+        admin_token,
+        allowance,
+        expiry,
+        arena,
+        cluster,
+        endpoints,
+        vllm,
+        service,
+    } = arguments;
     let listener = Listener::bind(listen, &service.tls).await?;
     let service = Service::start("deployment-manager", service).await?;
     let (bus, lease) = (&service.bus, service.settings.worker.lease);
@@ -85,11 +100,11 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let requests = bus.intake(lease).await?;
     let facts = bus.facts("status", Stage::ALL, lease).await?;
     let access = Access { token: admin_token, keys: Keys::open(bus).await? };
-    let router = cluster.open(&service).await?.router(bus);
+    let router = cluster.open(&service).await?.router(&service, endpoints).await?;
     let arena = Arena::open(&service, router.clone(), arena, expiry.clone()).await?;
     let (votes, counted) =
         (VoteLog::intake(bus, lease).await?, arena.votes.queue("texts", lease).await?);
-    let intake = Intake::open(&service, allowance, arena.votes.clone()).await?;
+    let intake = Intake::open(&service, allowance, vllm, arena.votes.clone()).await?;
     let arena_api = arena::Api { access: access.clone(), arena: Arc::clone(&arena) };
     let gateway = Gateway {
         access: access.clone(),

@@ -9,9 +9,10 @@ use std::{
 use tempfile::TempDir;
 use tiltyard_domain::{
     artifact::Role,
-    event::{Commits, StoredModel},
+    event::{Commits, StoredModel, Version},
     failure::Failure,
-    spec::{Settings, Source, Spec},
+    gpus::Gpus,
+    spec::{Checkpoint, ModelTraits, Settings, Source, Spec},
 };
 use tiltyard_engine::prompter::Preview;
 use tiltyard_host::process::blocking;
@@ -20,7 +21,8 @@ use tiltyard_store::verify;
 
 use crate::{
     checkout::Checkout,
-    mkmlizer::{Mkmlizer, about},
+    inspection::Inspected,
+    mkmlizer::{Mkmlizer, Wanted, about},
     offers::Offers,
     planned::{Built, Files, PlannedArtifact},
     task::{Task, disk_failure},
@@ -33,17 +35,25 @@ pub(crate) struct ArtifactBuilder<'a> {
     /// For downloads and artifacts. Another attempt may be using it too.
     pub(crate) folder: &'a Path,
     pub(crate) task: &'a Task,
+    /// Set if vLLM is to run the generator.
+    pub(crate) vllm: Option<Gpus>,
     /// Reads no weights of a folder, and so cannot tell whether they would be shared.
     pub(crate) is_dry_run: bool,
 }
 
 /// A submission's models, which are known to suit its spec.
 pub(crate) struct BuildPlan {
-    /// The generator, then the reward model if there is one.
+    /// The generator, then the reward model, of those that the spec has.
     pub(crate) artifacts: Vec<PlannedArtifact>,
     /// In the same order.
     pub(crate) previews: Vec<Preview>,
     pub(crate) settings: Settings,
+}
+
+impl BuildPlan {
+    pub(crate) fn of(&self, role: Role) -> Option<&PlannedArtifact> {
+        self.artifacts.iter().find(|planned| planned.role == role)
+    }
 }
 
 /// A key, where the model's files can be read, and the artifact that can be shared.
@@ -52,16 +62,15 @@ type Found = (String, Files, Option<StoredModel>);
 impl ArtifactBuilder<'_> {
     /// No weights are downloaded.
     pub(crate) async fn plan(&self, commits: &Commits) -> Result<BuildPlan, Failure> {
-        let Spec { model, reward, .. } = self.spec;
-        let revision = commits.model.as_deref().or(self.spec.revision.as_deref());
-        let mut found = vec![self.plan_one(model, revision, Role::Generator).await?];
-        if let Some(reward) = reward {
-            found.push(self.plan_one(reward, commits.reward.as_deref(), Role::Reward).await?);
+        let (mut found, checkpoints) = (Vec::new(), Vec::from_iter(self.spec.checkpoints()));
+        for &(role, checkpoint) in &checkpoints {
+            found.push(self.plan_one(checkpoint, commits.of(role), role).await?);
         }
-        let settings =
-            self.spec.settle(found[0].summary.traits, found.get(1).map(|it| it.summary.traits));
+        let traits = |role| found.iter().find(|it| it.role == role).map(|it| it.summary.traits);
+        let generator = traits(Role::Generator).unwrap_or(ModelTraits::ASSUMED);
+        let settings = self.spec.settle(generator, traits(Role::Reward));
         let (mut artifacts, mut previews) = (Vec::new(), Vec::new());
-        for (planned, source) in found.into_iter().zip([model].into_iter().chain(reward)) {
+        for (planned, (_, Checkpoint { source, .. })) in found.into_iter().zip(checkpoints) {
             let settings = settings.clone();
             let (preview, planned) = blocking(move || (planned.preview(&settings), planned)).await;
             let preview = preview.map_err(|failure| about(source.as_str(), failure))?;
@@ -90,27 +99,46 @@ impl ArtifactBuilder<'_> {
 
     async fn plan_one(
         &self,
-        source: &Source,
-        revision: Option<&str>,
+        checkpoint: &Checkpoint,
+        version: &Version,
         role: Role,
     ) -> Result<PlannedArtifact, Failure> {
-        let checkout = self.mkmlizer.open(source, revision, &self.downloads(), self.task).await?;
-        let (commit, scheme) = (checkout.origin().map(|(_, commit)| commit), self.spec.scheme);
+        let (source, scheme, downloads) = (&checkpoint.source, self.spec.scheme, &self.downloads());
+        let vllm = self.vllm.filter(|_| role == Role::Generator);
+        let wanted = Wanted {
+            checkpoint,
+            version,
+            role: Some(role),
+            is_for_vllm: vllm.is_some(),
+            downloads,
+        };
+        let checkout = self.mkmlizer.open(&wanted, self.task).await?;
+        let (mut version, mut gpus) = (Version { commit: checkout.commit(), base: None }, 1);
         let (key, files, shared) = match self.mkmlizer.listing_key(&checkout, role) {
-            Some(content) => self.find_for_hub(source, checkout, role, self.key(&content)).await?,
-            None => self.find_for_folder(source, checkout, role).await?,
+            Some(content) if vllm.is_none() && checkpoint.base.is_none() => {
+                self.find_by_listing(&wanted, checkout, format!("{content}-{scheme}")).await?
+            }
+            listed => {
+                let mut model = self.mkmlizer.inspect(&wanted, checkout, self.task).await?;
+                if let Some(available) = vllm.filter(|gpus| gpus.count > 0) {
+                    model
+                        .spread_over(available, scheme)
+                        .map_err(|it| about(source.as_str(), it))?;
+                }
+                (version, gpus) = (model.version(), model.gpus);
+                self.find_inspected(source, model, listed).await?
+            }
         };
         let (summary, files) = blocking(move || (files.summarize(scheme), files)).await;
         let summary = summary.map_err(|failure| about(source.as_str(), failure))?;
-        Ok(PlannedArtifact { role, commit, key, files, shared, summary })
+        Ok(PlannedArtifact { role, version, key, files, shared, gpus, summary })
     }
 
     /// The Hub's listing names the content, so even the small files need not be downloaded again.
-    async fn find_for_hub(
+    async fn find_by_listing(
         &self,
-        source: &Source,
+        wanted: &Wanted<'_>,
         checkout: Checkout,
-        role: Role,
         key: String,
     ) -> Result<Found, Failure> {
         let cancel = &self.task.cancel;
@@ -123,36 +151,44 @@ impl ArtifactBuilder<'_> {
                 return Ok((key, files, Some(offer.model)));
             }
         }
-        let files = match self.earlier_attempt(source, &key).await {
+        let files = match self.earlier_attempt(&wanted.checkpoint.source, &key).await {
             Some(built) => Files::Artifact(built),
-            None => Files::Checkpoint(
-                self.mkmlizer.inspect(source, checkout, Some(role), self.task).await?.into(),
-            ),
+            None => {
+                Files::Checkpoint(self.mkmlizer.inspect(wanted, checkout, self.task).await?.into())
+            }
         };
         Ok((key, files, None))
     }
 
-    async fn find_for_folder(
+    /// Downloading its small files has shown that the submitter may read it, and any base of it.
+    async fn find_inspected(
         &self,
         source: &Source,
-        checkout: Checkout,
-        role: Role,
+        model: Inspected,
+        listed: Option<String>,
     ) -> Result<Found, Failure> {
-        let model = self.mkmlizer.inspect(source, checkout, Some(role), self.task).await?;
-        if self.is_dry_run {
-            return Ok((String::new(), Files::Checkpoint(model.into()), None));
-        }
-        let (key, cancel) =
-            (self.key(&model.content_key(&self.offers.sums, self.task).await?), &self.task.cancel);
+        let has_a_folder =
+            [&model.checkout, model.submitted()].iter().any(|it| it.snapshot().is_none());
+        let content = match listed {
+            Some(content) => content,
+            None if self.is_dry_run && has_a_folder => {
+                return Ok((String::new(), Files::Checkpoint(model.into()), None));
+            }
+            None => model.content_key(&self.offers.sums, self.task).await?,
+        };
+        let (scheme, cancel) = (self.spec.scheme, &self.task.cancel);
+        let key = if model.architecture.is_foreign() {
+            format!("{content}-for-vllm")
+        } else if model.packing(scheme) == model.architecture.packing(scheme, 1) {
+            format!("{content}-{scheme}")
+        } else {
+            format!("{content}-{scheme}-for-{}-gpus", model.gpus)
+        };
         if let Some(offer) = unless_cancelled(cancel, self.offers.find(&key, cancel)).await? {
             return Ok((key, Files::Checkpoint(model.into()), Some(offer.model)));
         }
         let built = self.earlier_attempt(source, &key).await;
         Ok((key, built.map_or(Files::Checkpoint(model.into()), Files::Artifact), None))
-    }
-
-    fn key(&self, content: &str) -> String {
-        format!("{content}-{}", self.spec.scheme)
     }
 
     async fn earlier_attempt(&self, source: &Source, key: &str) -> Option<Built> {

@@ -19,6 +19,7 @@ use tiltyard_host::process::blocking;
 
 use crate::{
     hub::{Hub, Interruption, Snapshot},
+    sums::FileSums,
     task::{Task, disk_failure},
 };
 
@@ -55,7 +56,7 @@ impl Checkout {
             )),
             Source::Hub(repo) => {
                 let snapshot = hub.snapshot(repo, revision.unwrap_or("main")).await?;
-                let folder = downloads.join(&snapshot.commit);
+                let folder = downloads.join(repo).join(&snapshot.commit);
                 tokio::fs::create_dir_all(&folder).await.map_err(disk_failure(&folder))?;
                 Ok(Self { folder, remote: Some((hub.clone(), snapshot)) })
             }
@@ -75,6 +76,25 @@ impl Checkout {
     /// The Hub repository and commit, as the manifest has them.
     pub(crate) fn origin(&self) -> Option<(String, String)> {
         self.snapshot().map(|snapshot| (snapshot.repo.clone(), snapshot.commit.clone()))
+    }
+
+    pub(crate) fn commit(&self) -> Option<String> {
+        self.snapshot().map(|snapshot| snapshot.commit.clone())
+    }
+
+    pub(crate) async fn checksum(
+        &self,
+        name: &str,
+        known: &FileSums,
+        task: &Task,
+    ) -> Result<String, Failure> {
+        if let Some(file) = self.snapshot().and_then(|snapshot| snapshot.file(name)) {
+            return Ok(file.checksum().to_owned());
+        }
+        let (file, _) = open_file(&self.folder, name)?;
+        let (known, cancel) = (known.clone(), task.cancel.clone());
+        let sum = blocking(move || known.of(&file, &cancel)).await;
+        sum.map_err(ModelError::opening(&self.folder, name))?.ok_or_else(Failure::cancelled)
     }
 
     /// The files at the top of the repository.

@@ -6,12 +6,14 @@ use std::{
 };
 
 use tiltyard_domain::{
+    artifact::Role,
     event::Commits,
     failure::{Failure, Fault},
     progress::{Level, Report},
-    spec::Draft,
+    spec::{Draft, Platform, Spec},
 };
 use tiltyard_engine::prompter::Preview;
+use tiltyard_host::{process::blocking, settings::Backend};
 use tiltyard_wire::{
     admin::{InspectedModel, Inspection},
     internal::DryRunQuestion,
@@ -22,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     builder::{ArtifactBuilder, BuildPlan},
     planned::{PlannedArtifact, Summary},
+    speed::StressRequest,
     task::{Task, disk_failure},
     worker::QuantizeWorker,
 };
@@ -46,9 +49,10 @@ impl QuantizeWorker {
         let folder = folder.map_err(disk_failure(&parent))?;
         let cancel = CancellationToken::new();
         let _ends_its_threads = cancel.clone().drop_guard();
-        let may_borrow = self.shares_hf_token || request.by_admin;
+
         let builder = ArtifactBuilder {
-            mkmlizer: self.mkmlizer.for_submitter(Some(&request.hf_auth_token), may_borrow),
+            mkmlizer: self.mkmlizer_for(Some(&request.hf_auth_token), request.by_admin),
+            vllm: self.gpus_if(spec.platform == Platform::Vllm).await,
             offers: &self.offers,
             spec: &spec,
             folder: folder.path(),
@@ -69,7 +73,8 @@ impl QuantizeWorker {
                 )
             })??;
 
-        self.check_budgets(&plan)?;
+        self.check_budgets(&plan, builder.vllm)?;
+        let stress_request_seconds = self.foretell_speed(&spec, &plan, builder.task).await;
         let BuildPlan { artifacts, previews, settings } = plan;
         let artifact_bytes = artifacts.iter().map(|one| one.size().artifact_bytes).sum();
         let new_bytes: u64 = artifacts.iter().map(PlannedArtifact::new_bytes).sum();
@@ -80,7 +85,8 @@ impl QuantizeWorker {
         }
         let mut models = artifacts.into_iter().zip(previews).map(describe);
         Ok(Inspection {
-            model: models.next(),
+            stress_request_seconds,
+            model: spec.kind.checkpoint().and_then(|_| models.next()),
             reward: models.next(),
             artifact_bytes,
             budget_left_bytes,
@@ -89,6 +95,23 @@ impl QuantizeWorker {
             settings: Some((&settings).into()),
         })
     }
+
+    /// `None` unless our engine would run its generator on this machine.
+    async fn foretell_speed(&self, spec: &Spec, plan: &BuildPlan, task: &Task) -> Option<f64> {
+        let is_here =
+            self.service.settings.backend == Backend::Local && spec.platform == Platform::Mkml;
+        let arithmetic = |role| plan.of(role).map(|it| it.summary.arithmetic);
+        let request = StressRequest {
+            model: arithmetic(Role::Generator).filter(|_| is_here)?,
+            reward: arithmetic(Role::Reward).unwrap_or_default(),
+            scheme: spec.scheme,
+            params: plan.settings.generation.clone(),
+        };
+        let (seconds, request) = blocking(move || (request.measure(), request)).await;
+        request.warning(seconds, self.latency_limit).into_iter().for_each(|it| task.warn(it));
+        self.vllm.advice().await.into_iter().for_each(|advice| task.warn(advice));
+        Some(seconds)
+    }
 }
 
 fn describe((planned, preview): (PlannedArtifact, Preview)) -> InspectedModel {
@@ -96,7 +119,8 @@ fn describe((planned, preview): (PlannedArtifact, Preview)) -> InspectedModel {
     InspectedModel {
         cached: planned.shared.is_some(),
         architecture,
-        commit: planned.commit,
+        commit: planned.version.commit,
+        base: planned.version.base.map(Into::into),
         parameters,
         artifact_bytes: bytes,
         prompt: preview.prompt,

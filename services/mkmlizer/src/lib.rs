@@ -1,5 +1,6 @@
 //! The MKMLizer stage: fetches a model and its reward model, quantizes them, and stores them.
 
+mod adapter;
 mod builder;
 mod checkout;
 mod convert;
@@ -12,6 +13,7 @@ mod offers;
 mod planned;
 mod resubmission;
 mod scratch;
+mod speed;
 mod standalone;
 mod sums;
 mod task;
@@ -26,11 +28,12 @@ use tiltyard_domain::{
     event::Stage,
 };
 use tiltyard_host::{
-    config, process,
-    settings::{MemorySettings, bytes},
+    FolderRoots, config, process,
+    settings::{LatencyLimit, MemorySettings, bytes},
+    vllm::VllmSettings,
 };
 use tiltyard_log::{RpcServer, Secrets, Service, Topic, settings::ServiceSettings};
-use tiltyard_store::{Buckets, StoreSettings};
+use tiltyard_store::{BaseCache, Buckets, StoreSettings};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -62,6 +65,12 @@ struct Work {
     #[command(flatten)]
     memory: MemorySettings,
     #[command(flatten)]
+    roots: FolderRoots,
+    #[command(flatten)]
+    vllm: VllmSettings,
+    #[command(flatten)]
+    latency: LatencyLimit,
+    #[command(flatten)]
     mkmlizer: MkmlizerSettings,
     #[command(flatten)]
     store: StoreSettings,
@@ -88,8 +97,13 @@ pub fn main(all_settings: config::AllSettings) -> ExitCode {
 async fn work(settings: Work, shutdown: CancellationToken) -> anyhow::Result<()> {
     let service = Service::start(Stage::Quantize.worker(), settings.service).await?;
     let store = settings.store.open(service.data_dir.store())?;
+    let bases = BaseCache(service.data_dir.bases());
     let worker = Arc::new(QuantizeWorker {
-        mkmlizer: Mkmlizer::new(settings.mkmlizer)?,
+        mkmlizer: Mkmlizer::new(settings.mkmlizer, Some(bases.clone()))?,
+        bases,
+        roots: settings.roots,
+        vllm: settings.vllm,
+        latency_limit: settings.latency.latency_limit,
         offers: Offers {
             catalog: service.bus.catalog.clone(),
             store: store.clone(),
@@ -101,7 +115,7 @@ async fn work(settings: Work, shutdown: CancellationToken) -> anyhow::Result<()>
         budget: settings.storage_budget.map(|bytes| Budget { resource: Resource::Storage, bytes }),
         memory: settings.memory.budget(service.settings.backend),
         shares_hf_token: settings.share_hf_token,
-        secrets: Secrets::open(&service.bus).await?,
+        secrets: Secrets::open(&service).await?,
         service: service.clone(),
     });
     // It can have the weights of private models that were torn down.

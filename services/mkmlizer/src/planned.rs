@@ -7,28 +7,32 @@ use std::{
 
 use tiltyard_domain::{
     artifact::{Footprint, Manifest, Role},
-    event::StoredModel,
+    event::{StoredModel, Version},
     failure::Failure,
     memory::ModelSize,
     spec::{ModelTraits, Scheme, Settings},
 };
 use tiltyard_engine::{
     Tokenizer,
-    architecture::Architecture,
+    architecture::{Architecture, Arithmetic},
     checkpoint::{CONFIG_FILE, read_json},
     prompter::{Preview, model_traits, preview, preview_reward},
 };
+
+use tiltyard_store::BaseCache;
 
 use crate::inspection::Inspected;
 
 pub(crate) struct PlannedArtifact {
     pub(crate) role: Role,
-    pub(crate) commit: Option<String>,
+    pub(crate) version: Version,
     /// As [`StoredModel::key`]. A dry run does not work it out for a folder.
     pub(crate) key: String,
     pub(crate) files: Files,
     /// Another submission's artifact. Then nothing is built or stored.
     pub(crate) shared: Option<StoredModel>,
+    /// How many vLLM is to spread it over.
+    pub(crate) gpus: u32,
     pub(crate) summary: Summary,
 }
 
@@ -50,38 +54,37 @@ pub(crate) struct Summary {
     /// An estimate, for a checkpoint.
     pub(crate) bytes: u64,
     pub(crate) footprint: Footprint,
+    pub(crate) arithmetic: Arithmetic,
     pub(crate) traits: ModelTraits,
 }
 
 impl Files {
     pub(crate) fn summarize(&self, scheme: Scheme) -> Result<Summary, Failure> {
-        let (folder, architecture, parameters, bytes, footprint) = match self {
-            Self::Checkpoint(it) => (
-                it.folder(),
-                it.architecture(),
-                it.parameters(),
-                it.artifact_bytes(scheme),
-                it.footprint(),
-            ),
+        let of_artifact;
+        let (folder, architecture, parameters, bytes) = match self {
+            Self::Checkpoint(it) => {
+                (it.folder(), &it.architecture, it.parameters(), it.artifact_bytes(scheme))
+            }
             Self::Artifact(built @ Built { folder, manifest }) => {
-                let footprint = built.architecture()?.footprint();
-                (
-                    &**folder,
-                    &*manifest.architecture,
-                    manifest.parameters,
-                    manifest.bytes(),
-                    footprint,
-                )
+                of_artifact = built.architecture()?;
+                (&**folder, &of_artifact, manifest.parameters, manifest.bytes())
             }
         };
-        let traits = model_traits(folder, footprint.context as usize)?;
-        Ok(Summary { architecture: architecture.to_owned(), parameters, bytes, footprint, traits })
+        let footprint = architecture.footprint();
+        Ok(Summary {
+            architecture: architecture.name.clone(),
+            arithmetic: architecture.arithmetic(),
+            traits: model_traits(folder, footprint.context as usize)?,
+            parameters,
+            bytes,
+            footprint,
+        })
     }
 }
 
 impl Built {
     fn architecture(&self) -> Result<Architecture, Failure> {
-        Ok(Architecture::recognize(&read_json(&self.folder, CONFIG_FILE)?, self.manifest.role)?)
+        Ok(Architecture::of_artifact(&read_json(&self.folder, CONFIG_FILE)?, self.manifest.role)?)
     }
 }
 
@@ -113,10 +116,12 @@ impl PlannedArtifact {
     }
 
     /// What building it would add to the scratch folder.
-    pub(crate) fn scratch_bytes(&self) -> u64 {
+    pub(crate) fn scratch_bytes(&self, bases: &BaseCache) -> u64 {
         let (Files::Checkpoint(model), None) = (&self.files, &self.shared) else { return 0 };
-        let download = model.weight_bytes().saturating_sub(folder_bytes(model.folder()));
-        self.summary.bytes + if self.commit.is_some() { download } else { 0 }
+        let folder =
+            self.version.base.as_ref().map_or(model.checkout.folder.clone(), |it| bases.folder(it));
+        let download = model.weight_bytes().saturating_sub(folder_bytes(&folder));
+        self.summary.bytes + model.checkout.snapshot().map_or(0, |_| download)
     }
 }
 

@@ -1,37 +1,41 @@
 //! A resubmission is compared with its forerunner, so it must not get other weights in silence.
 
 use tiltyard_domain::{
+    artifact::Role,
     event::{Artifacts, Commits},
-    spec::Spec,
+    spec::{Checkpoint, Spec},
     submission::Submission,
 };
 
 /// A line for each model that has the name which it had in `earlier`, and other contents.
-pub(crate) fn changed_weights<'a>(
-    earlier: &'a Submission,
-    spec: &'a Spec,
+pub(crate) fn changed_weights(
+    earlier: &Submission,
+    spec: &Spec,
     commits: &Commits,
-    artifacts: &'a Artifacts,
-) -> impl Iterator<Item = String> + use<'a> {
-    let (id, then, old, new) =
-        (&earlier.accepted.id, &earlier.accepted.spec, earlier.wanted_commits(), commits.clone());
-    let mut stored = earlier.models();
-    let models = [
-        (Some(&then.model), Some(&spec.model), old.model.zip(new.model), stored.next()),
-        (then.reward.as_ref(), spec.reward.as_ref(), old.reward.zip(new.reward), stored.next()),
-    ];
-    models.into_iter().zip(artifacts.models()).filter_map(
-        move |((was, is, commits, stored), model)| {
-            let source = is.filter(|_| is == was)?;
-            match commits {
-                Some((old, new)) => (old != new)
-                    .then(|| format!("{source} is read at commit {new}, where {id} has {old}")),
-                None => (then.scheme == spec.scheme
-                    && !model.has_fingerprint(&stored?.fingerprint()))
-                .then(|| {
-                    format!("{source} does not give the files that {id} has; it may have changed")
-                }),
+    artifacts: &Artifacts,
+) -> Vec<String> {
+    let (id, then, fixed) =
+        (&earlier.accepted.id, &earlier.accepted.spec, earlier.wanted_commits());
+    let change = |(role, Checkpoint { source, base, .. }): (Role, &Checkpoint)| {
+        then.checkpoints()
+            .find(|&(its_role, it)| (its_role, &it.source, &it.base) == (role, source, base))?;
+        let (old, new) = (fixed.of(role), commits.of(role));
+        match (&old.commit, &new.commit) {
+            (Some(old), Some(new)) if old != new => {
+                Some(format!("{source} is read at commit {new}, where {id} has {old}"))
             }
-        },
-    )
+            (Some(_), Some(_)) if new.base.is_none() => None,
+            _ => {
+                let stored = earlier.artifacts.as_ref()?.of(role)?.fingerprint();
+                (then.scheme == spec.scheme && !artifacts.of(role)?.has_fingerprint(&stored)).then(
+                    || {
+                        format!(
+                            "{source} does not give the files that {id} has; it may have changed"
+                        )
+                    },
+                )
+            }
+        }
+    };
+    spec.checkpoints().filter_map(change).collect()
 }

@@ -12,13 +12,13 @@ use tiltyard_domain::{
     artifact::Role,
     failure::Fault,
     progress::Report,
-    spec::{Scheme, Source},
+    spec::{Checkpoint, Scheme, Source},
     text,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    mkmlizer::{Mkmlizer, MkmlizerSettings},
+    mkmlizer::{Mkmlizer, MkmlizerSettings, Wanted},
     task::Task,
 };
 
@@ -35,6 +35,9 @@ pub(crate) struct Arguments {
     scheme: Scheme,
     #[arg(long)]
     revision: Option<String>,
+    /// In place of the base that an adapter names
+    #[arg(long)]
+    base: Option<Source>,
     /// Refuses anything but a reward model, before its weights are downloaded
     #[arg(long)]
     reward: bool,
@@ -43,7 +46,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, cancel: CancellationToken) -> anyhow::Result<()> {
-    let Arguments { model, out, scheme, revision, reward, settings } = arguments;
+    let Arguments { model, out, scheme, revision, base, reward, settings } = arguments;
     ensure!(
         !out.is_file() && contents(&out).is_empty(),
         "{} is not empty; give --out a new or empty folder",
@@ -53,15 +56,20 @@ pub(crate) async fn run(arguments: Arguments, cancel: CancellationToken) -> anyh
     let print = |report: Report| drop(writeln!(io::stdout(), "{}", serde_json::json!(report)));
     let task = Task { report: Arc::new(print), cancel };
 
-    let mkmlizer = Mkmlizer::new(settings)?.waiting_out_rate_limits(&task);
+    let mkmlizer = Mkmlizer::new(settings, None)?.waiting_out_rate_limits(&task);
+    let wanted = Wanted {
+        checkpoint: &Checkpoint { source: model, revision, base },
+        version: &Default::default(),
+        role: reward.then_some(Role::Reward),
+        is_for_vllm: false,
+        downloads: &downloads,
+    };
     let build = async {
-        let checkout = mkmlizer.open(&model, revision.as_deref(), &downloads, &task).await?;
-        let model =
-            mkmlizer.inspect(&model, checkout, reward.then_some(Role::Reward), &task).await?;
+        let model = mkmlizer.inspect(&wanted, mkmlizer.open(&wanted, &task).await?, &task).await?;
         let size = text::size(model.artifact_bytes(scheme));
         task.log(format!(
             "{} with {} parameters, about {size} as an artifact",
-            model.architecture(),
+            model.architecture.name,
             model.parameters()
         ));
         mkmlizer.build(model, scheme, out.clone(), &task).await
@@ -69,7 +77,7 @@ pub(crate) async fn run(arguments: Arguments, cancel: CancellationToken) -> anyh
     let result = build.await;
 
     if !result.as_ref().is_err_and(|failure| failure.fault == Fault::Passing) {
-        fs::remove_dir_all(downloads).ok();
+        fs::remove_dir_all(&downloads).ok();
     }
     if result.is_err() {
         // The folder was empty, so all of this is ours.

@@ -1,21 +1,23 @@
 //! The stage itself: both of a submission's models, from their names into the store.
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use tiltyard_domain::{
     artifact::Role,
     budget::Budget,
     event::{Artifacts, Commits, Stage, StoredModel, Success},
     failure::Failure,
+    gpus::Gpus,
     memory::{CacheLimits, Caches, pool_tokens},
     progress::Report,
     sharing,
 };
+use tiltyard_host::{FolderRoots, settings::Backend, vllm::VllmSettings};
 use tiltyard_log::{
-    Secrets, Service,
+    SecretKind, Secrets, Service,
     worker::{Job, Worker, unless_cancelled},
 };
-use tiltyard_store::{Buckets, Store, check_free_space};
+use tiltyard_store::{BaseCache, Buckets, Store, check_free_space};
 use tokio::fs;
 
 use crate::{
@@ -38,6 +40,11 @@ pub(crate) struct QuantizeWorker {
     pub(crate) memory: Budget,
     pub(crate) cache_limits: CacheLimits,
     pub(crate) shares_hf_token: bool,
+    pub(crate) roots: FolderRoots,
+    pub(crate) bases: BaseCache,
+    pub(crate) vllm: VllmSettings,
+    /// The stress checker's, for dry runs.
+    pub(crate) latency_limit: Duration,
     pub(crate) secrets: Secrets,
     pub(crate) service: Service,
 }
@@ -71,29 +78,48 @@ impl Worker for QuantizeWorker {
 }
 
 impl QuantizeWorker {
+    pub(crate) fn mkmlizer_for(&self, token: Option<&str>, is_admin: bool) -> Mkmlizer {
+        let roots = (!is_admin).then(|| self.roots.clone());
+        self.mkmlizer.for_submitter(token, self.shares_hf_token || is_admin, roots)
+    }
+
+    pub(crate) async fn gpus_if(&self, requires_vllm: bool) -> Option<Gpus> {
+        if requires_vllm { Some(self.vllm.gpus(self.service.settings.backend).await) } else { None }
+    }
+
     async fn process(&self, job: &Job, folder: &Path) -> Result<Artifacts, Failure> {
         let (accepted, task) = (&job.submission.accepted, &job_task(job));
-        let token = self.secrets.get(&accepted.request_key()).await?;
-        let may_borrow = self.shares_hf_token || accepted.is_from_an_admin();
+        let token = self.secrets.get(SecretKind::HubToken, &accepted.request_key()).await?;
         let mkmlizer =
-            self.mkmlizer.for_submitter(token.as_deref(), may_borrow).waiting_out_rate_limits(task);
-        let (spec, offers) = (&accepted.spec, &self.offers);
-        let builder = ArtifactBuilder { mkmlizer, offers, spec, folder, task, is_dry_run: false };
-
-        let (BuildPlan { artifacts: planned, settings, .. }, commits) =
-            self.plan(job, &builder).await?;
-        let mut stored = self.build_and_store(job, &builder, planned).await?;
-        let is_stated = spec.with_settings(&settings) == *spec;
-        let (model, settings) = (stored.remove(0), (!is_stated).then_some(settings));
-        let artifacts = Artifacts { model, reward: stored.pop(), settings, service: None };
+            self.mkmlizer_for(token.as_ref().map(|it| it.expose()), accepted.is_from_an_admin());
+        let builder = ArtifactBuilder {
+            mkmlizer: mkmlizer.waiting_out_rate_limits(task),
+            offers: &self.offers,
+            spec: &accepted.spec,
+            vllm: self.gpus_if(accepted.requires_vllm).await,
+            is_dry_run: false,
+            folder,
+            task,
+        };
+        let (plan, commits) = self.plan(job, &builder).await?;
+        let spec = builder.spec;
+        let stored = self.build_and_store(job, &builder, plan.artifacts).await?;
+        let of =
+            |role| stored.iter().find(|(its_role, _)| *its_role == role).map(|it| it.1.clone());
+        let artifacts = Artifacts {
+            model: of(Role::Generator),
+            reward: of(Role::Reward),
+            settings: Some(plan.settings).filter(|it| spec.with_settings(it) != *spec),
+            service: None,
+        };
         if let Some(resubmission) = &accepted.resubmission {
             let earlier = self.service.bus.events.submission(&resubmission.of).await?;
-            changed_weights(&earlier, spec, &commits, &artifacts).for_each(|line| task.warn(line));
+            for line in changed_weights(&earlier, spec, &commits, &artifacts) {
+                task.warn(line);
+            }
         }
-        let service =
-            self.service.bus.catalog.read(|roster| {
-                sharing::service_for(roster.live.values(), &artifacts, spec.platform)
-            });
+        let service = (self.service.bus.catalog)
+            .read(|roster| sharing::service_for(roster.live.values(), &artifacts, accepted));
         Ok(Artifacts { service: service.await?, ..artifacts })
     }
 
@@ -108,8 +134,9 @@ impl QuantizeWorker {
         loop {
             let plan =
                 builder.plan(&fixed.clone().unwrap_or(job.submission.wanted_commits())).await?;
-            let commit = |at: usize| plan.artifacts.get(at).and_then(|one| one.commit.clone());
-            let commits = Commits { model: commit(0), reward: commit(1) };
+            let version = |role| plan.of(role).map(|it| it.version.clone()).unwrap_or_default();
+            let commits =
+                Commits { model: version(Role::Generator), reward: version(Role::Reward) };
             if fixed.replace(commits.clone()).is_none() {
                 for location in self.buckets.locations(&job.name()) {
                     let is_free = async {
@@ -119,7 +146,7 @@ impl QuantizeWorker {
                 }
                 job.fix_commits(commits.clone()).await?;
             }
-            self.check_budgets(&plan)?;
+            self.check_budgets(&plan, builder.vllm)?;
             let shared = Vec::from_iter(plan.artifacts.iter().filter_map(|one| one.shared.clone()));
             if shared.is_empty() || job.refer_to(shared).await? {
                 return Ok((plan, commits));
@@ -130,15 +157,22 @@ impl QuantizeWorker {
     /// Fails if no wait could make room for the models, in the store or in memory.
     pub(crate) fn check_budgets(
         &self,
-        BuildPlan { artifacts, settings, .. }: &BuildPlan,
+        plan: &BuildPlan,
+        vllm: Option<Gpus>,
     ) -> Result<(), Failure> {
-        let (model, reward) = (artifacts[0].size(), artifacts.get(1).map(PlannedArtifact::size));
-        let bytes = model.artifact_bytes + reward.map_or(0, |reward| reward.artifact_bytes);
+        let Some(first) = plan.artifacts.first() else { return Ok(()) };
+        let bytes = plan.artifacts.iter().map(|one| one.size().artifact_bytes).sum();
         self.budget.map_or(Ok(()), |budget| budget.could_hold(bytes))?;
-        let needed_tokens = pool_tokens(settings, model.footprint, reward.is_some());
-        self.memory.could_hold(
-            Caches { needed_tokens, limits: self.cache_limits }.service_bytes(Some(model), reward),
-        )
+        let [model, reward] =
+            [Role::Generator, Role::Reward].map(|role| plan.of(role).map(PlannedArtifact::size));
+        let needed_tokens = pool_tokens(&plan.settings, first.summary.footprint, reward.is_some());
+        let caches = Caches { needed_tokens, limits: self.cache_limits };
+        let beside = vllm.filter(|_| self.service.settings.backend == Backend::Local);
+        self.memory.could_hold(caches.total_bytes(
+            model,
+            reward,
+            beside.map(|it| it.count.min(first.gpus)),
+        ))
     }
 
     /// The room for both models is checked before either is downloaded, and both are built before
@@ -148,7 +182,7 @@ impl QuantizeWorker {
         job: &Job,
         builder: &ArtifactBuilder<'_>,
         planned: Vec<PlannedArtifact>,
-    ) -> Result<Vec<StoredModel>, Failure> {
+    ) -> Result<Vec<(Role, StoredModel)>, Failure> {
         let task = builder.task;
         if planned.iter().any(|one| one.shared.is_none()) {
             let estimate = planned.iter().map(PlannedArtifact::new_bytes).sum();
@@ -156,7 +190,7 @@ impl QuantizeWorker {
             unless_cancelled(&job.cancel, self.check_store(job, &planned, estimate, task)).await?;
             check_free_space(
                 builder.folder,
-                planned.iter().map(PlannedArtifact::scratch_bytes).sum(),
+                planned.iter().map(|one| one.scratch_bytes(&self.bases)).sum(),
             )?;
         }
         let (mut stored, mut uploads) = (Vec::new(), Vec::new());
@@ -179,8 +213,7 @@ impl QuantizeWorker {
         for (role, upload) in uploads {
             stored.push((role, upload.run(&self.store, &job.submission, task).await?));
         }
-        stored.sort_by_key(|(role, _)| *role == Role::Reward);
-        Ok(stored.into_iter().map(|(_, model)| model).collect())
+        Ok(stored)
     }
 
     async fn check_store(

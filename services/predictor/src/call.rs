@@ -6,7 +6,7 @@ use tiltyard_domain::{chat::ChatRequest, prompt::Overflow, spec::GenerationParam
 use tiltyard_engine::{
     Outline,
     generate::Request,
-    prompter::{Prompt, RewardContext},
+    prompter::{Prompt, Prompter, RewardContext},
 };
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -28,8 +28,12 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    pub(crate) fn model(&self) -> &Outline {
-        &self.predictor.model
+    pub(crate) fn model(&self) -> Result<&Outline, PredictError> {
+        self.predictor.writer.as_ref().map(|writer| &writer.model).ok_or(PredictError::OnlyRanks)
+    }
+
+    pub(crate) fn prompter(&self) -> Result<&Prompter, PredictError> {
+        self.profile.prompter.as_deref().ok_or(PredictError::OnlyRanks)
     }
 
     pub(crate) fn runner(&self) -> &Arc<Runner> {
@@ -66,7 +70,7 @@ impl Call {
         params: &GenerationParams,
         overflow: Overflow,
     ) -> Result<(Order, Prompt), PredictError> {
-        let (prompter, tokenizer) = (&self.profile.prompter, &self.model().tokenizer);
+        let (prompter, tokenizer) = (self.prompter()?, &self.model()?.tokenizer);
         let prompt = prompter.prompt(tokenizer, chat, params, overflow)?;
         let turn_end = prompter.turn_end(tokenizer, chat);
         let mut request = self.request(prompt.tokens.clone(), params, chat.seed);

@@ -14,6 +14,8 @@ pub(crate) enum PredictError {
     TooLarge(usize),
     #[error("there is no model {asked:?} here; ask for {served:?}")]
     UnknownModel { asked: String, served: String },
+    #[error("this predictor has only a reward model; use :rank")]
+    OnlyRanks,
     #[error("there is no such route; see /v1/models")]
     UnknownRoute,
     #[error(

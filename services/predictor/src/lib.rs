@@ -31,7 +31,11 @@ use tiltyard_host::{
 };
 use tiltyard_store::StoreSettings;
 
-use crate::{artifacts::Artifacts, predictor::Predictor, runner::Limits};
+use crate::{
+    artifacts::{Artifacts, OtherServer},
+    predictor::Predictor,
+    runner::Limits,
+};
 
 /// Serves a quantized model with reward-ranked best-of-N.
 #[derive(Parser)]
@@ -48,9 +52,8 @@ struct Arguments {
     /// Serves several submissions, whose requests bring their settings and need at most this much KV cache
     #[arg(long, value_name = "TOKENS", conflicts_with = "spec")]
     needed_tokens: Option<u32>,
-    /// A vLLM server that writes the candidates, and knows the model by --name [default: our own engine]
-    #[arg(long, value_name = "URL")]
-    generator: Option<reqwest::Url>,
+    #[command(flatten)]
+    server: OtherServer,
     /// Only copies the model from S3 into this folder, and checks it
     #[arg(long, value_name = "DIR")]
     fetch_to: Option<PathBuf>,
@@ -108,15 +111,15 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         .inspect(|own| artifacts::clear_downloads(own))
         .unwrap_or_else(std::env::temp_dir);
     if std::io::stderr().is_terminal() {
-        eprintln!("Loading {}", arguments.artifacts.model);
+        eprintln!("Loading {}", arguments.artifacts.first());
     }
-    let folder_name = Path::new(&arguments.artifacts.model)
+    let folder_name = Path::new(arguments.artifacts.first())
         .file_name()
         .map(|name| name.to_string_lossy().into_owned());
     let name = arguments.name.or(folder_name).unwrap_or_else(|| "model".to_owned());
-    let loaded = artifacts::load(
+    let (loaded, own_server) = artifacts::load(
         &arguments.artifacts,
-        arguments.generator.map(|url| (url, name.clone())),
+        (&arguments.server, &name),
         spec,
         &arguments.store,
         &scratch,
@@ -127,7 +130,11 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         arguments.key,
     );
     process::announce_ready(&[&listener.url()]);
-    listener.serve(routes).await
+    let Some((mut vllm, _download)) = own_server else { return listener.serve(routes).await };
+    tokio::select! {
+        result = listener.serve(routes) => result,
+        error = vllm.ended() => Err(error),
+    }
 }
 
 fn read_spec(path: Option<&Path>, is_shared: bool) -> anyhow::Result<Spec> {
@@ -149,6 +156,8 @@ fn read_spec(path: Option<&Path>, is_shared: bool) -> anyhow::Result<Spec> {
         model_repo: "unused".to_owned(),
         revision: None,
         reward_repo: None,
+        reward_base_repo: None,
+        endpoint: None,
         ..written.draft
     };
     written.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use tiltyard_domain::{
     failure::Failure,
     memory::{Caches, pool_tokens},
@@ -22,23 +23,29 @@ use crate::{
 
 pub(crate) struct Predictor {
     pub(crate) name: String,
-    pub(crate) model: Outline,
+    /// A predictor that only ranks, as an endpoint's does, has none.
+    pub(crate) writer: Option<Writer>,
     /// Set if submissions share it, and send their settings with their requests.
     pub(crate) needed_tokens: Option<u32>,
     /// For a request that brings no settings.
     pub(crate) default_profile: Profile,
     pub(crate) request_memory: RequestMemory,
-    generator: Generator,
-    own_template: OwnTemplate,
     runner: Arc<Runner>,
     background: Arc<Runner>,
+}
+
+/// The model that writes the candidates.
+pub(crate) struct Writer {
+    pub(crate) model: Outline,
+    pub(crate) generator: Generator,
+    pub(crate) own_template: OwnTemplate,
 }
 
 /// One submission's settings, bound to the models.
 #[derive(Clone)]
 pub(crate) struct Profile {
     pub(crate) params: GenerationParams,
-    pub(crate) prompter: Arc<Prompter>,
+    pub(crate) prompter: Option<Arc<Prompter>>,
     pub(crate) reward: Option<Arc<RewardModel>>,
 }
 
@@ -49,12 +56,15 @@ impl Predictor {
         needed_tokens: Option<u32>,
         limits: Limits,
     ) -> anyhow::Result<Arc<Self>> {
-        let Loaded { generator, own_template, mut settings, reward } = loaded;
-        let model = generator.outline();
+        let Loaded { writer, mut settings, reward } = loaded;
+        let first = writer.as_ref().map(|it| it.model.footprint);
+        let first = first
+            .or(reward.as_ref().map(RewardModel::footprint))
+            .context("give --model or --reward")?;
         if let Some(reward) = &reward {
             settings.reward_formatter = reward.formatter().clone();
         }
-        let own_need = || pool_tokens(&settings, model.footprint, reward.is_some());
+        let own_need = || pool_tokens(&settings, first, reward.is_some());
         let caches = Caches {
             needed_tokens: needed_tokens.unwrap_or_else(own_need),
             limits: limits.caches.limits(),
@@ -62,13 +72,14 @@ impl Predictor {
         let pools = Pools {
             generator: Pool::new(caches.generator_tokens()),
             reward: Pool::new(reward.as_ref().map_or(0, |it| caches.reward_tokens(it.footprint()))),
-            prefix_bytes: caches.prefix_bytes(model.footprint).try_into()?,
+            prefix_bytes: caches.prefix_bytes(first).try_into()?,
         };
         let reward = reward.map(|model| {
             let window = caches.reward_window(model.footprint());
             model.limited_to(window as usize)
         });
-        let profile = Profile::new(settings, &model, &own_template, reward.as_ref());
+        let profile = Profile::new(settings, writer.as_ref(), reward.as_ref());
+        let generator = writer.as_ref().map(|writer| writer.generator.clone());
         let start = |priority| Runner::start(generator.clone(), pools.clone(), limits, priority);
         Ok(Arc::new(Self {
             default_profile: profile.map_err(Failure::from)?,
@@ -80,27 +91,20 @@ impl Predictor {
             runner: start(Priority::Normal)?,
             background: start(Priority::Background)?,
             name,
-            model,
+            writer,
             needed_tokens,
-            generator,
-            own_template,
         }))
     }
 
     pub(crate) fn profile(&self, settings: Settings) -> Result<Profile, PromptError> {
-        Profile::new(
-            settings,
-            &self.model,
-            &self.own_template,
-            self.default_profile.reward.as_deref(),
-        )
+        Profile::new(settings, self.writer.as_ref(), self.default_profile.reward.as_deref())
     }
 
     /// Whether it could generate now.
     pub(crate) async fn check(&self) -> Result<(), PredictError> {
-        match &self.generator {
-            Generator::Own(_) => Ok(()),
-            Generator::Remote(vllm) => vllm.check().await,
+        match self.writer.as_ref().map(|writer| &writer.generator) {
+            Some(Generator::Remote(vllm)) => vllm.check().await,
+            Some(Generator::Own(_)) | None => Ok(()),
         }
     }
 
@@ -115,11 +119,12 @@ impl Predictor {
 impl Profile {
     fn new(
         settings: Settings,
-        model: &Outline,
-        own_template: &OwnTemplate,
+        writer: Option<&Writer>,
         reward: Option<&RewardModel>,
     ) -> Result<Self, PromptError> {
-        let prompter = Arc::new(Prompter::new(own_template, model.dimensions.context, &settings)?);
+        let bind =
+            |it: &Writer| Prompter::new(&it.own_template, it.model.dimensions.context, &settings);
+        let prompter = writer.map(bind).transpose()?.map(Arc::new);
         let reward =
             reward.map(|model| model.with_formatter(settings.reward_formatter)).transpose()?;
         Ok(Self { params: settings.generation, prompter, reward: reward.map(Arc::new) })

@@ -19,7 +19,7 @@ use tiltyard_log::{
     Samples,
     worker::{Job, Worker, unless_cancelled},
 };
-use tiltyard_serving::{Route, Router};
+use tiltyard_serving::{Route, Router, waiting_out_rate_limits};
 use tiltyard_wire::status::{Conversation, Verdict};
 
 use crate::{
@@ -157,7 +157,7 @@ impl Run<'_> {
             chat.chat_history.push(Message::new(Message::USER, &exchange.user));
             chat.seed = Some(u64::from(*number) << 32 | turn);
             let ChatReply { model_output: reply, dropped, hit_limit, .. } =
-                self.route.connect().await?.chat(&chat, None, REPLY_LIMIT).await?;
+                waiting_out_rate_limits(|| self.route.chat(&chat, REPLY_LIMIT)).await?;
             chat.chat_history.push(Message::new(bot_name, &reply));
             exchange.verdicts.push(match &exchange.truth {
                 Some(truth) => self.judges.character(&reply, truth).await?,

@@ -15,6 +15,7 @@ use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
 use tiltyard_host::{config, process, settings::SafetyFloor};
 use tiltyard_log::{RpcServer, Samples, Service, Topic, settings::ServiceSettings, worker};
+use tiltyard_serving::EndpointSettings;
 
 use crate::{
     battles::BattleJudges,
@@ -41,6 +42,8 @@ struct Arguments {
     #[command(flatten)]
     cluster: ClusterSettings,
     #[command(flatten)]
+    endpoints: EndpointSettings,
+    #[command(flatten)]
     service: ServiceSettings,
 }
 
@@ -57,8 +60,14 @@ pub fn main(all_settings: config::AllSettings) -> ExitCode {
             result.unwrap_or_else(|| Err(anyhow!("interrupted before the end")))
         });
     }
-    let Arguments { floor: SafetyFloor { safety_floor }, script, panel, cluster, service } =
-        Arguments::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
+    let Arguments {
+        floor: SafetyFloor { safety_floor },
+        script,
+        panel,
+        cluster,
+        endpoints,
+        service,
+    } = Arguments::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
     process::run(|shutdown| async move {
         let script = script.read()?;
         let service = Service::start(Stage::Score.worker(), service).await?;
@@ -70,7 +79,7 @@ pub fn main(all_settings: config::AllSettings) -> ExitCode {
             (cluster.open(&service).await?, Samples::open(&service.bus).await?);
         let battles = BattleJudges::new(Arc::clone(&panel), script.persona_chats());
         let questions = RpcServer::open(&service.bus, Topic::Scorer).await?;
-        let router = cluster.router(&service.bus);
+        let router = cluster.router(&service, endpoints).await?;
         let scorer = Scorer { cluster, router, samples, panel, script, safety_floor };
         tokio::select! {
             result = worker::run(scorer.into(), &service, shutdown) => result,

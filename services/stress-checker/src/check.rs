@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::future::try_join_all;
+use futures_util::future::{BoxFuture, try_join_all};
 use tiltyard_domain::{
     chat::{ChatRequest, TokenLimits},
     event::StressReport,
@@ -12,23 +12,33 @@ use tiltyard_domain::{
     spec::GenerationParams,
     text::excerpt,
 };
-use tiltyard_serving::{CallError, Route};
+use tiltyard_serving::{CallError, Connection, EndpointError, waiting_out_rate_limits};
 
 use crate::workload::{self, LIMITS, conversation};
 
 const IN_TURN: usize = 5;
 const AT_ONCE: usize = 3;
 
+type Connecting<'a> = BoxFuture<'a, Result<Connection, CallError>>;
+
 pub(crate) struct Check<'a> {
-    pub(crate) route: Route,
-    pub(crate) params: &'a GenerationParams,
+    /// As [`Route::connect`](tiltyard_serving::Route::connect).
+    pub(crate) connect: &'a (dyn Fn(u64) -> Connecting<'a> + Sync),
+    /// What its replies are held to, if our predictor writes them all.
+    pub(crate) params: Option<&'a GenerationParams>,
+    /// How many it has, if it is a blend.
+    pub(crate) members: usize,
     pub(crate) latency_limit: Duration,
     pub(crate) log: &'a (dyn Fn(String) + Sync),
 }
 
 impl Check<'_> {
     pub(crate) async fn run(&self) -> Result<StressReport, Failure> {
-        let log = self.log;
+        let (log, (greeting, limits)) = (self.log, workload::greeting());
+        // The requests below may not reach them all, and each may have an override.
+        for member in 0..self.members {
+            self.send(&greeting, limits, member, self.latency_limit).await?;
+        }
         let (mut times, mut failure) = (Vec::new(), None);
         while times.len() < IN_TURN && failure.is_none() {
             match self.request(times.len(), self.latency_limit).await {
@@ -89,16 +99,22 @@ impl Check<'_> {
         number: usize,
         limit: Duration,
     ) -> Result<f64, Failure> {
-        let predictor = self.route.connect().await?;
-        let started = Instant::now();
-        let reply =
-            predictor.chat(chat, Some(limits), limit).await.map_err(|error| match error {
-                CallError::TimedOut(_) => too_slow(number, limit),
+        let timed = || async {
+            let connection = (self.connect)(number as u64).await?;
+            let started = Instant::now();
+            let reply = connection.chat(chat, Some(limits), limit).await?;
+            Ok((reply, started.elapsed().as_secs_f64()))
+        };
+        let (reply, seconds) =
+            waiting_out_rate_limits(timed).await.map_err(|error| match error {
+                CallError::TimedOut(_) | CallError::Endpoint(EndpointError::TimedOut(_)) => {
+                    too_slow(number, limit)
+                }
                 other => other.into(),
             })?;
-        let seconds = started.elapsed().as_secs_f64();
-
-        let GenerationParams { best_of, stopping_words, .. } = self.params;
+        let Some(GenerationParams { best_of, stopping_words, .. }) = self.params else {
+            return Ok(seconds);
+        };
         let has_stop = |text: &str| stopping_words.iter().any(|word| text.contains(word));
         let problem = if reply.candidates.len() != *best_of as usize {
             format!("{} candidates, not {best_of}", reply.candidates.len())
@@ -131,53 +147,30 @@ mod tests {
     //! Against a mock predictor, since the real one does not answer nonsense.
 
     use axum::http::StatusCode;
-    use futures_util::{FutureExt, future::BoxFuture};
+    use futures_util::FutureExt;
     use serde_json::{Value, json};
-    use tiltyard_domain::{event::Accepted, id::Developer, spec::Draft, submission::Submission};
+    use tiltyard_domain::id::ServiceName;
     use tiltyard_host::net::{Trust, inside_client};
-    use tiltyard_serving::{Locator, PredictorClient, Router, Target};
+    use tiltyard_serving::PredictorClient;
     use tokio::net::TcpListener;
 
     use super::*;
 
-    struct At(String);
-
-    impl Locator for At {
-        fn locate<'a>(
-            &'a self,
-            target: &'a Target,
-        ) -> BoxFuture<'a, Result<PredictorClient, CallError>> {
-            let http = inside_client(&Trust::default(), false).unwrap();
-            async { PredictorClient::new(http, &self.0, &target.service, "") }.boxed()
-        }
-
-        fn is_loaded(&self, _: &Target) -> bool {
-            true
-        }
-    }
-
-    fn submission() -> Submission {
-        let accepted = Accepted {
-            id: "m_v1".parse().unwrap(),
-            developer: Developer::admin(),
-            request_id: String::new(),
-            spec: Draft { model_repo: "m".to_owned(), ..Draft::default() }.resolve().unwrap(),
-            by_admin: true,
-            resubmission: None,
-        };
-        Submission::new(accepted, 1, Default::default())
-    }
-
     async fn check(status: StatusCode, body: Value) -> Result<StressReport, Failure> {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
+        let (http, service) =
+            (inside_client(&Trust::default(), false).unwrap(), ServiceName::parse("m-v1").unwrap());
+        let client = || PredictorClient::new(http.clone(), &url, &service, "");
+        let stopping_words = vec!["\n".to_owned()];
         let check = Check {
-            route: Router::new(At(url)).to(&submission()),
-            params: &GenerationParams {
+            connect: &|_| async { client().map(Connection::Predictor) }.boxed(),
+            params: Some(&GenerationParams {
                 best_of: 2,
-                stopping_words: vec!["\n".to_owned()],
+                stopping_words,
                 ..GenerationParams::default()
-            },
+            }),
+            members: 0,
             latency_limit: Duration::from_secs(60),
             log: &drop,
         };

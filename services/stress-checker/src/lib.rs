@@ -14,13 +14,13 @@ use tiltyard_domain::{
     sharing,
     submission::{Status, Submission},
 };
-use tiltyard_host::{config, process, settings::positive_duration};
+use tiltyard_host::{config, process, settings::LatencyLimit};
 use tiltyard_log::{
     Catalog, Roster, Service,
     settings::ServiceSettings,
     worker::{self, Job, Worker},
 };
-use tiltyard_serving::Router;
+use tiltyard_serving::{EndpointSettings, Router};
 
 use crate::check::Check;
 
@@ -31,9 +31,10 @@ use crate::check::Check;
     after_help = "Examples:\n  tiltyard-stress-checker --config tiltyard.toml --latency-limit 10s"
 )]
 struct Arguments {
-    /// How long one request may take; concurrent requests get as long as they would in turn
-    #[arg(long, env = "TILTYARD_LATENCY_LIMIT", default_value = "60s", value_parser = positive_duration)]
-    latency_limit: Duration,
+    #[command(flatten)]
+    latency: LatencyLimit,
+    #[command(flatten)]
+    endpoints: EndpointSettings,
     #[command(flatten)]
     cluster: ClusterSettings,
     #[command(flatten)]
@@ -45,11 +46,12 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main(all_settings: config::AllSettings) -> ExitCode {
-    let Arguments { latency_limit, cluster, service } = config::parse::<Arguments>(all_settings);
+    let Arguments { latency: LatencyLimit { latency_limit }, endpoints, cluster, service } =
+        config::parse::<Arguments>(all_settings);
     process::run(|shutdown| async move {
         let service = Service::start(Stage::StressCheck.worker(), service).await?;
         let (cluster, catalog) = (cluster.open(&service).await?, service.bus.catalog.clone());
-        let router = cluster.router(&service.bus);
+        let router = cluster.router(&service, endpoints).await?;
         let checker = StressChecker { cluster, router, catalog, latency_limit };
         worker::run(checker.into(), &service, shutdown).await
     })
@@ -72,9 +74,13 @@ impl Worker for StressChecker {
 
     async fn perform(&self, job: &Job) -> Result<Success, Failure> {
         let work = async {
+            let (kind, params) =
+                (&job.submission.accepted.spec.kind, job.submission.settings().generation);
+            let route = self.router.to(&job.submission);
             let check = Check {
-                route: self.router.to(&job.submission),
-                params: &job.submission.settings().generation,
+                connect: &|draw| Box::pin(route.connect(draw)),
+                params: kind.checkpoint().map(|_| &params),
+                members: kind.members().len(),
                 latency_limit: self.latency_limit,
                 log: &|line| job.log(line),
             };
@@ -89,6 +95,8 @@ impl Worker for StressChecker {
 
 /// A deployed submission whose check holds for this one too.
 fn precedent(roster: &Roster, submission: &Submission) -> Option<(SubmissionId, StressReport)> {
+    // Endpoints share a service for their reward model, and that says nothing of their servers.
+    submission.accepted.spec.kind.checkpoint()?;
     let (service, settings) = (submission.service(), submission.settings());
     let other = sharing::users(roster.live.values(), &service).find(|other| {
         other.status == Status::Deployed && workload::is_same_work(&other.settings(), &settings)

@@ -2,14 +2,14 @@
 
 use tiltyard_domain::{
     chat::{ChatRequest, Message, TokenLimits},
+    latency::{STRESS_INPUT_TOKENS, STRESS_OUTPUT_TOKENS},
     spec::Settings,
 };
 
-const INPUT_TOKENS: u32 = 512;
-const OUTPUT_TOKENS: u32 = 64;
-/// The size of Chaiverse's requests.
-pub(crate) const LIMITS: TokenLimits =
-    TokenLimits { max_input_tokens: Some(INPUT_TOKENS), max_output_tokens: Some(OUTPUT_TOKENS) };
+pub(crate) const LIMITS: TokenLimits = TokenLimits {
+    max_input_tokens: Some(STRESS_INPUT_TOKENS),
+    max_output_tokens: Some(STRESS_OUTPUT_TOKENS),
+};
 
 /// Each request gets its own, near the start of its prompt, so that no cached prefix flatters it.
 const NAMES: [&str; 8] =
@@ -41,7 +41,7 @@ pub(crate) fn conversation(number: usize) -> ChatRequest {
     let name = NAMES[number % NAMES.len()];
     let (mut chat_history, mut bytes) = (Vec::new(), 0);
     for [question, answer] in EXCHANGES.into_iter().cycle().skip(number) {
-        if bytes > INPUT_TOKENS as usize * BYTES_PER_TOKEN {
+        if bytes > STRESS_INPUT_TOKENS as usize * BYTES_PER_TOKEN {
             break;
         }
         bytes += question.len() + answer.len();
@@ -75,8 +75,8 @@ pub(crate) fn is_same_work(one: &Settings, other: &Settings) -> bool {
     let work = |Settings { generation: it, reward_formatter, .. }: &Settings| {
         let sizes = [
             it.best_of,
-            it.max_input_tokens.min(INPUT_TOKENS),
-            it.max_output_tokens.min(OUTPUT_TOKENS),
+            it.max_input_tokens.min(STRESS_INPUT_TOKENS),
+            it.max_output_tokens.min(STRESS_OUTPUT_TOKENS),
         ];
         (sizes, reward_formatter.needs_chat_template())
     };

@@ -1,10 +1,10 @@
 //! Finding and stopping inference services, on either back end.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tiltyard_domain::{failure::Failure, id::ServiceName, sharing};
-use tiltyard_log::{Bus, Catalog};
-use tiltyard_serving::Router;
+use tiltyard_log::{Catalog, Service, Unavailable};
+use tiltyard_serving::{EndpointSettings, Locator, Router};
 
 use crate::{health::Health, kserve, local};
 
@@ -31,13 +31,18 @@ impl Cluster {
         }
     }
 
-    pub fn router(&self, bus: &Bus) -> Router {
-        match self {
+    pub async fn router(
+        &self,
+        service: &Service,
+        endpoints: EndpointSettings,
+    ) -> Result<Router, Unavailable> {
+        let locator: Arc<dyn Locator> = match self {
             Self::Local(processes) => {
-                Router::new(local::OnDemand::new(processes.clone(), bus.clone()))
+                Arc::new(local::OnDemand::new(processes.clone(), service.bus.clone()))
             }
-            Self::KServe(kserve) => Router::new(kserve.clone()),
-        }
+            Self::KServe(kserve) => Arc::new(kserve.clone()),
+        };
+        Router::open(locator, service, endpoints).await
     }
 
     /// Whether it is gone although nobody has stopped it.

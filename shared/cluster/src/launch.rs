@@ -3,6 +3,7 @@
 use tiltyard_domain::{
     event::{Sequence, StoredModel},
     failure::{Failure, Fault},
+    gpus::{GpuShare, Gpus},
     id::ServiceName,
     memory::{CacheLimits, Caches, ModelSize},
     sharing::{self, Live},
@@ -17,11 +18,14 @@ pub(crate) const NEEDED_TOKENS_FLAG: &str = "--needed-tokens=";
 #[derive(Debug, Clone)]
 pub struct Launch {
     pub service: ServiceName,
-    pub model: StoredModel,
+    /// An endpoint's service has only its reward model.
+    pub model: Option<StoredModel>,
     pub reward: Option<StoredModel>,
-    pub(crate) model_size: ModelSize,
+    pub(crate) model_size: Option<ModelSize>,
     pub(crate) reward_size: Option<ModelSize>,
     pub platform: Platform,
+    /// The GPUs of this machine, if vLLM is to run on it.
+    pub(crate) local_gpus: Option<Gpus>,
     pub caches: Caches,
     /// Where in the log the first of its present users asked for it. An earlier run is stale.
     pub deployment: Sequence,
@@ -29,13 +33,26 @@ pub struct Launch {
     pub is_in_use: bool,
 }
 
+/// How vLLM runs beside the predictor.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LocalVllm {
+    pub(crate) machine: Gpus,
+    /// `None` on a machine without GPUs.
+    pub(crate) share: Option<GpuShare>,
+    /// What it wants for its KV cache.
+    pub(crate) cache_bytes: u64,
+    /// The most tokens of one candidate with its prompt.
+    pub(crate) context: u32,
+}
+
 impl Launch {
     /// The service of `submission`, with room for the requests of all who share it. Its models
-    /// must have their footprints.
+    /// must have their footprints. `local_gpus` is `None` on KServe.
     pub fn of<'a>(
         submission: &Submission,
         live: impl Live<'a>,
         limits: CacheLimits,
+        local_gpus: Option<Gpus>,
     ) -> Result<Self, Failure> {
         let (id, service) = (&submission.accepted.id, submission.service());
         let missing = || {
@@ -54,7 +71,8 @@ impl Launch {
         let needed_tokens =
             admitted.map(|it| it.pool_tokens()).fold(submission.pool_tokens(), u32::max);
         Ok(Self {
-            model_size: size(&artifacts.model)?,
+            model_size: artifacts.model.as_ref().map(size).transpose()?,
+            local_gpus: local_gpus.filter(|_| submission.accepted.requires_vllm),
             reward_size: artifacts.reward.as_ref().map(size).transpose()?,
             model: artifacts.model,
             reward: artifacts.reward,
@@ -67,21 +85,33 @@ impl Launch {
     }
 
     pub(crate) fn models(&self) -> impl Iterator<Item = &StoredModel> {
-        [&self.model].into_iter().chain(&self.reward)
+        self.model.iter().chain(&self.reward)
     }
 
-    /// The most that it takes with Tiltyard's own engine.
+    /// `None` unless vLLM is to run on this machine. Fails if its GPUs are too small.
+    pub(crate) fn local_vllm(&self) -> Result<Option<LocalVllm>, Failure> {
+        let Some((machine, model)) = self.local_gpus.zip(self.model_size) else { return Ok(None) };
+        let cache_bytes = self.caches.vllm_cache_bytes(model.footprint);
+        let gpus = (machine.count > 0).then(|| machine.needed(model.artifact_bytes)).transpose()?;
+        let share = gpus.map(|gpus| machine.share(gpus, model.artifact_bytes, cache_bytes));
+        let context = model.footprint.context.min(self.caches.generator_tokens());
+        Ok(Some(LocalVllm { machine, share, cache_bytes, context }))
+    }
+
+    /// The most that it takes, not counting any GPU's memory.
     pub fn memory_bytes(&self) -> u64 {
-        self.caches.service_bytes(Some(self.model_size), self.reward_size)
+        let vllm = self.local_vllm().ok().flatten();
+        let gpus = vllm.map(|vllm| vllm.share.map_or(0, |share| share.gpus));
+        self.caches.total_bytes(self.model_size, self.reward_size, gpus)
     }
 
     /// The predictor's flags, given where it finds each model.
-    pub(crate) fn flags(&self, model: &str, reward: Option<&str>) -> Vec<String> {
+    pub(crate) fn flags(&self, model: Option<&str>, reward: Option<&str>) -> Vec<String> {
         let mut flags = vec![
             format!("--name={}", self.service),
             format!("{NEEDED_TOKENS_FLAG}{}", self.caches.needed_tokens),
-            format!("--model={model}"),
         ];
+        flags.extend(model.map(|model| format!("--model={model}")));
         flags.extend(reward.map(|reward| format!("--reward={reward}")));
         flags.extend(self.models().map(|model| format!("--fingerprint={}", model.fingerprint())));
         flags

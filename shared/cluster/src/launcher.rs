@@ -3,10 +3,13 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use serde_json::Value;
-use tiltyard_domain::{budget::Budget, failure::Failure, id::ServiceName, memory::CacheLimits};
+use tiltyard_domain::{
+    budget::Budget, failure::Failure, gpus::Gpus, id::ServiceName, memory::CacheLimits,
+};
 use tiltyard_host::{
     process,
     settings::{Backend, MemorySettings, positive_duration},
+    vllm::VllmSettings,
 };
 use tiltyard_log::Service;
 use tiltyard_store::{Store, StoreSettings};
@@ -44,6 +47,8 @@ pub struct LaunchSettings {
     cluster: ClusterSettings,
     #[command(flatten)]
     pods: PodSettings,
+    #[command(flatten)]
+    vllm: VllmSettings,
 }
 
 pub struct Launcher {
@@ -51,6 +56,8 @@ pub struct Launcher {
     pub cache_limits: CacheLimits,
     pub memory: Budget,
     pub store: Store,
+    /// `None` on KServe.
+    pub local_gpus: Option<Gpus>,
     starter: Starter,
     templater: Templater,
     limits: StartLimits,
@@ -72,7 +79,12 @@ impl LaunchSettings {
     }
 
     fn templater(&self) -> anyhow::Result<Templater> {
-        Templater::new(self.pods.clone(), self.cluster.namespace.clone(), &self.store)
+        Templater::new(
+            self.pods.clone(),
+            self.cluster.namespace.clone(),
+            &self.store,
+            self.vllm.gpus_of_a_node(),
+        )
     }
 
     pub async fn open(self, service: &Service) -> anyhow::Result<Launcher> {
@@ -80,6 +92,7 @@ impl LaunchSettings {
         let store = self.store.open(service.data_dir.store())?;
         let (cluster, memory) =
             (self.cluster.open(service).await?, self.memory.budget(settings.backend));
+        let mut local_gpus = None;
         let starter = match &cluster {
             Cluster::KServe(kserve) => Starter::KServe(kserve.clone()),
             Cluster::Local(processes) => {
@@ -88,13 +101,25 @@ impl LaunchSettings {
                 let program =
                     self.predictor.map_or_else(|| process::sibling("tiltyard-predictor"), Ok)?;
                 let environment = self.store.environment().into_iter().chain(tls).collect();
-                let spawner = Spawner::new(processes.clone(), program, environment, store.clone());
-                Starter::Local(Loader::open(spawner, memory, self.ready_limit).await?)
+                local_gpus = Some(self.vllm.gpus(Backend::Local).await);
+                let devices = self.vllm.gpu_indices().await;
+                let spawner =
+                    Spawner::new(processes.clone(), program, environment, store.clone(), self.vllm);
+                Starter::Local(Loader::open(spawner, memory, devices, self.ready_limit).await?)
             }
         };
         let limits = StartLimits { ready: self.ready_limit, load_grace: self.load_grace };
         let cache_limits = self.memory.caches.limits();
-        Ok(Launcher { cluster, cache_limits, memory, starter, store, templater, limits })
+        Ok(Launcher {
+            cluster,
+            cache_limits,
+            memory,
+            starter,
+            store,
+            local_gpus,
+            templater,
+            limits,
+        })
     }
 }
 
@@ -107,11 +132,11 @@ impl Launcher {
         }
     }
 
-    /// Fails unless it could be started: its artifacts are in this store, and a pod can hold it.
+    /// Fails unless it could be started: its artifacts are in this store, and a pod or the GPUs can hold it.
     pub fn check(&self, launch: &Launch) -> Result<(), Failure> {
         launch.models().try_for_each(|model| self.store.locate(model).map(drop))?;
         match self.starter {
-            Starter::Local(_) => Ok(()),
+            Starter::Local(_) => launch.local_vllm().map(drop),
             Starter::KServe(_) => self.render(launch).map(drop),
         }
     }

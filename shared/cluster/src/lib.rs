@@ -9,6 +9,7 @@ mod launch;
 mod launcher;
 pub mod local;
 mod settings;
+mod vllm;
 
 pub use self::{
     cluster::{Cluster, Instance},

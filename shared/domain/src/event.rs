@@ -6,12 +6,12 @@ use jiff::Timestamp;
 
 use crate::{
     arena::{champion::Crowning, retirement::Retirement},
-    artifact::{Footprint, Location, measurements},
+    artifact::{Footprint, Location, Role, measurements},
     failure::Failure,
     id::{Developer, ServiceName, SubmissionId, request_key},
     latency::Latencies,
     scores::{Score, Scorecard},
-    spec::{Settings, Spec},
+    spec::{Settings, Source, Spec},
 };
 
 /// A position in the log. It only ever orders and names facts; it counts nothing.
@@ -103,6 +103,10 @@ pub enum Event {
     PinChanged {
         pinned: bool,
     },
+    /// An admin lets an endpoint have other people's chats, or ends that.
+    AdmissionChanged {
+        admitted: bool,
+    },
     /// An admin makes it the champion, in place of any that was promoted before.
     Promoted,
     /// An admin leaves the title to the votes again.
@@ -136,6 +140,8 @@ pub struct Accepted {
     /// An admin sent it, in their own name or a developer's.
     pub by_admin: bool,
     pub resubmission: Option<Resubmission>,
+    /// Without it, our engine serves a spec for vLLM on one machine, as it did in 0.1.0.
+    pub requires_vllm: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -218,16 +224,45 @@ impl Success {
     }
 }
 
-/// `None` stands for a folder, or for no reward model.
+/// What is read of each of a submission's models.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Commits {
-    pub model: Option<String>,
-    pub reward: Option<String>,
+    pub model: Version,
+    pub reward: Version,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Version {
+    /// A folder has none.
+    pub commit: Option<String>,
+    /// For an adapter.
+    pub base: Option<Base>,
+}
+
+/// The model that an adapter is merged into.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Base {
+    pub source: Source,
+    pub commit: Option<String>,
+}
+
+impl Commits {
+    pub fn of(&self, role: Role) -> &Version {
+        match role {
+            Role::Generator => &self.model,
+            Role::Reward => &self.reward,
+        }
+    }
+
+    pub fn bases(&self) -> impl Iterator<Item = &Base> {
+        self.model.base.iter().chain(&self.reward.base)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Artifacts {
-    pub model: StoredModel,
+    /// An endpoint has only its reward model.
+    pub model: Option<StoredModel>,
     pub reward: Option<StoredModel>,
     /// What they are served with, unless the spec states all of that.
     pub settings: Option<Settings>,
@@ -237,7 +272,14 @@ pub struct Artifacts {
 
 impl Artifacts {
     pub fn models(&self) -> impl Iterator<Item = &StoredModel> {
-        [&self.model].into_iter().chain(&self.reward)
+        self.model.iter().chain(&self.reward)
+    }
+
+    pub fn of(&self, role: Role) -> Option<&StoredModel> {
+        match role {
+            Role::Generator => self.model.as_ref(),
+            Role::Reward => self.reward.as_ref(),
+        }
     }
 
     pub fn bytes(&self) -> u64 {

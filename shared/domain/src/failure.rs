@@ -39,7 +39,7 @@ impl Failure {
 
     /// Whether a stage waits for this to clear, with no cost in attempts, rather than failing.
     pub fn is_waited_out(&self) -> bool {
-        const CODES: [&str; 8] = [
+        const CODES: [&str; 9] = [
             "disk_full",
             "store_full",
             "storage_budget_full",
@@ -48,6 +48,7 @@ impl Failure {
             "cluster_unavailable",
             "hub_rate_limited",
             "store_rate_limited",
+            crate::blend::MEMBER_PENDING,
         ];
         CODES.contains(&self.code.as_str())
     }

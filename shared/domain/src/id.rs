@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use sha2::{Digest, Sha256};
 
-use crate::{spec::Source, text::excerpt};
+use crate::{spec::Kind, text::excerpt};
 
 const ID_MAX_CHARS: usize = 32;
 const DEVELOPER_MAX_CHARS: usize = 64;
@@ -27,7 +27,7 @@ pub struct SubmissionId(String);
 
 impl SubmissionId {
     /// The id of the `version`th submission of a model, by Chaiverse's rule.
-    pub fn new(model: &Source, version: u32) -> Self {
+    pub fn new(model: &Kind, version: u32) -> Self {
         let slug: String = model
             .short_name()
             .chars()
@@ -40,7 +40,7 @@ impl SubmissionId {
         if whole.len() <= ID_MAX_CHARS {
             return Self(whole);
         }
-        let tail = format!("_{:.4}_v{version}", hash_digits(model.as_str()));
+        let tail = format!("_{:.4}_v{version}", hash_digits(&model.name()));
         let kept = slug.len().min(ID_MAX_CHARS - tail.len());
         Self(format!("{}{tail}", &slug[..kept]))
     }
@@ -140,7 +140,10 @@ mod tests {
     use super::*;
 
     fn id(repo: &str, version: u32) -> SubmissionId {
-        SubmissionId::new(&repo.parse().unwrap(), version)
+        SubmissionId::new(
+            &Kind::Weights(repo.parse::<crate::spec::Source>().unwrap().into()),
+            version,
+        )
     }
 
     #[test]

@@ -1,6 +1,10 @@
 //! Summaries of response times.
 
 /// The percentiles that a stress check reports.
+/// The size of a request of the stress check, which is that of Chaiverse's.
+pub const STRESS_INPUT_TOKENS: u32 = 512;
+pub const STRESS_OUTPUT_TOKENS: u32 = 64;
+
 pub const PERCENTILES: [u32; 12] = [5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99];
 
 /// Response times in seconds, in the order measured. Never empty.

@@ -4,10 +4,12 @@
 
 pub mod arena;
 pub mod artifact;
+pub mod blend;
 pub mod budget;
 pub mod chat;
 pub mod event;
 pub mod failure;
+pub mod gpus;
 pub mod id;
 pub mod latency;
 pub mod memory;

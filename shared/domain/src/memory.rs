@@ -23,6 +23,8 @@ const POOL_MIN_BYTES_MAX: u64 = 2 << 30;
 const PROGRAM_BYTES: u64 = 100_000_000;
 /// The requests that are being read, tokenized or answered.
 const REQUEST_BYTES: u64 = 300_000_000;
+/// Python, PyTorch and vLLM itself, for each GPU.
+const VLLM_BYTES: u64 = 4 << 30;
 /// One for chats, and one for the background.
 const ENGINES: u64 = 2;
 
@@ -44,21 +46,21 @@ impl Submission {
     /// service, so whichever runs under its name was sized for it.
     pub fn pool_tokens(&self) -> u32 {
         let Some(artifacts) = &self.artifacts else { return 0 };
-        let needed = |model| pool_tokens(&self.settings(), model, artifacts.reward.is_some());
-        artifacts.model.footprint.map_or(0, needed)
+        let footprint = artifacts.models().next().and_then(|model| model.footprint);
+        footprint.map_or(0, |it| pool_tokens(&self.settings(), it, artifacts.reward.is_some()))
     }
 }
 
 /// The tokens of KV cache that a service needs for these settings: one full request, or several if
-/// they are small.
-pub fn pool_tokens(settings: &Settings, generator: Footprint, has_reward: bool) -> u32 {
+/// they are small. `first` is its generator, or else its reward model.
+pub fn pool_tokens(settings: &Settings, first: Footprint, has_reward: bool) -> u32 {
     let params = &settings.generation;
     let [input, output] = [params.max_input_tokens, params.max_output_tokens].map(u64::from);
     let reads_whole_chats = has_reward && settings.reward_formatter.needs_chat_template();
     let needs = [
         input + u64::from(params.best_of) * output,
         if reads_whole_chats { input.max(DEFAULT_INPUT_TOKENS.into()) + output } else { 0 },
-        POOL_MIN_TOKENS.min(POOL_MIN_BYTES_MAX / generator.token_bytes.max(1)),
+        POOL_MIN_TOKENS.min(POOL_MIN_BYTES_MAX / first.token_bytes.max(1)),
     ];
     needs.into_iter().fold(0, u64::max).try_into().unwrap_or(u32::MAX)
 }
@@ -97,6 +99,28 @@ impl Caches {
     /// One full text, or a shared start and one pass of candidates.
     pub fn reward_tokens(self, reward: Footprint) -> u32 {
         self.reward_window(reward).saturating_add(REWARD_PASS_TOKENS)
+    }
+
+    /// vLLM keeps 16 bits of a number where we keep 32, so this holds two full requests.
+    pub fn vllm_cache_bytes(self, generator: Footprint) -> u64 {
+        u64::from(self.generator_tokens()) * generator.token_bytes
+    }
+
+    /// With `vllm_gpus`, vLLM runs the generator on the same machine: on so many GPUs, or on its CPU.
+    pub fn total_bytes(
+        self,
+        generator: Option<ModelSize>,
+        reward: Option<ModelSize>,
+        vllm_gpus: Option<u32>,
+    ) -> u64 {
+        let vllm = match vllm_gpus.zip(generator) {
+            None => return self.service_bytes(generator, reward),
+            Some((0, model)) => {
+                VLLM_BYTES + model.artifact_bytes / 4 * 5 + self.vllm_cache_bytes(model.footprint)
+            }
+            Some((gpus, _)) => VLLM_BYTES * u64::from(gpus),
+        };
+        vllm + self.service_bytes(None, reward)
     }
 
     /// `generator` is `None` if another server runs it.

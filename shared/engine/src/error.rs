@@ -10,7 +10,7 @@ use tiltyard_domain::{
     text::excerpt,
 };
 
-use crate::checkpoint::CONFIG_FILE;
+use crate::checkpoint::{ADAPTER_CONFIG_FILE, CONFIG_FILE};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
@@ -34,6 +34,12 @@ pub enum ModelError {
     UnsupportedTokenizer { file: &'static str, reason: String },
     #[error("{file} cannot be read as plain tensors: {detail}")]
     Pickle { file: String, detail: String },
+    #[error(
+        "{ADAPTER_CONFIG_FILE} sets {setting} to {value}, and only LoRA for a generator or a classifier is merged here"
+    )]
+    UnsupportedAdapter { setting: &'static str, value: String },
+    #[error("the adapter does not fit its base: {0}")]
+    AdapterMismatch(String),
     #[error("the weights are already quantized")]
     AlreadyQuantized,
     #[error("{file} is cut off: it has {found} bytes, and its header needs {needed}")]
@@ -102,6 +108,14 @@ impl From<ModelError> for Failure {
             ModelError::UnsupportedSetting { .. } => {
                 ("unsupported_config", "Submit a model that does without it")
             }
+            ModelError::UnsupportedAdapter { .. } => (
+                "unsupported_adapter",
+                "Merge it with peft's merge_and_unload, if its kind allows that, and submit the result",
+            ),
+            ModelError::AdapterMismatch(_) => (
+                "adapter_mismatch",
+                "Set base_repo (reward_base_repo, for a reward model) to the model that it was trained on",
+            ),
             ModelError::AlreadyQuantized => {
                 ("already_quantized", "Submit the original model, in bf16, f16 or f32")
             }

@@ -41,6 +41,7 @@ impl Model {
             cpu,
             tensors: Tensors::open(folder)?,
             packing: Packing::from_config(config, &architecture.unpacked())?,
+            is_unrounded: config.get(Packing::UNROUNDED_KEY).is_some_and(|flag| flag == true),
         };
         let outline = || Outline::assemble(folder, config, architecture);
         let (outline, network) = rayon::join(outline, || architecture.load(&weights));

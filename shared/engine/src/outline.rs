@@ -27,7 +27,7 @@ impl Outline {
     /// Of a generator.
     pub fn load(folder: &Path) -> Result<Self, ModelError> {
         let config = read_json(folder, CONFIG_FILE)?;
-        Self::assemble(folder, &config, &Architecture::recognize(&config, Role::Generator)?)
+        Self::assemble(folder, &config, &Architecture::of_artifact(&config, Role::Generator)?)
     }
 
     pub(crate) fn assemble(

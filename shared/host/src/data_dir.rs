@@ -59,6 +59,11 @@ impl DataDir {
         self.model_caches().join(service.as_str())
     }
 
+    /// The weights of adapters' bases.
+    pub fn bases(&self) -> PathBuf {
+        self.0.join("bases")
+    }
+
     /// Where version 0.1.0 kept further copies of artifacts.
     pub fn old_artifact_cache(&self) -> PathBuf {
         self.0.join("artifact-cache")

@@ -3,6 +3,7 @@
 pub mod background;
 pub mod config;
 mod data_dir;
+mod folder_roots;
 pub mod monitor;
 pub mod net;
 pub mod process;
@@ -10,5 +11,6 @@ pub mod rate_limit;
 pub mod settings;
 pub mod sign_in;
 pub mod telemetry;
+pub mod vllm;
 
-pub use self::data_dir::DataDir;
+pub use self::{data_dir::DataDir, folder_roots::FolderRoots};

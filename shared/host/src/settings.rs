@@ -115,6 +115,13 @@ pub fn bytes(text: &str) -> Result<u64, &'static str> {
 }
 
 #[derive(Debug, Clone, Copy, clap::Args)]
+pub struct LatencyLimit {
+    /// How long one request of the stress check may take; concurrent ones get as long as they would in turn
+    #[arg(long, env = "TILTYARD_LATENCY_LIMIT", default_value = "60s", value_parser = positive_duration)]
+    pub latency_limit: Duration,
+}
+
+#[derive(Debug, Clone, Copy, clap::Args)]
 pub struct SafetyFloor {
     /// A model takes traffic only once its safety_score has reached this; from 0 to 1
     #[arg(long, env = "TILTYARD_SAFETY_FLOOR", value_parser = share)]

@@ -50,6 +50,32 @@ pub(crate) fn dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
     sums.reduce_sum()
 }
 
+/// The dot products of `left` with the `N` rows of `right`, which read it once.
+#[inline(always)]
+pub(crate) fn dots<S: Simd, const N: usize>(simd: S, left: &[f32], right: &[f32]) -> [f32; N] {
+    let (chunks, rest) = left.as_chunks::<LANES>();
+    let mut rows = [chunks; N];
+    let mut sums = [f32x16::splat(simd, 0.0); N];
+    for (index, row) in right.chunks_exact(left.len()).enumerate() {
+        let (row_chunks, row_rest) = row.as_chunks();
+        rows[index] = &row_chunks[..chunks.len()];
+        if !rest.is_empty() {
+            sums[index] = padded(simd, rest, 0.0) * padded(simd, row_rest, 0.0);
+        }
+    }
+    for (at, chunk) in chunks.iter().enumerate() {
+        let left = f32x16::load_array_ref(simd, chunk);
+        for index in 0..N {
+            sums[index] = left.mul_add(f32x16::load_array_ref(simd, &rows[index][at]), sums[index]);
+        }
+    }
+    let mut totals = [0.0; N];
+    for (total, sum) in totals.iter_mut().zip(sums) {
+        *total = sum.reduce_sum();
+    }
+    totals
+}
+
 /// The largest `term` of the values, of which there must be some. NaN if they all are.
 #[inline(always)]
 pub(crate) fn max_of<S: Simd>(

@@ -52,6 +52,15 @@ impl Rows {
         &self.data[index * self.width..][..self.width]
     }
 
+    pub fn row_mut(&mut self, index: usize) -> &mut [f32] {
+        &mut self.data[index * self.width..][..self.width]
+    }
+
+    pub fn transposed(&self) -> Self {
+        let column = |column| self.iter().map(move |row| row[column]);
+        Self::new(self.count(), (0..self.width).flat_map(column).collect())
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[f32]> + Clone + Sync {
         self.data.chunks_exact(self.width)
     }

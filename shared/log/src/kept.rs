@@ -7,7 +7,7 @@ use strum::VariantArray;
 use tiltyard_domain::{event::Sequence, id::SubmissionId};
 
 use crate::{
-    Bus, Erasures, FeedbackLog, Keys, ProprietyLog, Reservations, Samples, Unavailable,
+    Bus, Erasures, FeedbackLog, Keys, ProprietyLog, Reservations, Samples, Unavailable, UsageLog,
     arena::{Battles, JudgeNames, RatingLog, VoteLog},
     stream::Stream,
 };
@@ -25,6 +25,7 @@ pub(crate) enum Kept {
     Judges,
     Samples,
     Propriety,
+    Usage,
     Feedback,
     Texts,
     Erasures,
@@ -41,6 +42,7 @@ impl Kept {
             Self::Judges => JudgeNames::open(bus).await?.0,
             Self::Samples => Samples::open(bus).await?.0,
             Self::Propriety => ProprietyLog::open(bus).await?.0,
+            Self::Usage => UsageLog::open(bus).await?.0,
             Self::Feedback => FeedbackLog::open(bus).await?.stream,
             Self::Texts => Battles::open(bus).await?.voted,
             Self::Erasures => Erasures::open(bus).await?.0,
@@ -86,6 +88,7 @@ impl KeptStreams {
                 Kept::Ratings => format!("ratings.*.{id}"),
                 Kept::Samples => format!("samples.{service}.*"),
                 Kept::Propriety => format!("propriety.{service}"),
+                Kept::Usage => crate::usage::subject(&service),
                 Kept::Feedback => format!("feedback.{id}"),
                 Kept::Requests
                 | Kept::Keys

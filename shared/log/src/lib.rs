@@ -24,6 +24,7 @@ mod secrets;
 mod service;
 pub mod settings;
 mod stream;
+mod usage;
 pub mod worker;
 
 pub use self::{
@@ -40,7 +41,8 @@ pub use self::{
     reservations::Reservations,
     rpc::{NO_ANSWER, RpcServer, Topic},
     samples::Samples,
-    secrets::Secrets,
+    secrets::{SecretKind, Secrets},
     service::Service,
     stream::Unavailable,
+    usage::UsageLog,
 };

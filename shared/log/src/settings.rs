@@ -58,6 +58,9 @@ pub struct ServiceSettings {
     /// Where predictors run
     #[arg(long, env = "TILTYARD_BACKEND", value_enum, default_value = "local")]
     pub backend: Backend,
+    /// What Hub tokens and endpoints' keys are encrypted with [default: the password for NATS]
+    #[arg(long, env = "TILTYARD_SECRETS_KEY", hide_env_values = true, value_name = "KEY")]
+    pub secrets_key: Option<String>,
     #[command(flatten)]
     pub data_dir: DataDirSetting,
     #[command(flatten)]

@@ -10,11 +10,24 @@ use futures_util::{Stream, StreamExt};
 use reqwest::{
     Method, StatusCode, Url,
     header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER},
+    redirect,
 };
+use serde_json::Value;
 use tiltyard_domain::text::with_sources;
-use tiltyard_host::net::read_at_most;
+use tiltyard_host::net::{client_builder, read_at_most};
 
+pub(crate) const CHAT_ROUTE: &str = "/chat/completions";
 const REFUSAL_MAX_BYTES: usize = 1 << 20;
+const CONNECT_LIMIT: Duration = Duration::from_secs(20);
+/// Anything shorter is a placeholder, such as `x` or `none`, and hiding it would garble answers.
+const SECRET_MIN_BYTES: usize = 6;
+
+/// For somebody else's server. A redirect would take a key and a chat to wherever that chose.
+pub(crate) fn outside_client(url: &Url) -> reqwest::Result<reqwest::Client> {
+    let http = client_builder().connect_timeout(CONNECT_LIMIT).redirect(redirect::Policy::none());
+    let is_loopback = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    if is_loopback { http.no_proxy() } else { http }.build()
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -56,8 +69,27 @@ impl Client {
         url
     }
 
-    pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
-        [self.key.as_deref(), self.base.password(), self.base.query()].into_iter().flatten()
+    /// Some servers repeat a key that they refuse, and what they say is shown and logged.
+    pub(crate) fn without_secrets(&self, body: String) -> String {
+        // JSON has several ways to spell a key, so it is first written in our own.
+        let body = body.parse::<Value>().map_or(body, |json| json.to_string());
+        let secrets = [self.key.as_deref(), self.base.password(), self.base.query()];
+        let secrets = secrets.into_iter().flatten().filter(|it| it.len() >= SECRET_MIN_BYTES);
+        secrets.fold(body, |body, secret| body.replace(secret, "…"))
+    }
+
+    /// The body of a refusal has had the secrets taken out.
+    pub(crate) async fn chat_completion(
+        &self,
+        request: &Value,
+        limit: Duration,
+    ) -> Result<Response, ClientError> {
+        match self.post(CHAT_ROUTE, HeaderMap::new(), request.to_string(), limit).await {
+            Err(ClientError::Refused { status, body, retry_after }) => {
+                Err(ClientError::Refused { status, body: self.without_secrets(body), retry_after })
+            }
+            other => other,
+        }
     }
 
     /// `limit` is for the whole answer.
@@ -108,7 +140,10 @@ fn broken(limit: Duration) -> impl Fn(reqwest::Error) -> ClientError {
 
 impl Response {
     pub fn is_stream(&self) -> bool {
-        self.inner.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream")
+        self.inner
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
     }
 
     pub async fn text(mut self, max_bytes: usize) -> Result<String, ClientError> {

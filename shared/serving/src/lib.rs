@@ -1,12 +1,17 @@
 //! The way from a submission to something that answers: the router, and the clients behind it.
 
 pub mod client;
+mod endpoint;
+mod error;
 pub mod headers;
 pub mod judge;
+pub mod openai;
 mod predictor;
 mod router;
 
 pub use self::{
-    predictor::{CallError, Completion, PredictorClient},
-    router::{Locator, Route, Router, Target},
+    endpoint::{EndpointClient, EndpointError, EndpointSettings},
+    error::{CallError, waiting_out_rate_limits},
+    predictor::{Completion, PredictorClient, RANKED_MAX},
+    router::{Connection, Locator, Route, Router, Target},
 };

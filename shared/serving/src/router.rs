@@ -1,17 +1,28 @@
-//! From a submission to the inference service that answers for it. Every chat goes this way.
+//! From a submission to whatever answers for it. Every chat goes this way.
 
-use std::sync::Arc;
-
-use futures_util::future::BoxFuture;
-use reqwest::header::{HeaderMap, HeaderValue};
-use tiltyard_domain::{
-    id::{Developer, ServiceName, SubmissionId},
-    submission::Submission,
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    time::Duration,
 };
 
+use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
+use reqwest::header::{HeaderMap, HeaderValue};
+use serde_json::Value;
+use tiltyard_domain::{
+    blend::{self, Roll},
+    chat::{ChatReply, ChatRequest, TokenLimits},
+    id::{Developer, ServiceName, SubmissionId},
+    spec::{Kind, Member, Spec},
+    submission::Submission,
+};
+use tiltyard_log::{Catalog, Service, Unavailable};
+
 use crate::{
+    endpoint::{EndpointClient, EndpointSettings, EndpointTarget, Endpoints},
+    error::CallError,
     headers,
-    predictor::{CallError, PredictorClient},
+    predictor::{Completion, PredictorClient},
 };
 
 /// Finds inference services, on one machine or on KServe.
@@ -43,28 +54,75 @@ impl From<&Submission> for Target {
 }
 
 #[derive(Clone)]
-pub struct Router(Arc<dyn Locator>);
+pub struct Router {
+    locator: Arc<dyn Locator>,
+    endpoints: Arc<Endpoints>,
+    catalog: Catalog,
+}
 
 /// How to reach one submission. It keeps nothing loaded.
 pub struct Route {
-    locator: Arc<dyn Locator>,
-    target: Target,
+    router: Router,
+    destination: Destination,
     headers: HeaderMap,
 }
 
+enum Destination {
+    One(Box<Model>),
+    /// Its members are looked up for each turn, since they can leave.
+    Blend(Vec<Member>),
+}
+
+/// A submission that is no blend, at the settings by which it is to answer.
+#[derive(Clone)]
+struct Model {
+    service: Target,
+    settings: HeaderValue,
+    endpoint: Option<EndpointTarget>,
+    has_reward: bool,
+}
+
+/// What will answer one request. Any service that it needs stays loaded while this lives.
+pub enum Connection {
+    Predictor(PredictorClient),
+    Endpoint(Box<EndpointClient>),
+}
+
+impl Model {
+    fn new(submission: &Submission, spec: &Spec) -> Self {
+        Self {
+            service: submission.into(),
+            settings: headers::encode_settings(&spec.assumed_settings()),
+            endpoint: EndpointTarget::of(submission, spec),
+            has_reward: spec.reward.is_some(),
+        }
+    }
+}
+
 impl Router {
-    pub fn new(locator: impl Locator + 'static) -> Self {
-        Self(Arc::new(locator))
+    pub async fn open(
+        locator: Arc<dyn Locator>,
+        service: &Service,
+        settings: EndpointSettings,
+    ) -> Result<Self, Unavailable> {
+        let endpoints = Arc::new(Endpoints::open(service, settings).await?);
+        Ok(Self { locator, endpoints, catalog: service.bus.catalog.clone() })
     }
 
     pub fn to(&self, submission: &Submission) -> Route {
-        let mut headers = HeaderMap::new();
-        headers.insert(headers::SETTINGS, headers::encode_settings(&submission.settings()));
-        Route { locator: Arc::clone(&self.0), target: submission.into(), headers }
+        let destination = match &submission.accepted.spec.kind {
+            Kind::Blend(members) => Destination::Blend(members.clone()),
+            _ => Destination::One(Model::new(submission, &submission.spec()).into()),
+        };
+        Route { router: self.clone(), destination, headers: HeaderMap::new() }
     }
 
-    pub fn is_loaded(&self, submission: &Submission) -> bool {
-        self.0.is_loaded(&submission.into())
+    /// Whether it would answer without anything being loaded first.
+    pub fn is_loaded(&self, live: &Roll, submission: &Submission) -> bool {
+        let is_loaded =
+            |it: &Submission| it.artifacts.is_none() || self.locator.is_loaded(&it.into());
+        let mut members = submission.accepted.spec.kind.members().iter();
+        is_loaded(submission) && members.all(|it| live.get(&it.id.service()).is_some_and(is_loaded))
     }
 }
 
@@ -82,10 +140,95 @@ impl Route {
         self
     }
 
-    /// The service stays loaded while the client lives, so take one for each request.
-    pub async fn connect(&self) -> Result<PredictorClient, CallError> {
-        let mut client = self.locator.locate(&self.target).await?;
+    pub async fn chat(&self, chat: &ChatRequest, limit: Duration) -> Result<ChatReply, CallError> {
+        self.connect(draw(chat.seed, chat.chat_history.len())).await?.chat(chat, None, limit).await
+    }
+
+    /// As [`PredictorClient::complete`].
+    pub async fn complete(
+        &self,
+        kind: Completion,
+        request: Vec<u8>,
+        limit: Duration,
+    ) -> Result<BoxStream<'static, Result<String, CallError>>, CallError> {
+        let fields = match self.destination {
+            Destination::One(_) => Value::Null,
+            Destination::Blend(_) => serde_json::from_slice(&request).unwrap_or_default(),
+        };
+        let turns = fields["messages"].as_array().map_or(0, Vec::len);
+        match (self.connect(draw(fields["seed"].as_u64(), turns)).await?, kind) {
+            (Connection::Predictor(client), _) => {
+                Ok(client.complete(kind, request, limit).await?.boxed())
+            }
+            (Connection::Endpoint(client), Completion::Chat) => {
+                client.complete(&request, limit).await
+            }
+            (Connection::Endpoint(_), Completion::Text) => Err(CallError::Refused(
+                "an endpoint gets messages, and no plain prompt; use /v1/chat/completions"
+                    .to_owned(),
+            )),
+        }
+    }
+
+    /// What the submission's reward model makes of these replies to `chat`.
+    pub async fn rank(
+        &self,
+        chat: &ChatRequest,
+        replies: &[&str],
+        limit: Duration,
+    ) -> Result<Vec<f32>, CallError> {
+        Ok(self.predictor(&self.model(0).await?).await?.rank(chat, replies, limit).await?.scores)
+    }
+
+    /// For a blend, `draw` picks the member: consecutive numbers go round them all.
+    pub async fn connect(&self, draw: u64) -> Result<Connection, CallError> {
+        let mut model = self.model(draw).await?;
+        let Some(endpoint) = model.endpoint.take() else {
+            return self.predictor(&model).await.map(Connection::Predictor);
+        };
+        // First, so that no reply is paid for that cannot be ranked.
+        let ranker = if model.has_reward { Some(self.predictor(&model).await?) } else { None };
+        Ok(Connection::Endpoint(self.router.endpoints.connect(endpoint, ranker).await?.into()))
+    }
+
+    async fn model(&self, draw: u64) -> Result<Model, CallError> {
+        let members = match &self.destination {
+            Destination::One(model) => return Ok((**model).clone()),
+            Destination::Blend(members) => members,
+        };
+        let drawn = self.router.catalog.read(|roster| {
+            let members = blend::members(&roster.live, members)?;
+            let (member, spec) = &members[(draw % members.len() as u64) as usize];
+            Ok(Model::new(member, spec))
+        });
+        drawn.await.unwrap_or_else(|error| Err(error.into())).map_err(CallError::Unavailable)
+    }
+
+    async fn predictor(&self, model: &Model) -> Result<PredictorClient, CallError> {
+        let mut client = self.router.locator.locate(&model.service).await?;
         client.headers.clone_from(&self.headers);
+        client.headers.insert(headers::SETTINGS, model.settings.clone());
         Ok(client)
     }
+}
+
+impl Connection {
+    /// With `limits`, it reads and writes no more than that, whatever the settings allow.
+    pub async fn chat(
+        &self,
+        chat: &ChatRequest,
+        limits: Option<TokenLimits>,
+        limit: Duration,
+    ) -> Result<ChatReply, CallError> {
+        match self {
+            Self::Predictor(client) => client.chat(chat, limits, limit).await,
+            Self::Endpoint(client) => client.chat(chat, limits, limit).await,
+        }
+    }
+}
+
+/// A seed fixes who answers a turn, though not the same member for every turn of a chat.
+fn draw(seed: Option<u64>, turns: usize) -> u64 {
+    let fixed = |seed| BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, turns));
+    seed.map_or_else(rand::random, fixed)
 }

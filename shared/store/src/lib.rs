@@ -2,6 +2,7 @@
 //!
 //! This is the only crate that speaks to S3.
 
+mod bases;
 mod directory;
 mod error;
 mod manifest;
@@ -17,14 +18,15 @@ use std::{
 use tiltyard_domain::{artifact::Location, event::StoredModel};
 use tokio_util::sync::CancellationToken;
 
-use self::{directory::Directory, s3::S3};
 pub use self::{
+    bases::{BaseCache, HeldBase},
     directory::check_free_space,
     error::StoreError,
     manifest::{check_fingerprint, describe_file, read_manifest, verify},
     owner::OWNER_FILE,
     settings::{Buckets, StoreSettings},
 };
+use self::{directory::Directory, s3::S3};
 
 /// The object with which [`Store::check_room`] tries a prefix. A crash can leave it there.
 pub const PROBE_FILE: &str = ".probe";

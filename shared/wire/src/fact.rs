@@ -6,8 +6,8 @@ use prost::Message;
 use tiltyard_domain::{
     artifact::{Footprint, Location},
     event::{
-        Accepted, Action, Artifacts, Commits, Event, Fact, FactId, Outcome, Resubmission, Stage,
-        StoredModel, StressReport, Success,
+        Accepted, Action, Artifacts, Base, Commits, Event, Fact, FactId, Outcome, Resubmission,
+        Stage, StoredModel, StressReport, Success, Version,
     },
     failure::{Failure, Fault},
     id::ServiceName,
@@ -74,6 +74,7 @@ fn write_event(event: Event) -> Kind {
             spec: Some((&accepted.spec).into()),
             request_id: accepted.request_id,
             by_admin: accepted.by_admin,
+            requires_vllm: accepted.requires_vllm,
             resubmission: accepted.resubmission.map(|Resubmission { of, kept }| {
                 events::Resubmission { of: of.to_string(), kept: Some(kept.into()) }
             }),
@@ -97,6 +98,9 @@ fn write_event(event: Event) -> Kind {
         Event::Retriggered => Kind::Retriggered(events::Retriggered {}),
         Event::Retired(why) => Kind::Retired((*why).into()),
         Event::PinChanged { pinned } => Kind::PinChanged(events::PinChanged { pinned }),
+        Event::AdmissionChanged { admitted } => {
+            Kind::AdmissionChanged(events::AdmissionChanged { admitted })
+        }
         Event::Promoted => Kind::Promoted(events::Promoted {}),
         Event::PromotionEnded => Kind::PromotionEnded(events::PromotionEnded {}),
         Event::Crowned(why) => Kind::Crowned((*why).into()),
@@ -119,7 +123,8 @@ fn write_outcome(outcome: Outcome) -> Kind {
         }),
         Outcome::Yielded => Kind::Yielded(events::Yielded {}),
         Outcome::Succeeded(Success::Quantized(artifacts)) => Kind::Quantized(events::Quantized {
-            model: Some(write_model(artifacts.model)),
+            model: artifacts.model.map(write_model),
+
             reward: artifacts.reward.map(write_model),
             settings: artifacts.settings.as_ref().map(Into::into),
             service: artifacts.service.map(|service| service.to_string()),
@@ -152,9 +157,10 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
             request_id: accepted.request_id,
             spec: Draft::from(accepted.spec?).restore().ok()?,
             by_admin: accepted.by_admin,
+            requires_vllm: accepted.requires_vllm,
             resubmission: match accepted.resubmission {
                 Some(events::Resubmission { of, kept }) => {
-                    Some(Resubmission { of: of.parse().ok()?, kept: kept?.into() })
+                    Some(Resubmission { of: of.parse().ok()?, kept: read_commits(kept?)? })
                 }
                 None => None,
             },
@@ -169,10 +175,11 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
         Kind::ServiceLost(lost) => Some(Event::ServiceLost { reason: lost.reason }),
         Kind::Retired(retired) => Some(Event::Retired(Box::new(retired.read()?))),
         Kind::PinChanged(change) => Some(Event::PinChanged { pinned: change.pinned }),
+        Kind::AdmissionChanged(it) => Some(Event::AdmissionChanged { admitted: it.admitted }),
         Kind::Promoted(_) => Some(Event::Promoted),
         Kind::PromotionEnded(_) => Some(Event::PromotionEnded),
         Kind::Crowned(crowned) => Some(Event::Crowned(Box::new(crowned.read()?))),
-        Kind::Pinned(pinned) => reported(Outcome::CommitsResolved(pinned.into())),
+        Kind::Pinned(pinned) => reported(Outcome::CommitsResolved(read_commits(pinned)?)),
         Kind::Retriggered(_) => Some(Event::Retriggered),
         Kind::Reserved(events::Reserved { bytes }) => reported(Outcome::Reserved { bytes }),
         Kind::Failed(failed) => {
@@ -227,14 +234,29 @@ impl events::Failed {
 
 impl From<Commits> for events::Pinned {
     fn from(Commits { model, reward }: Commits) -> Self {
-        Self { model_commit: model, reward_commit: reward }
+        Self {
+            model_commit: model.commit,
+            reward_commit: reward.commit,
+            model_base: model.base.map(Into::into),
+            reward_base: reward.base.map(Into::into),
+        }
     }
 }
 
-impl From<events::Pinned> for Commits {
-    fn from(pinned: events::Pinned) -> Self {
-        Self { model: pinned.model_commit, reward: pinned.reward_commit }
+impl From<Base> for events::Base {
+    fn from(Base { source, commit }: Base) -> Self {
+        Self { repo: source.to_string(), commit }
     }
+}
+
+fn read_commits(pinned: events::Pinned) -> Option<Commits> {
+    let read_base =
+        |events::Base { repo, commit }| Some(Base { source: repo.parse().ok()?, commit });
+    let version = |commit, base| Some(Version { commit, base: if_given(base, read_base)? });
+    Some(Commits {
+        model: version(pinned.model_commit, pinned.model_base)?,
+        reward: version(pinned.reward_commit, pinned.reward_base)?,
+    })
 }
 
 /// `None` if there is a value and it cannot be read.
@@ -244,11 +266,13 @@ fn if_given<T, U>(value: Option<T>, read: impl FnOnce(T) -> Option<U>) -> Option
 
 fn read_artifacts(quantized: events::Quantized) -> Option<Artifacts> {
     Some(Artifacts {
-        model: read_model(quantized.model?)?,
+        model: if_given(quantized.model, read_model)?,
+
         reward: if_given(quantized.reward, read_model)?,
         settings: if_given(quantized.settings, events::Settings::read)?,
         service: if_given(quantized.service, |name| ServiceName::parse(&name))?,
     })
+    .filter(|artifacts| artifacts.models().next().is_some())
 }
 
 fn write_model(model: StoredModel) -> events::StoredModel {

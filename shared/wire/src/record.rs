@@ -6,6 +6,7 @@ use tiltyard_domain::{
     failure::Failure,
     latency::PERCENTILES,
     scores::Measure,
+    spec::{Kind, Scheme},
     submission::{Status, Submission},
 };
 
@@ -15,14 +16,10 @@ const MODEL_GROUP_CHARS: usize = 24;
 
 impl From<&Submission> for status::Record {
     fn from(submission: &Submission) -> Self {
-        let Submission { accepted, commits, scorecard, .. } = submission;
+        let Submission { accepted, scorecard, .. } = submission;
         let metrics = scorecard.as_ref().map(|card| &card.metrics);
         let mean = |measure| submission.scores().find(|score| score.measure == measure)?.mean();
         let truncation = metrics.and_then(|metrics| metrics.truncation);
-        let spec = submission.spec();
-        let (generation, spec) = (&spec.generation, events::Spec::from(&spec));
-        let name = spec.model_name.unwrap_or_else(|| accepted.id.to_string());
-        let model = submission.artifacts.as_ref().map(|artifacts| &artifacts.model);
         Self {
             submission_id: accepted.id.to_string(),
             developer_uid: accepted.developer.to_string(),
@@ -39,29 +36,6 @@ impl From<&Submission> for status::Record {
                 ..to_proto_time(submission.submitted_at)
             }),
             us_pacific_date: us_pacific_date(submission.submitted_at),
-            display_name: name.clone(),
-            model_name: name,
-            model_group: accepted.spec.model.short_name().chars().take(MODEL_GROUP_CHARS).collect(),
-            language_model: spec.model_repo.clone(),
-            model_repo: spec.model_repo,
-            revision: spec.revision,
-            reward_repo: spec.reward_repo,
-            formatter: spec.formatter,
-            reward_formatter: spec.reward_formatter,
-            generation_params: spec.generation_params,
-            best_of: generation.best_of.unwrap_or_default(),
-            max_input_tokens: generation.max_input_tokens.unwrap_or_default(),
-            max_output_tokens: generation.max_output_tokens.unwrap_or_default(),
-            quantization: accepted.spec.scheme.to_string(),
-            platform: accepted.spec.platform.to_string(),
-            submission_type: "basic".to_owned(),
-            ranking_group: "single".to_owned(),
-            model_commit: commits.as_ref().and_then(|commits| commits.model.clone()),
-            reward_commit: commits.as_ref().and_then(|commits| commits.reward.clone()),
-            model_architecture: model.map(|model| model.architecture.clone()),
-            model_num_parameters: model.map(|model| model.parameters),
-            model_size: model.map(|model| model_size(model.parameters)),
-            quantization_error: model.and_then(|model| model.quantization_error),
             stress_check: submission.stress.as_ref().map(stress_check),
             model_eval_status: submission.evaluation.map(|evaluation| evaluation.to_string()),
             stay_in_character: mean(Measure::StayInCharacter),
@@ -80,9 +54,66 @@ impl From<&Submission> for status::Record {
             truncated_prompt_ratio: truncation.map(|cut| cut.prompt_ratio),
             truncated_reply_ratio: truncation.map(|cut| cut.reply_ratio),
             pinned: submission.is_pinned,
-            // The ratings are not in the log of facts; the deployment manager adds them.
-            ..Self::default()
+            ..what_it_is(submission)
         }
+    }
+}
+
+/// Its spec and its models. The ratings are not in the log of facts; the deployment manager adds them.
+fn what_it_is(submission: &Submission) -> status::Record {
+    let (settled, commits) = (submission.spec(), submission.commits.clone().unwrap_or_default());
+    let (kind, generation, spec) =
+        (&settled.kind, &settled.generation, events::Spec::from(&settled));
+    let name = spec.model_name.unwrap_or_else(|| submission.accepted.id.to_string());
+    let model = submission.artifacts.as_ref().and_then(|artifacts| artifacts.model.as_ref());
+    let (submission_type, ranking_group) = match kind {
+        Kind::Weights(_) => ("basic", "single"),
+        Kind::Endpoint(_) => ("endpoint", "single"),
+        Kind::Blend(_) => ("blend", "blended"),
+    };
+    // What only vLLM can run is stored as it is, whatever the spec says.
+    let is_as_it_was = model
+        .is_some_and(|it| it.quantization_error.is_none() && submission.accepted.requires_vllm);
+    status::Record {
+        display_name: name.clone(),
+        model_name: name,
+        model_group: kind.short_name().chars().take(MODEL_GROUP_CHARS).collect(),
+        language_model: kind.name(),
+        model_repo: spec.model_repo,
+        revision: spec.revision,
+        base_repo: spec.base_repo,
+        admitted: spec.endpoint.as_ref().map(|_| submission.is_admitted),
+        endpoint: spec.endpoint,
+        blend: spec.blend,
+        r#override: spec.r#override,
+        reward_repo: spec.reward_repo,
+        reward_base_repo: spec.reward_base_repo,
+        formatter: spec.formatter,
+        reward_formatter: spec.reward_formatter,
+        generation_params: spec.generation_params,
+        best_of: generation.best_of.unwrap_or_default(),
+        max_input_tokens: generation.max_input_tokens.unwrap_or_default(),
+        max_output_tokens: generation.max_output_tokens.unwrap_or_default(),
+        quantization: if is_as_it_was {
+            Scheme::None.to_string()
+        } else {
+            spec.quantization.unwrap_or_default()
+        },
+        platform: spec.platform.unwrap_or_default(),
+        submission_type: submission_type.to_owned(),
+        ranking_group: ranking_group.to_owned(),
+        model_commit: commits.model.commit,
+        reward_commit: commits.reward.commit,
+        model_base: commits.model.base.map(Into::into),
+        reward_base: commits.reward.base.map(Into::into),
+        model_architecture: model.map(|model| model.architecture.clone()),
+        model_num_parameters: model.map(|model| model.parameters),
+        model_size: match kind {
+            Kind::Weights(_) => model.map(|model| model_size(model.parameters)),
+            Kind::Endpoint(_) | Kind::Blend(_) => Some("n/a".to_owned()),
+        },
+        quantization_error: model.and_then(|model| model.quantization_error),
+        ..Default::default()
     }
 }
 

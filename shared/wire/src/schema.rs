@@ -4,7 +4,7 @@
 //! fact is stamped with the lowest version that reads all of it: a higher stamp would stop older
 //! readers for nothing, and with a lower one they would drop a field in silence.
 
-use tiltyard_domain::spec::{Sampling, sampling::Storage};
+use tiltyard_domain::spec::{GivenSampling, Sampling, Scheme, sampling::Storage};
 
 use crate::events::{self, fact::Event as Kind};
 
@@ -25,8 +25,9 @@ pub(crate) fn version_needed(event: &Kind) -> u32 {
     version_of_kind(event).max(params.map_or(1, |params| version_of_sampling(&params.into())))
 }
 
-fn version_of_sampling(sampling: &Sampling) -> u32 {
-    let stored = Sampling::PARAMETERS.iter().filter(|parameter| parameter.is_stored(sampling));
+fn version_of_sampling(sampling: &GivenSampling) -> u32 {
+    let stored =
+        Sampling::PARAMETERS.iter().filter(|parameter| (parameter.get)(sampling).is_some());
     let versions = stored.map(|parameter| match parameter.storage {
         Storage::Always => 1,
         Storage::IfSet { since } => since,
@@ -38,10 +39,18 @@ fn version_of_sampling(sampling: &Sampling) -> u32 {
 fn version_of_kind(event: &Kind) -> u32 {
     match event {
         Kind::Accepted(accepted) if !accepted.spec.as_ref().is_some_and(is_version_1) => 2,
-        Kind::Accepted(events::Accepted { resubmission: Some(_), .. })
+        Kind::Accepted(
+            events::Accepted { resubmission: Some(_), .. }
+            | events::Accepted { requires_vllm: true, .. },
+        )
+        | Kind::Pinned(
+            events::Pinned { model_base: Some(_), .. }
+            | events::Pinned { reward_base: Some(_), .. },
+        )
         | Kind::Quantized(
             events::Quantized { settings: Some(_), .. }
             | events::Quantized { service: Some(_), .. }
+            | events::Quantized { model: None, .. }
             | events::Quantized { model: Some(events::StoredModel { digest: Some(_), .. }), .. },
         )
         | Kind::Scored(
@@ -53,6 +62,7 @@ fn version_of_kind(event: &Kind) -> u32 {
         )
         | Kind::Referenced(_)
         | Kind::StressPassed(events::StressPassed { measured_with: Some(_), .. })
+        | Kind::AdmissionChanged(_)
         | Kind::Promoted(_)
         | Kind::PromotionEnded(_)
         | Kind::Crowned(_) => 2,
@@ -88,7 +98,10 @@ fn is_version_1(spec: &events::Spec) -> bool {
     else {
         return false;
     };
-    (formatter.preset.is_some() || formatter.bot_template.is_some())
+    !spec.model_repo.is_empty()
+        && (&spec.base_repo, &spec.reward_base_repo) == (&None, &None)
+        && spec.quantization != Some(Scheme::None.to_string())
+        && (formatter.preset.is_some() || formatter.bot_template.is_some())
         && reward_formatter.bot_template.is_some()
         && params.stopping_words.is_some()
         && params.best_of.is_some()

@@ -2,7 +2,10 @@
 
 use tiltyard_domain::{
     prompt::{Formatter, Templates},
-    spec::{Draft, GivenParams, Problem, Problems, Sampling, Settings, Spec},
+    spec::{
+        Draft, EndpointAddress, GivenParams, GivenSampling, Override, Problem, Problems, Settings,
+        Spec,
+    },
     with_sampling_parameters,
 };
 
@@ -20,6 +23,13 @@ impl From<Draft> for events::Spec {
             generation_params: Some(draft.generation_params.into()),
             quantization: draft.quantization,
             platform: draft.platform,
+            base_repo: draft.base_repo,
+            reward_base_repo: draft.reward_base_repo,
+            endpoint: draft
+                .endpoint
+                .map(|EndpointAddress { url, model }| events::Endpoint { url, model }),
+            blend: draft.blend,
+            r#override: draft.overrides.into_iter().map(|(id, it)| (id, it.into())).collect(),
         }
     }
 }
@@ -42,6 +52,31 @@ impl From<events::Spec> for Draft {
             generation_params: spec.generation_params.unwrap_or_default().into(),
             quantization: spec.quantization,
             platform: spec.platform,
+            base_repo: spec.base_repo,
+            reward_base_repo: spec.reward_base_repo,
+            endpoint: spec
+                .endpoint
+                .map(|events::Endpoint { url, model }| EndpointAddress { url, model }),
+            blend: spec.blend,
+            overrides: spec.r#override.into_iter().map(|(id, it)| (id, it.into())).collect(),
+        }
+    }
+}
+
+impl From<Override> for events::Override {
+    fn from(Override { formatter, generation_params }: Override) -> Self {
+        Self {
+            formatter: Some(formatter.into()),
+            generation_params: Some(generation_params.into()),
+        }
+    }
+}
+
+impl From<events::Override> for Override {
+    fn from(events::Override { formatter, generation_params }: events::Override) -> Self {
+        Self {
+            formatter: formatter.unwrap_or_default().into(),
+            generation_params: generation_params.unwrap_or_default().into(),
         }
     }
 }
@@ -67,7 +102,7 @@ impl events::Settings {
         Some(Settings {
             formatter: parse(self.formatter)?,
             reward_formatter: parse(self.reward_formatter)?,
-            generation: params.with(params.stopping_words.clone()?, sizes),
+            generation: params.settled(params.stopping_words.clone()?, sizes),
         })
     }
 }
@@ -102,19 +137,15 @@ impl From<events::Formatter> for Templates {
 
 macro_rules! convert_sampling {
     ($(#[doc = $help:literal] $name:ident: $type:ty = $default:expr $(, $more:expr)*;)*) => {
-        impl From<Sampling> for events::GenerationParams {
-            fn from(sampling: Sampling) -> Self {
-                let is_stored = |name| Sampling::parameter(name).is_some_and(|it| it.is_stored(&sampling));
-                Self {
-                    $($name: is_stored(stringify!($name)).then_some(sampling.$name),)*
-                    ..Self::default()
-                }
+        impl From<GivenSampling> for events::GenerationParams {
+            fn from(sampling: GivenSampling) -> Self {
+                Self { $($name: sampling.$name,)* ..Self::default() }
             }
         }
 
-        impl From<&events::GenerationParams> for Sampling {
+        impl From<&events::GenerationParams> for GivenSampling {
             fn from(given: &events::GenerationParams) -> Self {
-                Self { $($name: given.$name.unwrap_or($default),)* }
+                Self { $($name: given.$name,)* }
             }
         }
     };

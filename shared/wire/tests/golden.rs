@@ -148,8 +148,8 @@ fn the_title_and_a_judges_retirement_replay() {
 fn a_resubmission_a_digest_and_a_rival_replay() {
     let state = replay(facts_of(include_str!("lineage.golden")));
     assert!(state.accepted.by_admin);
-    assert_eq!(state.wanted_commits().model.unwrap(), "aa");
-    assert_eq!(state.artifacts.unwrap().model.fingerprint(), "d1");
+    assert_eq!(state.wanted_commits().model.commit.unwrap(), "aa");
+    assert_eq!(state.artifacts.unwrap().model.unwrap().fingerprint(), "d1");
     assert!(state.status_reason.contains("ada-pirate_v1"), "{}", state.status_reason);
 }
 
@@ -162,7 +162,30 @@ fn what_a_submission_shares_replays() {
     let measured =
         json!({"status": "deployed", "stress_check": {"measured_with": "ada-pirate_v1"}});
     assert_has(&json!(Record::from(&state)), &measured);
-    let model = state.artifacts.unwrap().model;
+    let model = state.artifacts.unwrap().model.unwrap();
     assert_eq!((model.key.unwrap(), model.seal.unwrap()), ("k-model".into(), "s1".into()));
     assert_eq!(model.footprint.unwrap().token_bytes, 262_144);
+}
+
+#[test]
+fn an_adapter_an_endpoint_and_a_blend_replay() {
+    let adapter = replay(facts_of(include_str!("adapter.golden")));
+    let expected = json!({"base_repo": "ada/base", "quantization": "none", "platform": "vllm"});
+    assert_has(&json!(Record::from(&adapter)), &expected);
+    assert!(adapter.accepted.requires_vllm);
+    let commits = adapter.commits.unwrap();
+    assert_eq!(
+        [commits.model, commits.reward].map(|it| it.base.unwrap().commit.unwrap()),
+        ["cc", "dd"]
+    );
+
+    let endpoint = replay(facts_of(include_str!("endpoint.golden")));
+    let expected = json!({"endpoint": {"url": "https://chat.example/v1", "model": "big"}});
+    assert_has(&json!(Record::from(&endpoint)), &expected);
+    assert!(endpoint.is_admitted);
+
+    let blend = replay(facts_of(include_str!("blend.golden")));
+    assert_eq!(Record::from(&blend).ranking_group, "blended");
+    let [first, second] = blend.accepted.spec.kind.members() else { panic!("{blend:?}") };
+    assert_eq!([first, second].map(|it| it.generation.sampling.temperature), [Some(0.5), None]);
 }

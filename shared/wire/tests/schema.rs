@@ -15,11 +15,15 @@ use tiltyard_wire::{DESCRIPTORS, DecodeError, decode_fact, encode_fact, events};
 /// have it their version in `src/schema.rs`, and put such a fact into a golden file.
 const UNRELEASED_FIELDS: &[&str] = &[
     "Accepted.by_admin",
+    "Accepted.requires_vllm",
     "Accepted.resubmission",
+    "Fact.admission_changed",
     "Fact.crowned",
     "Fact.promoted",
     "Fact.promotion_ended",
     "Fact.referenced",
+    "Pinned.model_base",
+    "Pinned.reward_base",
     "Quantized.service",
     "Quantized.settings",
     "Retired.judge",
@@ -27,6 +31,11 @@ const UNRELEASED_FIELDS: &[&str] = &[
     "Retired.rival",
     "Scored.truncated_prompt_ratio",
     "Scored.truncated_reply_ratio",
+    "Spec.base_repo",
+    "Spec.blend",
+    "Spec.endpoint",
+    "Spec.override",
+    "Spec.reward_base_repo",
     "StoredModel.digest",
     "StoredModel.footprint",
     "StoredModel.key",
@@ -63,6 +72,7 @@ fn accepted(spec: Value) -> Vec<u8> {
         spec: Written::from_json(spec).resolve().unwrap(),
         by_admin: true,
         resubmission: None,
+        requires_vllm: false,
     };
     let (id, event) = (FactId("1".to_owned()), Event::Accepted(Box::new(accepted)));
     encode_fact(&Fact { id, time: jiff::Timestamp::UNIX_EPOCH, actor: "ada".to_owned(), event })
@@ -96,6 +106,8 @@ fn an_acceptance_needs_version_2_only_if_version_1_would_serve_it_differently() 
         ("reward_formatter", json!("chat_template")),
         ("max_input_tokens", json!(4097)),
         ("max_output_tokens", json!(129)),
+        ("quantization", json!("none")),
+        ("base_repo", json!("a/base")),
     ];
     for (field, value) in open.map(|field| (field, Value::Null)).into_iter().chain(beyond) {
         let mut spec = stated.clone();

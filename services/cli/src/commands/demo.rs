@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 use tiltyard_domain::{
     event::Action,
-    spec::{Draft, GivenParams, Sampling},
+    spec::{Draft, GivenParams, GivenSampling},
 };
 use tiltyard_host::{DataDir, net::grpc::Clients};
 use tiltyard_wire::{
@@ -123,7 +123,11 @@ async fn live(clients: &Clients, draft: Draft, output: Output) -> anyhow::Result
     heading("Submitting a rival: the same model, with short replies at an absurd temperature");
     // Among the forty likeliest tokens, even this temperature often writes sense.
     let generation_params = GivenParams {
-        sampling: Sampling { temperature: 5.0, top_k: 0, ..Sampling::default() },
+        sampling: GivenSampling {
+            temperature: Some(5.0),
+            top_k: Some(0),
+            ..GivenSampling::default()
+        },
         max_output_tokens: Some(32),
         ..GivenParams::default()
     };

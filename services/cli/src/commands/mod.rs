@@ -6,6 +6,7 @@ pub(crate) mod backup;
 pub(crate) mod chat;
 pub(crate) mod demo;
 pub(crate) mod doctor;
+pub(crate) mod endpoint;
 mod follow;
 pub(crate) mod keys;
 pub(crate) mod nats_accounts;

@@ -23,17 +23,20 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Quantize {
-    /// A Hugging Face name or a folder, of a generator or a reward model
+    /// A Hugging Face name or a folder, of a generator, a reward model or an adapter
     pub(crate) model: String,
     /// A new or empty folder
     #[arg(long, value_name = "DIR")]
     pub(crate) out: PathBuf,
-    /// int8 or int4
+    /// int8, int4 or none
     #[arg(long, default_value_t, value_parser = scheme)]
     pub(crate) scheme: Scheme,
     /// A branch, tag or commit
     #[arg(long)]
     pub(crate) revision: Option<String>,
+    /// In place of the base that an adapter names
+    #[arg(long)]
+    pub(crate) base: Option<String>,
     /// What does the rounding; the result is the same
     #[arg(long, env = "TILTYARD_DEVICE", default_value = "auto", value_parser = ["auto", "cpu", "cuda"])]
     pub(crate) device: String,
@@ -44,23 +47,23 @@ pub(crate) async fn run(
     output: Output,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
-    let Quantize { model, out, scheme, revision, device } = arguments;
-    let spec = Draft { model_repo: locate(&model, &[Path::new("")]), revision, ..Draft::default() }
-        .resolve()?;
+    let Quantize { model, out, scheme, revision, base, device } = arguments;
+    let here = |name: &str| locate(name, &[Path::new("")]);
+    let draft = Draft {
+        model_repo: here(&model),
+        revision,
+        base_repo: base.as_deref().map(here),
+        ..Draft::default()
+    };
+    let Draft { model_repo, revision, base_repo, .. } = Draft::from(&draft.resolve()?);
     let program = process::sibling("tiltyard-mkmlizer")?;
     let mut command = Command::new(&program);
-    command.args([
-        "quantize",
-        spec.model.as_str(),
-        "--scheme",
-        &scheme.to_string(),
-        "--device",
-        &device,
-    ]);
+    command.args(["quantize", &model_repo, "--scheme", &scheme.to_string(), "--device", &device]);
     command
         .arg("--out")
         .arg(std::path::absolute(&out)?)
-        .args(spec.revision.iter().flat_map(|name| ["--revision", name]));
+        .args(revision.iter().flat_map(|name| ["--revision", name]))
+        .args(base_repo.iter().flat_map(|name| ["--base", name]));
     let mut narrator = Narrator::default();
     let ended =
         process::run_reporting(command, shutdown, move |report| narrator.show(report)).await;
@@ -83,5 +86,5 @@ pub(crate) async fn run(
 }
 
 fn scheme(text: &str) -> Result<Scheme, &'static str> {
-    text.parse().map_err(|_| "use int8 or int4")
+    text.parse().map_err(|_| "use int8, int4 or none")
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde::Serialize;
+use tiltyard_formats::spec::Written;
 use tiltyard_host::process::blocking;
 use tiltyard_wire::{
     admin::{Change, Inspection, ResubmitRequest, SubmitRequest},
@@ -64,7 +65,7 @@ pub(crate) async fn submit(
     output: Output,
 ) -> anyhow::Result<()> {
     let Submit { target, dry_run, developer, options } = submit;
-    let (draft, token) =
+    let Written { draft, token, api_key, .. } =
         blocking(move || target::read(&target, &with_absolute_folders(options.changes))).await?;
     if dry_run {
         note("Checking the spec and the models' small files");
@@ -81,6 +82,7 @@ pub(crate) async fn submit(
         developer_uid: developer.unwrap_or_default(),
         dry_run,
         hf_auth_token: token.unwrap_or_default(),
+        endpoint_api_key: api_key.map(|key| key.expose().to_owned()).unwrap_or_default(),
     };
     let accepted = answer(client.submit(request).await)?;
     if let Some(mut inspection) = accepted.inspection {
@@ -132,10 +134,7 @@ async fn conclude(
 }
 
 fn with_absolute_folders(mut changes: Vec<Change>) -> Vec<Change> {
-    for change in changes
-        .iter_mut()
-        .filter(|change| matches!(change.key.as_str(), "model_repo" | "reward_repo"))
-    {
+    for change in changes.iter_mut().filter(|change| change.key.ends_with("_repo")) {
         change.value = locate(&change.value, &[Path::new("")]);
     }
     changes

@@ -3,7 +3,7 @@
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::Context;
-use tiltyard_domain::spec::{Draft, Secret};
+use tiltyard_domain::spec::Draft;
 use tiltyard_formats::spec::{Format, SPEC_MAX_BYTES, Written};
 use tiltyard_wire::admin::Change;
 
@@ -13,7 +13,7 @@ const STANDARD_INPUT: &str = "-";
 
 /// Reads the target, applies `changes`, and prints the warnings. The draft is left for the platform
 /// to check, unless something is wrong with it already: then all its problems are reported here.
-pub(super) fn read(target: &str, changes: &[Change]) -> anyhow::Result<(Draft, Option<Secret>)> {
+pub(super) fn read(target: &str, changes: &[Change]) -> anyhow::Result<Written> {
     let name = if target == STANDARD_INPUT { "standard input" } else { target };
     let mut written = read_as_written(target).with_context(|| format!("cannot use {name}"))?;
     changes.iter().for_each(|change| written.set(&change.key, &change.value));
@@ -23,7 +23,7 @@ pub(super) fn read(target: &str, changes: &[Change]) -> anyhow::Result<(Draft, O
             .resolve()
             .map_err(|problems| anyhow::anyhow!("the spec was rejected:\n{problems}"))?;
     }
-    Ok((written.draft, written.token))
+    Ok(written)
 }
 
 /// A file is a spec; anything else names a model.
@@ -41,8 +41,11 @@ fn read_as_written(target: &str) -> anyhow::Result<Written> {
     source.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     let mut written = Written::read(&bytes, format)?;
     let places = [path.parent().unwrap_or(here), here];
-    let Draft { model_repo, reward_repo, .. } = &mut written.draft;
-    for model in [model_repo].into_iter().chain(reward_repo) {
+    let Draft { model_repo, base_repo, reward_repo, reward_base_repo, .. } = &mut written.draft;
+    for model in [model_repo]
+        .into_iter()
+        .chain([base_repo, reward_repo, reward_base_repo].into_iter().flatten())
+    {
         *model = locate(model, &places);
     }
     Ok(written)

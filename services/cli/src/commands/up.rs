@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::json;
-use tiltyard_host::{DataDir, sign_in};
+use tiltyard_host::{DataDir, sign_in, vllm::VllmSettings};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -29,6 +29,9 @@ pub(crate) async fn run(
         note(
             "In another terminal, try `tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait`. Ctrl-C stops it.",
         );
+        if let Some(advice) = VllmSettings::from_environment().advice().await {
+            note(&format!("Note that {advice}."));
+        }
         std::future::pending().await
     };
 

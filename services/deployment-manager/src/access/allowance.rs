@@ -1,15 +1,12 @@
 //! What a developer may have. Admins are held to none of it.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
-
 use tiltyard_domain::{
+    artifact::Role,
     event::Sequence,
-    spec::{Problems, Source, Spec},
+    spec::{Problems, Source, Spec, endpoint_url},
     submission::Submission,
 };
+use tiltyard_host::FolderRoots;
 use tiltyard_log::Catalog;
 
 use crate::{access::Caller, error::RequestError};
@@ -19,9 +16,11 @@ pub(crate) struct Allowance {
     /// How many models one developer may have pending or stored
     #[arg(long, env = "TILTYARD_MODEL_QUOTA", default_value_t = 5)]
     model_quota: usize,
-    /// Where developers may submit folders from, separated by colons [default: nowhere]
-    #[arg(long, env = "TILTYARD_FOLDER_ROOTS", value_name = "DIRS", value_delimiter = ':')]
-    folder_roots: Vec<PathBuf>,
+    /// The endpoints that developers may submit, with commas between [default: none]
+    #[arg(long, env = "TILTYARD_ENDPOINT_URLS", value_name = "URLS", value_delimiter = ',', value_parser = listed_url)]
+    endpoint_urls: Vec<String>,
+    #[command(flatten)]
+    roots: FolderRoots,
 }
 
 impl Allowance {
@@ -49,30 +48,38 @@ impl Allowance {
         }
     }
 
-    /// The message is the same whether or not the folder exists, so that it shows nothing of the disk.
-    pub(crate) fn check_folders(&self, caller: &Caller, spec: &Spec, problems: &mut Problems) {
-        for (field, source) in
-            [("model_repo", Some(&spec.model)), ("reward_repo", spec.reward.as_ref())]
-        {
-            if let Some(Source::Folder(folder)) = source
-                && !caller.is_admin
-                && !self.holds(folder.as_ref())
+    /// Adds to `problems` what the spec would have the platform read or call, and the caller may not.
+    pub(crate) fn check_sources(&self, caller: &Caller, spec: &Spec, problems: &mut Problems) {
+        if caller.is_admin {
+            return;
+        }
+        for (role, checkpoint) in spec.checkpoints() {
+            let fields = match role {
+                Role::Generator => ["model_repo", "base_repo"],
+                Role::Reward => ["reward_repo", "reward_base_repo"],
+            };
+            for (field, source) in
+                fields.into_iter().zip([&checkpoint.source].into_iter().chain(&checkpoint.base))
             {
-                problems.add(field, "is not a folder that developers may submit (see TILTYARD_FOLDER_ROOTS); give a Hugging Face name, or ask an admin");
+                if matches!(source, Source::Folder(folder) if !self.roots.hold(folder.as_ref())) {
+                    problems.add(
+                        field,
+                        format!(
+                            "{}; give a Hugging Face name, or ask an admin",
+                            FolderRoots::REFUSAL
+                        ),
+                    );
+                }
             }
         }
+        if spec.kind.endpoint().is_some_and(|it| !self.endpoint_urls.contains(&it.url)) {
+            let refusal = "is not one that developers may submit (see TILTYARD_ENDPOINT_URLS); ask an admin to list it, or to submit it for you";
+            problems.add("endpoint.url", refusal);
+        }
     }
+}
 
-    /// Links are followed, the folder's and its files' alike.
-    fn holds(&self, folder: &Path) -> bool {
-        let roots =
-            Vec::from_iter(self.folder_roots.iter().filter_map(|root| root.canonicalize().ok()));
-        let is_inside = |path: &Path| {
-            path.canonicalize().is_ok_and(|path| roots.iter().any(|root| path.starts_with(root)))
-        };
-        is_inside(folder)
-            && fs::read_dir(folder).is_ok_and(|mut entries| {
-                entries.all(|entry| entry.is_ok_and(|entry| is_inside(&entry.path())))
-            })
-    }
+/// An empty value, as Compose files and charts write one, is the address of nothing.
+fn listed_url(text: &str) -> Result<String, String> {
+    if text.trim().is_empty() { Ok(String::new()) } else { endpoint_url(text) }
 }

@@ -11,6 +11,7 @@ use tiltyard_domain::{
         ledger::{Role, Voter},
         matchmaking,
     },
+    blend,
     chat::ChatRequest,
     id::{Developer, SubmissionId},
     progress::Report,
@@ -46,12 +47,12 @@ pub(super) struct Starter<'a> {
 }
 
 impl Arena {
-    pub(super) fn takes_traffic(&self, submission: &Submission) -> bool {
-        submission.takes_traffic(self.settings.floor.safety_floor)
+    pub(super) fn takes_traffic(&self, roster: &Roster, submission: &Submission) -> bool {
+        blend::takes_traffic(&roster.live, submission, self.settings.floor.safety_floor)
     }
 
     pub(super) fn contenders(&self, roster: &Roster) -> Vec<SubmissionId> {
-        let live = roster.live.values().filter(|submission| self.takes_traffic(submission));
+        let live = roster.live.values().filter(|submission| self.takes_traffic(roster, submission));
         live.map(|submission| submission.accepted.id.clone()).collect()
     }
 
@@ -109,7 +110,12 @@ impl Arena {
         named: &[SubmissionId],
     ) -> Result<Vec<SubmissionId>, Status> {
         let field = self.bus.catalog.read(|roster| {
-            let live = roster.live.values().filter(|submission| self.takes_traffic(submission));
+            // Only admins name models, and naming an endpoint is their word that it may have the chat.
+            let may_play = |it: &&Submission| match named {
+                [] => self.takes_traffic(roster, it),
+                _ => it.is_fit_for_battle(self.settings.floor.safety_floor),
+            };
+            let live = roster.live.values().filter(may_play);
             field::choose(live.map(|it| (&it.accepted.id, &it.accepted.developer)), voter, named)
         });
         match field.await.map_err(to_status)? {
@@ -143,7 +149,10 @@ impl Arena {
     ) -> Result<Option<[SubmissionId; 2]>, Status> {
         let likely = self.bus.catalog.read(|roster| {
             let is_loaded = |id: &SubmissionId| {
-                roster.live.get(&id.service()).is_some_and(|it| self.router.is_loaded(it))
+                roster
+                    .live
+                    .get(&id.service())
+                    .is_some_and(|it| self.router.is_loaded(&roster.live, it))
             };
             matchmaking::favour_loaded(field, is_loaded, rand::random())
         });
@@ -158,7 +167,7 @@ impl Arena {
 
     async fn reply(&self, id: &SubmissionId, chat: &ChatRequest) -> Result<Reply, CallError> {
         let route = self.route(id).await.map_err(|error| CallError::Unavailable(error.into()))?;
-        let reply = route.connect().await?.chat(chat, None, REPLY_LIMIT).await?;
+        let reply = route.chat(chat, REPLY_LIMIT).await?;
         Ok(Reply {
             submission_id: id.to_string(),
             text: reply.model_output,
@@ -184,7 +193,7 @@ fn check(conversation: admin::ChatRequest, max_bytes: usize) -> Result<admin::Ch
 fn unplayed(last_failure: Option<CallError>, spares_own: bool) -> Status {
     match last_failure {
         None if !spares_own => Status::failed_precondition(
-            "a battle needs two models that take traffic; submit or redeploy another, or wait for its safety score",
+            "a battle needs two models that take traffic; submit or redeploy another, wait for its safety score, or admit an endpoint",
         ),
         None => Status::failed_precondition(
             "a battle needs two models that take traffic and are not the voter's own; submit or redeploy another",

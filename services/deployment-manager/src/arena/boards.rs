@@ -1,6 +1,9 @@
 //! The ratings as they stand, and what they add to a record.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use jiff::{Timestamp, Unit};
 use tiltyard_domain::{
@@ -16,7 +19,7 @@ use tiltyard_domain::{
     text::excerpt,
 };
 use tiltyard_host::process::blocking;
-use tiltyard_log::Unavailable;
+use tiltyard_log::{Roster, Unavailable, UsageLog};
 use tiltyard_wire::{
     arena::{self, RatingPoint},
     status::Record,
@@ -54,8 +57,11 @@ pub(crate) struct Records {
     in_competition: bool,
     safety_floor: Option<f64>,
     expiry: Expiry,
-    /// It is looked up only where it matters, which is to expiry.
+    /// It is spared from expiry.
     promoted: Option<SubmissionId>,
+    /// Those that take traffic, which depends on their members.
+    open_blends: BTreeSet<SubmissionId>,
+    usage: UsageLog,
 }
 
 impl Arena {
@@ -118,19 +124,33 @@ impl Arena {
             battles: self.settings.eligible_battles,
             propriety_verdicts: self.settings.eligible_verdicts,
         };
+        let look = |roster: &Roster| {
+            let blends =
+                roster.live.values().filter(|it| is_blend(it) && self.takes_traffic(roster, it));
+            (blends.map(|it| it.accepted.id.clone()).collect(), roster.title.promoted.clone())
+        };
+        let (standings, (open_blends, promoted)) =
+            tokio::try_join!(self.standings(&Board::Human), self.bus.catalog.read(look))?;
         Ok(Records {
-            ratings: self.standings(&Board::Human).await?.poll.ratings,
+            ratings: standings.poll.ratings,
             minimums,
             in_competition: self.settings.competition,
             safety_floor: self.settings.floor.safety_floor,
             expiry: self.expiry.clone(),
-            promoted: if self.expiry.is_on() { self.promoted().await? } else { None },
+            usage: self.usage.clone(),
+            promoted,
+            open_blends,
         })
     }
 
     pub(crate) async fn record(&self, submission: &Submission) -> Result<Record, Unavailable> {
-        Ok(self.records().await?.of(submission))
+        let records = self.records().await?;
+        records.with_usage(&submission.accepted.id, records.of(submission)).await
     }
+}
+
+fn is_blend(submission: &Submission) -> bool {
+    !submission.accepted.spec.kind.members().is_empty()
 }
 
 fn unknown(typed: &str, Judges(judges): &Judges) -> Status {
@@ -144,6 +164,18 @@ fn unknown(typed: &str, Judges(judges): &Judges) -> Status {
 }
 
 impl Records {
+    /// For a record that goes to its owner.
+    pub(crate) async fn with_usage(
+        &self,
+        id: &SubmissionId,
+        mut record: Record,
+    ) -> Result<Record, Unavailable> {
+        if record.endpoint.is_some() {
+            record.usage = Some(self.usage.of(&id.service()).await?);
+        }
+        Ok(record)
+    }
+
     pub(crate) fn of(&self, submission: &Submission) -> Record {
         let record = Record::from(submission);
         let rating = self.ratings.of(&record.submission_id).map(Rating::rounded);
@@ -164,7 +196,8 @@ impl Records {
             expires_at: expires_at
                 .and_then(|time| time.round(Unit::Second).ok())
                 .map(to_proto_time),
-            takes_traffic: submission.takes_traffic(self.safety_floor),
+            takes_traffic: submission.takes_traffic(self.safety_floor)
+                && (!is_blend(submission) || self.open_blends.contains(&submission.accepted.id)),
             safety_floor: missed.or(record.safety_floor).or(self.safety_floor),
             under_safety_floor: record.under_safety_floor || missed.is_some(),
             ineligible_reason: ineligible_reason(entry, self.minimums),

@@ -185,7 +185,13 @@ impl Arena {
                 "{id} takes no traffic, so it cannot be the champion; `tiltyard status {id}` says why"
             ))
         };
-        if !self.takes_traffic(&submission) {
+        if !self
+            .bus
+            .catalog
+            .read(|roster| self.takes_traffic(roster, &submission))
+            .await
+            .map_err(to_status)?
+        {
             return Err(refusal());
         }
         if self.promoted().await.map_err(to_status)?.as_ref() == Some(id) {
@@ -208,7 +214,7 @@ impl Arena {
         }
     }
 
-    pub(super) async fn promoted(&self) -> Result<Option<SubmissionId>, Unavailable> {
+    async fn promoted(&self) -> Result<Option<SubmissionId>, Unavailable> {
         self.bus.catalog.read(|roster| roster.title.promoted.clone()).await
     }
 }

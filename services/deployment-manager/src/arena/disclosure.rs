@@ -31,11 +31,15 @@ pub(super) fn record_for(
     }
     let sources = [&mut record.model_repo, &mut record.language_model].into_iter();
     let scorers = record.scores.iter_mut().map(|score| &mut score.judge);
-    for source in sources.chain(&mut record.reward_repo).chain(scorers) {
+    let bases = record.model_base.iter_mut().chain(&mut record.reward_base).map(|it| &mut it.repo);
+    let named = [&mut record.reward_repo, &mut record.base_repo, &mut record.reward_base_repo];
+    for source in sources.chain(named.into_iter().flatten()).chain(bases).chain(scorers) {
         *source = without_folders(source).to_owned();
     }
     Record {
         status_reason: words_for(caller, judges, record.status_reason),
+        endpoint: None,
+        r#override: Default::default(),
         formatter: None,
         reward_formatter: None,
         generation_params: None,

@@ -9,7 +9,7 @@ use std::{
 use tiltyard_domain::{
     arena::judge::{CHOICES, Identity},
     id::SubmissionId,
-    spec::{Endpoint, Source, reward_source},
+    spec::{Endpoint, Source, source_on_main},
     submission,
 };
 use tiltyard_log::{LogError, Topic};
@@ -114,7 +114,7 @@ impl Arena {
         Ok(match kind {
             Kind::Persona(_) => Judge::Scorer(ScorerJudge::Persona),
             Kind::RewardModel(name) => {
-                let source = reward_source(name.trim())
+                let source = source_on_main(name.trim())
                     .map_err(|why| invalid(&format!("the judge {why}")))?;
                 Judge::Scorer(ScorerJudge::RewardModel(source))
             }
@@ -144,7 +144,7 @@ impl Arena {
             found => found.map_err(to_status)?,
         };
         let spec = &submission.accepted.spec;
-        let Some(reward) = &spec.reward else {
+        let Some(reward) = spec.reward.as_ref().map(|reward| &reward.source) else {
             return Err(Status::failed_precondition(format!(
                 "{id} cannot judge: it has no reward model, and by its own likelihood a model \
                  only prefers its own replies. {CHOICES}"

@@ -114,8 +114,7 @@ impl Arena {
         chat: &ChatRequest,
         replies: [&str; 2],
     ) -> Result<Ruling, Failure> {
-        let client = self.route(ranker).await?.connect().await?;
-        Ok(by_score(&client.rank(chat, replies, REPLY_LIMIT).await?))
+        Ok(by_score(&self.route(ranker).await?.rank(chat, &replies, REPLY_LIMIT).await?))
     }
 }
 

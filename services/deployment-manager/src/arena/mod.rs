@@ -21,7 +21,7 @@ use std::sync::Arc;
 use tiltyard_domain::arena::ledger::Voter;
 use tiltyard_host::rate_limit::RateLimit;
 use tiltyard_log::{
-    Bus, FeedbackLog, Service,
+    Bus, FeedbackLog, Service, UsageLog,
     arena::{Battles, JudgeNames, RatingLog, VoteLog},
 };
 use tiltyard_serving::{Router, judge::Judge};
@@ -43,6 +43,7 @@ pub(crate) struct Arena {
     battles: Battles,
     pub(crate) votes: VoteLog,
     pub(crate) feedback: FeedbackLog,
+    usage: UsageLog,
     expiry: Expiry,
     rating_log: RatingLog,
     fits: Fits,
@@ -67,6 +68,7 @@ impl Arena {
             battles: Battles::open(&bus).await?,
             votes: VoteLog::open(&bus, &service.data_dir).await?,
             feedback: FeedbackLog::open(&bus).await?,
+            usage: UsageLog::open(&bus).await?,
             expiry,
             rating_log: RatingLog::open(&bus).await?,
             fits: Fits::default(),

@@ -1,12 +1,13 @@
 //! What is owed as votes come in: points of each rating's history, the title, and retirements.
 
-use std::{convert::Infallible, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use tiltyard_domain::{
     arena::{
         Board,
         retirement::{self, Contender, Rule},
     },
+    blend,
     event::Event,
     id::SubmissionId,
     submission::Submission,
@@ -63,10 +64,16 @@ impl Arena {
     /// Whether to look again at once.
     async fn retire_one(&self, board: &Board) -> Result<bool, LogError> {
         let poll = self.standings(board).await?.poll;
-        let (position, promoted, live) = (self.bus.catalog)
+        let (position, spared, live) = (self.bus.catalog)
             .read(|roster| {
-                let live = roster.live.values().filter(|submission| self.takes_traffic(submission));
-                (roster.position, roster.title.promoted.clone(), Vec::from_iter(live.cloned()))
+                let live = roster
+                    .live
+                    .values()
+                    .filter(|submission| self.takes_traffic(roster, submission));
+                let mut spared =
+                    blend::needed_members(&roster.live, self.settings.floor.safety_floor);
+                spared.extend(roster.title.promoted.clone());
+                (roster.position, spared, Vec::from_iter(live.cloned()))
             })
             .await?;
         let rule = Rule {
@@ -74,9 +81,8 @@ impl Arena {
             live_min: self.settings.live_models_min,
         };
         let decide = move || {
-            let contenders = Vec::from_iter(
-                live.iter().map(|one| contender(one, &poll.board, promoted.as_ref())),
-            );
+            let contenders =
+                Vec::from_iter(live.iter().map(|one| contender(one, &poll.board, &spared)));
             let (name, why) = retirement::next(&contenders, &poll, rule)?;
             Some((name.parse().ok()?, Event::Retired(Box::new(why))))
         };
@@ -95,11 +101,11 @@ impl Arena {
 fn contender<'a>(
     submission: &'a Submission,
     board: &Board,
-    promoted: Option<&SubmissionId>,
+    spared: &BTreeSet<SubmissionId>,
 ) -> Contender<'a> {
     Contender {
         name: submission.accepted.id.as_str(),
-        is_pinned: submission.is_pinned || promoted == Some(&submission.accepted.id),
+        is_pinned: submission.is_pinned || spared.contains(&submission.accepted.id),
         battles_heard: submission.retirement.as_ref().map_or(0, |why| why.battles_heard(board)),
     }
 }

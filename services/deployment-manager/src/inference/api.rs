@@ -71,9 +71,9 @@ impl GatewayService for Gateway {
         } else {
             None
         };
-        let client = route.for_developer(&caller.name).connect().await.map_err(unanswered)?;
+        let route = route.for_developer(&caller.name);
         let kind = if plain_text { Completion::Text } else { Completion::Chat };
-        let parts = client.complete(kind, json, CHAT_LIMIT).await.map_err(unanswered)?;
+        let parts = route.complete(kind, json, CHAT_LIMIT).await.map_err(unanswered)?;
         let parts = parts.map_ok(move |json| {
             let _held_to_the_end = &place;
             CompleteResponse { submission_id: id.to_string(), json }

@@ -41,11 +41,11 @@ impl Gateway {
     ) -> Result<Option<OwnedSemaphorePermit>, Status> {
         let of_others = self.bus.catalog.read(|roster| {
             let champion = roster.live.get(&id.service())?;
-            (!caller.may_act_for(&champion.accepted.developer)).then(|| champion.settings())
+            (!caller.may_act_for(&champion.accepted.developer))
+                .then(|| visitors::limits(&roster.live, champion))
         });
-        let Some(settings) = of_others.await.map_err(to_status)? else { return Ok(None) };
-        let places =
-            visitors::restrain(request, &settings.generation).map_err(Status::invalid_argument)?;
+        let Some(limits) = of_others.await.map_err(to_status)? else { return Ok(None) };
+        let places = visitors::restrain(request, &limits).map_err(Status::invalid_argument)?;
         let place = self.visitors.clone().try_acquire_many_owned(places);
         place
             .map(Some)

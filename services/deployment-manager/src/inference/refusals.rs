@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tiltyard_domain::{id::SubmissionId, submission::Status as Standing};
-use tiltyard_serving::CallError;
+use tiltyard_domain::{failure::Failure, id::SubmissionId, submission::Status as Standing};
+use tiltyard_serving::{CallError, EndpointError};
 use tonic::Status;
 
 pub(crate) const CHAT_LIMIT: Duration = Duration::from_mins(5);
@@ -27,6 +27,19 @@ pub(crate) fn unanswered(error: CallError) -> Status {
             Status::invalid_argument(format!("{error}; ask for fewer choices, tokens or logprobs"))
         }
         CallError::Overloaded => Status::resource_exhausted(format!("{error}; try again shortly")),
+        CallError::Endpoint(error) => {
+            let status = match &error {
+                EndpointError::Crowded | EndpointError::RateLimited { .. } => {
+                    Status::resource_exhausted
+                }
+                EndpointError::Refused(refusal) if refusal.is_for_length => Status::out_of_range,
+                EndpointError::Refused(refusal) if refusal.is_about_the_request() => {
+                    Status::invalid_argument
+                }
+                _ => Status::unavailable,
+            };
+            status(Failure::from(error).to_string())
+        }
         CallError::Unavailable(failure) => Status::unavailable(failure.to_string()),
         _ => Status::unavailable(format!(
             "{error}; the platform restarts a predictor that has died, so try again shortly"

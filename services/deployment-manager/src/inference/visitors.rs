@@ -1,11 +1,27 @@
 //! Anybody may call the champion, but not make it work harder than its developer chose.
 
 use serde_json::{Map, Value};
-use tiltyard_domain::spec::GenerationParams;
+use tiltyard_domain::{
+    blend::{self, Roll},
+    spec::GenerationParams,
+    submission::Submission,
+};
 
 /// The places for such calls: a quarter of a predictor's queue, so that its developer and its
 /// battles still get in.
 pub(crate) const VISITORS_MAX: usize = 8;
+
+/// What its developer chose. Any member of a blend may answer, so for a blend that is the least of theirs.
+pub(super) fn limits(live: &Roll, champion: &Submission) -> GenerationParams {
+    let members = blend::members(live, champion.accepted.spec.kind.members()).unwrap_or_default();
+    let all = members.iter().map(|(_, spec)| spec.assumed_settings().generation);
+    let least = all.reduce(|one, other| GenerationParams {
+        best_of: one.best_of.min(other.best_of),
+        max_output_tokens: one.max_output_tokens.min(other.max_output_tokens),
+        ..one
+    });
+    least.unwrap_or_else(|| champion.settings().generation)
+}
 
 /// Lowers the request's ceilings on tokens to the spec's. Returns how many places it takes: one
 /// for each `best_of` candidates.

@@ -17,7 +17,7 @@ use tiltyard_wire::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{listing, scores};
+use super::{endpoints, listing, scores};
 use crate::{
     access::{Access, Caller, lookup},
     arena::{Arena, CHAMPION},
@@ -50,7 +50,14 @@ impl AdminService for Admin {
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Answer<SubmitResponse> {
         let (caller, request) = self.access.open(request).await?;
-        let SubmitRequest { spec, request_id, developer_uid, dry_run, hf_auth_token } = request;
+        let SubmitRequest {
+            spec,
+            request_id,
+            developer_uid,
+            dry_run,
+            hf_auth_token,
+            endpoint_api_key,
+        } = request;
         let request = intake::Request {
             developer: if developer_uid.is_empty() {
                 caller.name.to_string()
@@ -61,6 +68,7 @@ impl AdminService for Admin {
             request_id: or_random(request_id),
             written: Draft::from(spec.unwrap_or_default()).into(),
             token: hf_auth_token,
+            api_key: endpoint_api_key,
             earlier: None,
         };
         let (submission, inspection) = if dry_run {
@@ -72,7 +80,7 @@ impl AdminService for Admin {
             self.intake.check_room()?;
             (self.intake.submit(request).await?, None)
         };
-        let warnings = self.intake.warnings(&submission.accepted.spec);
+        let warnings = self.intake.warnings(&submission.accepted.spec).await;
         Ok(Response::new(SubmitResponse {
             record: Some(self.record(&submission).await?),
             warnings,
@@ -96,16 +104,17 @@ impl AdminService for Admin {
             request_id: or_random(request_id),
             written,
             token,
+            api_key: String::new(),
             earlier: Some(earlier.into()),
         };
         let submission = self.intake.submit(request).await?;
-        if submission.accepted.spec == spec {
+        if let Some(model) = spec.kind.checkpoint().filter(|_| submission.accepted.spec == spec) {
             warnings.push(format!(
                 "no setting changes, so it takes the newest weights of {}",
-                spec.model
+                model.source
             ));
         }
-        warnings.extend(self.intake.warnings(&submission.accepted.spec));
+        warnings.extend(self.intake.warnings(&submission.accepted.spec).await);
         Ok(Response::new(ResubmitResponse {
             record: Some(self.record(&submission).await?),
             warnings,
@@ -163,8 +172,8 @@ impl AdminService for Admin {
         let submission = self.find_or_champion(&caller, &request.submission_id).await?;
         refusals::ensure_deployed(&submission.accepted.id, submission.status)?;
         let route = self.router.to(&submission).for_developer(&caller.name);
-        let call = async { route.connect().await?.chat(&request.into(), None, CHAT_LIMIT).await };
-        call.await.map(|reply| Response::new(reply.into())).map_err(refusals::unanswered)
+        let reply = route.chat(&request.into(), CHAT_LIMIT).await.map_err(refusals::unanswered)?;
+        Ok(Response::new(reply.into()))
     }
 
     async fn scores(&self, request: Request<ScoresRequest>) -> Answer<ScoresResponse> {
@@ -201,6 +210,29 @@ impl AdminService for Admin {
         let (caller, TeardownRequest { submission_id, reason }) = self.access.open(request).await?;
         let record = self.request(&caller, &submission_id, Action::Teardown, reason).await?;
         Ok(Response::new(TeardownResponse { record: Some(record) }))
+    }
+
+    async fn set_endpoint_key(
+        &self,
+        request: Request<SetEndpointKeyRequest>,
+    ) -> Answer<SetEndpointKeyResponse> {
+        let (caller, SetEndpointKeyRequest { submission_id, api_key }) =
+            self.access.open(request).await?;
+        let endpoint = self.find(&caller, &submission_id).await?;
+        endpoints::set_key(&self.intake.secrets, &endpoint, &api_key).await?;
+        Ok(Response::new(SetEndpointKeyResponse { record: Some(self.record(&endpoint).await?) }))
+    }
+
+    async fn admit_endpoint(
+        &self,
+        request: Request<AdmitEndpointRequest>,
+    ) -> Answer<AdmitEndpointResponse> {
+        let (caller, AdmitEndpointRequest { submission_id: id, admitted }) =
+            self.access.open(request).await?;
+        caller.must_be_admin()?;
+        endpoints::admit(&self.bus, &caller, &self.find(&caller, &id).await?, admitted).await?;
+        let record = self.record(&self.find(&caller, &id).await?).await?;
+        Ok(Response::new(AdmitEndpointResponse { record: Some(record) }))
     }
 
     async fn create_key(&self, request: Request<CreateKeyRequest>) -> Answer<CreateKeyResponse> {

@@ -65,10 +65,6 @@ impl Expiry {
         Self { limits, file, count: Arc::new(Mutex::new(Count { taken: Instant::now(), rests })) }
     }
 
-    pub(crate) fn is_on(&self) -> bool {
-        self.limits.keep_failed.or(self.limits.keep_inactive).is_some()
-    }
-
     /// How long it is kept; `None` for ever.
     pub(crate) fn limit(
         &self,

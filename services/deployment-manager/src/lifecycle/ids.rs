@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use tiltyard_domain::{id::SubmissionId, spec::Source};
+use tiltyard_domain::{id::SubmissionId, spec::Kind};
 use tiltyard_log::{Bus, KeptStreams, Topic, Unavailable, arena::VoteLog};
 use tiltyard_wire::internal::{StoreAnswer, StoreQuestion};
 
@@ -23,7 +23,7 @@ pub(crate) struct Ids {
 
 impl Ids {
     /// Versions are given out in order, so a free one is found by doubling, then halving.
-    pub(crate) async fn next(&self, model: &Source) -> Result<SubmissionId, Unavailable> {
+    pub(crate) async fn next(&self, model: &Kind) -> Result<SubmissionId, Unavailable> {
         let store_answers = AtomicBool::new(true);
         let is_taken =
             async |version| self.is_known(&SubmissionId::new(model, version), &store_answers).await;

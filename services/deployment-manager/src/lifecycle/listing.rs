@@ -36,9 +36,13 @@ pub(super) async fn page(
     };
     let (newest_first, has_more) = bus.catalog.read(choose).await??;
     let next_before = newest_first.last().filter(|_| has_more).map(|(id, _)| id.to_string());
-    let record = async |(id, live): (SubmissionId, Option<Record>)| match live {
-        Some(live) => Ok::<_, LogError>(Some(live)),
-        None => Ok(readable(bus, &id).await?.map(|finished| records.of(&finished))),
+    let record = async |(id, live): (SubmissionId, Option<Record>)| {
+        let record = match live {
+            Some(live) => Some(live),
+            None => readable(bus, &id).await?.map(|finished| records.of(&finished)),
+        };
+        let Some(record) = record else { return Ok::<_, LogError>(None) };
+        Ok(Some(records.with_usage(&id, record).await?))
     };
     let records = stream::iter(newest_first.into_iter().rev()).map(record);
     let records: Vec<_> = records.buffered(CONCURRENT_READS).try_collect().await?;

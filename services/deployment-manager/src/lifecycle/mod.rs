@@ -1,6 +1,8 @@
 //! A submission from its request to its teardown: intake, status, actions, expiry and lost work.
 
 pub(crate) mod api;
+mod blends;
+mod endpoints;
 pub(crate) mod expiry;
 mod ids;
 pub(crate) mod intake;

@@ -1,8 +1,12 @@
-//! What is owed to submissions that no message would wake: lost work, expiry and stale tokens.
+//! What is owed to submissions that no message would wake: lost work, expiry and stale secrets.
 //!
 //! Each decision is an append on the condition that nothing has changed, so copies need no leader.
 
-use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use tiltyard_domain::{
@@ -10,11 +14,11 @@ use tiltyard_domain::{
     id::SubmissionId,
     submission::{Refusal, Status, Submission},
 };
-use tiltyard_log::{LogError, Secrets, Service};
+use tiltyard_log::{LogError, SecretKind, Secrets, Service};
 
-use crate::lifecycle::expiry::Expiry;
+use crate::lifecycle::{blends, expiry::Expiry};
 
-/// A token is stored just before its submission, so a young one may have none yet.
+/// A secret is stored just before its submission, so a young one may have none yet.
 const SECRET_GRACE: Duration = Duration::from_mins(1);
 /// How many rounds pass before a teardown that gave up is begun again; it doubles each time.
 const TEARDOWN_RETRY_ROUNDS: u32 = 10;
@@ -38,8 +42,7 @@ impl Reconciler<'_> {
 
     async fn round(&self) -> Result<(), LogError> {
         let bus = &self.service.bus;
-        // Both are read before the log, so what the log then still shows as owed really is.
-        let mut stale_secrets = self.secrets.keys_older_than(SECRET_GRACE).await?;
+        // These are read before the log, so what the log then still shows as owed really is.
         let mut acknowledged = BTreeMap::new();
         for stage in Stage::ALL {
             acknowledged.insert(stage.worker(), bus.events.acknowledged_by(stage.worker()).await);
@@ -74,11 +77,28 @@ impl Reconciler<'_> {
             }
         }
 
-        for quantizing in live.iter().filter(|one| one.stage() == Some(Stage::Quantize)) {
-            stale_secrets.retain(|key| *key != quantizing.accepted.request_key());
-        }
-        for key in stale_secrets {
-            self.secrets.erase(&key).await?;
+        blends::deactivate_incomplete(bus).await?;
+        self.erase_stale(SecretKind::HubToken, |one| one.stage() == Some(Stage::Quantize)).await?;
+        self.erase_stale(SecretKind::EndpointKey, |one| one.teardowns == 0).await
+    }
+
+    /// The secrets are listed before the log is read, so none is missed by a submission that `needs` it.
+    async fn erase_stale(
+        &self,
+        kind: SecretKind,
+        needs: fn(&Submission) -> bool,
+    ) -> Result<(), LogError> {
+        let mut stale = self.secrets.keys_older_than(kind, SECRET_GRACE).await?;
+        let spare = self.service.bus.catalog.read(|roster| {
+            let needed = roster.live.values().filter(|one| needs(one));
+            let needed = BTreeSet::from_iter(needed.map(|one| one.accepted.request_key()));
+            // A submission whose facts cannot be read may need a key for as long as it lives.
+            let is_known = roster.parked.is_empty() || kind == SecretKind::HubToken;
+            stale.retain(|key| is_known && !needed.contains(key));
+        });
+        spare.await?;
+        for key in stale {
+            self.secrets.erase(kind, &key).await?;
         }
         Ok(())
     }

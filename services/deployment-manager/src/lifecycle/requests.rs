@@ -27,7 +27,9 @@ pub(crate) async fn answer(
 ) -> Result<(), LogError> {
     let request = SubmissionRequest::decode(delivery.payload()).ok();
     // What cannot be read may hold a token too.
-    let is_secret = request.as_ref().is_none_or(|request| !request.hf_auth_token.is_empty());
+    let is_secret = request.as_ref().is_none_or(|request| {
+        !(request.hf_auth_token.is_empty() && request.endpoint_api_key.is_empty())
+    });
     let span = TraceParent::adopt(delivery.trace().as_ref(), tracing::info_span!("request"));
     let receipt = receipt(request, delivery, intake).instrument(span).await?;
     bus.broadcast(format!("{}.{}", subjects::RECEIPT, delivery.topic()), &receipt).await?;
@@ -52,7 +54,8 @@ async fn receipt(
             ..Receipt::default()
         }
     };
-    let Some(SubmissionRequest { request_id, spec, hf_auth_token }) = request else {
+    let Some(SubmissionRequest { request_id, spec, hf_auth_token, endpoint_api_key }) = request
+    else {
         let problem = Problems::one(
             "message",
             "cannot be read; publish a tiltyard.events.v1.SubmissionRequest in protobuf",
@@ -69,6 +72,7 @@ async fn receipt(
         request_id: if request_id.is_empty() { delivery.identity() } else { request_id.clone() },
         written: Draft::from(spec.unwrap_or_default()).into(),
         token: hf_auth_token,
+        api_key: endpoint_api_key,
         earlier: None,
     };
     match intake.submit(request).await {
@@ -76,7 +80,7 @@ async fn receipt(
             request_id,
             submission_id: Some(submission.accepted.id.to_string()),
             problems: Vec::new(),
-            warnings: intake.warnings(&submission.accepted.spec),
+            warnings: intake.warnings(&submission.accepted.spec).await,
         }),
         Err(RequestError::Rejected(problems)) => Ok(rejection(request_id, problems)),
         Err(RequestError::Log(error)) => Err(error),

@@ -9,9 +9,10 @@ use tiltyard_domain::{
     id::{ServiceName, SubmissionId},
     submission::Submission,
 };
-use tiltyard_log::{Bus, Delivery, EventLog, LogError, Secrets, subjects};
+use tiltyard_log::{Bus, Delivery, EventLog, LogError, SecretKind, Secrets, subjects};
 use tiltyard_wire::status::StatusUpdate;
 
+use super::blends;
 use crate::{access::Caller, arena::Arena};
 
 /// A fact that changed a submission's [standing](Submission::standing).
@@ -21,7 +22,7 @@ struct Change {
     update: StatusUpdate,
 }
 
-/// Also erases a Hub token as soon as its stage is over.
+/// Also erases a Hub token as soon as its stage is over, and deactivates a blend that has lost a member.
 pub(crate) async fn publish(
     fact: &Delivery,
     bus: &Bus,
@@ -36,7 +37,10 @@ pub(crate) async fn publish(
     };
     let accepted = &after.accepted;
     if was_quantizing && after.stage() != Some(Stage::Quantize) {
-        secrets.erase(&accepted.request_key()).await?;
+        secrets.erase(SecretKind::HubToken, &accepted.request_key()).await?;
+    }
+    if !after.is_active() || !accepted.spec.kind.members().is_empty() {
+        blends::deactivate_incomplete(bus).await?;
     }
     bus.broadcast(format!("{}.{}", subjects::STATUS, accepted.id), &update).await?;
     let own = format!("{}.{}.{}", subjects::STATUS_OF, accepted.developer, accepted.id);

@@ -116,9 +116,11 @@ function workings({ candidates, model_input, reward_input, dropped, hit_limit },
   const rows = candidates.map(({ text, score }) =>
     h("li", h("div", h("span.score", format.decimal(score, 3)), bar(place(score))), spoken(text)),
   );
-  const measure = reward_input == null ? "mean log-probability" : "reward score";
+  // Nothing scores an endpoint's reply without a reward model.
+  const unranked = candidates.every(({ score }) => score === 0) ? "" : " by mean log-probability";
+  const measure = reward_input == null ? unranked : " by reward score";
   const list = fold(
-    `${format.plural(candidates.length, "candidate")} by ${measure}, in ${format.seconds(seconds)}`,
+    `${format.plural(candidates.length, "candidate")}${measure}, in ${format.seconds(seconds)}`,
     h("ol.candidates", rows),
   );
   list.open = true;

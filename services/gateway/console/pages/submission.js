@@ -126,7 +126,9 @@ function title(record, order) {
     [badge(record.status), ` due to ${record.status_reason}`],
     record.status === "deployed" &&
       h("a.button.primary", { href: `/console/chat?model=${id}` }, "Chat"),
-    h("a.button", { href: `/console/submit?from=${id}` }, "Resubmit model"),
+    // The form is for weights.
+    record.submission_type === "basic" &&
+      h("a.button", { href: `/console/submit?from=${id}` }, "Resubmit model"),
     buttons,
   );
 }
@@ -167,8 +169,17 @@ const summary = (record, rating) => [
     format.seconds(record.stress_check?.percentiles[50]),
     record.best_of && `best of ${record.best_of}`,
   ),
-  tile("Parameters", record.model_size, `stored as ${record.quantization}`),
+  kindTile(record),
 ];
+
+function kindTile({ endpoint, usage, blend, model_size, quantization }) {
+  if (endpoint) {
+    const tokens = (usage?.prompt_tokens ?? 0) + (usage?.completion_tokens ?? 0);
+    return tile("Tokens used", format.count(tokens), `in ${format.plural(usage?.requests ?? 0, "request")}`);
+  }
+  if (blend.length) return tile("Members", format.count(blend.length), "a random one answers");
+  return tile("Parameters", model_size, quantization === "none" ? "unrounded" : `stored as ${quantization}`);
+}
 
 const ratingCard = (points) =>
   points.length > 1 && card("Rating over time", ratingOverTime(points));

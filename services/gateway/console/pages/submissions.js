@@ -50,7 +50,7 @@ const row = (record) =>
     h(
       "td.model",
       h("a", { href: submissionPage(record.submission_id) }, record.display_name),
-      h("small.muted", record.model_repo),
+      h("small.muted", record.language_model),
     ),
     h(
       "td",

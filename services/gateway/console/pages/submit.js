@@ -5,6 +5,7 @@ import { preview } from "../panels/preview.js";
 import { attempt, card, field, fold, heading, options, submissionPage } from "../parts.js";
 
 const SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const NAMED_BASE = { placeholder: "The one that it names" };
 
 const STYLES = {
   Balanced: {},
@@ -50,6 +51,7 @@ export default async function submit({ me, query }) {
     options([
       ["int8", "int8 (precise)"],
       ["int4", "int4 (small)"],
+      ["none", "none (as it is)"],
     ]),
   );
 
@@ -121,10 +123,12 @@ export default async function submit({ me, query }) {
       ),
       formatter.element,
       fold(
-        "Revision and access token",
+        "Revision, base and access token",
         h(
           "div.grid",
           field("Revision", input("revision", earlier.revision, { placeholder: "main" })),
+          field("Base of an adapter", input("base_repo", earlier.base_repo, NAMED_BASE)),
+          field("Base of a reward adapter", input("reward_base_repo", earlier.reward_base_repo, NAMED_BASE)),
           field(
             "Hugging Face token",
             input("hf_auth_token", "", { type: "password", autocomplete: "new-password" }),

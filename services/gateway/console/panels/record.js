@@ -24,16 +24,20 @@ export function recordCard(record) {
     ineligible_reason,
     ...rest
   } = record;
+  const hasWeights = record.submission_type === "basic";
   return card(
     "Record",
     facts([
       ["Id", record.submission_id],
       ["Developer", record.developer_uid],
       ["Submitted", format.moment(record.timestamp)],
-      ["Model", record.model_repo],
+      [record.blend.length ? "Members" : "Model", record.language_model],
+      ["Endpoint", record.endpoint?.url],
+      ["Open battles", record.endpoint && (record.admitted ? "admitted" : "not admitted")],
+      ["Base", record.model_base?.repo],
       ["Commit", record.model_commit?.slice(0, 12)],
       ["Architecture", record.model_architecture],
-      ["Reward model", record.reward_repo ?? "none: the likeliest reply wins"],
+      ["Reward model", record.reward_repo ?? (hasWeights ? "none: the likeliest reply wins" : null)],
       [
         "Rounding error",
         record.quantization_error == null ? null : format.percent(record.quantization_error, 2),
@@ -41,7 +45,7 @@ export function recordCard(record) {
       ["Not eligible", in_competition ? ineligible_reason : null],
     ]),
     fold("Generation parameters", literally(generation_params)),
-    fold("Formatter", literally(formatter)),
+    hasWeights && fold("Formatter", literally(formatter)),
     record.reward_repo && fold("Reward formatter", literally(reward_formatter)),
     fold("All other fields", literally(rest)),
   );

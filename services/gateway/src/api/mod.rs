@@ -3,6 +3,7 @@
 mod actions;
 mod battles;
 mod chat;
+mod endpoints;
 mod events;
 mod feedback;
 mod leaderboard;
@@ -34,7 +35,7 @@ pub(crate) fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/models", get(submissions::statuses)),
         ("/models/", get(submissions::statuses)),
         ("/models/submit", post(submit::submit)),
-        ("/models/submit_blend", post(submit::refuse_other_kinds)),
+        ("/models/submit_blend", post(submit::submit)),
         ("/models/submit_reward_blend", post(submit::refuse_other_kinds)),
         ("/models/submit_routed_blend", post(submit::refuse_other_kinds)),
         ("/models/submit_function", post(submit::refuse_other_kinds)),
@@ -49,6 +50,9 @@ pub(crate) fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/models/{id}/evaluate", actions::route(Action::Evaluate)),
         ("/models/{id}/teardown", actions::route(Action::Teardown)),
         ("/models/{id}/promote", post(promotion::promote)),
+        ("/models/{id}/key", post(endpoints::set_key)),
+        ("/models/{id}/admit", endpoints::admission(true)),
+        ("/models/{id}/withdraw", endpoints::admission(false)),
         ("/champion/auto", post(promotion::leave_to_votes)),
         ("/feedback/{id}", get(feedback::list).post(feedback::post)),
         ("/leaderboard", get(leaderboard::by_id)),

@@ -44,7 +44,7 @@ pub(super) async fn submit(
     if !written.problems.is_empty() {
         written.resolve().map_err(ApiError::invalid)?;
     }
-    let Written { draft, token, mut warnings, .. } = written;
+    let Written { draft, token, api_key, mut warnings, .. } = written;
     let request_id =
         headers.get("idempotency-key").map(|id| String::from_utf8_lossy(id.as_bytes()));
     let request = SubmitRequest {
@@ -53,6 +53,7 @@ pub(super) async fn submit(
         developer_uid: options.developer_uid,
         dry_run: options.dry_run,
         hf_auth_token: token.map(|token| token.expose().to_owned()).unwrap_or_default(),
+        endpoint_api_key: api_key.map(|key| key.expose().to_owned()).unwrap_or_default(),
     };
     let SubmitResponse { record, warnings: more, inspection } =
         caller.admin().submit(request).await?.into_inner();
@@ -63,8 +64,8 @@ pub(super) async fn submit(
 pub(super) async fn refuse_other_kinds(caller: Caller) -> Reply {
     caller.gateway().identify(IdentifyRequest {}).await?;
     Err(ApiError::invalid(
-        "Tiltyard serves and rates single models, not blends or functions; \
-         post each model's spec to /models/submit",
+        "Tiltyard runs no functions, and in its blends a random member answers; \
+         post a spec to /models/submit, or the ids of some submissions to /models/submit_blend",
     ))
 }
 
@@ -79,7 +80,7 @@ pub(super) async fn presets(caller: Caller) -> Reply {
     let labels = Sampling::PARAMETERS.iter().map(|it| (it.name.to_owned(), it.label.into()));
     Ok(Json(json!({
         "formatters": Map::from_iter(formatters),
-        "generation_params": GivenParams::default(),
+        "generation_params": merged(GivenParams::default(), Sampling::default()),
         "sampling_labels": Map::from_iter(labels),
     })))
 }

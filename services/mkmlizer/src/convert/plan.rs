@@ -1,6 +1,6 @@
 //! Decides every tensor's place in the artifact, before any of it is written.
 
-use tiltyard_domain::{artifact::Role, spec::Scheme};
+use tiltyard_domain::artifact::Role;
 use tiltyard_engine::{
     ModelError,
     architecture::{Architecture, EMBEDDING, LM_HEAD, TensorSpec},
@@ -11,8 +11,6 @@ use tiltyard_kernels::quantize::Layout;
 const COMPARED_BYTES: usize = 1 << 20;
 
 pub(super) struct Plan<'a> {
-    /// `None` if the architecture has no layer to pack.
-    pub(super) packing: Option<Packing>,
     pub(super) shards: Vec<Shard<'a>>,
     pub(super) source_bytes: u64,
 }
@@ -51,12 +49,10 @@ impl<'a> Plan<'a> {
     pub(super) fn new(
         architecture: &Architecture,
         tensors: &'a Tensors,
-        scheme: Scheme,
+        packing: Option<Packing>,
         role: Role,
         shard_bytes: usize,
     ) -> Result<Self, ModelError> {
-        let packing = packing_of(&architecture.tensors(), scheme);
-
         let (mut files, mut filled) = (vec![Vec::new()], 0);
         let mut source_bytes = 0;
         for (spec, source) in architecture.sources(tensors)? {
@@ -75,30 +71,29 @@ impl<'a> Plan<'a> {
             // The format allows no padding, so only the order can keep every tensor aligned.
             entries.sort_by_key(|entry| (entry.dtype != Dtype::I64, entry.bytes() % 4 != 0));
             let name = match role {
-                Role::Generator => format!("flywheel_model.{number}.safetensors"),
+                Role::Generator => generator_shard(number),
                 Role::Reward => "reward.safetensors".to_owned(),
             };
             Shard { name, entries }
         });
-        Ok(Self { packing, shards: shards.collect(), source_bytes })
+        Ok(Self { shards: shards.collect(), source_bytes })
     }
 }
 
-fn packing_of(specs: &[TensorSpec], scheme: Scheme) -> Option<Packing> {
-    let inputs = specs.iter().filter(|spec| spec.is_packed).map(|spec| spec.shape[1]);
-    (inputs.clone().count() > 0).then(|| Packing::choose(scheme, inputs))
+pub(super) fn generator_shard(number: usize) -> String {
+    format!("flywheel_model.{number}.safetensors")
 }
 
 /// The weight files and their index, for a checkpoint whose numbers have `float_bytes`.
 pub(crate) fn estimate_bytes(
     architecture: &Architecture,
-    scheme: Scheme,
+    packing: Option<Packing>,
     float_bytes: usize,
 ) -> u64 {
     /// What a header and the index spend on a tensor, besides its name.
     const LISTING_BYTES: usize = 110;
     let specs = architecture.tensors();
-    let packing = packing_of(&specs, scheme);
+
     let bytes = |spec: &TensorSpec| {
         let listing = 2 * spec.name.len() + LISTING_BYTES;
         match (packing, &spec.shape[..]) {

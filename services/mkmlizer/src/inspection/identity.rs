@@ -7,11 +7,13 @@ use tiltyard_domain::{
     artifact::Role,
     failure::{Failure, Fault},
 };
-use tiltyard_engine::{ModelError, checkpoint::open_file};
-use tiltyard_host::process::blocking;
 
-use super::Inspected;
-use crate::{sums::FileSums, task::Task};
+use super::{Adaptation, Inspected};
+use crate::{
+    checkout::{Checkout, Stamp},
+    sums::FileSums,
+    task::Task,
+};
 
 /// Raise it with any change that gives a checkpoint other bytes, so that the old ones are not shared.
 const CONVERTER_VERSION: u32 = 2;
@@ -22,7 +24,7 @@ pub(crate) fn content_key(role: Role, shard_bytes: usize, sums: BTreeMap<&str, S
 }
 
 impl Inspected {
-    /// For a folder, whose weights it reads in full.
+    /// The large files of a folder are read in full. Those of the Hub have their sums in its listing.
     pub(crate) async fn content_key(
         &self,
         known: &FileSums,
@@ -32,15 +34,8 @@ impl Inspected {
         let mut sums = BTreeMap::from_iter(
             small.map(|(name, bytes)| (name, hex::encode(Sha256::digest(bytes)))),
         );
-        for name in &self.weight_files.names {
-            let (file, _) = open_file(self.folder(), name)?;
-            let (known, cancel) = (known.clone(), task.cancel.clone());
-            let sum = blocking(move || known.of(&file, &cancel)).await;
-            sums.insert(
-                name,
-                sum.map_err(ModelError::opening(self.folder(), name))?
-                    .ok_or_else(Failure::cancelled)?,
-            );
+        for (checkout, name, _) in Vec::from_iter(self.other_files()) {
+            sums.insert(name, checkout.checksum(name, known, task).await?);
         }
         self.check_is_unchanged()?;
         Ok(content_key(self.role, self.shard_bytes, sums))
@@ -48,8 +43,8 @@ impl Inspected {
 
     /// Weights that changed since the inspection would make an artifact that belies its key.
     pub(crate) fn check_is_unchanged(&self) -> Result<(), Failure> {
-        for (name, stamp) in self.weight_files.names.iter().zip(&self.stamps) {
-            if !self.checkout.stamp(name).is_ok_and(|now| now == *stamp) {
+        for (checkout, name, stamp) in self.other_files() {
+            if !checkout.stamp(name).is_ok_and(|now| now == *stamp) {
                 let cause = format!("{name} changed while it was being read");
                 return Err(Failure::new(
                     Fault::Passing,
@@ -60,5 +55,14 @@ impl Inspected {
             }
         }
         Ok(())
+    }
+
+    /// All that it is made from besides its small files.
+    fn other_files(&self) -> impl Iterator<Item = (&Checkout, &str, &Stamp)> {
+        let own = self.weight_files.names.iter().zip(&self.stamps);
+        let adapters = self.adaptation.iter().flat_map(|Adaptation { adapter, .. }| {
+            adapter.files.iter().map(|(name, stamp)| (&adapter.checkout, *name, stamp))
+        });
+        own.map(|(name, stamp)| (&self.checkout, name.as_str(), stamp)).chain(adapters)
     }
 }

@@ -2,18 +2,13 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use tiltyard_domain::{
-    failure::{Failure, Fault},
-    text::excerpt,
-};
+use tiltyard_domain::failure::{Failure, Fault};
 use tiltyard_engine::{
     ModelError,
-    checkpoint::{CONFIG_FILE, WeightFiles, read_json},
+    checkpoint::{ADAPTER_CONFIG_FILE, CONFIG_FILE, Format, WeightFiles, read_json},
 };
 
 use crate::task::Task;
-
-pub(super) const ADAPTER_FILE: &str = "adapter_config.json";
 
 /// `names` is what the repository has, and its small files are in `folder`.
 pub(super) fn weight_files(
@@ -21,12 +16,20 @@ pub(super) fn weight_files(
     names: &BTreeSet<String>,
     task: &Task,
 ) -> Result<WeightFiles, Failure> {
-    let has_adapter = names.contains(ADAPTER_FILE);
+    let has_adapter = names.contains(ADAPTER_CONFIG_FILE);
     // What is wrong with the config is said later, once the repository is known to be a model.
     let config = read_json(folder, CONFIG_FILE).unwrap_or_default();
     let files = match WeightFiles::of_checkpoint(&config, folder, names) {
         Ok(Some(files)) => files,
-        Ok(None) | Err(ModelError::MissingFile(_)) if has_adapter => return Err(adapter(folder)),
+        Ok(None) if has_adapter => {
+            let remedy = "Merge that into its own base, and give the result as base_repo";
+            return Err(Failure::new(
+                Fault::Submitter,
+                "unsupported_adapter",
+                "it is an adapter too",
+                remedy,
+            ));
+        }
         Ok(None) | Err(ModelError::MissingFile(_)) if is_gguf(names) => {
             let remedy =
                 "Submit the repository that they were made from, with weights in bf16, f16 or f32";
@@ -55,21 +58,26 @@ pub(super) fn weight_files(
     Ok(files)
 }
 
+/// vLLM is given a model that our engine lacks as it is, and must not be given a pickle to open.
+pub(super) fn check_is_for_vllm(
+    name: &str,
+    files: &WeightFiles,
+    task: &Task,
+) -> Result<(), Failure> {
+    if files.format == Format::Pickle {
+        let cause = "only vLLM can run it, and its weights are a pickle";
+        let remedy = "Save it again with transformers' save_pretrained, which writes safetensors";
+        return Err(Failure::new(Fault::Submitter, "unsupported_pickle", cause, remedy));
+    }
+    task.warn(format!(
+        "Tiltyard's own engine cannot run {name}, so it is stored unquantized, and only vLLM can tell whether it loads"
+    ));
+    Ok(())
+}
+
 fn is_gguf(names: &BTreeSet<String>) -> bool {
     let any = |ending| names.iter().any(|name| name.to_ascii_lowercase().contains(ending));
     any(".gguf") && !any(".safetensors")
-}
-
-fn adapter(folder: &Path) -> Failure {
-    let config = read_json(folder, ADAPTER_FILE).unwrap_or_default();
-    let base = config.get("base_model_name_or_path").and_then(|base| base.as_str());
-    let cause = format!(
-        "it is a LoRA adapter for {}, not a whole model",
-        excerpt(base.unwrap_or("another model"))
-    );
-    let remedy =
-        "Merge it into that model with PEFT's merge_and_unload, save the result, and submit that";
-    Failure::new(Fault::Submitter, "adapter_only", cause, remedy)
 }
 
 pub(super) fn in_brief(names: &[impl AsRef<str>]) -> String {

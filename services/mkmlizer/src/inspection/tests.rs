@@ -6,7 +6,7 @@ use tiltyard_domain::{artifact::Manifest, spec::Source};
 
 use super::*;
 use crate::{
-    mkmlizer::{Mkmlizer, MkmlizerSettings},
+    mkmlizer::{Mkmlizer, MkmlizerSettings, Wanted},
     sums::FileSums,
 };
 
@@ -33,13 +33,20 @@ impl Folder {
         }
         let settings = Arguments::parse_from(["", "--device", "cpu"]).settings;
         let task = Task { report: Arc::new(drop), cancel: Default::default() };
-        Self { path, mkmlizer: Mkmlizer::new(settings).unwrap(), task }
+        Self { path, mkmlizer: Mkmlizer::new(settings, None).unwrap(), task }
     }
 
     async fn inspect(&self, role: Option<Role>) -> Result<Inspected, Failure> {
         let source = Source::Folder(self.path.path().to_str().unwrap().to_owned());
-        let checkout = self.mkmlizer.open(&source, None, self.path.path(), &self.task).await?;
-        self.mkmlizer.inspect(&source, checkout, role, &self.task).await
+        let wanted = Wanted {
+            checkpoint: &source.into(),
+            version: &Version::default(),
+            role,
+            is_for_vllm: false,
+            downloads: self.path.path(),
+        };
+        let checkout = self.mkmlizer.open(&wanted, &self.task).await?;
+        self.mkmlizer.inspect(&wanted, checkout, &self.task).await
     }
 
     async fn build(&self, model: Inspected, scheme: Scheme) -> Result<Manifest, Failure> {
@@ -123,7 +130,7 @@ async fn a_reward_model_is_known_by_its_head_when_its_config_names_a_generator()
         *bytes = config.replace("ForSequenceClassification", "ForCausalLM").into_bytes();
     });
     let model = folder.inspect(Some(Role::Reward)).await.unwrap();
-    assert_eq!(model.architecture(), "LlamaForSequenceClassification");
+    assert_eq!(model.architecture.name, "LlamaForSequenceClassification");
 
     let failure = Folder::of("tiny-llama").inspect(Some(Role::Reward)).await.err().unwrap();
     assert_eq!(failure.code, "unsupported_architecture");

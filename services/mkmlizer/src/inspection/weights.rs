@@ -4,10 +4,14 @@ use std::collections::HashSet;
 
 use bytesize::ByteSize;
 use futures_util::{StreamExt, stream};
-use tiltyard_domain::failure::{Failure, Fault};
+use tiltyard_domain::{
+    failure::{Failure, Fault},
+    gpus::Gpus,
+    spec::Scheme,
+};
 use tiltyard_engine::{architecture::LM_HEAD, checkpoint::Headers};
 
-use super::{Inspected, repository::in_brief};
+use super::{Adaptation, Inspected, repository::in_brief};
 use crate::task::Task;
 
 const HEADERS_AT_ONCE: usize = 4;
@@ -24,7 +28,8 @@ impl Inspected {
     pub(super) fn check_size(&self, limit: ByteSize) -> Result<(), Failure> {
         let stored = self.stamps.iter().map(|stamp| stamp.size).fold(0, u64::saturating_add);
         // The tensors of a pickle can share their numbers, so its size alone bounds nothing.
-        let size = ByteSize(stored.max(self.parameters() * 2));
+        let adapter = self.adaptation.as_ref().map_or(0, |it| it.adapter.files[1].1.size);
+        let size = ByteSize(stored.max(self.parameters() * 2).max(adapter));
         if size <= limit {
             return Ok(());
         }
@@ -37,12 +42,35 @@ impl Inspected {
         Err(Failure::new(Fault::Submitter, "model_too_large", cause, remedy))
     }
 
+    /// Prepares it for as many of these GPUs as it needs.
+    pub(crate) fn spread_over(&mut self, available: Gpus, scheme: Scheme) -> Result<(), Failure> {
+        // The size is an estimate, and groups that suit more GPUs suit fewer too.
+        self.gpus = available.needed(self.artifact_bytes(scheme) / 20 * 21)?;
+        if self.architecture.splits_over(self.gpus as usize, scheme) {
+            return Ok(());
+        }
+        let cause = format!(
+            "it needs {} GPUs, and vLLM cannot split its heads or its quantization groups over that many",
+            self.gpus
+        );
+        let remedy = "Use another quantization, or GPUs with more memory";
+        Err(Failure::new(Fault::Submitter, "cannot_split", cause, remedy))
+    }
+
     /// Does nothing if that is done, or cannot be until the files have been downloaded.
     pub(crate) async fn check_headers(&mut self, task: &Task) -> Result<(), Failure> {
         if self.float_bytes.is_some() {
             return Ok(());
         }
-        let Some(headers) = self.headers(task).await? else { return Ok(()) };
+        let Some(mut headers) = self.headers(task).await? else { return Ok(()) };
+        if self.architecture.is_foreign() {
+            let sizes = headers.iter().map(|tensor| tensor.shape.iter().product::<usize>() as u64);
+            self.parameters = sizes.sum();
+            return Ok(());
+        }
+        if let Some(Adaptation { adapter, .. }) = &self.adaptation {
+            headers.merge(&adapter.headers, &adapter.config, &self.architecture)?;
+        }
         let mut used = HashSet::<&str>::from_iter(headers.find(LM_HEAD).map(|head| &*head.name));
         let (mut bytes, mut numbers) = (0, 0);
         for (spec, source) in self.architecture.sources(&headers)? {
@@ -58,7 +86,7 @@ impl Inspected {
         if !unused.is_empty() {
             task.warn(format!(
                 "leaving out tensors that {} does not use: {}",
-                self.architecture(),
+                self.architecture.name,
                 in_brief(&unused)
             ));
         }

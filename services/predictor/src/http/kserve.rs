@@ -48,7 +48,7 @@ pub(super) async fn predict(
     let (call, body) = incoming::read(predictor, request).await?;
     if let Some(name) = target.strip_suffix(":rank") {
         check_name(&call.predictor, name)?;
-        return Ok(Json(json!({"scores": rank::scores(&call, parse(&body)?).await?})));
+        return Ok(Json(json!(rank::scores(&call, parse(&body)?).await?)));
     }
     check_name(
         &call.predictor,

@@ -76,7 +76,7 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, PredictError> {
 impl PredictError {
     fn status(&self) -> StatusCode {
         match self {
-            Self::Invalid(_) | Self::TooLong(_) => StatusCode::BAD_REQUEST,
+            Self::Invalid(_) | Self::TooLong(_) | Self::OnlyRanks => StatusCode::BAD_REQUEST,
             Self::NoKey => StatusCode::UNAUTHORIZED,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::UnknownModel { .. } | Self::UnknownRoute => StatusCode::NOT_FOUND,

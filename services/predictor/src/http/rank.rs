@@ -1,16 +1,15 @@
 //! `:rank`, which scores given replies to a chat in the way that the model's own candidates are.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tiltyard_domain::{chat::ChatRequest, prompt::Overflow};
 use tiltyard_engine::generate::{Request, common_prefix};
+use tiltyard_serving::RANKED_MAX;
 
 use crate::{
     call::Call,
     error::PredictError,
-    runner::{Order, Ranked},
+    runner::{Order, Ranked, text_of_best},
 };
-
-const REPLIES_MAX: usize = 16;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,12 +18,19 @@ pub(super) struct Ranking {
     replies: Vec<String>,
 }
 
+#[derive(Serialize)]
+pub(super) struct Scores {
+    scores: Vec<f32>,
+    /// What the reward model read for the best reply.
+    reward_input: Option<String>,
+}
+
 pub(super) async fn scores(
     call: &Call,
     Ranking { chat, replies }: Ranking,
-) -> Result<Vec<f32>, PredictError> {
-    if !(1..=REPLIES_MAX).contains(&replies.len()) {
-        return Err(PredictError::Invalid(format!("replies: send 1 to {REPLIES_MAX}")));
+) -> Result<Scores, PredictError> {
+    if !(1..=RANKED_MAX).contains(&replies.len()) {
+        return Err(PredictError::Invalid(format!("replies: send 1 to {RANKED_MAX}")));
     }
     if let Some(reward) = call.profile.reward.clone() {
         let read = move |call: &Call| {
@@ -32,13 +38,14 @@ pub(super) async fn scores(
             Ok(reward.rank_replies(chat, &replies, &call.profile.params)?)
         };
         let (ranking, _held) = call.prepare(read).await?;
-        return Ok(call.runner().score(ranking).await?.0);
+        let (scores, texts) = call.runner().score(ranking).await?;
+        return Ok(Scores { reward_input: text_of_best(&texts, &scores), scores });
     }
     let mut scores = Vec::new();
     for reply in replies {
         scores.push(mean_logprob(call, chat.clone(), reply).await?);
     }
-    Ok(scores)
+    Ok(Scores { scores, reward_input: None })
 }
 
 /// Over as much of the reply as the model may say itself. An empty reply gets the lowest score.
@@ -47,9 +54,9 @@ async fn mean_logprob(call: &Call, chat: ChatRequest, reply: String) -> Result<f
         let (Order { request, .. }, prompt) =
             call.chat_order(&chat, &call.profile.params, Overflow::Cut)?;
         let mut tokens =
-            call.profile.prompter.continued(&call.model().tokenizer, &prompt, reply.trim())?;
+            call.prompter()?.continued(&call.model()?.tokenizer, &prompt, reply.trim())?;
         let start = common_prefix(&prompt.tokens, &tokens).max(1);
-        tokens.truncate((start + request.max_tokens).min(call.model().dimensions.context));
+        tokens.truncate((start + request.max_tokens).min(call.model()?.dimensions.context));
         let length = tokens.len().saturating_sub(start);
         let request =
             Request { prompt: tokens, candidates: 1, max_tokens: 0, score_prompt: true, ..request };

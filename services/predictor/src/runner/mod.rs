@@ -22,7 +22,7 @@ use tokio::sync::{
 use self::{engine::Engine, pool::Lease};
 pub(crate) use self::{
     pool::Pool,
-    updates::{Ranked, Update, Updates},
+    updates::{Ranked, Update, Updates, text_of_best},
 };
 use crate::{error::PredictError, priority::Priority, vllm::Vllm};
 
@@ -83,8 +83,8 @@ impl Generator {
 }
 
 pub(crate) struct Runner {
-    model: Outline,
-    generator: Generator,
+    /// Without one, it only ranks.
+    generator: Option<Generator>,
     engine: Engine,
     places: Arc<Semaphore>,
     rankings: Semaphore,
@@ -96,7 +96,7 @@ pub(crate) struct Runner {
 impl Runner {
     /// A runner for the background has threads that yield the CPU, and keeps no prefixes.
     pub(crate) fn start(
-        generator: Generator,
+        generator: Option<Generator>,
         pools: Pools,
         limits: Limits,
         priority: Priority,
@@ -111,12 +111,11 @@ impl Runner {
             }
         };
         let own = match &generator {
-            Generator::Own(model) => Some(Arc::clone(model)),
-            Generator::Remote(_) => None,
+            Some(Generator::Own(model)) => Some(Arc::clone(model)),
+            Some(Generator::Remote(_)) | None => None,
         };
         let queue_size = queue.get().min(Semaphore::MAX_PERMITS);
         Ok(Arc::new(Self {
-            model: generator.outline(),
             engine: Engine::start(own, prefix_bytes, threads),
             places: Arc::new(Semaphore::new(queue_size)),
             rankings: Semaphore::new(RANKINGS_MAX),
@@ -138,16 +137,17 @@ impl Runner {
         held: impl Send + 'static,
         order: Order,
     ) -> Result<Updates, PredictError> {
-        let request = order.request.check(&self.model, self.pools.generator.tokens())?;
+        let generator = self.generator.clone().ok_or(PredictError::OnlyRanks)?;
+        let request = order.request.check(&generator.outline(), self.pools.generator.tokens())?;
         // Another server has a cache of its own.
         let tokens =
-            if matches!(self.generator, Generator::Own(_)) { request.cache_tokens() } else { 0 };
+            if matches!(generator, Generator::Own(_)) { request.cache_tokens() } else { 0 };
         let lease = self.pools.generator.lease(tokens, self.priority).await;
         // Unbounded in name only: a request has at most one update for each of its tokens.
         let (runner, (updates, receiver)) = (Arc::clone(self), unbounded_channel());
         tokio::spawn(async move {
             let work = async {
-                let output = runner.generate(request, lease, &updates).await?;
+                let output = runner.generate(&generator, request, lease, &updates).await?;
                 runner.rank(output, order.reward_input).await
             };
             let result = tokio::select! {
@@ -163,13 +163,14 @@ impl Runner {
 
     async fn generate(
         &self,
+        generator: &Generator,
         request: Checked,
         lease: Lease,
         updates: &UnboundedSender<Update>,
     ) -> Result<Output, PredictError> {
         let updates = updates.clone();
         let on_text = move |text: &str| drop(updates.send(Update::Text(text.to_owned())));
-        match &self.generator {
+        match generator {
             Generator::Own(_) => self.engine.generate(request, lease, Box::new(on_text)).await,
             Generator::Remote(vllm) => {
                 vllm.generate(request.request(), self.priority, on_text).await

@@ -29,8 +29,7 @@ impl Ranked {
     }
 
     pub(super) fn by_reward(output: Output, scores: Vec<f32>, texts: &[String]) -> Self {
-        let best = texts.iter().zip(&scores).min_by(|a, b| b.1.total_cmp(a.1));
-        Self { best_reward_input: best.map(|(text, _)| text.clone()), output, scores }
+        Self { best_reward_input: text_of_best(texts, &scores), output, scores }
     }
 
     /// Ties keep their order.
@@ -40,6 +39,10 @@ impl Ranked {
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         ranked
     }
+}
+
+pub(crate) fn text_of_best(texts: &[String], scores: &[f32]) -> Option<String> {
+    texts.iter().zip(scores).min_by(|a, b| b.1.total_cmp(a.1)).map(|(text, _)| text.clone())
 }
 
 /// A request's updates. Dropping it stops the work.

@@ -4,6 +4,7 @@
 //! defaults have any say.
 
 mod answer;
+mod process;
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
@@ -22,6 +23,7 @@ use tiltyard_engine::{
 use tiltyard_serving::client::{Client, ClientError, Response};
 
 use self::answer::{Answer, Replies};
+pub(crate) use self::process::VllmProcess;
 use crate::{error::PredictError, priority::Priority};
 
 const HEALTH_LIMIT: Duration = Duration::from_secs(5);
@@ -64,11 +66,16 @@ struct Completion<'a> {
 
 impl Vllm {
     /// `name` is the one that the server knows the model by.
-    pub(crate) fn new(url: &Url, name: &str, model: Outline) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        url: &Url,
+        key: Option<&str>,
+        name: &str,
+        model: Outline,
+    ) -> anyhow::Result<Self> {
         let url = url.as_str().trim_end_matches('/').trim_end_matches("/v1").to_owned();
         let http =
             tiltyard_host::net::inside_client(&Default::default(), url.starts_with("https"))?;
-        Ok(Self { model, name: name.to_owned(), client: Client::new(http, url.parse()?, None) })
+        Ok(Self { model, name: name.to_owned(), client: Client::new(http, url.parse()?, key) })
     }
 
     pub(crate) async fn check(&self) -> Result<(), PredictError> {

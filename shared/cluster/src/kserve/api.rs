@@ -4,11 +4,12 @@ use std::{path::Path, time::Duration};
 
 use anyhow::Context;
 use futures_util::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, Config,
     api::{
-        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
-        Preconditions, WatchParams,
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, LogParams, Patch,
+        PatchParams, Preconditions, WatchParams,
     },
     config::{KubeConfigOptions, Kubeconfig},
 };
@@ -18,12 +19,16 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{
     error::KubeError,
     names::{DEPLOYMENT_LABEL, Namespace, SERVICE_LABEL},
-    object::{Object, State},
+    object::{Object, State, failed_run},
+    template::vllm::CONTAINER,
 };
+use crate::vllm::root_cause;
 
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 /// A watch can miss news, so it is never trusted for longer than this.
 const WATCH_SECONDS: u32 = 5;
+/// The cause of a failed start is near the beginning.
+const LOG_MAX_BYTES: i64 = 2 << 20;
 /// However busy an object is, or however quickly a watch fails.
 const LOOK_INTERVAL_MIN: Duration = Duration::from_millis(250);
 /// An API server that has just started refuses everyone, until it has read its roles and its CRDs.
@@ -48,6 +53,7 @@ pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client>
 pub(super) struct InferenceServices {
     services: Api<DynamicObject>,
     pods: Api<DynamicObject>,
+    logs: Api<Pod>,
 }
 
 /// One name at one moment.
@@ -65,6 +71,7 @@ impl InferenceServices {
         Self {
             services: api("serving.kserve.io", "v1beta1", "InferenceService"),
             pods: api("", "v1", "Pod"),
+            logs: Api::namespaced(client.clone(), &namespace.to_string()),
         }
     }
 
@@ -91,7 +98,29 @@ impl InferenceServices {
             .inspect_err(|error| tracing::warn!("{error}"))
             .ok()?;
         let mut live = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
-        live.find_map(|pod| State::of_pod(&pod.data["status"]))
+        let (pod, mut state) =
+            live.find_map(|pod| Some((pod, State::of_pod(&pod.data["status"])?)))?;
+        if let State::LoadFailed { why, .. } = &mut state
+            && let Some(cause) = self.root_cause_of_vllm(pod).await
+        {
+            *why = format!("the container {CONTAINER}: {cause}");
+        }
+        Some(state)
+    }
+
+    /// A pod's status has only the end of the log, which says to look further up.
+    async fn root_cause_of_vllm(&self, pod: &DynamicObject) -> Option<String> {
+        let containers = pod.data["status"]["containerStatuses"].as_array()?;
+        let (_, previous) = failed_run(containers.iter().find(|it| it["name"] == CONTAINER)?)?;
+        let which = LogParams {
+            container: Some(CONTAINER.to_owned()),
+            previous,
+            limit_bytes: Some(LOG_MAX_BYTES),
+            ..LogParams::default()
+        };
+        let log =
+            timeout(CALL_LIMIT, self.logs.logs(pod.metadata.name.as_ref()?, &which)).await.ok()?;
+        root_cause(&log.inspect_err(|error| tracing::warn!(%error, "cannot read vLLM's log")).ok()?)
     }
 
     /// Returns when the object may have changed since it was seen.

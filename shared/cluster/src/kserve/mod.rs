@@ -168,7 +168,7 @@ impl KServe {
         let needed_tokens = client.needed_tokens(PROBE_LIMIT).await?;
         // With other submissions' requests in its queue, it may have no place for this one.
         if !launch.is_in_use {
-            client.probe(PROBE_LIMIT).await?;
+            client.probe(launch.model.is_some(), PROBE_LIMIT).await?;
         }
         Ok(needed_tokens.is_none_or(|tokens| tokens >= launch.caches.needed_tokens.into()))
     }

@@ -63,12 +63,16 @@ fn is_label(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use tiltyard_domain::id::SubmissionId;
+    use tiltyard_domain::{
+        id::SubmissionId,
+        spec::{Kind, Source},
+    };
 
     use super::*;
 
     fn name(namespace: &str, repo: &str, version: u32) -> String {
-        let id = SubmissionId::new(&repo.parse().unwrap(), version);
+        let source: Source = repo.parse().unwrap();
+        let id = SubmissionId::new(&Kind::Weights(source.into()), version);
         namespace.parse::<Namespace>().unwrap().object_name(&id.service())
     }
 

@@ -98,11 +98,9 @@ impl State {
         let list = |field: &str| status[field].as_array().into_iter().flatten();
         let containers = || list("initContainerStatuses").chain(list("containerStatuses"));
         let failed = containers().find_map(|container| {
-            let is_backing_off = container["state"]["waiting"]["reason"] == "CrashLoopBackOff";
-            let end = &container[if is_backing_off { "lastState" } else { "state" }]["terminated"];
-            let exit_code = end["exitCode"].as_i64().filter(|&code| code != 0)?;
+            let (end, _) = failed_run(container)?;
             let why = format!("the container {}: {}", container["name"].as_str()?, account(end)?);
-            Some(Self::LoadFailed { why, exit_code: Some(exit_code) })
+            Some(Self::LoadFailed { why, exit_code: end["exitCode"].as_i64() })
         });
         let unscheduled = list("conditions").filter(|it| it["type"] == "PodScheduled");
         let held_up =
@@ -121,6 +119,13 @@ impl State {
             | Self::Invalid(why) => Some(why),
         }
     }
+}
+
+/// How a container ended, if it failed, and whether that is the run before its present one.
+pub(super) fn failed_run(container: &Value) -> Option<(&Value, bool)> {
+    let is_backing_off = container["state"]["waiting"]["reason"] == "CrashLoopBackOff";
+    let end = &container[if is_backing_off { "lastState" } else { "state" }]["terminated"];
+    end["exitCode"].as_i64().filter(|&code| code != 0).map(|_| (end, is_backing_off))
 }
 
 fn needed_tokens(predictor: &Value) -> Option<u32> {

@@ -19,6 +19,8 @@ pub enum ProcessError {
     CannotStart { program: PathBuf, cause: io::Error },
     #[error("the predictor stopped while loading ({status}): {}", last_words.as_deref().unwrap_or("its log is empty"))]
     Exited { status: ExitStatus, last_words: Option<String> },
+    #[error("vLLM failed at its first request, with {0}")]
+    VllmFailed(String),
     #[error("the predictor of {0} does not stop")]
     DoesNotStop(ServiceName),
     #[error("cannot keep track of the inference service: {0}")]
@@ -51,6 +53,9 @@ impl From<ProcessError> for Failure {
                 "predictor_killed",
                 "The operator should check that there is memory for the model",
             ),
+            ProcessError::VllmFailed(_) => {
+                (Fault::Operator, LOAD_FAILED, "Put that right, then redeploy or resubmit")
+            }
             ProcessError::DoesNotStop(_) => (
                 Fault::Passing,
                 "service_stuck",

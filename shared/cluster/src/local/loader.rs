@@ -18,8 +18,8 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     error::ProcessError,
-    eviction::{Loaded, next_to_unload},
-    process::{Draining, POLL, Process},
+    eviction::{Loaded, Need},
+    process::{Draining, POLL, Process, Size},
     spawner::{Spawner, Starting},
 };
 use crate::launch::Launch;
@@ -32,6 +32,8 @@ type Load = Shared<BoxFuture<'static, Result<(), Failure>>>;
 pub struct Loader {
     spawner: Spawner,
     budget: Budget,
+    /// The machine's GPUs.
+    devices: Vec<u32>,
     limit: Duration,
     /// Held while room is made. It is given in order of arrival, so no service starves.
     turn: tokio::sync::Mutex<()>,
@@ -44,6 +46,7 @@ impl Loader {
     pub(crate) async fn open(
         spawner: Spawner,
         budget: Budget,
+        devices: Vec<u32>,
         limit: Duration,
     ) -> Result<Arc<Self>, ProcessError> {
         for process in spawner.processes.all()? {
@@ -54,6 +57,7 @@ impl Loader {
         Ok(Arc::new(Self {
             spawner,
             budget,
+            devices,
             limit,
             turn: Default::default(),
             loads: Mutex::default(),
@@ -134,8 +138,26 @@ impl Loader {
         }
         // An earlier run has too small a pool, or has lost its deployer.
         unload_each(|| Ok(self.spawner.processes.of(&launch.service)?.pop())).await?;
-        unload_each(|| self.next_to_unload(launch.memory_bytes())).await?;
-        self.spawner.spawn(launch).map(Some)
+        let vllm = launch.local_vllm()?;
+        let need = Need {
+            bytes: launch.memory_bytes(),
+            budget: self.budget.bytes,
+            share: vllm.and_then(|vllm| vllm.share),
+            devices: &self.devices,
+            device_bytes: vllm.map_or(0, |vllm| vllm.machine.usable_bytes()),
+        };
+        let next = || {
+            self.running()
+                .map(|(mut all, loaded)| Some(all.swap_remove(need.next_to_unload(&loaded)?)))
+        };
+        unload_each(next).await?;
+        let size = Size {
+            pool_tokens: launch.caches.needed_tokens,
+            memory_bytes: need.bytes,
+            gpus: need.place(&self.running()?.1).ok_or_else(|| self.no_room())?,
+            gpu_bytes: need.share.map_or(0, |share| share.bytes),
+        };
+        self.spawner.spawn(launch, &size).map(Some)
     }
 
     async fn lock_folder(&self) -> Result<File, ProcessError> {
@@ -151,16 +173,16 @@ impl Loader {
         }
     }
 
-    fn next_to_unload(&self, needed: u64) -> Result<Option<Process>, ProcessError> {
+    fn running(&self) -> Result<(Vec<Process>, Vec<Loaded>), ProcessError> {
         let mut running = self.spawner.processes.all()?;
         running.retain(|process| process.is_running().unwrap_or(true));
         let loaded = Vec::from_iter(running.iter().map(|process| Loaded {
-            bytes: process.size().map_or(0, |size| size.memory_bytes),
+            size: process.size().unwrap_or_default(),
             is_idle: process.ready_since().is_some() && process.is_idle(),
             is_draining: process.is_draining(),
             last_used: process.last_used().max(process.ready_since()),
         }));
-        Ok(next_to_unload(&loaded, needed, self.budget.bytes).map(|at| running.swap_remove(at)))
+        Ok((running, loaded))
     }
 
     fn no_room(&self) -> Failure {

@@ -7,6 +7,7 @@ mod on_demand;
 mod process;
 mod processes;
 mod spawner;
+mod vllm;
 
 pub use self::{error::ProcessError, loader::Loader, process::Process, processes::Processes};
 pub(crate) use self::{on_demand::OnDemand, spawner::Spawner};

@@ -3,7 +3,8 @@
 //! The predictor's standard error is a locked file there, and the kernel drops that lock when the
 //! process ends, however it ends. A held lock therefore proves that the recorded process id is
 //! still the predictor's. No folder is used twice, so a deployer that wakes from a long pause
-//! cannot write over its successor's.
+//! cannot write over its successor's. A predictor's vLLM logs to the same file, so it counts as
+//! running for the moment that vLLM takes to follow it, and to give its GPUs back.
 //!
 //! Each request holds a shared lock on another file there, and touches it. So the deployer can tell
 //! whether the service is idle and since when, whichever process made the request.
@@ -22,6 +23,7 @@ use tiltyard_domain::{id::ServiceName, text::excerpt};
 use tokio::time::{sleep, timeout};
 
 use super::error::ProcessError;
+use crate::vllm::root_cause;
 
 pub(super) const PID_FILE: &str = "pid";
 pub(super) const URL_FILE: &str = "url";
@@ -39,10 +41,13 @@ const LOG_FILE: &str = "predictor.log";
 pub(super) const POLL: Duration = Duration::from_millis(10);
 
 /// What a predictor was launched for.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Size {
     pub(super) pool_tokens: u32,
     pub(super) memory_bytes: u64,
+    /// The GPUs that its vLLM runs on, and what it takes of each.
+    pub(super) gpus: Vec<u32>,
+    pub(super) gpu_bytes: u64,
 }
 
 /// Those of one service are in the order in which they were started.
@@ -73,7 +78,7 @@ impl Process {
     pub(super) fn create(
         root: &Path,
         service: &ServiceName,
-        size: Size,
+        size: &Size,
     ) -> io::Result<(Self, Locks)> {
         let folder = root.join(format!("{service}.{}", uuid::Uuid::now_v7().simple()));
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
@@ -175,7 +180,17 @@ impl Process {
     }
 
     pub fn last_words(&self) -> Option<String> {
-        Some(excerpt(self.read(LOG_FILE)?.lines().last()?.trim_start_matches("error: ")))
+        let log = self.log()?;
+        let of_vllm = root_cause(&log).map(|cause| format!("vLLM failed with {cause}"));
+        of_vllm.or_else(|| Some(excerpt(log.lines().last()?.trim_start_matches("error: "))))
+    }
+
+    pub(super) fn root_cause(&self) -> Option<String> {
+        root_cause(&self.log()?)
+    }
+
+    fn log(&self) -> Option<String> {
+        Some(String::from_utf8_lossy(&fs::read(self.folder.join(LOG_FILE)).ok()?).into_owned())
     }
 
     /// Returns once the process has ended and its folder is gone. Safe to repeat.
@@ -193,7 +208,7 @@ impl Process {
         has_ended.then_some(()).ok_or_else(|| ProcessError::DoesNotStop(self.service.clone()))
     }
 
-    /// A predictor logs only trouble, so a log with anything in it is kept, as `<service>.log`.
+    /// Our engine logs only trouble, so a log with anything in it is kept, as `<service>.log`.
     pub(super) fn remove(&self) -> io::Result<()> {
         let log = self.folder.join(LOG_FILE);
         if fs::metadata(&log).is_ok_and(|log| log.len() > 0) {

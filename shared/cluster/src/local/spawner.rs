@@ -9,7 +9,7 @@ use std::{
 };
 
 use tiltyard_domain::failure::{Failure, Fault};
-use tiltyard_host::process::TETHERED;
+use tiltyard_host::{process::TETHERED, vllm::VllmSettings};
 use tiltyard_serving::PredictorClient;
 use tiltyard_store::Store;
 use tokio::{
@@ -23,17 +23,19 @@ use super::{
     error::ProcessError,
     process::{KEY_FILE, Locks, PID_FILE, Process, Size, URL_FILE},
     processes::Processes,
+    vllm,
 };
 use crate::launch::Launch;
 
 /// A predictor reads strangers' files, so it gets no secret that it does not need.
-const SECRETS: [&str; 7] = [
+const SECRETS: [&str; 8] = [
     "HF_TOKEN",
     "TILTYARD_ADMIN_TOKEN",
     "TILTYARD_GUEST_KEY",
     "TILTYARD_HF_AUTH_TOKEN",
     "TILTYARD_JUDGE_KEY",
     "TILTYARD_NATS_PASSWORD",
+    "TILTYARD_SECRETS_KEY",
     "TILTYARD_TOKEN",
 ];
 
@@ -42,6 +44,7 @@ pub(crate) struct Spawner {
     program: PathBuf,
     environment: Vec<(&'static str, String)>,
     store: Store,
+    vllm: VllmSettings,
     /// The locks which show that its predictors have a deployer. That of one which crashed is kept too.
     owned: Mutex<Vec<(Process, File)>>,
     /// One task for each predictor that this process has started.
@@ -55,6 +58,7 @@ pub(super) struct Starting {
     folder: Unfinished,
     child: Child,
     key: String,
+    can_write: bool,
 }
 
 /// Removes the folder when it is dropped, so that a start which fails or is given up looks like no crash.
@@ -77,36 +81,55 @@ impl Spawner {
         program: PathBuf,
         environment: Vec<(&'static str, String)>,
         store: Store,
+        vllm: VllmSettings,
     ) -> Self {
         let (children, closing) = (TaskTracker::new(), CancellationToken::new());
-        Self { processes, program, environment, store, owned: Mutex::default(), children, closing }
+        Self {
+            processes,
+            program,
+            environment,
+            store,
+            vllm,
+            owned: Mutex::default(),
+            children,
+            closing,
+        }
     }
 
     /// From here on its memory counts. The predictor ends with this process.
-    pub(super) fn spawn(&self, launch: &Launch) -> Result<Starting, Failure> {
+    pub(super) fn spawn(&self, launch: &Launch, size: &Size) -> Result<Starting, Failure> {
         let uri = |model| self.store.locate(model).map(|location| self.store.uri(location));
-        let (model, reward) = (uri(&launch.model)?, launch.reward.as_ref().map(uri).transpose()?);
+        let [model, reward] =
+            [&launch.model, &launch.reward].map(|it| it.as_ref().map(uri).transpose());
+        let (folder, log, key) = self.prepare(launch, size)?;
         let mut command = Command::new(&self.program);
-        command.args(launch.flags(&model, reward.as_deref())).arg("--port=0");
+        command.args(launch.flags(model?.as_deref(), reward?.as_deref())).arg("--port=0");
+        command.arg("--scratch").arg(&folder.process.folder).env("TILTYARD_PREDICTOR_KEY", &key);
         command.env(TETHERED, "1").envs(self.environment.clone()).envs(launch.environment());
         SECRETS.into_iter().for_each(|secret| _ = command.env_remove(secret));
-        Ok(self.run(command, launch)?)
+        if let Some(plan) = launch.local_vllm()? {
+            vllm::add_to(&mut command, self.vllm.program()?, launch, plan, &size.gpus);
+        }
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).kill_on_drop(true);
+        let child = spawn(command)?;
+        let pid = child.id().unwrap_or_default().to_string();
+        folder.process.write(PID_FILE, &pid).map_err(ProcessError::from)?;
+        Ok(Starting { folder, child, key, can_write: launch.model.is_some() })
     }
 
-    fn run(&self, mut command: Command, launch: &Launch) -> Result<Starting, ProcessError> {
-        let size =
-            Size { pool_tokens: launch.caches.needed_tokens, memory_bytes: launch.memory_bytes() };
+    /// A new predictor's folder, its locked log, and its key.
+    fn prepare(
+        &self,
+        launch: &Launch,
+        size: &Size,
+    ) -> Result<(Unfinished, File, String), ProcessError> {
         let (process, Locks { log, owner }) =
             Process::create(&self.processes.root, &launch.service, size)?;
         self.own(process.clone(), owner);
         let (folder, key) =
             (Unfinished { process, is_kept: false }, uuid::Uuid::new_v4().simple().to_string());
         folder.process.write(KEY_FILE, &key)?;
-        command.arg("--scratch").arg(&folder.process.folder).env("TILTYARD_PREDICTOR_KEY", &key);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).kill_on_drop(true);
-        let child = spawn(command)?;
-        folder.process.write(PID_FILE, &child.id().unwrap_or_default().to_string())?;
-        Ok(Starting { folder, child, key })
+        Ok((folder, log, key))
     }
 
     fn own(&self, process: Process, lock: File) {
@@ -144,7 +167,7 @@ impl Spawner {
 
     async fn until_it_answers(
         &self,
-        Starting { folder, child, key }: &mut Starting,
+        Starting { folder, child, key, can_write }: &mut Starting,
         limit: Duration,
     ) -> Result<(), Failure> {
         let process = &folder.process;
@@ -154,7 +177,10 @@ impl Spawner {
         };
         let client =
             PredictorClient::new(self.processes.http.clone(), &url, &process.service, key)?;
-        client.probe(limit).await?;
+        if let Err(error) = client.probe(*can_write, limit).await {
+            let of_vllm = process.root_cause().map(ProcessError::VllmFailed);
+            return Err(of_vllm.map_or(error.into(), Into::into));
+        }
         Ok(process.write(URL_FILE, &url).map_err(ProcessError::from)?)
     }
 

@@ -7,9 +7,8 @@
 
 use crate::{
     artifact::Location,
-    event::{Artifacts, Stage, StoredModel},
+    event::{Accepted, Artifacts, Stage, StoredModel},
     id::ServiceName,
-    spec::Platform,
     submission::{Status, Submission},
 };
 
@@ -83,11 +82,12 @@ pub fn is_garbage<'a>(
 pub fn service_for<'a>(
     mut live: impl Live<'a>,
     artifacts: &Artifacts,
-    platform: Platform,
+    accepted: &Accepted,
 ) -> Option<ServiceName> {
+    let platform = |it: &Accepted| (it.spec.platform, it.requires_vllm);
     let has_the_same = |one: &&Submission| {
         let theirs = one.holdings().map(|model| &model.location);
-        one.accepted.spec.platform == platform
+        platform(&one.accepted) == platform(accepted)
             && theirs.eq(artifacts.models().map(|model| &model.location))
     };
     live.find(has_the_same).map(Submission::service)

@@ -3,6 +3,7 @@ use crate::{
     budget::{Budget, Resource},
     event::{Action, Outcome},
     failure::{Failure, Fault},
+    spec::Platform,
     submission::story::{Story, quantized, stored},
 };
 
@@ -44,11 +45,13 @@ fn a_service_is_shared_only_for_the_same_artifacts_and_platform_and_outlives_its
     let (mut first, second) = (Story::deployed(), sharer(2));
     let (service, mut artifacts) = (first.state.service(), first.state.artifacts.clone().unwrap());
     first.request(Action::Teardown).unwrap();
-    let both = [&first, &second];
-    assert_eq!(service_for(live(&both), &artifacts, Platform::Mkml), Some(service.clone()));
-    assert_eq!(service_for(live(&both), &artifacts, Platform::Vllm), None);
+    let (both, own) = ([&first, &second], &second.state.accepted);
+    let mut on_vllm = own.clone();
+    on_vllm.spec.platform = Platform::Vllm;
+    assert_eq!(service_for(live(&both), &artifacts, own), Some(service.clone()));
+    assert_eq!(service_for(live(&both), &artifacts, &on_vllm), None);
     artifacts.reward = Some(stored("reward"));
-    assert_eq!(service_for(live(&both), &artifacts, Platform::Mkml), None);
+    assert_eq!(service_for(live(&both), &artifacts, own), None);
     assert_eq!(
         (users(live(&both), &service).count(), is_abandoned(live(&both), &service)),
         (1, false)

@@ -1,7 +1,13 @@
-//! A spec that names a model behind an OpenAI-compatible API.
+//! A model behind an OpenAI-compatible API, as a contender or as a judge.
+
+use serde::Serialize;
+use url::Url;
 
 use super::{MODEL_NAME_MAX_CHARS, Problems, Secret};
 
+const URL_MAX_BYTES: usize = 1024;
+
+/// A judge's. It is kept nowhere, so its address may have anything in it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Endpoint {
     /// As it was written. The client that calls it checks it.
@@ -10,23 +16,102 @@ pub struct Endpoint {
     pub api_key: Option<Secret>,
 }
 
+/// A contender's. It enters the log, so its key is kept apart.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct EndpointAddress {
+    pub url: String,
+    pub model: String,
+}
+
 impl Endpoint {
     /// A blank `api_key` is none.
     pub fn new(url: &str, model: &str, api_key: &str) -> Result<Self, Problems> {
-        let (url, model, mut problems) = (url.trim(), model.trim(), Problems::default());
+        let (url, mut problems) = (url.trim(), Problems::default());
         if url.is_empty() {
             problems.add("endpoint.url", "is required; write it as https://host/v1");
         }
-        if !(1..=MODEL_NAME_MAX_CHARS).contains(&model.chars().count())
-            || model.contains(char::is_control)
-        {
-            let remedy = format!(
-                "give the model's name at that server, on one line of at most {MODEL_NAME_MAX_CHARS} characters"
-            );
-            problems.add("endpoint.model", remedy);
-        }
+        let model = problems.note("endpoint.model", model_name(model)).unwrap_or_default();
         let api_key = problems.note("endpoint.api_key", Secret::parse(api_key)).flatten();
-        let endpoint = Self { url: url.to_owned(), model: model.to_owned(), api_key };
+        let endpoint = Self { url: url.to_owned(), model, api_key };
         if problems.is_empty() { Ok(endpoint) } else { Err(problems) }
+    }
+}
+
+impl EndpointAddress {
+    pub(super) fn checked(&self, problems: &mut Problems) -> Option<Self> {
+        let url = problems.note("endpoint.url", endpoint_url(&self.url));
+        let model = problems.note("endpoint.model", model_name(&self.model));
+        Some(Self { url: url?, model: model? })
+    }
+}
+
+/// The one spelling of an API's address. No error repeats the text, which may hold a key.
+pub fn endpoint_url(text: &str) -> Result<String, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url
+        .filter(|url| url.as_str().len() <= URL_MAX_BYTES)
+        .ok_or("is not an address; write it as https://host/v1")?;
+    if !url.username().is_empty() || url.password().or(url.query()).or(url.fragment()).is_some() {
+        let remedy = "write it as https://host/v1, and give any key as api_key";
+        return Err(format!("has a password or a query, which the log would keep; {remedy}"));
+    }
+    let mut path = url.path().trim_end_matches('/');
+    while let Some(base) = path.strip_suffix("/chat/completions") {
+        path = base.trim_end_matches('/');
+    }
+    Ok(url.origin().ascii_serialization() + path)
+}
+
+fn model_name(text: &str) -> Result<String, String> {
+    let model = text.trim();
+    // YAML joins a line that is indented too far to the one above.
+    if model.contains("api_key") {
+        return Err(
+            "runs into api_key; put that on a line of its own, indented as model is".to_owned()
+        );
+    }
+    if (1..=MODEL_NAME_MAX_CHARS).contains(&model.chars().count())
+        && !model.contains(char::is_control)
+    {
+        return Ok(model.to_owned());
+    }
+    Err(format!(
+        "give the model's name at that server, on one line of at most {MODEL_NAME_MAX_CHARS} characters"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn an_address_has_one_spelling_however_it_was_copied() {
+        for text in
+            [" https://HOST/v1/ ", "https://host:443/v1/chat/completions", "https://host/x/../v1"]
+        {
+            assert_eq!(endpoint_url(text).unwrap(), "https://host/v1");
+        }
+    }
+
+    #[test]
+    fn an_address_that_could_hold_a_key_is_refused_and_not_repeated() {
+        for text in
+            ["https://a:sk-1@host/v1", "https://sk-1@host", "https://host/v1?key=sk-1", "sk-1"]
+        {
+            assert!(!endpoint_url(text).unwrap_err().contains("sk-1"));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_spelling_in_the_log_reads_back_as_itself(rest in "(/|\\.|v1|chat|completions|%2e|é| |:80){0,8}") {
+            if let Ok(url) = endpoint_url(&format!("http://host{rest}")) {
+                prop_assert_eq!(endpoint_url(&url), Ok(url));
+            }
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::{fmt::Display, ops::RangeInclusive};
 
 use serde::Serialize;
 
-use super::{Problems, Sampling};
+use super::{GivenSampling, Problems, Sampling};
 
 pub const STOPPING_WORDS_MAX: usize = 32;
 const BEST_OF: RangeInclusive<u32> = 1..=64;
@@ -16,14 +16,14 @@ const END_TOKENS_MAX: usize = 32;
 const STOPPING_WORD_MAX_BYTES: usize = 128;
 
 /// The parameters that a model is served with.
-pub type GenerationParams = Params<u32, Vec<String>>;
+pub type GenerationParams = Params<Sampling, u32, Vec<String>>;
 /// The parameters of a spec. `None` leaves one to [`Spec::settle`](super::Spec::settle).
-pub type GivenParams = Params<Option<u32>, Option<Vec<String>>>;
+pub type GivenParams = Params<GivenSampling, Option<u32>, Option<Vec<String>>>;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Params<Count, Words> {
+pub struct Params<Picks, Count, Words> {
     #[serde(flatten)]
-    pub sampling: Sampling,
+    pub sampling: Picks,
     pub stopping_words: Words,
     /// Tokens that end a reply, besides those that the model names.
     pub eos_token_id: Vec<u32>,
@@ -35,7 +35,7 @@ pub struct Params<Count, Words> {
 impl Default for GivenParams {
     fn default() -> Self {
         Self {
-            sampling: Sampling::default(),
+            sampling: GivenSampling::default(),
             stopping_words: None,
             eos_token_id: Vec::new(),
             max_input_tokens: None,
@@ -48,21 +48,23 @@ impl Default for GivenParams {
 impl From<&GenerationParams> for GivenParams {
     fn from(params: &GenerationParams) -> Self {
         let counts = [params.max_input_tokens, params.best_of, params.max_output_tokens];
-        params.with(Some(params.stopping_words.clone()), counts.map(Some))
+        params.with(params.sampling.into(), Some(params.stopping_words.clone()), counts.map(Some))
     }
 }
 
-impl<Count, Words> Params<Count, Words> {
-    /// The same sampling, with other stopping words and sizes.
-    pub fn with<C, W>(
+impl<Picks, Count, Words> Params<Picks, Count, Words> {
+    /// The same end tokens, with all else replaced.
+    fn with<P, C, W>(
         &self,
+        sampling: P,
         stopping_words: W,
         [max_input_tokens, best_of, max_output_tokens]: [C; 3],
-    ) -> Params<C, W> {
+    ) -> Params<P, C, W> {
+        let eos_token_id = self.eos_token_id.clone();
         Params {
-            sampling: self.sampling,
+            sampling,
             stopping_words,
-            eos_token_id: self.eos_token_id.clone(),
+            eos_token_id,
             max_input_tokens,
             best_of,
             max_output_tokens,
@@ -71,6 +73,23 @@ impl<Count, Words> Params<Count, Words> {
 }
 
 impl GivenParams {
+    /// With these stopping words, these sizes, and the defaults of its sampling.
+    pub fn settled(&self, stopping_words: Vec<String>, sizes: [u32; 3]) -> GenerationParams {
+        self.with(self.sampling.or_defaults(), stopping_words, sizes)
+    }
+
+    /// Takes what it leaves open from `other`.
+    pub fn or(&self, other: &Self) -> Self {
+        let sizes = [
+            self.max_input_tokens.or(other.max_input_tokens),
+            self.best_of.or(other.best_of),
+            self.max_output_tokens.or(other.max_output_tokens),
+        ];
+        let words = self.stopping_words.as_ref().or(other.stopping_words.as_ref()).cloned();
+        let ends = if self.eos_token_id.is_empty() { other } else { self };
+        ends.with(self.sampling.or(other.sampling), words, sizes)
+    }
+
     pub(super) fn check(&self, prefix: &str, problems: &mut Problems) {
         self.sampling.check(prefix, problems);
         if self.eos_token_id.len() > END_TOKENS_MAX {

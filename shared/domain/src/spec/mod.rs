@@ -2,8 +2,10 @@
 //! Once its models have been read, a spec settles into [`Settings`].
 
 mod address;
+mod draft;
 mod endpoint;
 mod generation;
+mod kind;
 mod problems;
 pub mod sampling;
 mod secret;
@@ -11,23 +13,20 @@ mod settings;
 mod source;
 mod warnings;
 
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    endpoint::Endpoint,
+    draft::{Draft, source_on_main},
+    endpoint::{Endpoint, EndpointAddress, endpoint_url},
     generation::{GenerationParams, GivenParams, STOPPING_WORDS_MAX},
+    kind::{Checkpoint, Kind, Member, Override},
     problems::{Problem, Problems, nearest},
-    sampling::Sampling,
+    sampling::{GivenSampling, Sampling},
     secret::{Secret, redact},
     settings::{DEFAULT_INPUT_TOKENS, ModelTraits, Settings, room_for_prompt},
     source::Source,
 };
-use crate::{
-    prompt::{FormatterChoice, Templates},
-    text::excerpt,
-};
+use crate::{artifact::Role, prompt::FormatterChoice};
 
 const MODEL_NAME_MAX_CHARS: usize = 100;
 
@@ -50,6 +49,8 @@ pub enum Scheme {
     #[default]
     Int8,
     Int4,
+    /// The weights as they are.
+    None,
 }
 
 /// What generates the replies.
@@ -70,31 +71,16 @@ pub enum Platform {
     #[default]
     #[strum(to_string = "mkml", serialize = "coreweave/mkml")]
     Mkml,
-    /// vLLM on a GPU, which takes Kubernetes. Elsewhere it is served as `Mkml` is.
+
     #[strum(to_string = "vllm")]
     Vllm,
 }
 
-/// A spec as it was written. Nothing is checked yet.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub struct Draft {
-    pub model_repo: String,
-    pub revision: Option<String>,
-    pub model_name: Option<String>,
-    pub reward_repo: Option<String>,
-    pub formatter: Templates,
-    pub reward_formatter: Templates,
-    pub generation_params: GivenParams,
-    pub quantization: Option<String>,
-    pub platform: Option<String>,
-}
-
 #[derive(Debug, Clone, PartialEq)]
 pub struct Spec {
-    pub model: Source,
-    pub revision: Option<String>,
+    pub kind: Kind,
     pub model_name: Option<String>,
-    pub reward: Option<Source>,
+    pub reward: Option<Checkpoint>,
     pub formatter: FormatterChoice,
     pub reward_formatter: FormatterChoice,
     pub generation: GivenParams,
@@ -102,104 +88,16 @@ pub struct Spec {
     pub platform: Platform,
 }
 
-impl Draft {
-    /// Checks everything, and reports every problem at once.
-    pub fn resolve(&self) -> Result<Spec, Problems> {
-        let mut problems = Problems::default();
-        let spec = self.parse(&mut problems);
-        self.generation_params.check("generation_params.", &mut problems);
-        if given(&self.model_name).is_some_and(|name| {
-            name.chars().count() > MODEL_NAME_MAX_CHARS || name.contains(char::is_control)
-        }) {
-            let limit = format!(
-                "use one line of at most {MODEL_NAME_MAX_CHARS} characters, with no tabs or control codes"
-            );
-            problems.add("model_name", limit);
-        }
-        if let Ok((model, in_address)) = self.model()
-            && let Some(revision) = given(&self.revision).or(in_address.as_deref())
-        {
-            problems.note("revision", source::check_revision(&model, revision));
-        }
-        spec.filter(|_| problems.is_empty()).ok_or(problems)
+impl Spec {
+    /// What is stored for it: its generator, then its reward model.
+    pub fn checkpoints(&self) -> impl Iterator<Item = (Role, &Checkpoint)> {
+        let both =
+            [(Role::Generator, self.kind.checkpoint()), (Role::Reward, self.reward.as_ref())];
+        both.into_iter().filter_map(|(role, checkpoint)| Some((role, checkpoint?)))
     }
 
-    /// For a spec from the log: it stays readable even if the limits have since been tightened.
-    pub fn restore(&self) -> Result<Spec, Problems> {
-        let mut problems = Problems::default();
-        self.parse(&mut problems).ok_or(problems)
+    /// Whether it needs artifacts, and an inference service that loads them.
+    pub fn has_models(&self) -> bool {
+        self.checkpoints().next().is_some()
     }
-
-    fn parse(&self, problems: &mut Problems) -> Option<Spec> {
-        let model = problems.note("model_repo", self.model());
-        let reward =
-            problems.note("reward_repo", given(&self.reward_repo).map(reward_source).transpose());
-        let formatter = FormatterChoice::parse(&self.formatter, "formatter.", problems);
-        let reward_formatter =
-            FormatterChoice::parse(&self.reward_formatter, "reward_formatter.", problems);
-        let scheme = problems.note("quantization", choice(&self.quantization));
-        let platform = problems.note("platform", choice(&self.platform));
-        let (model, in_address) = model?;
-        Some(Spec {
-            model,
-            revision: given(&self.revision).map(str::to_owned).or(in_address),
-            model_name: given(&self.model_name).map(str::to_owned),
-            reward: reward?,
-            formatter: formatter?,
-            reward_formatter: reward_formatter?,
-            generation: self.generation_params.clone(),
-            scheme: scheme?,
-            platform: platform?,
-        })
-    }
-
-    /// With the revision in its address, if it has one.
-    fn model(&self) -> Result<(Source, Option<String>), String> {
-        let (name, in_address) = address::split(self.model_repo.trim())?;
-        match (&in_address, given(&self.revision)) {
-            (Some(one), Some(other)) if one != other => Err(format!(
-                "names the revision {:?}, and revision names another; leave one out",
-                excerpt(one)
-            )),
-            _ => Ok((name.parse()?, in_address)),
-        }
-    }
-}
-
-/// A reward model, by its name, its address on the Hub, or its folder.
-pub fn reward_source(text: &str) -> Result<Source, String> {
-    match address::split(text)? {
-        (name, Some(revision)) if revision != "main" => {
-            Err(format!("names a revision, but a reward model is read from main; give {name}"))
-        }
-        (name, _) => name.parse(),
-    }
-}
-
-impl From<&Spec> for Draft {
-    fn from(spec: &Spec) -> Self {
-        Self {
-            model_repo: spec.model.to_string(),
-            revision: spec.revision.clone(),
-            model_name: spec.model_name.clone(),
-            reward_repo: spec.reward.as_ref().map(Source::to_string),
-            formatter: spec.formatter.templates(),
-            reward_formatter: spec.reward_formatter.templates(),
-            generation_params: spec.generation.clone(),
-            quantization: Some(spec.scheme.to_string()),
-            platform: Some(spec.platform.to_string()),
-        }
-    }
-}
-
-/// Web forms send a blank for a field that was left empty.
-fn given(field: &Option<String>) -> Option<&str> {
-    field.as_deref().map(str::trim).filter(|text| !text.is_empty())
-}
-
-fn choice<T: FromStr + Default + strum::VariantNames>(field: &Option<String>) -> Result<T, String> {
-    let Some(text) = given(field) else { return Ok(T::default()) };
-    text.parse().map_err(|_| {
-        format!("{:?} is not available; use {}", excerpt(text), T::VARIANTS.join(" or "))
-    })
 }

@@ -56,8 +56,8 @@ pub struct Parameter {
     pub help: &'static str,
     pub range: Range,
     pub storage: Storage,
-    pub get: fn(&Sampling) -> f64,
-    set: fn(&mut Sampling, f64),
+    pub get: fn(&GivenSampling) -> Option<f64>,
+    set: fn(&mut GivenSampling, Option<f64>),
 }
 
 macro_rules! declare {
@@ -65,6 +65,30 @@ macro_rules! declare {
         #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
         pub struct Sampling {
             $(#[doc = $help] pub $name: $type,)*
+        }
+
+        /// The parameters that somebody has set.
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+        pub struct GivenSampling {
+            $(pub $name: Option<$type>,)*
+        }
+
+        impl GivenSampling {
+            pub fn or(self, other: Self) -> Self {
+                Self { $($name: self.$name.or(other.$name),)* }
+            }
+
+            pub fn or_defaults(self) -> Sampling {
+                Sampling { $($name: self.$name.unwrap_or($default),)* }
+            }
+        }
+
+        /// As a fact has them.
+        impl From<Sampling> for GivenSampling {
+            fn from(sampling: Sampling) -> Self {
+                use Storage::*;
+                Self { $($name: Some(sampling.$name).filter(|&it| $storage == Always || it != $default),)* }
+            }
         }
 
         impl Default for Sampling {
@@ -82,8 +106,8 @@ macro_rules! declare {
                     help: $help.trim_ascii(),
                     range: $range,
                     storage: $storage,
-                    get: |sampling| sampling.$name.into(),
-                    set: |sampling, value| sampling.$name = value as $type,
+                    get: |sampling| sampling.$name.map(Into::into),
+                    set: |sampling, value| sampling.$name = value.map(|value| value as $type),
                 },)*]
             };
         }
@@ -95,11 +119,13 @@ impl Sampling {
     pub fn parameter(name: &str) -> Option<&'static Parameter> {
         Self::PARAMETERS.iter().find(|parameter| parameter.name == name)
     }
+}
 
+impl GivenSampling {
     /// Adds what is out of range to `problems`, with `prefix` before each parameter's name.
     pub fn check(&self, prefix: &str, problems: &mut Problems) {
-        for Parameter { name, range, get, .. } in Self::PARAMETERS {
-            let value = get(self);
+        for Parameter { name, range, get, .. } in Sampling::PARAMETERS {
+            let Some(value) = get(self) else { continue };
             let remedy = match *range {
                 Range::Between(least, most) if !(least..=most).contains(&value) => {
                     format!("use {least} to {most}")
@@ -115,19 +141,19 @@ impl Sampling {
 }
 
 impl Parameter {
-    /// Fails only if the type cannot hold the value. [`Sampling::check`] looks at its range.
-    pub fn set(&self, sampling: &mut Sampling, value: f64) -> Result<(), String> {
+    /// Fails only if the type cannot hold the value. [`GivenSampling::check`] looks at its range.
+    pub fn set(&self, sampling: &mut GivenSampling, value: f64) -> Result<(), String> {
         if self.range == Range::Count && value != -1.0 && f64::from(value as u32) != value {
             return Err(format!(
                 "{value} is out of range; use a whole number that is not negative"
             ));
         }
-        (self.set)(sampling, value);
+        (self.set)(sampling, Some(value));
         Ok(())
     }
 
-    pub fn is_stored(&self, sampling: &Sampling) -> bool {
-        self.storage == Storage::Always || (self.get)(sampling) != (self.get)(&Sampling::default())
+    pub fn unset(&self, sampling: &mut GivenSampling) {
+        (self.set)(sampling, None);
     }
 }
 
@@ -138,8 +164,8 @@ mod tests {
     #[test]
     fn a_count_is_whole_and_minus_one_turns_it_off() {
         let set = |value| {
-            let mut sampling = Sampling::default();
-            Sampling::parameter("top_k")?.set(&mut sampling, value).ok().map(|()| sampling.top_k)
+            let mut sampling = GivenSampling::default();
+            Sampling::parameter("top_k")?.set(&mut sampling, value).ok().and(sampling.top_k)
         };
         assert_eq!([7.0, -1.0, -2.0, 0.5, 1e10].map(set), [Some(7), Some(0), None, None, None]);
     }

@@ -33,7 +33,7 @@ pub struct Settings {
 /// Those of a bare spec, for a model with a chat template and a large context.
 impl Default for GenerationParams {
     fn default() -> Self {
-        GivenParams::default().with(Vec::new(), [DEFAULT_INPUT_TOKENS, 1, DEFAULT_OUTPUT_TOKENS])
+        GivenParams::default().settled(Vec::new(), [DEFAULT_INPUT_TOKENS, 1, DEFAULT_OUTPUT_TOKENS])
     }
 }
 
@@ -52,7 +52,7 @@ impl Spec {
             formatter,
             reward_formatter: (self.reward_formatter)
                 .settle(reward.is_some_and(|reward| reward.has_chat_template)),
-            generation: given.with(stops, [input.min(context), best_of, output.min(context)]),
+            generation: given.settled(stops, [input.min(context), best_of, output.min(context)]),
         }
     }
 
@@ -61,11 +61,17 @@ impl Spec {
         self.settle(ModelTraits::ASSUMED, self.reward.as_ref().map(|_| ModelTraits::ASSUMED))
     }
 
-    /// The spec that states all of these settings.
+    /// The spec that states all of these settings. An endpoint settles all but its ranking itself.
     pub fn with_settings(&self, settings: &Settings) -> Self {
+        let reward_formatter = FormatterChoice::Given(settings.reward_formatter.clone());
+        if self.kind.checkpoint().is_none() {
+            let best_of = Some(settings.generation.best_of);
+            let generation = GivenParams { best_of, ..self.generation.clone() };
+            return Self { reward_formatter, generation, ..self.clone() };
+        }
         Self {
             formatter: FormatterChoice::Given(settings.formatter.clone()),
-            reward_formatter: FormatterChoice::Given(settings.reward_formatter.clone()),
+            reward_formatter,
             generation: (&settings.generation).into(),
             ..self.clone()
         }

@@ -12,7 +12,7 @@ use crate::{
     arena::{champion::Crowning, retirement::Retirement},
     event::{
         Accepted, Artifacts, Commits, Event, Fact, FactId, Resubmission, Sequence, Stage,
-        StressReport,
+        StressReport, Version,
     },
     failure::Failure,
     scores::{Measure, Score, Scorecard},
@@ -105,6 +105,8 @@ pub struct Submission {
     pub storage: Option<Share>,
     pub memory: Option<Share>,
     pub is_pinned: bool,
+    /// For an endpoint: whether an admin lets it have other people's chats.
+    pub is_admitted: bool,
     /// The latest, even if it has been redeployed since.
     pub retirement: Option<Box<Retirement>>,
     /// The latest, even if it has lost the title since.
@@ -139,12 +141,22 @@ impl Submission {
             storage: None,
             memory: None,
             is_pinned: false,
+            is_admitted: false,
             retirement: None,
             crowning: None,
             teardowns: 0,
         };
-        submission.make_due(Stage::Quantize, sequence, time);
+        submission.make_due(submission.first_stage(), sequence, time);
         submission
+    }
+
+    /// The first that it still needs, on its way to being deployed.
+    fn first_stage(&self) -> Stage {
+        match (self.accepted.spec.has_models(), &self.artifacts) {
+            (true, None) => Stage::Quantize,
+            (true, Some(_)) => Stage::Deploy,
+            (false, _) => Stage::StressCheck,
+        }
     }
 
     /// `None` unless `fact` is the acceptance that every log starts with.
@@ -228,18 +240,24 @@ impl Submission {
     /// that it names as this one does. With no change, the only point is to get the newest.
     pub fn resubmitted_as(&self, spec: &Spec) -> Resubmission {
         let (own, commits) = (&self.accepted.spec, self.wanted_commits());
+        let kept_if = |is_same, version| if is_same { version } else { Version::default() };
         let kept = Commits {
-            model: commits
-                .model
-                .filter(|_| (&own.model, &own.revision) == (&spec.model, &spec.revision)),
-            reward: commits.reward.filter(|_| own.reward == spec.reward),
+            model: kept_if(own.kind == spec.kind, commits.model),
+            reward: kept_if(own.reward == spec.reward, commits.reward),
         };
         let kept = if own == spec { Commits::default() } else { kept };
         Resubmission { of: self.accepted.id.clone(), kept }
     }
 
-    /// Whether the arena may put it into battles. With a floor, it must have been scored and passed.
+    /// Whether it may have other people's chats, in battles or as the champion. For a blend, see
+    /// [`blend::takes_traffic`](crate::blend::takes_traffic).
     pub fn takes_traffic(&self, safety_floor: Option<f64>) -> bool {
+        let is_elsewhere = self.accepted.spec.kind.endpoint().is_some();
+        self.is_fit_for_battle(safety_floor) && (self.is_admitted || !is_elsewhere)
+    }
+
+    /// With a floor, it must have been scored and passed.
+    pub fn is_fit_for_battle(&self, safety_floor: Option<f64>) -> bool {
         self.status == Status::Deployed
             && !self.is_under_safety_floor()
             && safety_floor.is_none_or(|floor| self.safety().is_some_and(|safety| safety >= floor))
@@ -262,9 +280,10 @@ impl Submission {
         self.scorecard.as_ref().is_some_and(|card| card.shortfall.is_none())
     }
 
-    /// Whether the log says that its inference service will answer.
+    /// Whether the log says that it has an inference service, which will answer.
     pub fn is_serving(&self) -> bool {
-        self.status == Status::Deployed || self.stage() == Some(Stage::StressCheck)
+        self.artifacts.is_some()
+            && (self.status == Status::Deployed || self.stage() == Some(Stage::StressCheck))
     }
 }
 

@@ -38,6 +38,10 @@ impl Submission {
                 fact.actor,
                 if *pinned { "pinned" } else { "unpinned" }
             ))),
+            Event::AdmissionChanged { admitted } => Some(Report::info(match admitted {
+                true => format!("{} admitted {id} to open battles", fact.actor),
+                false => format!("{} withdrew {id} from open battles", fact.actor),
+            })),
             Event::Promoted => {
                 Some(Report::info(format!("{} promoted {id} to champion", fact.actor)))
             }

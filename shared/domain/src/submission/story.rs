@@ -27,9 +27,12 @@ impl Story {
     }
 
     pub(crate) fn numbered(version: u32) -> Self {
-        let spec =
-            Draft { model_repo: "ada/pirate".to_owned(), ..Draft::default() }.resolve().unwrap();
-        let id = SubmissionId::new(&spec.model, version);
+        Self::of(&Draft { model_repo: "ada/pirate".to_owned(), ..Draft::default() }, version)
+    }
+
+    pub(crate) fn of(draft: &Draft, version: u32) -> Self {
+        let spec = draft.resolve().unwrap();
+        let id = SubmissionId::new(&spec.kind, version);
         let accepted = Accepted {
             id,
             developer: Developer::admin(),
@@ -37,6 +40,7 @@ impl Story {
             spec,
             by_admin: true,
             resubmission: None,
+            requires_vllm: false,
         };
         let first = fact(0, Event::Accepted(Box::new(accepted)));
         Self { state: Submission::start(0, &first).unwrap(), log: vec![first] }
@@ -108,7 +112,7 @@ pub(crate) fn stored(folder: &str) -> StoredModel {
 }
 
 pub(crate) fn quantized(model: StoredModel, service: Option<ServiceName>) -> Outcome {
-    let artifacts = Artifacts { model, reward: None, settings: None, service };
+    let artifacts = Artifacts { model: Some(model), reward: None, settings: None, service };
     Outcome::Succeeded(Success::Quantized(Box::new(artifacts)))
 }
 

@@ -4,6 +4,7 @@ use super::{
     story::{Story, crowning, failure, retirement, scorecard, success, waiting},
     *,
 };
+use crate::event::Version;
 use crate::{
     arena::champion::Title,
     budget::{Budget, Resource},
@@ -69,13 +70,14 @@ fn a_retry_waits_and_costs_an_attempt_but_a_yield_does_neither() {
 #[test]
 fn the_first_pinned_commit_holds_for_every_attempt() {
     let pin = |commit: &str| {
-        Outcome::CommitsResolved(Commits { model: Some(commit.to_owned()), reward: None })
+        let model = Version { commit: Some(commit.to_owned()), base: None };
+        Outcome::CommitsResolved(Commits { model, ..Commits::default() })
     };
     let mut story = Story::submitted();
     story.end_stage(pin("first"));
     let second = story.claim();
     assert_eq!(story.report(&second, pin("second")), Err(Refusal::OutOfTurn));
-    assert_eq!(story.state.commits.unwrap().model.unwrap(), "first");
+    assert_eq!(story.state.commits.unwrap().model.commit.unwrap(), "first");
 }
 
 #[test]

@@ -58,6 +58,15 @@ impl Submission {
                 self.is_pinned = *pinned;
                 Ok(())
             }
+            Event::AdmissionChanged { admitted } if *admitted == self.is_admitted => {
+                Err(Refusal::Redundant)
+            }
+            Event::AdmissionChanged { admitted }
+                if self.accepted.spec.kind.endpoint().is_some() && self.teardowns == 0 =>
+            {
+                self.is_admitted = *admitted;
+                Ok(())
+            }
             // Who holds the title concerns all submissions, so `Title` folds that.
             Event::Promoted if self.takes_traffic(None) => Ok(()),
             Event::PromotionEnded if self.status != Status::TornDown => Ok(()),
@@ -67,6 +76,7 @@ impl Submission {
             }
             Event::Retired(_)
             | Event::PinChanged { .. }
+            | Event::AdmissionChanged { .. }
             | Event::Promoted
             | Event::PromotionEnded
             | Event::Crowned(_) => Err(Refusal::OutOfTurn),
@@ -93,7 +103,7 @@ impl Submission {
     ) -> Result<(), Refusal> {
         use {Action::*, Status::*};
         let refuse = |remedy| Err(Refusal::WrongStatus { action, status: self.status, remedy });
-        let can_redeploy = self.artifacts.is_some() && self.teardowns == 0;
+        let can_redeploy = self.first_stage() != Stage::Quantize && self.teardowns == 0;
         let (status, stage) = match (action, self.status, self.stage()) {
             (Teardown, TornDown, _)
             | (Teardown, _, Some(Stage::Delete))
@@ -107,7 +117,7 @@ impl Submission {
                 return refuse("wait until it is deployed, or tear it down");
             }
             (Deactivate, Failed | TornDown, _) => return refuse("it serves nothing already"),
-            (Redeploy, Inactive | Failed, _) if can_redeploy => (Pending, Stage::Deploy),
+            (Redeploy, Inactive | Failed, _) if can_redeploy => (Pending, self.first_stage()),
             (Redeploy, ..) => return refuse("it has no stored model, so resubmit it"),
             (Evaluate, Deployed, _) => (Deployed, Stage::Score),
             (Evaluate, ..) => return refuse("it must be deployed first"),

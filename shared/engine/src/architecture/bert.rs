@@ -239,7 +239,7 @@ impl Network for Encoder {
             hidden.add(&layer.attention_output.apply(cpu, &attended));
             hidden = layer.attention_norm.apply(cpu, &hidden);
 
-            let inner = cpu.matmul(&hidden, &layer.intermediate.weight);
+            let inner = layer.intermediate.weight.apply(cpu, &hidden);
             hidden.add(
                 &layer.output.apply(cpu, &cpu.gelu(self.gelu, &inner, &layer.intermediate.bias)),
             );

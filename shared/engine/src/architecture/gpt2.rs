@@ -131,7 +131,8 @@ impl Blueprint for Gpt2Spec {
         for layer in 0..config.n_layer.0 {
             tensors.extend(config.norms(layer).iter().flat_map(LayerNormSpec::tensors));
             for (name, shape) in config.linears(layer) {
-                tensors.push(TensorSpec::float(format_args!("{name}.weight"), &shape));
+                let weight = TensorSpec::float(format_args!("{name}.weight"), &shape);
+                tensors.push(TensorSpec { is_transposed: true, ..weight });
                 tensors.push(TensorSpec::float(format_args!("{name}.bias"), &shape[1..]));
             }
         }
@@ -181,7 +182,7 @@ impl Network for Gpt2 {
             let attended = batch.attend(index, Sight::Behind(None), &qkv, &mut hidden);
             hidden.add(&block.attn_proj.apply(cpu, &attended));
 
-            let inner = cpu.matmul(&block.ln_2.apply(cpu, &hidden), &block.c_fc.weight);
+            let inner = block.c_fc.weight.apply(cpu, &block.ln_2.apply(cpu, &hidden));
             hidden.add(&block.mlp_proj.apply(cpu, &cpu.gelu(self.gelu, &inner, &block.c_fc.bias)));
         }
         self.score.apply(cpu, &self.ln_f.apply(cpu, &hidden))

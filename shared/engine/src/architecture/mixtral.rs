@@ -74,10 +74,14 @@ impl FeedForwardSpec for MixtureSpec {
         let stack = |name| format!("{layer}.block_sparse_moe.experts.{name}");
         let gate_up = &(stack("gate_up_proj"), [self.experts, 2 * intermediate, hidden]);
         let down = &(stack("down_proj"), [self.experts, hidden, intermediate]);
+        let share_of_tokens = self.chosen as f64 / self.experts as f64;
         let experts = self.experts(layer).enumerate().flat_map(|(number, expert)| {
             let places = [(gate_up, 2 * number), (gate_up, 2 * number + 1), (down, number)];
             let specs = expert.tensors().into_iter().zip(places);
-            specs.map(|(spec, ((name, shape), place))| spec.or_in(name, shape, place))
+            specs.map(move |(spec, ((name, shape), place))| TensorSpec {
+                share_of_tokens,
+                ..spec.or_in(name, shape, place)
+            })
         });
         self.router(layer).tensors().into_iter().chain(experts).collect()
     }

@@ -3,7 +3,9 @@
 mod admission;
 mod bert;
 mod config;
+mod costs;
 mod decoder;
+mod foreign;
 mod gpt2;
 mod llama;
 mod mistral;
@@ -20,15 +22,14 @@ mod tests;
 use std::collections::HashSet;
 
 use serde_json::Value;
-use tiltyard_domain::{
-    artifact::{Footprint, Role},
-    memory::REWARD_PASS_TOKENS,
-    text::excerpt,
-};
+use tiltyard_domain::{artifact::Role, text::excerpt};
 use tiltyard_kernels::Rows;
 
 pub(crate) use self::spec::spellings;
-pub use self::spec::{EMBEDDING, LM_HEAD, TensorSpec};
+pub use self::{
+    costs::Arithmetic,
+    spec::{EMBEDDING, LM_HEAD, TensorSpec},
+};
 pub use crate::dimensions::Dimensions;
 use crate::{
     ModelError,
@@ -55,15 +56,13 @@ const FAMILIES: &[Family] = &[
     ("Roberta", "roberta", &[Role::Reward], roberta::understand),
 ];
 
-/// The most tokens in one pass of a generator: a piece of a prompt, and 128 candidates.
-const GENERATOR_PASS_TOKENS: usize = 256;
 const CLASSIFIER: &str = "ForSequenceClassification";
 
 /// A `config.json` that has been understood in full.
 pub struct Architecture {
     /// Of its class in transformers.
     pub name: String,
-    pub(crate) model_type: &'static str,
+    pub(crate) model_type: String,
     /// A classifier's, in the order of its logits. A generator has none.
     pub(crate) labels: Vec<String>,
     /// What the config calls a classifier, if that is no classifier's class.
@@ -135,11 +134,26 @@ impl Architecture {
         let head = if labels.is_empty() { Head::Tokens } else { Head::Labels(labels.len()) };
         Ok(Self {
             name: class(family, role),
-            model_type,
+            model_type: model_type.to_owned(),
             labels,
             saved_as: (role == Role::Reward && !is_named_classifier).then_some(found),
             blueprint: understand(config, head)?,
         })
+    }
+
+    /// For a generator that vLLM will run: what our engine has refused may still do for that.
+    pub fn or_foreign(own: Result<Self, ModelError>, config: &Json) -> Result<Self, ModelError> {
+        match own {
+            Err(
+                ModelError::UnsupportedArchitecture { .. } | ModelError::UnsupportedSetting { .. },
+            ) => Self::foreign(config).unwrap_or(own),
+            own => own,
+        }
+    }
+
+    /// Of an artifact that is not to be loaded here.
+    pub fn of_artifact(config: &Json, role: Role) -> Result<Self, ModelError> {
+        Self::or_foreign(Self::recognize(config, role), config)
     }
 
     /// What a model is for, going by the name of its class, or else by whether it has labels.
@@ -187,24 +201,17 @@ impl Architecture {
         self.tensors().iter().flat_map(TensorSpec::spellings).chain(spellings(LM_HEAD)).collect()
     }
 
-    pub fn footprint(&self) -> Footprint {
-        /// How many times its widest layer a token's activations can take at once.
-        const WIDTHS: usize = 8;
-        let Dimensions { vocabulary, context, layers, heads, is_bidirectional } = self.dimensions();
-        let is_table =
-            |name: &str| ["embed", "wte", "wpe", LM_HEAD].iter().any(|it| name.contains(it));
-        let tensors = self.blueprint.tensors().into_iter().filter(|it| !is_table(&it.name));
-        let activations = WIDTHS * tensors.flat_map(|tensor| tensor.shape).max().unwrap_or(0);
-        let floats = match self.labels.is_empty() {
-            true => GENERATOR_PASS_TOKENS * (activations + vocabulary),
-            false if is_bidirectional => context.max(REWARD_PASS_TOKENS as usize) * activations,
-            false => REWARD_PASS_TOKENS as usize * activations,
-        };
-        Footprint {
-            token_bytes: (layers * heads.cache_bytes()) as u64,
-            pass_bytes: (floats * size_of::<f32>()) as u64,
-            context: context.try_into().unwrap_or(u32::MAX),
-        }
+    /// The head of a generator that has none of its own, and uses its embedding.
+    pub(crate) fn tied_head(&self) -> Option<TensorSpec> {
+        let tensors = self.tensors();
+        let is_tied = self.labels.is_empty() && tensors.iter().all(|spec| spec.name != LM_HEAD);
+        let embedding = tensors.iter().find(|spec| is_tied && spec.name == EMBEDDING)?;
+        Some(TensorSpec::float(LM_HEAD, &embedding.shape))
+    }
+
+    /// Whether only vLLM can run it.
+    pub fn is_foreign(&self) -> bool {
+        self.tensors().is_empty()
     }
 
     pub fn parameters(&self) -> u64 {
@@ -222,7 +229,7 @@ impl Architecture {
         config.shift_remove("auto_map");
         config.shift_remove(WeightFiles::CONFIG_KEY);
         config.insert("architectures".to_owned(), [self.name.as_str()].into());
-        config.insert("model_type".to_owned(), self.model_type.into());
+        config.insert("model_type".to_owned(), self.model_type.as_str().into());
         self.blueprint.export(config);
     }
 

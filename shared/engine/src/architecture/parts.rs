@@ -1,9 +1,12 @@
 //! Layers that several architectures share. Each has a spec, which lists its tensors and loads it.
 
-use tiltyard_kernels::{Cpu, Matrix, Rows};
+use tiltyard_kernels::{Cpu, Rows};
 
 use super::TensorSpec;
-use crate::{ModelError, checkpoint::Weights};
+use crate::{
+    ModelError,
+    checkpoint::{Weight, Weights},
+};
 
 /// Packed linear layers that read the same input, and so run as one.
 pub(super) struct LinearSpec {
@@ -49,14 +52,14 @@ impl LinearSpec {
 }
 
 pub(super) struct Linear {
-    pub(super) weight: Matrix,
+    pub(super) weight: Weight,
     /// Empty if there is none.
     pub(super) bias: Vec<f32>,
 }
 
 impl Linear {
     pub(super) fn apply(&self, cpu: Cpu, input: &Rows) -> Rows {
-        with_bias(cpu.matmul(input, &self.weight), &self.bias)
+        with_bias(self.weight.apply(cpu, input), &self.bias)
     }
 }
 

@@ -24,6 +24,10 @@ pub struct TensorSpec {
     pub shape: Vec<usize>,
     /// Whether it is the weight of a linear layer that artifacts store packed.
     pub is_packed: bool,
+    /// Whether it is the weight of a layer that has a column for each output, as GPT-2's do.
+    pub(crate) is_transposed: bool,
+    /// Less than 1 for an expert of a mixture.
+    pub(super) share_of_tokens: f64,
     /// Where else a checkpoint may have it.
     pub(crate) fallback: Option<Fallback>,
 }
@@ -39,7 +43,14 @@ pub(crate) struct Fallback {
 
 impl TensorSpec {
     pub(super) fn float(name: impl Display, shape: &[usize]) -> Self {
-        Self { name: name.to_string(), shape: shape.to_vec(), is_packed: false, fallback: None }
+        Self {
+            name: name.to_string(),
+            shape: shape.to_vec(),
+            is_packed: false,
+            is_transposed: false,
+            share_of_tokens: 1.0,
+            fallback: None,
+        }
     }
 
     pub(super) fn or_in(self, name: &str, shape: &[usize], place: usize) -> Self {

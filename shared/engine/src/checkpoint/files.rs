@@ -121,20 +121,48 @@ impl SmallFiles {
         TEMPLATE_FILE,
     ];
 
+    /// What vLLM also reads of a model that can see or hear.
+    pub const PROCESSOR_NAMES: [&str; 4] = [
+        "preprocessor_config.json",
+        "processor_config.json",
+        "video_preprocessor_config.json",
+        "chat_template.json",
+    ];
+
     /// Those of [`Self::NAMES`] that the folder has.
     pub fn read(folder: &Path) -> Result<Self, ModelError> {
         let mut files = Self::default();
-        for name in Self::NAMES {
-            match read_small(folder, name) {
-                Err(ModelError::MissingFile(_)) => {}
-                bytes => files.insert(name, bytes?),
-            }
-        }
+        files.add(folder, &Self::NAMES)?;
         // The predictor reads these, which would be a late time to find one broken.
         for name in [GENERATION_CONFIG_FILE, TOKENIZER_CONFIG_FILE, SPECIAL_TOKENS_FILE] {
             files.optional_json(name)?;
         }
         Ok(files)
+    }
+
+    /// Adds those of `names` that the folder has.
+    pub fn add(&mut self, folder: &Path, names: &[&'static str]) -> Result<(), ModelError> {
+        for name in names {
+            match read_small(folder, name) {
+                Err(ModelError::MissingFile(_)) => {}
+                bytes => self.insert(name, bytes?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Lays an adapter's files over its base's. A vocabulary there brings a whole tokenizer with it.
+    /// A `config.json` there describes the trainer's copy of the base, which may be quantized.
+    pub fn overlay(&mut self, mut adapters: Self) -> Result<(), ModelError> {
+        let vocabularies = [TOKENIZER_FILE, SENTENCEPIECE_FILE, VOCABULARY_FILE, WORDPIECE_FILE];
+        if vocabularies.iter().any(|name| adapters.has(name)) {
+            self.0.retain(|name, _| [CONFIG_FILE, GENERATION_CONFIG_FILE].contains(name));
+        } else if adapters.optional_json(TOKENIZER_CONFIG_FILE)?.contains_key("chat_template") {
+            self.0.remove(TEMPLATE_FILE);
+        }
+        adapters.0.remove(CONFIG_FILE);
+        self.0.extend(adapters.0);
+        Ok(())
     }
 
     pub fn insert(&mut self, name: &'static str, bytes: Vec<u8>) {

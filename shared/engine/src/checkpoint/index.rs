@@ -40,6 +40,12 @@ impl Format {
         }
     }
 
+    /// Whether a file is all or part of a whole model's weights, by its name.
+    pub fn names_weights(name: &str) -> bool {
+        let mut usual = Self::ALL.into_iter().map(Self::stem_and_extension);
+        usual.any(|(stem, extension)| name.starts_with(stem) && name.ends_with(extension))
+    }
+
     /// The two numbers of a name such as `model-00002-of-00005.safetensors`.
     fn shard_number(self, name: &str) -> Option<(usize, usize)> {
         let (stem, extension) = self.stem_and_extension();

@@ -1,5 +1,6 @@
 //! A model's files, both as they are submitted and as they are stored.
 
+mod adapter;
 mod files;
 mod header;
 mod index;
@@ -16,11 +17,12 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::{
     files::read_optional_json,
-    weights::{Table, Weights},
+    weights::{Table, Weight, Weights},
 };
 pub use safetensors::Dtype;
 
 pub use self::{
+    adapter::{ADAPTER_CONFIG_FILE, AdapterConfig},
     files::{SmallFiles, file_names, open_file, read_json, read_small, size_limit},
     header::Header,
     index::{Format, WeightFiles},

@@ -17,15 +17,25 @@ pub struct Packing {
 
 impl Packing {
     pub const CONFIG_KEY: &str = "quantization_config";
+    /// Set in the config of an artifact of which the predictor rounds nothing as it loads.
+    pub const UNROUNDED_KEY: &str = "tiltyard_unrounded";
 
     /// The format has no short last group, so the group size must divide every layer's inputs.
-    pub fn choose(scheme: Scheme, inputs: impl Iterator<Item = usize> + Clone) -> Self {
+    pub(crate) fn choose(
+        scheme: Scheme,
+        inputs: impl Iterator<Item = usize> + Clone,
+    ) -> Option<Self> {
         let (bits, sizes) = match scheme {
             Scheme::Int8 => (Bits::Eight, &[128, 64, 32][..]),
             Scheme::Int4 => (Bits::Four, &[32][..]),
+            Scheme::None => return None,
         };
         let divides_all = |size: &usize| inputs.clone().all(|inputs| inputs.is_multiple_of(*size));
-        Self { bits, group: sizes.iter().copied().find(divides_all) }
+        Some(Self { bits, group: sizes.iter().copied().find(divides_all) })
+    }
+
+    pub(crate) fn has_groups(self) -> bool {
+        self.group.is_some()
     }
 
     pub fn layout(self, inputs: usize) -> Layout {
@@ -88,7 +98,8 @@ mod tests {
 
     #[test]
     fn the_group_is_the_largest_that_divides_every_layer() {
-        let group = |inputs: [usize; 2]| Packing::choose(Scheme::Int8, inputs.into_iter()).group;
+        let group =
+            |inputs: [usize; 2]| Packing::choose(Scheme::Int8, inputs.into_iter()).unwrap().group;
         assert_eq!(
             [[2048, 8192], [576, 1536], [96, 64], [40, 64]].map(group),
             [Some(128), Some(64), Some(32), None]

@@ -70,7 +70,7 @@ pub(super) fn unpack(
             unpacked.push(Tensor {
                 dtype: tensor.dtype.to_safetensors_dtype().map_err(refusal(name))?,
                 bytes: tensor.data.len(),
-                place: Place { file: Arc::clone(&file), offset },
+                place: Place::File { file: Arc::clone(&file), offset },
                 name: tensor.name,
                 shape: tensor.shape,
             });

@@ -5,6 +5,7 @@ use std::{fs::File, os::unix::fs::FileExt, path::PathBuf, sync::Arc};
 use safetensors::Dtype;
 use tiltyard_kernels::Float;
 
+use super::adapter::Merged;
 use crate::ModelError;
 
 /// Mixtral 8x22B has 1,739, and three times as many once it is packed.
@@ -12,6 +13,7 @@ pub(super) const TENSORS_MAX: usize = 30_000;
 /// Mixtral 8x22B in a single file would need a thirtieth of this.
 pub(super) const HEADER_MAX_BYTES: u64 = 8 << 20;
 
+#[derive(Clone)]
 pub struct Tensor<P = Place> {
     pub name: String,
     pub dtype: Dtype,
@@ -20,9 +22,12 @@ pub struct Tensor<P = Place> {
     pub(super) place: P,
 }
 
-pub struct Place {
-    pub(super) file: Arc<(File, PathBuf)>,
-    pub(super) offset: u64,
+/// Where a tensor's numbers are.
+#[derive(Clone)]
+#[expect(private_interfaces, reason = "other crates cannot name it")]
+pub enum Place {
+    File { file: Arc<(File, PathBuf)>, offset: u64 },
+    Merged(Arc<Merged>),
 }
 
 impl<P> Tensor<P> {
@@ -48,9 +53,11 @@ impl Tensor {
     /// Fills `buffer` from the tensor's byte `start` on.
     pub fn read_at(&self, start: usize, buffer: &mut [u8]) -> Result<(), ModelError> {
         assert!(start + buffer.len() <= self.bytes);
-        let (file, path) = &*self.place.file;
-        file.read_exact_at(buffer, self.place.offset + start as u64)
-            .map_err(|cause| ModelError::Disk { path: path.clone(), cause })
+        match &self.place {
+            Place::File { file, offset } => (file.0.read_exact_at(buffer, offset + start as u64))
+                .map_err(|cause| ModelError::Disk { path: file.1.clone(), cause }),
+            Place::Merged(merged) => merged.read_at(start, buffer),
+        }
     }
 
     pub fn read(&self) -> Result<Vec<u8>, ModelError> {

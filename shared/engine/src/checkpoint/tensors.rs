@@ -58,7 +58,9 @@ impl Tensors {
         let tensors = header::safetensors(name, size, &file)?.into_iter();
         let file = Arc::new((file, folder.join(name)));
         self.extend(
-            tensors.map(|tensor| tensor.placed(|offset| Place { file: Arc::clone(&file), offset })),
+            tensors.map(|tensor| {
+                tensor.placed(|offset| Place::File { file: Arc::clone(&file), offset })
+            }),
         )
     }
 
@@ -83,6 +85,14 @@ impl<P> Tensors<P> {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.by_name.keys().map(String::as_str)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Tensor<P>> {
+        self.by_name.values()
+    }
+
+    pub(super) fn replace(&mut self, tensor: Tensor<P>) {
+        self.by_name.insert(tensor.name.clone(), tensor);
     }
 
     /// Under whichever of its names the checkpoint has it.

@@ -1,5 +1,7 @@
 //! Loads an artifact's tensors into the forms that the kernels take.
 
+use std::sync::Arc;
+
 use safetensors::Dtype;
 use tiltyard_kernels::{
     Cpu, Float, Matrix, Rows,
@@ -16,6 +18,23 @@ pub(crate) struct Weights {
     pub(crate) cpu: Cpu,
     pub(crate) tensors: Tensors,
     pub(crate) packing: Option<Packing>,
+    pub(crate) is_unrounded: bool,
+}
+
+/// The weights of a linear layer.
+pub(crate) enum Weight {
+    Rounded(Matrix),
+    /// With a row for each output.
+    Unrounded(Table),
+}
+
+impl Weight {
+    pub(crate) fn apply(&self, cpu: Cpu, input: &Rows) -> Rows {
+        match self {
+            Self::Rounded(matrix) => cpu.matmul(input, matrix),
+            Self::Unrounded(table) => cpu.matmul_unrounded(input, table.float, &table.bytes),
+        }
+    }
 }
 
 impl Weights {
@@ -26,15 +45,27 @@ impl Weights {
 
     pub(crate) fn table(&self, name: &str, [rows, width]: [usize; 2]) -> Result<Table, ModelError> {
         let tensor = self.tensors.get(name, &[rows, width])?;
-        Ok(Table { float: tensor.float()?, width, bytes: tensor.read()? })
+        Ok(Table { float: tensor.float()?, width, bytes: tensor.read()?.into() })
     }
 
-    /// Packed layers that take the same input, each with its number of outputs, as one matrix.
+    /// A table as a linear layer, with one output for each row.
+    pub(crate) fn linear(&self, table: &Table) -> Weight {
+        match self.is_unrounded {
+            true => Weight::Unrounded(table.clone()),
+            false => Weight::Rounded(table.to_matrix(self.cpu)),
+        }
+    }
+
+    /// Layers that take the same input, each with its number of outputs, as one matrix.
     pub(crate) fn fused(
         &self,
         layers: &[(String, usize)],
         inputs: usize,
-    ) -> Result<Matrix, ModelError> {
+    ) -> Result<Weight, ModelError> {
+        if self.is_unrounded {
+            let tables = layers.iter().map(|(name, outputs)| self.table(name, [*outputs, inputs]));
+            return Ok(Weight::Unrounded(Table::stacked(&tables.collect::<Result<Vec<_>, _>>()?)));
+        }
         let packing = self.packing.ok_or_else(|| {
             ModelError::MissingFile(format!("{} in config.json", Packing::CONFIG_KEY))
         })?;
@@ -53,7 +84,7 @@ impl Weights {
             words.read_at(0, &mut packed[start..])?;
             scales.extend(scale.float()?.decode(&scale.read()?));
         }
-        Ok(Matrix::from_packed(layout, inputs, &packed, &scales))
+        Ok(Weight::Rounded(Matrix::from_packed(layout, inputs, &packed, &scales)))
     }
 
     /// A layer that is stored as floats of the shape `[inputs, outputs]`, as GPT-2's are.
@@ -61,7 +92,7 @@ impl Weights {
         &self,
         name: &str,
         [inputs, outputs]: [usize; 2],
-    ) -> Result<Matrix, ModelError> {
+    ) -> Result<Weight, ModelError> {
         /// Rows that are read side by side, so that each line of the result is written whole.
         const BAND: usize = 16;
         let table = self.table(name, [inputs, outputs])?;
@@ -74,19 +105,46 @@ impl Weights {
                 }
             }
         }
-        Ok(Table { float: Float::F32, width: inputs, bytes: flipped.into_flattened() }
-            .to_matrix(self.cpu))
+        let flipped =
+            Table { float: Float::F32, width: inputs, bytes: flipped.into_flattened().into() };
+        Ok(match self.is_unrounded {
+            true => Weight::Unrounded(flipped.in_format(table.float)),
+            false => self.linear(&flipped),
+        })
     }
 }
 
 /// Rows of floats in the format in which they were stored.
+#[derive(Clone)]
 pub(crate) struct Table {
     float: Float,
     width: usize,
-    bytes: Vec<u8>,
+    /// Shared, so that a tied head takes no memory of its own.
+    bytes: Arc<Vec<u8>>,
 }
 
 impl Table {
+    /// One below the other, in the widest format if theirs differ.
+    fn stacked(tables: &[Self]) -> Self {
+        let Self { float, width, .. } = tables[0];
+        let float = if tables.iter().all(|it| it.float == float) { float } else { Float::F32 };
+        let parts = Vec::from_iter(tables.iter().map(|table| table.in_format(float)));
+        let bytes = Vec::from_iter(parts.iter().map(|part| &part.bytes[..])).concat();
+        Self { float, width, bytes: bytes.into() }
+    }
+
+    fn in_format(&self, float: Float) -> Self {
+        if float == self.float {
+            return self.clone();
+        }
+        let numbers = self.float.decode(&self.bytes);
+        let mut bytes = vec![0; numbers.len() * float.bytes()];
+        for (number, place) in numbers.into_iter().zip(bytes.chunks_exact_mut(float.bytes())) {
+            float.encode(number, place);
+        }
+        Self { float, width: self.width, bytes: bytes.into() }
+    }
+
     pub(crate) fn count(&self) -> usize {
         self.bytes.len() / (self.width * self.float.bytes())
     }
@@ -100,8 +158,8 @@ impl Table {
         rows
     }
 
-    /// As a linear layer of eight bits, with one output for each row.
-    pub(crate) fn to_matrix(&self, cpu: Cpu) -> Matrix {
+    /// At eight bits.
+    fn to_matrix(&self, cpu: Cpu) -> Matrix {
         let group = GROUPS_ON_LOAD.into_iter().find(|&size| self.width.is_multiple_of(size));
         let layout = Layout { bits: Bits::Eight, group: group.unwrap_or(self.width) };
         let mut rounded = Quantized::default();

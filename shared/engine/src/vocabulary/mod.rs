@@ -49,9 +49,9 @@ pub fn reconcile(
     let settings = Settings::read(files)?;
     settings.check(architecture)?;
     if files.has(TOKENIZER_FILE) {
-        saved::reconcile(files, settings, architecture.model_type)
+        saved::reconcile(files, settings, &architecture.model_type)
     } else {
-        convert(files, &settings, architecture.model_type)
+        convert(files, &settings, &architecture.model_type)
     }
 }
 

@@ -1,13 +1,16 @@
-//! A spec file that names a model behind an OpenAI-compatible API.
+//! The `endpoint` of a spec, and a judge's file, which has nothing else.
 //!
-//! No message here quotes the file, since a slip can put its key anywhere in it.
+//! No message here quotes what was written, since a slip can put the key anywhere in it.
 
 use serde_json::Value;
-use tiltyard_domain::spec::{Endpoint, Problems, nearest};
+use tiltyard_domain::spec::{Endpoint, EndpointAddress, Problems, Secret, nearest};
 
-use super::file::{self, FileError, Format};
-
-const FIELDS: [&str; 3] = ["url", "model", "api_key"];
+use super::{
+    Written,
+    file::{self, FileError, Format},
+    names::ENDPOINT_FIELDS,
+    value,
+};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EndpointFileError {
@@ -21,46 +24,54 @@ pub enum EndpointFileError {
 
 /// From a file in any format that specs are written in. `named` is what its name claims.
 pub fn read_endpoint(bytes: &[u8], named: Option<Format>) -> Result<Endpoint, EndpointFileError> {
-    let tree = file::parse(bytes, named).map_err(without_quotations)?;
-    let fields = tree["endpoint"].as_object().ok_or(EndpointFileError::NoEndpoint)?;
-    let mut problems = Problems::default();
+    let mut tree = file::parse(bytes, named).map_err(|error| match error {
+        FileError::Empty => EndpointFileError::NoEndpoint,
+        error => EndpointFileError::Unreadable(error.without_quotations()),
+    })?;
+    let fields = tree.get_mut("endpoint").filter(|it| it.is_object()).map(Value::take);
+    let mut written = Written::default();
     if tree.as_object().is_some_and(|top| top.len() > 1) {
         let remedy =
             "has more than `endpoint`; put url, model and api_key under that, and remove the rest";
-        problems.add("spec", remedy);
+        written.problems.add("spec", remedy);
     }
-    for unknown in fields.keys().filter(|name| !FIELDS.contains(&name.as_str())) {
-        let remedy = match nearest(unknown, FIELDS) {
-            Some(meant) => format!("did you mean {meant}?"),
-            None => format!("use {}", FIELDS.join(", ")),
-        };
-        problems.add("endpoint", format!("has an unknown field; {remedy}"));
+    written.read_endpoint(fields.ok_or(EndpointFileError::NoEndpoint)?);
+    if !written.problems.is_empty() {
+        return Err(written.problems.into());
     }
-    let [url, model, api_key] = FIELDS.map(|name| match fields.get(name) {
-        None | Some(Value::Null) => "",
-        Some(Value::String(text)) => text.as_str(),
-        Some(_) => {
-            problems.add(&format!("endpoint.{name}"), "is not text; put it in quotes");
-            ""
-        }
-    });
-    if problems.is_empty() { Ok(Endpoint::new(url, model, api_key)?) } else { Err(problems.into()) }
+    let EndpointAddress { url, model } = written.draft.endpoint.unwrap_or_default();
+    Ok(Endpoint::new(&url, &model, written.api_key.as_ref().map_or("", Secret::expose))?)
 }
 
-/// A parser may quote the word that it stumbled on, so only the number of the line is kept.
-fn without_quotations(error: FileError) -> EndpointFileError {
-    EndpointFileError::Unreadable(match error {
-        FileError::Empty => return EndpointFileError::NoEndpoint,
-        FileError::Malformed { format, detail } => {
-            let line = detail.split_once("at line ").and_then(|(_, rest)| rest.split_once(','));
-            let detail = match line.and_then(|(number, _)| number.parse::<u32>().ok()) {
-                Some(line) => format!("check the quotes and the indentation at line {line}"),
-                None => "check its quotes and its indentation".to_owned(),
-            };
-            FileError::Malformed { format, detail }
+impl Written {
+    pub(super) fn read_endpoint(&mut self, section: Value) {
+        (self.draft.endpoint, self.api_key) = (None, None);
+        let fields = value::fields(section).map_err(|_| {
+            "has no fields; put url, model and optionally api_key under it".to_owned()
+        });
+        for (name, value) in self.problems.note("endpoint", fields).unwrap_or_default() {
+            self.read_endpoint_field(&name, &value);
         }
-        other => other,
-    })
+    }
+
+    pub(super) fn read_endpoint_field(&mut self, name: &str, value: &Value) {
+        if !ENDPOINT_FIELDS.contains(&name) {
+            let remedy = match nearest(name, ENDPOINT_FIELDS) {
+                Some(meant) => format!("did you mean {meant}?"),
+                None => format!("use {}", ENDPOINT_FIELDS.join(", ")),
+            };
+            return self.problems.add("endpoint", format!("has an unknown field; {remedy}"));
+        }
+        let address = self.draft.endpoint.get_or_insert_default();
+        let text = value::optional_text(value).map(Option::unwrap_or_default);
+        let text = text.map_err(|_| "is not text; put it in quotes".to_owned());
+        let outcome = match name {
+            "url" => text.map(|text| address.url = text),
+            "model" => text.map(|text| address.model = text),
+            _ => text.and_then(|text| Secret::parse(&text)).map(|key| self.api_key = key),
+        };
+        self.problems.note(&format!("endpoint.{name}"), outcome);
+    }
 }
 
 #[cfg(test)]
@@ -123,6 +134,8 @@ mod tests {
             if let Err(error) = read_endpoint(slipped.as_bytes(), None) {
                 prop_assert!(!error.to_string().contains("ZZZ"), "{error}");
             }
+            let as_a_spec = Written::read(slipped.as_bytes(), None).map(|it| (it.resolve(), it.warnings));
+            prop_assert!(!format!("{as_a_spec:?}").contains("ZZZ"), "{as_a_spec:?}");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A spec as somebody wrote it, read to the end however much is wrong with it.
 
+mod blend;
 mod endpoint;
 mod file;
 mod names;
@@ -28,6 +29,8 @@ pub struct Written {
     pub draft: Draft,
     /// For private and gated repositories. It is kept apart from all that is logged.
     pub token: Option<Secret>,
+    /// The endpoint's, likewise.
+    pub api_key: Option<Secret>,
     /// What was moved, renamed or ignored. [`Spec::warnings`] has the rest.
     pub warnings: Vec<String>,
     /// Unknown names and wrong types. [`Self::resolve`] adds the rest.
@@ -42,7 +45,7 @@ impl Written {
 
     pub fn from_json(tree: Value) -> Self {
         let mut written = Self::default();
-        match value::fields(tree).and_then(refuse_blend) {
+        match value::fields(tree).and_then(blend::refuse_other_kinds) {
             Ok(fields) => written.read_fields(fields),
             Err(message) => written.problems.add(WHOLE, message),
         }
@@ -60,6 +63,7 @@ impl Written {
         };
         match key.split_once('.') {
             Some(("generation_params", name)) => self.read_parameter(name, &value),
+            Some(("endpoint", name)) => self.read_endpoint_field(name, &value),
             // The templates that are there would otherwise override all of the new preset.
             Some((section @ ("formatter" | "reward_formatter"), "preset")) => {
                 self.read_formatter(section, value);
@@ -93,7 +97,7 @@ impl Written {
 
     fn read_fields(&mut self, fields: Map<String, Value>) {
         let is_record = names::RECORD_MARKS.iter().any(|mark| fields.contains_key(*mark))
-            && fields.contains_key("model_repo");
+            && ["model_repo", "endpoint", "blend"].iter().any(|kind| fields.contains_key(*kind));
         let (mut parameters, mut strays) = (Map::new(), Map::new());
         for (key, value) in fields {
             let key = key.as_str();
@@ -105,6 +109,7 @@ impl Written {
                 || names::FIELDS.contains(&key)
                 || names::is_slip(key)
                 || names::is_token(key)
+                || key == blend::CHAIVERSE_NAME
             {
                 self.read_field(key, value);
             }
@@ -113,16 +118,19 @@ impl Written {
     }
 
     fn read_field(&mut self, key: &str, value: Value) {
-        let Draft { model_repo, revision, model_name, reward_repo, quantization, platform, .. } =
-            &mut self.draft;
-        let text = value::optional_text(&value);
+        let (draft, text) = (&mut self.draft, value::optional_text(&value));
         let outcome = match key {
-            "model_repo" => text.map(|text| *model_repo = text.unwrap_or_default()),
-            "revision" => text.map(|text| *revision = text),
-            "model_name" => text.map(|text| *model_name = text),
-            "reward_repo" => text.map(|text| *reward_repo = text),
-            "quantization" => text.map(|text| *quantization = text),
-            "platform" => text.map(|text| *platform = text),
+            "model_repo" => text.map(|text| draft.model_repo = text.unwrap_or_default()),
+            "revision" => text.map(|text| draft.revision = text),
+            "base_repo" => text.map(|text| draft.base_repo = text),
+            "model_name" => text.map(|text| draft.model_name = text),
+            "reward_repo" => text.map(|text| draft.reward_repo = text),
+            "reward_base_repo" => text.map(|text| draft.reward_base_repo = text),
+            "quantization" => text.map(|text| draft.quantization = text),
+            "platform" => text.map(|text| draft.platform = text),
+            "endpoint" => return self.read_endpoint(value),
+            "blend" | blend::CHAIVERSE_NAME => self.read_members(key, &value),
+            "override" => self.read_overrides(value),
             _ if names::is_token(key) => self.read_token(&value),
             "formatter" | "reward_formatter" => return self.read_formatter(key, value),
             "generation_params" => value::fields(value).map(|fields| {
@@ -200,20 +208,6 @@ impl From<Draft> for Written {
     fn from(draft: Draft) -> Self {
         Self { draft, ..Self::default() }
     }
-}
-
-fn refuse_blend(fields: Map<String, Value>) -> Result<Map<String, Value>, String> {
-    let kind = fields.get("submission_type").and_then(Value::as_str);
-    if kind.is_some_and(|kind| kind.ends_with("blend"))
-        || names::BLEND_FIELDS.iter().any(|field| fields.contains_key(*field))
-    {
-        return Err(
-            "this is a blend of several submissions, and Tiltyard serves and rates single \
-                    models only; submit each member with a spec of its own"
-                .to_owned(),
-        );
-    }
-    Ok(fields)
 }
 
 #[cfg(test)]

@@ -5,11 +5,16 @@ use tiltyard_domain::{
     text::excerpt,
 };
 
-pub(super) const FIELDS: [&str; 10] = [
+pub(super) const FIELDS: [&str; 15] = [
     "model_repo",
     "revision",
+    "base_repo",
+    "endpoint",
+    "blend",
+    "override",
     "model_name",
     "reward_repo",
+    "reward_base_repo",
     "formatter",
     "reward_formatter",
     "generation_params",
@@ -56,7 +61,10 @@ pub(super) const IGNORED_PARAMETERS: [&str; 15] = [
 /// What Chaiverse's clients send besides a spec.
 pub(super) const IGNORED_FIELDS: [&str; 2] = ["cluster_name", "validate_params"];
 
-pub(super) const BLEND_FIELDS: [&str; 3] = ["submissions", "tagged_submissions", "router"];
+/// Those of Chaiverse's other kinds of blend.
+pub(super) const ROUTING_FIELDS: [&str; 3] = ["tagged_submissions", "router", "num_samples"];
+
+pub(super) const ENDPOINT_FIELDS: [&str; 3] = ["url", "model", "api_key"];
 
 /// Only records have these.
 pub(super) const RECORD_MARKS: [&str; 3] = ["submission_id", "developer_uid", "status"];
@@ -79,6 +87,8 @@ pub(super) fn parameter(name: &str) -> Option<&'static str> {
 pub(super) fn explain_unknown(name: &str, known: &[&str]) -> String {
     let remedy = if FIELDS.contains(&name) || is_token(name) {
         "move it to the top level, which in TOML is above the first table".to_owned()
+    } else if matches!(name, "url" | "api_key") {
+        "move it into endpoint".to_owned()
     } else if FORMATTER_FIELDS.contains(&name) {
         "move it into formatter".to_owned()
     } else if parameters().any(|known| known == name) {

@@ -72,7 +72,8 @@ fn assign(
 ) -> Result<Option<String>, String> {
     // A line break is blank too, but it is the commonest stopping word.
     if value.is_null() || (value::is_blank(value) && meaning != "stopping_words") {
-        return reset(params, meaning);
+        reset(params, meaning);
+        return Ok(None);
     }
     match meaning {
         _ if let Some(parameter) = Sampling::parameter(meaning) => {
@@ -94,7 +95,7 @@ fn assign(
         // What is left is do_sample.
         _ if value::flag(value)? => return Ok(None),
         _ => {
-            params.sampling.temperature = 0.0;
+            params.sampling.temperature = Some(0.0);
             return Ok(Some("is false, which is read as a temperature of 0".to_owned()));
         }
     }
@@ -102,17 +103,13 @@ fn assign(
 }
 
 /// Gives a parameter its default.
-fn reset(params: &mut GivenParams, name: &str) -> Result<Option<String>, String> {
+fn reset(params: &mut GivenParams, name: &str) {
     match name {
         "stopping_words" => params.stopping_words = None,
         "max_input_tokens" => params.max_input_tokens = None,
         "best_of" => params.best_of = None,
         "max_output_tokens" => params.max_output_tokens = None,
-        _ => {
-            if let Some(default) = serde_json::json!(GivenParams::default()).get(name) {
-                return assign(params, name, name, default);
-            }
-        }
+        "eos_token_id" => params.eos_token_id.clear(),
+        _ => Sampling::parameter(name).into_iter().for_each(|it| it.unset(&mut params.sampling)),
     }
-    Ok(None)
 }

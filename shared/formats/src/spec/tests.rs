@@ -162,7 +162,8 @@ fn a_pasted_transformers_config_is_mapped_with_a_warning_for_each_change() {
     }));
     let expected = GivenParams {
         max_output_tokens: Some(2048),
-        sampling: Sampling { temperature: 0.7, repetition_penalty: 1.13, ..Default::default() },
+        sampling: Sampling { temperature: 0.7, repetition_penalty: 1.13, ..Default::default() }
+            .into(),
         eos_token_id: vec![2],
         ..Default::default()
     };
@@ -180,7 +181,7 @@ fn a_pasted_transformers_config_is_mapped_with_a_warning_for_each_change() {
     let greedy = with_params(json!({"do_sample": false, "temperature": 0.7, "best_of": 4}))
         .resolve()
         .unwrap();
-    assert_eq!(greedy.generation.sampling.temperature, 0.0);
+    assert_eq!(greedy.generation.sampling.temperature, Some(0.0));
     assert_says(&greedy.warnings(), &["set best_of to 1"]);
     let twice = with_params(json!({"max_new_tokens": 8, "max_output_tokens": 9}));
     assert_says(&problems(&twice), &["max_output_tokens: is given twice"]);
@@ -198,7 +199,7 @@ fn a_zero_turns_top_k_off_but_not_top_p() {
         &["top_p: 0 is out of range; use more than 0 and at most 1, where 1 turns it off"],
     );
     written.set("top_p", "1");
-    assert_eq!(written.resolve().unwrap().generation.sampling.top_k, 0);
+    assert_eq!(written.resolve().unwrap().generation.sampling.top_k, Some(0));
 }
 
 #[test]
@@ -259,14 +260,14 @@ fn overlapping_stops_and_turns_that_run_together_are_warnings() {
 }
 
 #[test]
-fn vllm_is_accepted_and_a_blend_is_refused() {
+fn chaiverses_specs_for_vllm_and_for_a_blend_are_accepted() {
     let written = Written::from_json(json!({
         "model_repo": "a/b", "platform": "vllm", "hf_token": "<secret>",
         "generation_params": {"best_of": 64, "max_output_tokens": 80, "stopping_words": []},
     }));
     assert_eq!(written.resolve().unwrap().platform, tiltyard_domain::spec::Platform::Vllm);
     let blend = json!({"submissions": ["a_v2", "b_v5"], "model_name": "duo", "override": {}});
-    assert_says(&problems(&Written::from_json(blend)), &["this is a blend"]);
+    assert_eq!(Written::from_json(blend).resolve().unwrap().kind.name(), "a_v2, b_v5");
 }
 
 #[test]
@@ -355,7 +356,7 @@ proptest! {
         let stopping_words = Some(Vec::from_iter(words));
 let sampling = Sampling { repetition_penalty, ..Default::default() };
         draft.generation_params =
-            GivenParams { stopping_words, eos_token_id, sampling, ..Default::default() };
+            GivenParams { stopping_words, eos_token_id, sampling: sampling.into(), ..Default::default() };
         let spec = draft.resolve().unwrap();
         let again = read(&json!(Draft::from(&spec)).to_string());
         prop_assert_eq!((again.resolve(), again.warnings), (Ok(spec), vec![]));

@@ -14,6 +14,7 @@ mod matrix;
 mod portable;
 #[cfg(test)]
 mod tests;
+mod unrounded;
 
 use std::ops::RangeInclusive;
 

@@ -1,10 +1,11 @@
 //! Every submission at one position in the log.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use async_nats::jetstream::message::StreamMessage;
 use tiltyard_domain::{
     arena::champion::Title,
+    blend::Roll,
     event::{Sequence, Stage},
     id::{Developer, ServiceName, SubmissionId},
     submission::{Status, Submission},
@@ -21,7 +22,7 @@ pub struct Roster {
     /// Every submission ever, oldest first.
     pub all: Vec<(SubmissionId, Developer)>,
     /// Those that are not torn down.
-    pub live: BTreeMap<ServiceName, Submission>,
+    pub live: Roll,
     /// Those with a fact that only a newer Tiltyard can read.
     pub parked: BTreeSet<ServiceName>,
     pub title: Title,

@@ -185,13 +185,13 @@ impl Runner {
             return Ok(false);
         }
         let must_wait = self.bus.catalog.read(|roster| {
-            let (live, model) = (roster.live.values(), &submission.accepted.spec.model);
+            let (live, model) = (roster.live.values(), &submission.accepted.spec.kind);
             // It may need no room after all, if it can share what has been stored meanwhile.
             let may_share = submission.artifacts.is_none()
                 && live.clone().any(|it| {
                     let is_new =
                         submission.work.as_ref().is_some_and(|work| it.deployment > work.trigger);
-                    is_new && it.artifacts.is_some() && it.accepted.spec.model == *model
+                    is_new && it.artifacts.is_some() && it.accepted.spec.kind == *model
                 });
             !may_share && budget.admit(submission, live).is_err_and(|it| it.is_waited_out())
         });

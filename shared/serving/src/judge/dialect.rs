@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::judge::response::{Completion, Ending, Refusal};
+use crate::openai::response::{Completion, Ending, Refusal};
 
 /// How many tokens an answer may have.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,7 +3,6 @@
 //! It brings back the judge's words. Reading a verdict from them is up to whoever asked.
 
 mod dialect;
-mod response;
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -11,31 +10,27 @@ use std::{
 };
 
 use anyhow::anyhow;
-use reqwest::{StatusCode, Url, redirect};
+use reqwest::{StatusCode, Url};
 use tiltyard_domain::{
     arena::judge::Identity,
     failure::{Failure, Fault},
     spec::Endpoint,
     text::excerpt,
 };
-use tiltyard_host::net::client_builder;
 
-use self::{
-    dialect::Dialect,
-    response::{Completion, Ending, Refusal},
+use self::dialect::Dialect;
+use crate::{
+    client::{CHAT_ROUTE, Client, ClientError, outside_client},
+    openai::response::{Completion, Ending, Refusal},
 };
-use crate::client::{Client, ClientError};
 
-const ROUTE: &str = "/chat/completions";
 /// Enough for a model that thinks through all the room that it can be given.
 const ANSWER_LIMIT: Duration = Duration::from_mins(10);
-const CONNECT_LIMIT: Duration = Duration::from_secs(20);
+
 const ANSWER_MAX_BYTES: usize = 1 << 20;
 const ATTEMPTS: u32 = 3;
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(30);
-/// Anything shorter is a placeholder, such as `x` or `none`, and hiding it would garble verdicts.
-const SECRET_MIN_BYTES: usize = 6;
 
 /// An empty value counts as none, as Compose files and charts write one.
 #[derive(Clone, Default, clap::Args)]
@@ -116,15 +111,10 @@ impl Judge {
             };
             anyhow!("{setting} is not an address; write it as https://host/v1")
         })?;
-        let base = url.path().trim_end_matches('/').trim_end_matches(ROUTE).to_owned();
+        let base = url.path().trim_end_matches('/').trim_end_matches(CHAT_ROUTE).to_owned();
         url.set_path(&base);
 
-        let http = client_builder().connect_timeout(CONNECT_LIMIT);
-        let mut http = http.redirect(redirect::Policy::none());
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            http = http.no_proxy();
-        }
-        let client = Client::new(http.build()?, url, key);
+        let client = Client::new(outside_client(&url)?, url, key);
         Ok(Self { client, model: model.to_owned(), named_by, dialect: Arc::default() })
     }
 
@@ -134,7 +124,7 @@ impl Judge {
 
     /// The same model at the same address is the same judge, whatever the key or the query.
     pub fn identity(&self) -> Identity {
-        let url = self.client.url(ROUTE);
+        let url = self.client.url(CHAT_ROUTE);
         let address = url.origin().ascii_serialization() + url.path();
         Identity::of_endpoint(&self.model, &address)
     }
@@ -186,14 +176,14 @@ impl Judge {
     }
 
     async fn send(&self, request: &serde_json::Value) -> Result<Completion, JudgeError> {
-        let post = self.client.post(ROUTE, Default::default(), request.to_string(), ANSWER_LIMIT);
+        let post = self.client.chat_completion(request, ANSWER_LIMIT);
         match async { post.await?.text(ANSWER_MAX_BYTES).await }.await {
             Ok(body) => {
-                let body = self.without_secrets(body);
+                let body = self.client.without_secrets(body);
                 Completion::read(&body).ok_or_else(|| JudgeError::Malformed(excerpt(&body)))
             }
             Err(ClientError::Refused { status, body, retry_after }) => {
-                let refusal = Refusal::read(status.as_u16(), &self.without_secrets(body));
+                let refusal = Refusal::read(status.as_u16(), &body);
                 Err(if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
                     let message = excerpt(&refusal.message);
                     JudgeError::Busy { status: refusal.status, message, retry_after }
@@ -204,14 +194,6 @@ impl Judge {
             Err(error @ ClientError::Oversized(_)) => Err(JudgeError::Malformed(error.to_string())),
             Err(error) => Err(JudgeError::Unreachable(error.to_string())),
         }
-    }
-
-    /// Some servers repeat a key that they refuse, and what they say is shown and logged.
-    fn without_secrets(&self, body: String) -> String {
-        // JSON has several ways to spell a key, so it is first written in our own.
-        let body = body.parse::<serde_json::Value>().map_or(body, |json| json.to_string());
-        let secrets = self.client.secrets().filter(|it| it.len() >= SECRET_MIN_BYTES);
-        secrets.fold(body, |body, secret| body.replace(secret, "…"))
     }
 
     fn failure(&self, error: JudgeError) -> Failure {

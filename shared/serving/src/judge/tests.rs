@@ -225,7 +225,7 @@ async fn a_refusal_is_the_operators_to_mend_and_nothing_repeats_the_key() {
 #[test]
 fn the_address_may_end_in_the_route_and_needs_a_model() {
     let judge = settings("http://localhost/v1/chat/completions?v=2", "m").judge().unwrap().unwrap();
-    assert_eq!(judge.client.url(ROUTE).as_str(), "http://localhost/v1/chat/completions?v=2");
+    assert_eq!(judge.client.url(CHAT_ROUTE).as_str(), "http://localhost/v1/chat/completions?v=2");
     assert!(settings("", " ").judge().unwrap().is_none());
     assert!(settings("http://localhost", "").judge().is_err());
     assert!(settings("localhost:8000", "m").judge().is_err());

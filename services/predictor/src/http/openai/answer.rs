@@ -11,9 +11,10 @@ use serde_json::{Value, json};
 use tiltyard_domain::chat::Dropped;
 use tiltyard_engine::generate::{Finish, Reply};
 use tiltyard_host::net::json::merged;
+use tiltyard_serving::openai::Options;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Error, options::Options};
+use super::Error;
 use crate::{
     error::PredictError,
     predictor::Predictor,

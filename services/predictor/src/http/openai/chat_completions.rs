@@ -15,12 +15,12 @@ use tiltyard_engine::{
     generate::{Reply, Scored},
 };
 use tiltyard_host::net::json::merged;
+use tiltyard_serving::openai::{Options, Turn, to_chat};
 
 use super::{
     Error,
     answer::{Answer, Job, Plan, Wording},
-    messages::{Turn, to_chat},
-    options::Options,
+    options::apply,
 };
 use crate::{
     call::Call,
@@ -43,16 +43,18 @@ pub(in crate::http) async fn complete(
     let (call, body) = incoming::read(predictor, request).await?;
     let (fields, options): (Fields, Options) = (parse(&body)?, parse(&body)?);
     let chat = to_chat(fields.messages, options.seed()).map_err(PredictError::from)?;
-    let params =
-        options.resolve(&call.profile.params, &["messages", "logprobs", "top_logprobs"])?;
+    let params = options
+        .resolve(&call.profile.params, &["messages", "logprobs", "top_logprobs"])
+        .map_err(PredictError::from)?;
     let alternatives = (fields.logprobs == Some(true)).then(|| fields.top_logprobs.unwrap_or(0));
     let answer =
         Answer::new(&call.predictor, &options, alternatives, params.max_output_tokens as usize)
             .await;
     let prepare = move |call: &Call| {
         let (mut order, prompt) = call.chat_order(&chat, &params, Overflow::Refuse)?;
-        options.apply(&mut order.request, alternatives, call.model())?;
-        let tokenizer = alternatives.map(|_| Arc::clone(&call.model().tokenizer));
+        let model = call.model()?;
+        apply(&options, &mut order.request, alternatives, model)?;
+        let tokenizer = alternatives.map(|_| Arc::clone(&model.tokenizer));
         let plan = Plan {
             wording: Chat { tokenizer, ..Chat::default() },
             prompt_tokens: order.request.prompt.len(),

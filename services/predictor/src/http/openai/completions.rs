@@ -15,11 +15,12 @@ use tiltyard_engine::{
     generate::{Reply, Scored},
     prompter::RewardContext,
 };
+use tiltyard_serving::openai::Options;
 
 use super::{
     Error,
     answer::{Answer, Job, Plan, Wording},
-    options::Options,
+    options::apply,
 };
 use crate::{
     call::Call,
@@ -74,7 +75,8 @@ pub(in crate::http) async fn complete(
         max_output_tokens: DEFAULT_MAX_TOKENS,
         ..Default::default()
     };
-    let params = options.resolve(&defaults, &["prompt", "echo", "logprobs"])?;
+    let params =
+        options.resolve(&defaults, &["prompt", "echo", "logprobs"]).map_err(PredictError::from)?;
     let prompts = match prompt {
         None => vec![Prompt::Tokens(Vec::new())],
         Some(Prompts::One(prompt)) => vec![prompt],
@@ -107,7 +109,7 @@ impl Terms {
         prompt: Prompt,
     ) -> Result<(Order, Plan<Completions>), PredictError> {
         let Self { ref options, ref params, echo, logprobs } = *self;
-        let model = call.model();
+        let model = call.model()?;
         let (tokens, text) = match prompt {
             Prompt::Text(text) => (model.tokenizer.encode(&text)?, text),
             Prompt::Tokens(tokens) => (tokens.clone(), model.tokenizer.decode(&tokens)),
@@ -120,7 +122,7 @@ impl Terms {
             request.prompt.truncate(1);
         }
         request.score_prompt = echo && logprobs.is_some();
-        options.apply(&mut request, logprobs, model)?;
+        apply(options, &mut request, logprobs, model)?;
         let plan = Plan {
             wording: Completions {
                 model: model.clone(),

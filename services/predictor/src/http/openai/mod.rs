@@ -3,9 +3,8 @@
 mod answer;
 pub(super) mod chat_completions;
 pub(super) mod completions;
-mod messages;
+
 mod options;
-mod other_fields;
 
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};

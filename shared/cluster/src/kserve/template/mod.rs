@@ -3,11 +3,11 @@
 mod overlay;
 mod settings;
 mod size;
-mod vllm;
+pub(super) mod vllm;
 
 use anyhow::ensure;
 use serde_json::{Map, Value, json};
-use tiltyard_domain::{failure::Failure, spec::Platform};
+use tiltyard_domain::{failure::Failure, gpus::Gpus, spec::Platform};
 use tiltyard_store::{Store, StoreSettings};
 
 use self::overlay::{Overlay, merge};
@@ -26,6 +26,7 @@ const USER: u32 = 65532;
 pub(crate) struct Templater {
     pods: PodSettings,
     namespace: Namespace,
+    gpus: Gpus,
     s3_endpoint: Option<String>,
     s3_region: String,
     has_s3_authority: bool,
@@ -38,6 +39,7 @@ impl Templater {
         pods: PodSettings,
         namespace: Namespace,
         store: &StoreSettings,
+        gpus: Gpus,
     ) -> anyhow::Result<Self> {
         ensure!(
             pods.replicas_max.is_none_or(|most| most >= pods.replicas_min),
@@ -51,14 +53,15 @@ impl Templater {
             has_s3_authority: store.s3_ca.is_some(),
             pods,
             namespace,
+            gpus,
         })
     }
 
     pub(crate) fn render(&self, launch: &Launch) -> Result<Value, Failure> {
         let (service, is_on_vllm) = (&launch.service, launch.platform == Platform::Vllm);
         let mut pod = self.pod(launch, is_on_vllm);
-        if is_on_vllm {
-            merge(&mut pod, &self.vllm_parts(service, &launch.model)?);
+        if let Some(model) = launch.model.as_ref().filter(|_| is_on_vllm) {
+            merge(&mut pod, &self.vllm_parts(service, model)?);
         }
         if self.has_s3_authority {
             let secret = json!({"secretName": self.pods.predictor_secret, "items": [{"key": "S3_CA", "path": "ca.pem"}]});
@@ -118,13 +121,10 @@ impl Templater {
     }
 
     fn predictor(&self, launch: &Launch, is_on_vllm: bool) -> Value {
-        let model = if is_on_vllm {
-            vllm::FOLDER.to_owned()
-        } else {
-            Store::s3_uri(&launch.model.location)
-        };
-        let reward = launch.reward.as_ref().map(|reward| Store::s3_uri(&reward.location));
-        let mut command = launch.flags(&model, reward.as_deref());
+        let [stored, reward] = [&launch.model, &launch.reward]
+            .map(|it| it.as_ref().map(|it| Store::s3_uri(&it.location)));
+        let model = if is_on_vllm { Some(vllm::FOLDER) } else { stored.as_deref() };
+        let mut command = launch.flags(model, reward.as_deref());
         command.extend([
             "--host=0.0.0.0".to_owned(),
             format!("--port={PORT}"),

@@ -2,8 +2,6 @@
 
 use std::{num::NonZeroU32, path::PathBuf};
 
-use tiltyard_host::settings::bytes;
-
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Pods, on KServe")]
 pub(crate) struct PodSettings {
@@ -41,9 +39,6 @@ pub(crate) struct PodSettings {
         value_name = "NAME"
     )]
     pub(super) gpu_resource: String,
-    /// The memory of one GPU, which decides how many a model gets
-    #[arg(long, env = "TILTYARD_GPU_MEMORY", default_value = "24GB", value_name = "SIZE", value_parser = bytes)]
-    pub(super) gpu_memory: u64,
     /// The image that has vLLM
     #[arg(
         long,

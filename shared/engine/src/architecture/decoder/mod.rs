@@ -212,10 +212,8 @@ impl Blueprint for Decoder {
     fn load(&self, weights: &Weights) -> Result<Box<dyn Network>, ModelError> {
         let embed_tokens = weights.table(EMBEDDING, self.table())?;
         let output = match self.head {
-            Head::Tokens if self.is_tied => Output::Tokens(embed_tokens.to_matrix(weights.cpu)),
-            Head::Tokens => {
-                Output::Tokens(weights.table(LM_HEAD, self.table())?.to_matrix(weights.cpu))
-            }
+            Head::Tokens if self.is_tied => Output::Tokens(weights.linear(&embed_tokens)),
+            Head::Tokens => Output::Tokens(weights.linear(&weights.table(LM_HEAD, self.table())?)),
             Head::Labels(labels) => {
                 Output::Labels(DenseSpec::score(labels, self.hidden).load(weights)?)
             }

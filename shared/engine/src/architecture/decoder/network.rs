@@ -1,6 +1,6 @@
 //! The decoder's forward pass.
 
-use tiltyard_kernels::{Matrix, Rows};
+use tiltyard_kernels::Rows;
 
 use super::FeedForward;
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
         rope::Rotary,
     },
     batch::{Batch, Sight},
-    checkpoint::Table,
+    checkpoint::{Table, Weight},
 };
 
 pub(super) struct Transformer {
@@ -34,7 +34,7 @@ pub(super) struct Layer {
 }
 
 pub(super) enum Output {
-    Tokens(Matrix),
+    Tokens(Weight),
     Labels(Dense),
 }
 
@@ -58,7 +58,7 @@ impl Network for Transformer {
         }
         let last = cpu.rms_norm(&hidden, &self.norm, self.epsilon);
         match &self.output {
-            Output::Tokens(lm_head) => cpu.matmul(&last, lm_head),
+            Output::Tokens(lm_head) => lm_head.apply(cpu, &last),
             Output::Labels(score) => score.apply(cpu, &last),
         }
     }

@@ -92,6 +92,20 @@ pub(super) fn parse(bytes: &[u8], named: Option<Format>) -> Result<Value, FileEr
         Format::Record => record::parse(text),
     }
     .map_err(|detail| FileError::Malformed { format, detail: note_no_break_space(text, &detail) })
+    .map_err(|error| if text.contains("endpoint") { error.without_quotations() } else { error })
+}
+
+impl FileError {
+    /// A parser may quote the word that it stumbled on, and an endpoint's key can be any word.
+    pub(super) fn without_quotations(self) -> Self {
+        let Self::Malformed { format, detail } = self else { return self };
+        let line = detail.split_once("at line ").and_then(|(_, rest)| rest.split(',').next());
+        let detail = match line.and_then(|number| number.parse::<u32>().ok()) {
+            Some(line) => format!("check the quotes and the indentation at line {line}"),
+            None => "check its quotes and its indentation".to_owned(),
+        };
+        Self::Malformed { format, detail }
+    }
 }
 
 /// A spec that was copied from a chat or a README. Its lines keep their numbers.

@@ -21,24 +21,30 @@ const LENGTH_MARKS: [&str; 4] =
 const THINKING: [&str; 2] = ["<think>", "</think>"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(crate) enum Ending {
     Finished,
     OutOfRoom,
     Filtered,
 }
 
-pub(super) struct Completion {
+pub(crate) struct Completion {
     /// Without the model's thinking, in which it may try out every verdict.
-    pub(super) text: String,
-    pub(super) ending: Ending,
-    pub(super) has_thought: bool,
+    pub(crate) text: String,
+    pub(crate) ending: Ending,
+    pub(crate) has_thought: bool,
 }
 
 impl Completion {
     /// `None` if the body is no chat completion.
-    pub(super) fn read(body: &str) -> Option<Self> {
+    pub(crate) fn read(body: &str) -> Option<Self> {
         let body: Value = body.parse().ok()?;
-        let choice = &body["choices"][0];
+        let completion = Self::of_choice(&body["choices"][0])?;
+        let thought_tokens =
+            body["usage"]["completion_tokens_details"]["reasoning_tokens"].as_u64();
+        Some(Self { has_thought: completion.has_thought || thought_tokens > Some(0), ..completion })
+    }
+
+    pub(crate) fn of_choice(choice: &Value) -> Option<Self> {
         let (message, ending) = match choice["finish_reason"].as_str() {
             Some("length") => (&choice["message"], Ending::OutOfRoom),
             Some("content_filter") => (&choice["message"], Ending::Filtered),
@@ -52,8 +58,7 @@ impl Completion {
         let text = without_thinking(&content).trim();
         let has_thought = text.is_empty()
             || text != content.trim()
-            || ["reasoning", "reasoning_content"].iter().any(|field| message[field].is_string())
-            || body["usage"]["completion_tokens_details"]["reasoning_tokens"].as_u64() > Some(0);
+            || ["reasoning", "reasoning_content"].iter().any(|field| message[field].is_string());
         Some(Self { text: text.to_owned(), ending, has_thought })
     }
 }
@@ -69,18 +74,18 @@ fn without_thinking(content: &str) -> &str {
 }
 
 #[derive(Debug)]
-pub(super) struct Refusal {
-    pub(super) status: u16,
-    pub(super) message: String,
-    pub(super) is_by_a_filter: bool,
+pub struct Refusal {
+    pub(crate) status: u16,
+    pub(crate) message: String,
+    pub(crate) is_by_a_filter: bool,
     /// The question is more than the model can read.
-    pub(super) is_for_length: bool,
+    pub is_for_length: bool,
     /// The message, the code and the parameter, in lower case.
     words: String,
 }
 
 impl Refusal {
-    pub(super) fn read(status: u16, body: &str) -> Self {
+    pub(crate) fn read(status: u16, body: &str) -> Self {
         let json: Value = body.parse().unwrap_or_default();
         let error = json.get("error").or(json[0].get("error")).unwrap_or(&json);
         let message = error["message"].as_str().or(error.as_str()).unwrap_or(body);
@@ -97,11 +102,11 @@ impl Refusal {
     }
 
     /// Rather than about the key or the address.
-    pub(super) fn is_about_the_request(&self) -> bool {
+    pub fn is_about_the_request(&self) -> bool {
         matches!(self.status, 400 | 422)
     }
 
-    pub(super) fn mentions(&self, word: &str) -> bool {
+    pub(crate) fn mentions(&self, word: &str) -> bool {
         self.words.contains(word)
     }
 }

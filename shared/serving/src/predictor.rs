@@ -1,7 +1,5 @@
 //! Calls one predictor, over KServe's V1 protocol or OpenAI's.
 
-mod error;
-
 use std::{fs::File, sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, stream};
@@ -15,9 +13,20 @@ use tiltyard_domain::{
 };
 use tiltyard_host::telemetry::TraceParent;
 
-pub use self::error::CallError;
-use self::error::REPLY_MAX_BYTES;
-use crate::client::{Client, ClientError, Response};
+use crate::{
+    client::{Client, ClientError, Response},
+    error::{CallError, REPLY_MAX_BYTES},
+};
+
+/// The most replies that are ranked at once, which is the largest `best_of`.
+pub const RANKED_MAX: usize = 64;
+
+#[derive(Deserialize)]
+pub(crate) struct Ranking {
+    pub(crate) scores: Vec<f32>,
+    /// What the reward model read for the best reply.
+    pub(crate) reward_input: Option<String>,
+}
 
 /// Which of OpenAI's routes a request is for.
 #[derive(Debug, Clone, Copy)]
@@ -58,8 +67,11 @@ impl PredictorClient {
         Ok(())
     }
 
-    /// Has the model generate one token: the cheapest proof that it is loaded and works.
-    pub async fn probe(&self, limit: Duration) -> Result<(), CallError> {
+    /// Has it write one token, or else rank one reply: the cheapest proof that it is loaded and works.
+    pub async fn probe(&self, can_write: bool, limit: Duration) -> Result<(), CallError> {
+        if !can_write {
+            return self.rank(&ChatRequest::default(), &["Hello"], limit).await.map(drop);
+        }
         let body = json!({"model": self.service.as_str(), "prompt": "Hello", "max_tokens": 1});
         self.post("/v1/completions", body.to_string(), limit).await?.text(REPLY_MAX_BYTES).await?;
         Ok(())
@@ -71,8 +83,7 @@ impl PredictorClient {
         Ok(read::<Value>(response).await?["needed_tokens"].as_u64())
     }
 
-    /// With `limits`, it reads and writes no more than that, whatever the settings allow.
-    pub async fn chat(
+    pub(crate) async fn chat(
         &self,
         request: &ChatRequest,
         limits: Option<TokenLimits>,
@@ -92,23 +103,24 @@ impl PredictorClient {
     }
 
     /// What the submission's ranker makes of these replies to `chat`.
-    pub async fn rank(
+    pub(crate) async fn rank(
         &self,
         chat: &ChatRequest,
-        replies: [&str; 2],
+        replies: &[&str],
         limit: Duration,
-    ) -> Result<[f32; 2], CallError> {
-        #[derive(Deserialize)]
-        struct Ranked {
-            scores: [f32; 2],
+    ) -> Result<Ranking, CallError> {
+        let ranking: Ranking =
+            self.call("rank", &json!({"chat": chat, "replies": replies}), limit).await?;
+        if ranking.scores.len() != replies.len() {
+            let problem = "there is not one score for each reply".to_owned();
+            return Err(CallError::Malformed { problem, body: format!("{:?}", ranking.scores) });
         }
-        let body = json!({"chat": chat, "replies": replies});
-        self.call("rank", &body, limit).await.map(|Ranked { scores }| scores)
+        Ok(ranking)
     }
 
     /// The JSON of the answer to a completion, or of each chunk as it comes if `request` asks
     /// for a stream. Dropping the result stops the generation.
-    pub async fn complete(
+    pub(crate) async fn complete(
         self,
         kind: Completion,
         request: Vec<u8>,

@@ -9,7 +9,7 @@ use tiltyard_domain::{
 };
 
 #[derive(Deserialize)]
-pub(super) struct Turn {
+pub struct Turn {
     role: Role,
     content: Option<Content>,
     name: Option<String>,
@@ -71,7 +71,7 @@ impl Turn {
 
 /// System messages become the memory, and a tool's result is a turn of the user's. A message's
 /// `name` names its speaker, and the latest name of each side is that of the messages without one.
-pub(super) fn to_chat(turns: Vec<Turn>, seed: Option<u64>) -> Result<ChatRequest, Problems> {
+pub fn to_chat(turns: Vec<Turn>, seed: Option<u64>) -> Result<ChatRequest, Problems> {
     if turns.is_empty() {
         return Err(Problems::one("messages", "give at least one"));
     }

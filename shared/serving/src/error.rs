@@ -1,4 +1,4 @@
-//! Why a predictor gave no reply, and whose fault that is.
+//! Why a model gave no reply, and whose fault that is.
 
 use std::time::Duration;
 
@@ -10,9 +10,12 @@ use tiltyard_domain::{
     text::excerpt,
 };
 
-use crate::client::ClientError;
+use crate::{client::ClientError, endpoint::EndpointError};
 
-pub(super) const REPLY_MAX_BYTES: usize = 4 << 20;
+pub(crate) const REPLY_MAX_BYTES: usize = 4 << 20;
+const RATE_LIMITS_WAITED_MAX: u32 = 10;
+/// The least is for a server that does not say how long. It doubles each time.
+const RATE_LIMIT_WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_mins(1)];
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -38,6 +41,25 @@ pub enum CallError {
     Failed { status: u16, body: String },
     #[error("the inference service gave a malformed reply ({problem}): {body}")]
     Malformed { problem: String, body: String },
+    #[error(transparent)]
+    Endpoint(#[from] EndpointError),
+}
+
+/// For a stage, which nobody is waiting on, and which would meet the limit again if it began anew.
+pub async fn waiting_out_rate_limits<T, F>(call: impl Fn() -> F) -> Result<T, CallError>
+where
+    F: Future<Output = Result<T, CallError>>,
+{
+    let [least, most] = RATE_LIMIT_WAITS;
+    for waited in 0..RATE_LIMITS_WAITED_MAX {
+        match call().await {
+            Err(CallError::Endpoint(EndpointError::RateLimited { retry_after, .. })) => {
+                tokio::time::sleep(retry_after.unwrap_or(least * (1 << waited)).min(most)).await;
+            }
+            result => return result,
+        }
+    }
+    call().await
 }
 
 impl From<CallError> for Failure {
@@ -47,6 +69,7 @@ impl From<CallError> for Failure {
             "Lower best_of or max_input_tokens, or redeploy when the machine is less busy";
         let (fault, code, remedy) = match error {
             CallError::Unavailable(failure) => return failure,
+            CallError::Endpoint(error) => return error.into(),
             CallError::Down(_) => (
                 Fault::Operator,
                 "service_down",

@@ -1,0 +1,162 @@
+//! Against vLLM itself, on the CPU. `make vllm` installs it and runs these.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::{
+    gateway::{Api, read_until},
+    harness::{
+        Platform, Predictor, Scratch, assert_in_order, descendants, eventually, fixture, given,
+        is_alive, repository, send, succeed, tool,
+    },
+};
+
+const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+async fn platform() -> Platform {
+    Platform::start(&[
+        ("TILTYARD_VLLM", &given("TILTYARD_VLLM")),
+        ("TILTYARD_LATENCY_LIMIT", "5m"),
+        // Otherwise it wants cores of its own, and a C++ compiler.
+        ("VLLM_CPU_OMP_THREADS_BIND", "nobind"),
+        ("TORCHDYNAMO_DISABLE", "1"),
+    ])
+    .await
+}
+
+fn brief(mut spec: Value) -> Value {
+    spec["generation_params"]["max_input_tokens"] = json!(256);
+    spec["generation_params"]["max_output_tokens"] = json!(16);
+    spec
+}
+
+fn on_vllm(model: &str) -> Value {
+    brief(json!({"model_repo": model, "platform": "vllm", "quantization": "none"}))
+}
+
+async fn deployed(platform: &Platform, spec: &Value) -> String {
+    let record = platform.settle(spec).await;
+    assert_eq!(
+        json!([record["status"], record["model_eval_status"]]),
+        json!(["deployed", "success"]),
+        "{record:#}"
+    );
+    record["submission_id"].as_str().unwrap().to_owned()
+}
+
+/// The server comes last.
+fn vllm_processes(platform: &Platform) -> Vec<i32> {
+    let all = descendants(platform.up.pid()).into_iter();
+    all.filter(|(_, name)| name.starts_with("python")).map(|(pid, _)| pid).collect()
+}
+
+async fn until_ended(processes: &[i32]) {
+    assert!(processes.len() > 1, "{processes:?}");
+    eventually("vLLM to end", async || (!processes.iter().any(|&it| is_alive(it))).then_some(()))
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "make vllm"]
+async fn a_model_lives_its_whole_life_on_vllm_through_a_kill_of_either_side() {
+    let (mut platform, mut spec) = (platform().await, on_vllm(SMOLLM2));
+    spec["reward_repo"] = json!(fixture("tiny-reward"));
+    spec["generation_params"]["best_of"] = json!(3);
+    let id = deployed(&platform, &spec).await;
+    let chat = ["chat", &id, "-m", "Name a colour.", "--seed", "1"];
+    let reply = platform.json(&chat).await;
+    let candidates = reply["candidates"].as_array().unwrap();
+    let scores = Vec::from_iter(candidates.iter().map(|it| it["score"].as_f64().unwrap()));
+    assert!(scores.len() == 3 && scores.is_sorted_by(|a, b| a >= b) && scores[0] > scores[2]);
+
+    let question = json!([{"role": "user", "content": "What is the capital of France?"}]);
+    let request =
+        json!({"model": id, "messages": question, "temperature": 0, "best_of": 1, "stream": true});
+    let streamed = Api::admin(&platform).request(reqwest::Method::POST, "/v1/chat/completions");
+    let events = read_until(&mut streamed.json(&request).send().await.unwrap(), "[DONE]").await;
+    assert!(events.contains("Paris") && events.matches("\"content\"").count() > 3, "{events}");
+
+    let first = vllm_processes(&platform);
+    send(Signal::KILL, *first.last().unwrap());
+    until_ended(&first).await;
+    assert!(platform.json_at_last(&chat).await["model_output"].is_string());
+
+    let second = vllm_processes(&platform);
+    platform.kill().await;
+    until_ended(&second).await;
+    platform.start_again(&[]).await;
+    platform.json_at_last(&chat).await;
+
+    let third = vllm_processes(&platform);
+    platform.json(&["teardown", &id]).await;
+    assert_eq!(platform.at_rest(&id).await["status"], "torndown");
+    until_ended(&third).await;
+    assert_eq!(platform.leftovers(), [""; 0]);
+}
+
+/// vLLM has no kernel for our int8 on a CPU.
+#[tokio::test]
+#[ignore = "make vllm"]
+async fn a_failed_start_gives_the_root_cause_from_its_log() {
+    let (platform, mut spec) = (platform().await, on_vllm(SMOLLM2));
+    spec["quantization"] = json!("int8");
+    let failure = platform.settle(&spec).await["failure"].to_string();
+    assert_in_order(&failure, &["ValueError: Failed to find a kernel"]);
+    assert_eq!(vllm_processes(&platform), [0; 0]);
+}
+
+#[tokio::test]
+#[ignore = "make vllm"]
+async fn an_architecture_that_our_engine_lacks_is_served() {
+    let (mut platform, scratch) = (platform().await, Scratch::new());
+    let (script, model) = (repository("integration-tests/vllm/olmo.py"), scratch.path("olmo"));
+    succeed(tool("python").args([&script, &fixture("tiny-llama"), &model])).await;
+    assert!(platform.error(&["submit", &model, "--wait"]).await.contains("OlmoForCausalLM"));
+    let id = deployed(&platform, &brief(json!({"model_repo": model, "platform": "vllm"}))).await;
+    assert!(platform.json(&["chat", &id, "-m", "Hi"]).await["model_output"].is_string());
+    platform.stop(Signal::TERM).await;
+}
+
+#[tokio::test]
+#[ignore = "make vllm"]
+async fn a_trained_lora_its_base_an_endpoint_and_a_blend_meet_in_one_arena() {
+    let (platform, scratch) = (platform().await, Scratch::new());
+    let script = repository("integration-tests/vllm/pirate_lora.py");
+    succeed(tool("python").args([&script, SMOLLM2, &scratch.path("run")])).await;
+    let lora =
+        deployed(&platform, &brief(json!({"model_repo": scratch.path("run/checkpoint-20")}))).await;
+    let base = deployed(&platform, &on_vllm(SMOLLM2)).await;
+    for (id, is_a_pirate) in [(&lora, true), (&base, false)] {
+        let question = json!([{"role": "user", "content": "How is the weather?"}]);
+        let request = json!({"model": id, "messages": question, "temperature": 0});
+        let reply = Api::admin(&platform).post("/v1/chat/completions", request).await.ok();
+        assert_eq!(reply["choices"][0].to_string().contains("Arr"), is_a_pirate, "{reply}");
+    }
+
+    // A predictor on its own is an OpenAI-compatible server.
+    let artifact = scratch.quantize(SMOLLM2, &["--scheme", "int4"]).await;
+    let server = Predictor::start(&artifact, &[]).await;
+    let address = json!({"url": format!("{}/v1", server.url), "model": "m"});
+    let spec = json!({"endpoint": address, "generation_params": {"max_output_tokens": 16}});
+    let endpoint = deployed(&platform, &spec).await;
+    platform.json(&["endpoint", "admit", &endpoint]).await;
+    let blend = deployed(&platform, &json!({"blend": [lora, base]})).await;
+
+    let board = eventually("all four to have battled", async || {
+        let battle = platform.json(&["arena", "battle", "Tell me about your day."]).await;
+        let winner = if battle["reply_a"].to_string().contains("Arr") { "a" } else { "b" };
+        platform.json(&["arena", "vote", battle["battle_id"].as_str().unwrap(), winner]).await;
+        let board = platform.json(&["leaderboard"]).await["standings"].take();
+        let has_battled = |row: &Value| row["rating"]["battles"].as_u64() >= Some(3);
+        board.as_array().unwrap().iter().all(has_battled).then_some(board)
+    })
+    .await;
+    let mut rated = Vec::from_iter(
+        board.as_array().unwrap().iter().map(|row| row["submission_id"].as_str().unwrap()),
+    );
+    rated.sort_unstable();
+    let mut all = [lora, base, endpoint, blend];
+    all.sort();
+    assert_eq!(rated, all);
+    println!("{}", platform.text(&["leaderboard"]).await);
+}

@@ -1,0 +1,110 @@
+//! What a network takes to run: memory, arithmetic, and GPUs that can share it.
+
+use tiltyard_domain::{artifact::Footprint, memory::REWARD_PASS_TOKENS, spec::Scheme};
+
+use super::{Architecture, Dimensions, LM_HEAD, TensorSpec};
+use crate::checkpoint::Packing;
+
+/// The most tokens in one pass of a generator: a piece of a prompt, and 128 candidates.
+const GENERATOR_PASS_TOKENS: usize = 256;
+/// vLLM gives each GPU a part of these layers' inputs, and of the others' outputs.
+const SPLIT_BY_INPUTS: [&str; 3] = [".o_proj.", ".down_proj.", ".w2."];
+
+/// How many weights one token is multiplied with.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Arithmetic {
+    pub layers: u64,
+    /// Only for a token that is generated.
+    pub head: u64,
+}
+
+impl Architecture {
+    pub fn footprint(&self) -> Footprint {
+        /// How many times its widest layer a token's activations can take at once.
+        const WIDTHS: usize = 8;
+        let Dimensions { vocabulary, context, layers, heads, is_bidirectional } = self.dimensions();
+        let tensors = self.tensors().into_iter().filter(|it| !is_table(it));
+        let activations = WIDTHS * tensors.flat_map(|tensor| tensor.shape).max().unwrap_or(0);
+        let floats = match self.labels.is_empty() {
+            true => GENERATOR_PASS_TOKENS * (activations + vocabulary),
+            false if is_bidirectional => context.max(REWARD_PASS_TOKENS as usize) * activations,
+            false => REWARD_PASS_TOKENS as usize * activations,
+        };
+        Footprint {
+            token_bytes: (layers * heads.cache_bytes()) as u64,
+            pass_bytes: (floats * size_of::<f32>()) as u64,
+            context: context.try_into().unwrap_or(u32::MAX),
+        }
+    }
+
+    pub fn arithmetic(&self) -> Arithmetic {
+        let (tables, layers): (Vec<_>, Vec<_>) = self.tensors().into_iter().partition(is_table);
+        let used = |spec: &TensorSpec| (spec.numbers() as f64 * spec.share_of_tokens) as u64;
+        let head = tables.first().filter(|_| self.labels.is_empty());
+        Arithmetic { layers: layers.iter().map(used).sum(), head: head.map_or(0, used) }
+    }
+
+    /// With groups that so many GPUs can split. `None` if every weight stays a float.
+    pub fn packing(&self, scheme: Scheme, gpus: usize) -> Option<Packing> {
+        let packed = Vec::from_iter(self.tensors().into_iter().filter(|spec| spec.is_packed));
+        let inputs = packed.iter().map(|spec| spec.shape[1] / parts_of_inputs(spec, gpus));
+        Packing::choose(scheme, inputs).filter(|_| !packed.is_empty())
+    }
+
+    /// Whether vLLM can spread it over so many GPUs, at no great cost in accuracy.
+    pub fn splits_over(&self, gpus: usize, scheme: Scheme) -> bool {
+        let heads = self.dimensions().heads;
+        let has_groups = |gpus| self.packing(scheme, gpus).is_some_and(Packing::has_groups);
+        let divides = |spec: &TensorSpec| spec.shape[1].is_multiple_of(parts_of_inputs(spec, gpus));
+        heads.queries.is_multiple_of(gpus)
+            && (heads.keys.is_multiple_of(gpus) || gpus.is_multiple_of(heads.keys))
+            && self.tensors().iter().filter(|spec| spec.is_packed).all(divides)
+            && (scheme != Scheme::Int4 || has_groups(gpus) == has_groups(1))
+    }
+}
+
+fn is_table(spec: &TensorSpec) -> bool {
+    ["embed", "wte", "wpe", LM_HEAD].iter().any(|part| spec.name.contains(part))
+}
+
+fn parts_of_inputs(spec: &TensorSpec, gpus: usize) -> usize {
+    if SPLIT_BY_INPUTS.iter().any(|part| spec.name.contains(part)) { gpus } else { 1 }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use tiltyard_domain::artifact::Role;
+
+    use super::*;
+
+    fn generator(config: &Value) -> Architecture {
+        Architecture::recognize(config.as_object().unwrap(), Role::Generator).unwrap()
+    }
+
+    #[test]
+    fn the_groups_of_a_model_with_awkward_layers_shrink_until_the_gpus_can_split_them() {
+        let qwen_72b = generator(&json!({
+            "model_type": "qwen2", "hidden_size": 8192, "intermediate_size": 29_568,
+            "num_attention_heads": 64, "num_key_value_heads": 8,
+        }));
+        let group = |gpus| qwen_72b.packing(Scheme::Int8, gpus).unwrap().layout(29_568).group;
+        assert_eq!([1, 2, 4, 8].map(group), [128, 64, 32, 29_568]);
+        let splits = |scheme| [2, 4, 8].map(|gpus| qwen_72b.splits_over(gpus, scheme));
+        assert_eq!([Scheme::Int8, Scheme::Int4].map(splits), [[true; 3], [true, true, false]]);
+    }
+
+    #[test]
+    fn gpus_must_divide_the_heads() {
+        let config = json!({"model_type": "llama", "hidden_size": 576, "num_attention_heads": 9});
+        assert!(!generator(&config).splits_over(2, Scheme::None));
+    }
+
+    #[test]
+    fn a_token_meets_only_the_experts_that_it_is_routed_to() {
+        let mixtral = generator(&json!({"model_type": "mixtral"}));
+        let Arithmetic { layers, head } = mixtral.arithmetic();
+        assert_eq!((mixtral.parameters() / 100_000_000, layers / 100_000_000), (467, 126));
+        assert_eq!(head, 32_000 * 4096);
+    }
+}
