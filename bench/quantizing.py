@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 from transformers import MistralConfig, MistralForCausalLM
 
 from .environment import Environment, output_of
@@ -43,6 +44,24 @@ def write_7b(folder: Path, tokenizer: Path) -> None:
             file.write(noise[: end - start])
 
 
+def write_lora(folder: Path, base: Path) -> None:
+    """A DoRA of rank 64 on every projection of Mistral 7B."""
+    rank, tensors = 64, {}
+    with torch.device("meta"):
+        weights = MistralForCausalLM(MistralConfig()).state_dict()
+    for name, weight in weights.items():
+        if name.endswith("_proj.weight"):
+            layer = f"base_model.model.{name.removesuffix('.weight')}"
+            outputs, inputs = weight.shape
+            tensors[f"{layer}.lora_A.weight"] = torch.randn(rank, inputs) * 0.02
+            tensors[f"{layer}.lora_B.weight"] = torch.randn(outputs, rank) * 0.02
+            tensors[f"{layer}.lora_magnitude_vector"] = torch.ones(outputs)
+    save_file(tensors, folder / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": rank, "use_dora": True}
+    config["base_model_name_or_path"] = str(base)
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+
+
 def run(environment: Environment) -> Iterator[Figure]:
     model, gguf = environment.smollm2("1.7B"), environment.gguf("1.7B", "bf16")
 
@@ -61,8 +80,11 @@ def run(environment: Environment) -> Iterator[Figure]:
         our_time, their_time = side_by_side(5, partial(ours, scheme), partial(theirs, kind))
         yield speedup(f"1.7B to {scheme}", our_time, f"llama-quantize {kind}", their_time, target)
 
-    with environment.scratch() as large, environment.scratch() as out:
+    with environment.scratch() as large, environment.scratch() as adapter:
         write_7b(large, model / "tokenizer.json")
-        command = environment.quantize_command(large, out)
-        peak = int(output_of(sys.executable, "-c", PEAK_KILOBYTES, *command)) * 1024
-    yield at_most("peak memory at 7B", peak / 1e6, 512, "MB")
+        write_lora(adapter, large)
+        for name, source in [("peak memory at 7B", large), ("the same with an adapter", adapter)]:
+            with environment.scratch() as out:
+                command = environment.quantize_command(source, out)
+                peak = int(output_of(sys.executable, "-c", PEAK_KILOBYTES, *command)) * 1024
+            yield at_most(name, peak / 1e6, 512, "MB")

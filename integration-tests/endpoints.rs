@@ -162,7 +162,7 @@ async fn a_developer_submits_only_listed_urls_and_what_a_server_sends_back_is_he
         (reply["model_output"].as_str().unwrap().len(), &reply["hit_limit"]),
         (32 << 10, &json!(true))
     );
-    chat(Conduct::Rambles(5 << 20)).await.refused(502, "not a chat completion");
+    chat(Conduct::Rambles(5 << 20)).await.refused(503, "not a chat completion");
     assert!(!chat(Conduct::Tells).await.ok().to_string().contains(MockEndpoint::KEY));
 }
 

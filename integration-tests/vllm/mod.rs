@@ -5,6 +5,12 @@ mod real;
 use std::{env, fs, os::unix::fs::PermissionsExt};
 
 use serde_json::json;
+use tiltyard_domain::{
+    event::{Accepted, Event, Fact, FactId},
+    id::Developer,
+};
+use tiltyard_formats::spec::Written;
+use tiltyard_wire::encode_fact;
 
 use crate::harness::{
     MockHub, Platform, Scratch, Weights, assert_in_order, eventually, fixture, is_alive,
@@ -43,6 +49,27 @@ async fn without_vllm_a_submission_for_it_is_refused_with_the_command_that_insta
 }
 
 #[tokio::test]
+async fn a_submission_for_vllm_that_the_first_release_accepted_stays_on_our_engine() {
+    let platform = Platform::start(&[("TILTYARD_VLLM", "/no/vllm")]).await;
+    let spec =
+        json!({"model_repo": fixture("tiny-llama"), "platform": "vllm", "max_output_tokens": 4});
+    let event = Event::Accepted(Box::new(Accepted {
+        id: "old_v1".parse().unwrap(),
+        developer: Developer::admin(),
+        request_id: "1".to_owned(),
+        spec: Written::from_json(spec).resolve().unwrap(),
+        by_admin: false,
+        resubmission: None,
+        requires_vllm: false,
+    }));
+    let (id, time) = (FactId("1".to_owned()), jiff::Timestamp::now());
+    let fact = encode_fact(&Fact { id, time, actor: "admin".to_owned(), event });
+    platform.jetstream().await.publish("facts.old-v1", fact.into()).await.unwrap().await.unwrap();
+    let record = platform.at_rest("old_v1").await;
+    assert_eq!([&record["status"], &record["platform"]], ["deployed", "vllm"]);
+}
+
+#[tokio::test]
 async fn vllm_gets_a_share_of_one_gpu_and_a_failed_start_gives_its_root_cause() {
     let (scratch, model) = (Scratch::new(), fixture("tiny-llama"));
     let platform = Platform::start(&[("PATH", &machine(&scratch, 2))]).await;
@@ -61,6 +88,10 @@ async fn vllm_gets_a_share_of_one_gpu_and_a_failed_start_gives_its_root_cause() 
     assert!(!started.contains("remote-code") && !started.contains("\nTILTYARD_"), "{started}");
     let child = fs::read_to_string(scratch.path("vllm.child")).unwrap().trim().parse().unwrap();
     eventually("its child to end", async || (!is_alive(child)).then_some(())).await;
+
+    assert!(platform.leftovers().contains(&"tiny-llama-v1.log".to_owned()));
+    platform.json(&["teardown", "tiny-llama_v1", "--wait"]).await;
+    assert_eq!(platform.leftovers(), [""; 0]);
 }
 
 #[tokio::test]
@@ -82,6 +113,7 @@ async fn what_the_gpus_cannot_hold_is_refused_before_its_download_and_any_archit
 
     let platform = Platform::start(&settings).await;
     assert_eq!(platform.settle(&spec).await["failure"]["stage"], "ISVCDeployer");
-    let stored = platform.data("store/models/acme-foreign-v1/model.safetensors");
+    let stored =
+        platform.data("store/guanaco-mkml-models/acme-foreign-v1/flywheel_model.0.safetensors");
     assert!(fs::read(stored).unwrap() == fs::read(format!("{foreign}/model.safetensors")).unwrap());
 }

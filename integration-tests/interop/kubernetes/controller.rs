@@ -19,7 +19,7 @@ use crate::harness::{Running, http};
 const FINALIZER: &str = "inferenceservice.finalizers";
 const UNAVAILABLE: &str =
     "MinimumReplicasUnavailable: Deployment does not have minimum availability.";
-const PODS: &str = "api/v1/namespaces/tiltyard-models/pods";
+pub(super) const PODS: &str = "api/v1/namespaces/tiltyard-models/pods";
 const POLL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq)]

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     api_server::SERVICES,
     controller::Mood,
+    kubelet::with_a_failed_vllm,
     site::{MODEL_BUCKET, Site},
 };
 use crate::harness::{assert_in_order, eventually, fixture, http};
@@ -254,6 +255,7 @@ async fn each_failure_on_kserve_is_reported_in_the_clusters_own_words() {
     let damage = ["failed to load: ModelLoadFailed", "config.json has 2 bytes"];
     fails(&mut site, &[GRACE], "load_failed", &damage).await;
     a_container_that_kserve_does_not_look_at_is_named_too(&site).await;
+    vllms_root_cause_is_read_from_its_log(&site).await;
     site.replace("deployer", &[]).await;
     site.json(&["redeploy", ID]).await;
     let restarts = "/status/modelStatus/lastFailureInfo/modelRevisionName";
@@ -321,6 +323,17 @@ async fn a_container_that_kserve_does_not_look_at_is_named_too(site: &Site) {
 }
 
 /// A failed deployment leaves no object behind.
+async fn vllms_root_cause_is_read_from_its_log(site: &Site) {
+    site.mood.send_replace(Mood::OutOfNodes);
+    let id = site.submit(&[&fixture("tiny-llama"), "--set", "platform=vllm"]).await;
+    let object = until_waiting_for_a_node(site, "tiny-llama-v3").await;
+    let log = "ValueError: No room for the KV cache\nRuntimeError: See root cause above";
+    let record = with_a_failed_vllm(site.api(), object, log, site.at_rest(&id)).await;
+    assert_in_order(&record["failure"].to_string(), &["the container vllm", "No room for the KV"]);
+    site.mood.send_replace(Mood::Working);
+    site.json(&["teardown", &id, "--wait"]).await;
+}
+
 async fn fails(site: &mut Site, settings: &[(&str, &str)], code: &str, parts: &[&str]) {
     site.replace("deployer", settings).await;
     site.json(&["redeploy", ID]).await;

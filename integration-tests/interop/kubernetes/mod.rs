@@ -6,6 +6,7 @@ mod api_server;
 mod controller;
 mod failover;
 mod kserve;
+mod kubelet;
 mod node;
 mod site;
 mod vllm;

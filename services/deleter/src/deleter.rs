@@ -51,7 +51,11 @@ impl Worker for Deleter {
                 job.step(Stage::Delete.log_name(), self.delete_artifacts(job)).await?;
             }
         }
-        Ok(if job.stage == Stage::Delete { Success::Deleted } else { Success::ServiceStopped })
+        if job.stage != Stage::Delete {
+            return Ok(Success::ServiceStopped);
+        }
+        self.delete_log(job).await?;
+        Ok(Success::Deleted)
     }
 }
 
@@ -80,6 +84,15 @@ impl Deleter {
             job.log(format!("Toredown service {service}"));
         }
         Ok(())
+    }
+
+    /// Another submission on that service may have failed, and its owner will want to read why.
+    async fn delete_log(&self, job: &Job) -> Result<(), Failure> {
+        let service = job.submission.service();
+        let is_wanted = self.bus.catalog.read(|roster| {
+            roster.live.values().any(|it| it.teardowns == 0 && it.service() == service)
+        });
+        if is_wanted.await? { Ok(()) } else { self.cluster.delete_log(&service) }
     }
 
     /// Returns whether there was one.

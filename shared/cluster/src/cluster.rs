@@ -61,6 +61,14 @@ impl Cluster {
         })
     }
 
+    /// Deletes the log of a service that has stopped. A pod's goes with the pod.
+    pub fn delete_log(&self, service: &ServiceName) -> Result<(), Failure> {
+        match self {
+            Self::Local(processes) => Ok(processes.delete_log(service)?),
+            Self::KServe(_) => Ok(()),
+        }
+    }
+
     /// In the order of `services`. A predictor has `limit` in which to answer.
     pub async fn health(
         &self,

@@ -154,9 +154,9 @@ mod tests {
     }
 
     fn specs(stories: &[Story; 3]) -> Result<Vec<Spec>, Failure> {
-        let found = members(&roll(stories), stories[2].state.accepted.spec.kind.members())
-            .map(|all| all.into_iter().map(|(_, spec)| spec).collect());
-        found
+        let live = roll(stories);
+        let found = members(&live, stories[2].state.accepted.spec.kind.members())?;
+        Ok(found.into_iter().map(|(_, spec)| spec).collect())
     }
 
     #[test]

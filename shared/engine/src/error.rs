@@ -102,9 +102,10 @@ impl From<ModelError> for Failure {
                 "unsupported_pickle",
                 "Save the model again with transformers' save_pretrained, which writes safetensors, and resubmit",
             ),
-            ModelError::UnsupportedArchitecture { .. } => {
-                ("unsupported_architecture", "Submit one of those")
-            }
+            ModelError::UnsupportedArchitecture { .. } => (
+                "unsupported_architecture",
+                "Submit one of those, or set platform to vllm for another generator",
+            ),
             ModelError::UnsupportedSetting { .. } => {
                 ("unsupported_config", "Submit a model that does without it")
             }

@@ -35,6 +35,14 @@ impl Processes {
         Ok(all)
     }
 
+    /// That which [`Process::remove`] kept.
+    pub(crate) fn delete_log(&self, service: &ServiceName) -> Result<(), ProcessError> {
+        match fs::remove_file(self.root.join(format!("{service}.log"))) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
     /// Oldest first.
     pub(crate) fn of(&self, service: &ServiceName) -> Result<Vec<Process>, ProcessError> {
         Ok(self.all()?.into_iter().filter(|instance| instance.service == *service).collect())

@@ -25,6 +25,7 @@ pub struct Draft {
     pub endpoint: Option<EndpointAddress>,
     pub blend: Vec<String>,
     /// By the id of a member of the blend.
+    #[serde(rename = "override")]
     pub overrides: BTreeMap<String, Override>,
     pub model_name: Option<String>,
     pub reward_repo: Option<String>,

@@ -104,6 +104,8 @@ pub(super) fn explain_unknown(name: &str, known: &[&str]) -> String {
 /// Whether a field of a record looks like a slip for one that can be set, not like a measurement.
 pub(super) fn is_slip(name: &str) -> bool {
     const EDITS_MAX: usize = 2;
-    nearest(name, FIELDS.into_iter().chain(parameters()))
-        .is_some_and(|meant| strsim::osa_distance(name, meant) <= EDITS_MAX)
+    // This one is a record's own, though it is two edits from `model_name`.
+    name != "model_base"
+        && nearest(name, FIELDS.into_iter().chain(parameters()))
+            .is_some_and(|meant| strsim::osa_distance(name, meant) <= EDITS_MAX)
 }

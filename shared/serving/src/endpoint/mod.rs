@@ -8,7 +8,7 @@ mod server;
 
 use std::{
     collections::HashMap,
-    num::NonZeroU16,
+    num::NonZeroU32,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
@@ -43,7 +43,7 @@ const SERVERS_KEPT: usize = 256;
 pub struct EndpointSettings {
     /// How many requests one service may have open at a submitted endpoint
     #[arg(long, env = "TILTYARD_ENDPOINT_CONCURRENCY", default_value = "8", value_name = "COUNT")]
-    endpoint_concurrency: NonZeroU16,
+    endpoint_concurrency: NonZeroU32,
 }
 
 pub(crate) struct Endpoints {
@@ -122,7 +122,7 @@ impl Endpoints {
             servers.retain(|_, server| Arc::strong_count(server) > 1);
         }
         let server =
-            Server::new(outside_client(url)?, self.settings.endpoint_concurrency.get().into());
+            Server::new(outside_client(url)?, self.settings.endpoint_concurrency.get() as usize);
         Ok(Arc::clone(servers.entry(name).or_insert(Arc::new(server))))
     }
 }
