@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Platform, Scratch, assert_in_order, fixture};
+use crate::harness::{MockEndpoint, Platform, Scratch, assert_in_order, fixture};
 
 const TOKEN: &str = "hf_abcdefghijklmnopqrstuvwxyzABCDEFGH";
 
@@ -73,4 +73,22 @@ async fn every_problem_of_a_file_is_printed_at_once_without_its_token() {
     );
     assert!(!error.contains(TOKEN));
     assert_eq!(platform.json(&["list"]).await, json!([]));
+}
+
+#[tokio::test]
+async fn the_status_of_an_endpoint_or_a_blend_is_a_spec_too() {
+    let (platform, server) = (Platform::start(&[]).await, MockEndpoint::start().await);
+    let blend = json!({"blend": ["a_v1", "b_v1"], "override": {"a_v1": {"temperature": 0.5}}});
+    let file = platform.scratch.path("status");
+    for spec in [server.spec("a"), server.spec("b"), blend] {
+        let record = platform.settle(&spec).await;
+        let id = record["submission_id"].as_str().unwrap();
+        for status in [platform.text(&["status", id]).await, record.to_string()] {
+            fs::write(&file, status).unwrap();
+            let again = platform.json(&["submit", &file, "--dry-run"]).await;
+            for field in ["endpoint", "blend", "override", "generation_params"] {
+                assert_eq!(again[field], record[field]);
+            }
+        }
+    }
 }

@@ -17,10 +17,21 @@ pub(crate) fn record(record: &Record) -> String {
     let scores = scores(&record.scores).map(|score| format!("\n  {score}")).reduce(|a, b| a + &b);
     fields["scores"] = scores.into();
     fields.shift_remove("in_competition");
-    // Most of these belong to one kind of submission alone.
-    let of_a_kind = ["model_repo", "quantization", "platform", "blend", "override"];
-    let empty = [json!(""), json!([]), json!({})];
-    fields.retain(|name, value| !(of_a_kind.contains(&name.as_str()) && empty.contains(value)));
+    // An endpoint and a blend lack some of these, and the other kinds lack theirs.
+    let of_a_kind = [
+        "model_repo",
+        "quantization",
+        "platform",
+        "formatter",
+        "reward_formatter",
+        "blend",
+        "override",
+    ];
+    let is_unset = |value: &Value| match value {
+        Value::Object(fields) => fields.values().all(Value::is_null),
+        other => *other == "" || *other == json!([]),
+    };
+    fields.retain(|name, value| !(of_a_kind.contains(&name.as_str()) && is_unset(value)));
     if !record.in_competition {
         fields.shift_remove("ineligible_reason");
     }

@@ -4,8 +4,16 @@ use serde_json::{Map, Value};
 
 use super::{literal, located};
 
-/// The fields whose values are dicts.
-const SECTIONS: [&str; 3] = ["formatter", "reward_formatter", "generation_params"];
+/// The fields whose values are dicts or lists.
+const SECTIONS: [&str; 7] = [
+    "formatter",
+    "reward_formatter",
+    "generation_params",
+    "endpoint",
+    "blend",
+    "submissions",
+    "override",
+];
 /// On a page, the first of these ends the record.
 const LOG_STARTS: [&str; 2] = ["Resubmit model", "Running pipeline stage"];
 
@@ -22,7 +30,7 @@ pub(super) fn parse(text: &str) -> Result<Value, String> {
         let start = at;
         at += line.len();
         let Some((key, rest)) = field(line) else { continue };
-        let value = if SECTIONS.contains(&key) && rest.trim_start().starts_with('{') {
+        let value = if SECTIONS.contains(&key) && rest.trim_start().starts_with(['{', '[']) {
             // It may have been wrapped over several lines.
             let (dict, end) = literal::parse_at(text, at - rest.len())?;
             at = end;
