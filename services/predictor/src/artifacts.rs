@@ -22,7 +22,6 @@ use tiltyard_kernels::Cpu;
 use tiltyard_store::{Store, StoreSettings, check_fingerprint, verify};
 
 use crate::{
-    predictor::Writer,
     runner::Generator,
     vllm::{Vllm, VllmProcess},
 };
@@ -51,6 +50,13 @@ pub(crate) struct OtherServer {
     /// vLLM's program and options, to start such a server for as long as this runs
     #[arg(last = true, value_name = "VLLM", conflicts_with = "generator")]
     vllm_command: Vec<OsString>,
+}
+
+/// The model that writes the candidates.
+pub(crate) struct Writer {
+    pub(crate) model: Outline,
+    pub(crate) generator: Generator,
+    pub(crate) own_template: OwnTemplate,
 }
 
 pub(crate) struct Loaded {

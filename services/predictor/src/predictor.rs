@@ -9,12 +9,12 @@ use tiltyard_domain::{
     spec::{GenerationParams, Settings},
 };
 use tiltyard_engine::{
-    Outline, RewardModel,
-    prompter::{OwnTemplate, PromptError, Prompter},
+    RewardModel,
+    prompter::{PromptError, Prompter},
 };
 
 use crate::{
-    artifacts::Loaded,
+    artifacts::{Loaded, Writer},
     error::PredictError,
     priority::Priority,
     request_memory::RequestMemory,
@@ -32,13 +32,6 @@ pub(crate) struct Predictor {
     pub(crate) request_memory: RequestMemory,
     runner: Arc<Runner>,
     background: Arc<Runner>,
-}
-
-/// The model that writes the candidates.
-pub(crate) struct Writer {
-    pub(crate) model: Outline,
-    pub(crate) generator: Generator,
-    pub(crate) own_template: OwnTemplate,
 }
 
 /// One submission's settings, bound to the models.

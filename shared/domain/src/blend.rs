@@ -16,9 +16,6 @@ use crate::{
 /// The submissions that are not torn down.
 pub type Roll = BTreeMap<ServiceName, Submission>;
 
-/// The code of the failure of a blend that has to wait for a member to be deployed.
-pub(crate) const MEMBER_PENDING: &str = "member_pending";
-
 fn find<'a>(live: &'a Roll, id: &SubmissionId) -> Option<&'a Submission> {
     live.get(&id.service()).filter(|found| found.accepted.id == *id)
 }
@@ -57,7 +54,7 @@ pub fn members<'a>(live: &'a Roll, of: &[Member]) -> Result<Vec<(&'a Submission,
         let found = find(live, &member.id).filter(|found| found.status == Status::Deployed);
         let found = found.ok_or_else(|| {
             let cause = format!("its member {} is pending", member.id);
-            Failure::new(Fault::Passing, MEMBER_PENDING, cause, "Wait until that is deployed")
+            Failure::new(Fault::Passing, "member_pending", cause, "Wait until that is deployed")
         })?;
         Ok((found, overridden(found, member)?))
     };

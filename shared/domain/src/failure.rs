@@ -48,7 +48,7 @@ impl Failure {
             "cluster_unavailable",
             "hub_rate_limited",
             "store_rate_limited",
-            crate::blend::MEMBER_PENDING,
+            "member_pending",
         ];
         CODES.contains(&self.code.as_str())
     }

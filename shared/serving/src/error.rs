@@ -10,7 +10,7 @@ use tiltyard_domain::{
     text::excerpt,
 };
 
-use crate::{client::ClientError, endpoint::EndpointError};
+use crate::{client::ClientError, endpoint_error::EndpointError};
 
 pub(crate) const REPLY_MAX_BYTES: usize = 4 << 20;
 const RATE_LIMITS_WAITED_MAX: u32 = 10;

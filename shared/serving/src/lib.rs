@@ -2,6 +2,7 @@
 
 pub mod client;
 mod endpoint;
+mod endpoint_error;
 mod error;
 pub mod headers;
 pub mod judge;
@@ -10,7 +11,8 @@ mod predictor;
 mod router;
 
 pub use self::{
-    endpoint::{EndpointClient, EndpointError, EndpointSettings},
+    endpoint::{EndpointClient, EndpointSettings},
+    endpoint_error::EndpointError,
     error::{CallError, waiting_out_rate_limits},
     predictor::{Completion, PredictorClient, RANKED_MAX},
     router::{Connection, Locator, Route, Router, Target},

@@ -5,7 +5,6 @@ use std::{fs::File, os::unix::fs::FileExt, path::PathBuf, sync::Arc};
 use safetensors::Dtype;
 use tiltyard_kernels::Float;
 
-use super::adapter::Merged;
 use crate::ModelError;
 
 /// Mixtral 8x22B has 1,739, and three times as many once it is packed.
@@ -24,10 +23,14 @@ pub struct Tensor<P = Place> {
 
 /// Where a tensor's numbers are.
 #[derive(Clone)]
-#[expect(private_interfaces, reason = "other crates cannot name it")]
 pub enum Place {
     File { file: Arc<(File, PathBuf)>, offset: u64 },
-    Merged(Arc<Merged>),
+    Computed(Arc<dyn Computed>),
+}
+
+/// Bytes that are worked out as they are read, such as those of a base with an adapter in it.
+pub trait Computed: Send + Sync {
+    fn read_at(&self, start: usize, buffer: &mut [u8]) -> Result<(), ModelError>;
 }
 
 impl<P> Tensor<P> {
@@ -56,7 +59,7 @@ impl Tensor {
         match &self.place {
             Place::File { file, offset } => (file.0.read_exact_at(buffer, offset + start as u64))
                 .map_err(|cause| ModelError::Disk { path: file.1.clone(), cause }),
-            Place::Merged(merged) => merged.read_at(start, buffer),
+            Place::Computed(computed) => computed.read_at(start, buffer),
         }
     }
 

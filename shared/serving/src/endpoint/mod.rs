@@ -1,6 +1,5 @@
 //! A contender behind an OpenAI-compatible API.
 
-mod error;
 mod meter;
 mod relay;
 mod request;
@@ -22,7 +21,6 @@ use tiltyard_domain::{
 };
 use tiltyard_log::{SecretKind, Secrets, Service, Unavailable, UsageLog};
 
-pub use self::error::EndpointError;
 use self::{
     request::{Request, messages_of},
     server::{Caller, Server},
@@ -30,6 +28,7 @@ use self::{
 use crate::{
     CallError, PredictorClient,
     client::{Client, outside_client},
+    endpoint_error::EndpointError,
     openai::response::{Completion, Ending},
     predictor::Ranking,
 };

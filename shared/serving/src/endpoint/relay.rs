@@ -15,13 +15,14 @@ use tiltyard_domain::{chat::ChatRequest, spec::Problems};
 use tiltyard_host::net::json::{merged, parse};
 
 use super::{
-    EndpointClient, EndpointError, best_first, choices, reply_of,
+    EndpointClient, best_first, choices, reply_of,
     request::Request,
     server::{ANSWER_MAX_BYTES, Taken},
 };
 use crate::{
     CallError,
     client::ClientError,
+    endpoint_error::EndpointError,
     openai::{Options, Turn, to_chat},
     predictor::RANKED_MAX,
 };

@@ -15,12 +15,12 @@ use tokio::{
 };
 
 use super::{
-    error::EndpointError,
     meter::Meter,
     request::{Dialect, Request},
 };
 use crate::{
     client::{Client, ClientError, Response},
+    endpoint_error::EndpointError,
     openai::response::Completion,
 };
 

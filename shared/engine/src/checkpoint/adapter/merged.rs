@@ -6,13 +6,16 @@ use tiltyard_kernels::{Cpu, Float, Rows};
 
 use crate::{
     ModelError,
-    checkpoint::{Source, Tensor, tensor::Place},
+    checkpoint::{
+        Source, Tensor,
+        tensor::{Computed, Place},
+    },
 };
 
 /// How many numbers are held at once while the lengths of a tensor's columns are summed.
 const PIECE_NUMBERS: usize = 1 << 20;
 
-pub(in crate::checkpoint) struct Merged<P = Place> {
+pub(super) struct Merged<P = Place> {
     pub(super) start: Tensor<P>,
     /// The format that it is read in.
     pub(super) float: Float,
@@ -35,12 +38,8 @@ pub(super) struct Update<P> {
     pub(super) column_squares: OnceLock<Vec<f64>>,
 }
 
-impl Merged {
-    pub(in crate::checkpoint) fn read_at(
-        &self,
-        start: usize,
-        buffer: &mut [u8],
-    ) -> Result<(), ModelError> {
+impl Computed for Merged {
+    fn read_at(&self, start: usize, buffer: &mut [u8]) -> Result<(), ModelError> {
         let (size, width) = (self.float.bytes(), width(&self.start));
         let (first, count) = (start / size, buffer.len() / size);
         let rows = self.rows(first / width..(first + count).div_ceil(width))?;
@@ -50,7 +49,9 @@ impl Merged {
         }
         Ok(())
     }
+}
 
+impl Merged {
     fn rows(&self, range: Range<usize>) -> Result<Rows, ModelError> {
         let mut rows = read_rows(&self.start, range.clone())?;
         if let Some(update) = &self.update {

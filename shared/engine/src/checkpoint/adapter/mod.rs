@@ -14,8 +14,7 @@ use tiltyard_domain::{artifact::Role, text::excerpt};
 
 use self::changes::{Change, Changes, Part};
 pub use self::config::AdapterConfig;
-pub(super) use self::merged::Merged;
-use self::merged::Update;
+use self::merged::{Merged, Update};
 use super::{Headers, Json, Source, Tensor, Tensors, tensor::Place};
 use crate::{
     ModelError,
@@ -79,7 +78,7 @@ impl Tensors {
         config: &AdapterConfig,
         architecture: &Architecture,
     ) -> Result<(), ModelError> {
-        merge(self, adapter, config, architecture, |it| Place::Merged(Arc::new(it)))
+        merge(self, adapter, config, architecture, |it| Place::Computed(Arc::new(it)))
     }
 }
 

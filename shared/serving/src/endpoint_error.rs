@@ -35,7 +35,7 @@ pub enum EndpointError {
 
 impl EndpointError {
     /// A refusal's body must have had its secrets taken out.
-    pub(super) fn of(error: ClientError) -> Self {
+    pub(crate) fn of(error: ClientError) -> Self {
         let (status, body, retry_after) = match error {
             ClientError::Refused { status, body, retry_after } => (status, body, retry_after),
             ClientError::TimedOut(limit) => return Self::TimedOut(limit),
