@@ -73,6 +73,8 @@ call(
 call("post", "/v1/completions", {"model": MODEL, "prompt": "Hi"})
 call("post", "/models/submit", {"model_repo": FOLDER, "formatter": "chatml"}, query="dry_run=true")
 spare = call("post", "/models/submit", {"model_repo": FOLDER})["submission_id"]
+call("post", "/models/submit_blend", {"submissions": [MODEL, spare]}, query="dry_run=true")
+assert "is no endpoint" in call("post", "/models/{id}/key", {"api_key": "sk-1"})["detail"]
 for order in ("evaluate", "deactivate", "redeploy", "teardown"):
     for method in ("get", "post"):
         call(method, f"/models/{{id}}/{order}", id=spare)
