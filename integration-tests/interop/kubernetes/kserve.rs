@@ -352,5 +352,7 @@ async fn a_deletion_that_never_ends_names_what_holds_it(site: &mut Site) {
         &site.error(&["teardown", ID, "--wait"]).await,
         &["is still there after 1s", "inferenceservice.finalizers"],
     );
+    // That is a sweep. It exits non-zero if it has anything to report.
+    site.output(&["doctor", "--repair"]).await;
     assert!(!site.minio.store().holdings(MODEL_BUCKET).await.unwrap().is_empty());
 }

@@ -48,7 +48,8 @@ impl Thing {
                 let is_whole = names.iter().any(|name| name == MANIFEST_FILE);
                 let extent = if is_whole { Extent::Whole } else { Extent::Pieces };
                 let is_being_deleted = roster.live.values().any(|one| {
-                    matches!(one.stage(), Some(Stage::Release | Stage::Delete))
+                    // A teardown that gave up is asked for again, and its service may still read them.
+                    (one.teardowns > 0 || one.stage() == Some(Stage::Release))
                         && (one.accepted.id == owner.accepted.id
                             || one.models().any(|it| it.location == *location))
                 });
