@@ -153,17 +153,12 @@ fn update<P: Clone>(
         [Part::Down, Part::Up, Part::EmbeddingDown, Part::EmbeddingUp, Part::Magnitude]
             .map(|part| change.parts.get(&part).cloned());
     let is_transposed = spec.is_transposed || embedding_down.is_some();
-    let (down, up, &[rows, columns]) =
-        (match (down.or(embedding_down), up.or(embedding_up), &spec.shape[..]) {
-            (None, None, _) => return Ok(None),
-            (Some(down), Some(up), shape) if magnitude.is_some() == config.is_dora => {
-                (down, up, shape)
-            }
-            _ => return Err(incomplete(change)),
-        })
-    else {
-        return Err(incomplete(change));
+    let (down, up) = match (down.or(embedding_down), up.or(embedding_up)) {
+        (None, None) => return Ok(None),
+        (Some(down), Some(up)) if magnitude.is_some() == config.is_dora => (down, up),
+        _ => return Err(incomplete(change)),
     };
+    let &[rows, columns] = &spec.shape[..] else { return Err(incomplete(change)) };
     let (outputs, inputs) = if is_transposed { (columns, rows) } else { (rows, columns) };
     let (rank, scale) = config.rank_and_scale(change.layer())?;
     if !(1.0..=RANK_MAX as f64).contains(&rank) {
