@@ -16,7 +16,7 @@ VERSION = $(lastword $(subst @, ,$(shell cargo pkgid tiltyard)))
 
 demo:
 	cargo build --locked
-	$(TARGET)/debug/tiltyard demo
+	$(TARGET)/debug/tiltyard demo --report $(TARGET)/verdict.html
 
 test:
 	$(TEST)

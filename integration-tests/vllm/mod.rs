@@ -61,6 +61,7 @@ async fn a_submission_for_vllm_that_the_first_release_accepted_stays_on_our_engi
         by_admin: false,
         resubmission: None,
         requires_vllm: false,
+        experiment: None,
     }));
     let (id, time) = (FactId("1".to_owned()), jiff::Timestamp::now());
     let fact = encode_fact(&Fact { id, time, actor: "admin".to_owned(), event });

@@ -567,6 +567,69 @@ paths:
           content:
             application/json: { schema: { type: array, items: { type: object } } }
         default: { $ref: "#/components/responses/Error" }
+  /experiments:
+    get:
+      operationId: listExperiments
+      tags: [Experiments]
+      summary: The caller's experiments, oldest first
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.experiments.v1.ListExperimentsResponse" } }
+        default: { $ref: "#/components/responses/Error" }
+    post:
+      operationId: startExperiment
+      tags: [Experiments]
+      summary: Starts an experiment, or resumes the same one
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/Comparison" } } }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.experiments.v1.Experiment" } }
+        default: { $ref: "#/components/responses/Error" }
+  /experiments/{id}:
+    get:
+      operationId: getExperiment
+      tags: [Experiments]
+      summary: Its standings, or its verdict
+      parameters:
+        - { $ref: "#/components/parameters/ExperimentId" }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.experiments.v1.Experiment" } }
+        default: { $ref: "#/components/responses/Error" }
+  /experiments/{id}/report:
+    get:
+      operationId: getReport
+      tags: [Experiments]
+      summary: Its report, once it has finished
+      parameters:
+        - { $ref: "#/components/parameters/ExperimentId" }
+      responses:
+        "200":
+          description: Success
+          content:
+            text/html: { schema: { type: string } }
+        default: { $ref: "#/components/responses/Error" }
+  /experiments/{id}/teardown:
+    post:
+      operationId: teardownExperiment
+      tags: [Experiments]
+      summary: Erases its chats, and tears down what it submitted
+      parameters:
+        - { $ref: "#/components/parameters/ExperimentId" }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.experiments.v1.TeardownExperimentResponse" } }
+        default: { $ref: "#/components/responses/Error" }
   /battles:
     post:
       operationId: startBattle
@@ -575,7 +638,12 @@ paths:
       security: [{ bearer: [] }, { developerKey: [] }, {}]
       requestBody:
         required: true
-        content: { application/json: { schema: { $ref: "#/components/schemas/Conversation" } } }
+        content:
+          application/json:
+            schema:
+              allOf:
+                - { $ref: "#/components/schemas/LoggedChat" }
+                - { properties: { card: { $ref: "#/components/schemas/Card" } } }
       responses:
         "200":
           description: Success
@@ -666,6 +734,7 @@ components:
 
   parameters:
     Id: { name: id, in: path, required: true, schema: { type: string }, example: acme-chat-7b_v1 }
+    ExperimentId: { name: id, in: path, required: true, schema: { type: string }, example: exp-3f9c01ab7e }
     Reason: { name: reason, in: query, schema: { type: string }, description: For the history }
     Board: { name: board, in: query, schema: { enum: [human, judged], default: human } }
     Judge:
@@ -786,6 +855,30 @@ components:
         prompt: { type: string, description: An example of how it talks }
         chat_history: { type: array, items: { $ref: "#/components/schemas/tiltyard.admin.v1.ChatMessage" } }
         seed: { type: integer }
+    LoggedChat:
+      description: It is cut back to its user's last turn
+      anyOf:
+        - { $ref: "#/components/schemas/Conversation" }
+        - { type: object, required: [messages], description: "OpenAI's form" }
+        - { type: object, required: [conversations], description: "ShareGPT's form" }
+        - { type: object, required: [prompt], description: "TRL's form" }
+    Card:
+      description: A character card, or its PNG in base64
+      type: [object, string]
+    Comparison:
+      type: object
+      required: [contenders]
+      properties:
+        contenders: { type: array, items: { type: [string, object], description: "A submission's id, or a spec" } }
+        baseline: { type: [string, object], description: Likewise }
+        set: { type: object, description: A value for each setting to change }
+        vary: { type: object, additionalProperties: { type: array }, description: The values of each setting to vary }
+        chats: { type: array, items: { $ref: "#/components/schemas/LoggedChat" } }
+        card: { $ref: "#/components/schemas/Card" }
+        judge:
+          type: [string, object]
+          description: persona, a reward model, a submission's id, or an object with an endpoint and a rubric
+        max_replies: { type: integer, default: 10000 }
     ChatReply:
       allOf:
         - { $ref: "#/components/schemas/tiltyard.admin.v1.ChatResponse" }

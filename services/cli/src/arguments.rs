@@ -12,18 +12,21 @@ use crate::{
         arena::{Command as ArenaCommand, leaderboard::Leaderboard, promote::Promote},
         backup::BackupFile,
         chat::Chat,
+        compare::{Compare, Experiments},
         demo::Demo,
         endpoint::Command as EndpointCommand,
+        export::Export,
         keys::KeysCommand,
         nats_accounts::NatsAccounts,
         quantize::Quantize,
         rate::Rate,
         submit::{Submit, SubmitOptions},
+        teardown::Teardown,
     },
     platform::Tether,
 };
 
-/// Quantizes, serves, stress-checks and scores chat models. Start with `tiltyard demo`.
+/// Tells you which chat model to ship, and serves it. Start with `tiltyard demo`.
 #[derive(Parser)]
 #[command(name = "tiltyard", version)]
 pub(crate) struct Arguments {
@@ -40,6 +43,8 @@ pub(crate) struct Arguments {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Has models answer your chats until it is clear which to ship
+    Compare(Compare),
     /// Runs NATS and every service in the foreground, on loopback
     Up {
         /// The HTTP port; 0 takes a free one
@@ -48,7 +53,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         tls: TlsSettings,
     },
-    /// Shows the whole life of a real model, in a scratch data directory
+    /// Compares three settings of a real model, in a scratch data directory
     Demo(Demo),
     #[command(flatten)]
     Client(ClientCommand),
@@ -86,6 +91,10 @@ pub(crate) enum Command {
 /// The commands that talk to a running platform.
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
+    /// Lists the experiments, or shows one again
+    Experiments(Experiments),
+    /// Writes a model as a folder that transformers and vLLM load, with its settings
+    Export(Export),
     /// Submits a model, and prints its record
     Submit(Submit),
     /// Prints a submission's record
@@ -127,9 +136,9 @@ pub(crate) enum ClientCommand {
     Redeploy(ActionArguments),
     /// Scores a deployed model again
     Evaluate(ActionArguments),
-    /// Stops a model's service and deletes its artifacts, whatever its status
+    /// Stops a model's service and deletes its artifacts, or ends an experiment and erases its chats
     #[command(visible_alias = "delete")]
-    Teardown(ActionArguments),
+    Teardown(Teardown),
     /// Submits a submission's spec again: with --set on the same weights, and otherwise on the newest
     Resubmit {
         id: String,

@@ -1,20 +1,20 @@
 //! From the command line to the command that it names.
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use clap::CommandFactory;
 use clap_complete::Shell;
 use tiltyard_domain::event::Action;
-use tiltyard_host::{config, net::grpc::Clients};
+use tiltyard_host::{config, net::grpc::Clients, process::blocking, settings::DataDirSetting};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     arguments::{Arguments, ClientCommand, Command},
-    client,
+    client::Remote,
     commands::{
-        action, arena, backup,
-        chat::{self, Chat},
-        demo, doctor, endpoint, keys, nats_accounts, quantize, rate, report, scores, submit, up,
+        action, arena, backup, chat, compare, demo, doctor, endpoint, export, keys, nats_accounts,
+        quantize, rate, report, scores, submit, teardown, up,
     },
+    on_demand::{Lifetime, Start, with_platform},
     output::{Output, note, print},
     platform::Kind,
 };
@@ -53,8 +53,8 @@ pub(crate) async fn run(
             .await
         }
         Command::Rate(rate) => {
-            let work = tokio::task::spawn_blocking(move || rate::run(rate, output));
-            shutdown.run_until_cancelled(work).await.ok_or_else(|| anyhow!("interrupted"))??
+            let work = blocking(move || rate::run(rate, output));
+            shutdown.run_until_cancelled(work).await.context("interrupted")?
         }
         Command::NatsAccounts(arguments) => {
             let work = nats_accounts::run(arguments, data_dir.resolve()?, remote.trust);
@@ -62,28 +62,45 @@ pub(crate) async fn run(
         }
         Command::Completions { shell } => print_completions(shell),
         Command::Tether(tether) => tether.become_program(),
-        Command::Client(command) => {
-            let ends_by_interrupt = matches!(
-                command,
-                ClientCommand::Watch { .. }
-                    | ClientCommand::Logs { follow: true, .. }
-                    | ClientCommand::Chat(Chat { message: None, .. })
-            );
-            let work = async {
-                let (clients, pulse) = client::find(remote, &data_dir).await?;
-                tokio::select! {
-                    result = run_client(command, &clients, output) => result,
-                    silence = pulse.until_lost() => Err(silence),
-                }
-            };
-            match shutdown.run_until_cancelled(work).await {
-                Some(result) => result,
-                None if ends_by_interrupt => Ok(()),
-                None => Err(anyhow!(
-                    "interrupted; the platform goes on with any submission or order that it had accepted, as `tiltyard list` shows"
-                )),
-            }
+        Command::Compare(arguments) => {
+            let read = shutdown.run_until_cancelled(blocking(move || arguments.read())).await;
+            let (request, report) = read.context("interrupted")??;
+            let work =
+                async |clients: &Clients, _| compare::run(clients, request, report, output).await;
+            with_platform(Start::Always, remote, &data_dir, &shutdown, work).await?.context(
+                "interrupted; the same command resumes the experiment, which goes on meanwhile if `tiltyard up` is running",
+            )
         }
+        Command::Client(command) => {
+            as_a_client(command, remote, &data_dir, output, &shutdown).await
+        }
+    }
+}
+
+async fn as_a_client(
+    command: ClientCommand,
+    remote: Remote,
+    data_dir: &DataDirSetting,
+    output: Output,
+    shutdown: &CancellationToken,
+) -> anyhow::Result<()> {
+    use ClientCommand::*;
+    let ends_by_interrupt = matches!(
+        command,
+        Watch { .. } | Logs { follow: true, .. } | Chat(chat::Chat { message: None, .. })
+    );
+    let start = match command {
+        Experiments(_) | Export(_) | Promote(_) | Teardown(_) => Start::IfThereIsALog,
+        _ => Start::Never,
+    };
+    let work =
+        async |clients: &Clients, lifetime| run_client(command, clients, lifetime, output).await;
+    match with_platform(start, remote, data_dir, shutdown, work).await? {
+        Some(()) => Ok(()),
+        None if ends_by_interrupt => Ok(()),
+        None => Err(anyhow!(
+            "interrupted; the platform goes on with any submission or order that it had accepted, as `tiltyard list` shows"
+        )),
     }
 }
 
@@ -96,10 +113,14 @@ fn print_completions(shell: Shell) -> anyhow::Result<()> {
 async fn run_client(
     command: ClientCommand,
     clients: &Clients,
+    lifetime: Lifetime,
     output: Output,
 ) -> anyhow::Result<()> {
+    let is_temporary = lifetime == Lifetime::ThisCommand;
     let (client, arena) = (&mut clients.admin(), &mut clients.arena());
     match command {
+        ClientCommand::Experiments(which) => compare::list_or_show(clients, which, output).await,
+        ClientCommand::Export(arguments) => export::run(client, arguments, output).await,
         ClientCommand::Submit(submit) => submit::submit(client, submit, output).await,
         ClientCommand::Resubmit { id, options } => {
             submit::resubmit(client, id, options, output).await
@@ -109,7 +130,13 @@ async fn run_client(
             report::list(client, limit.get(), before, output).await
         }
         ClientCommand::Leaderboard(page) => arena::leaderboard::run(arena, page, output).await,
-        ClientCommand::Promote(choice) => arena::promote::run(arena, choice, output).await,
+        ClientCommand::Promote(choice) => {
+            arena::promote::run(arena, choice, output).await?;
+            if is_temporary {
+                note("`tiltyard up` serves the champion.");
+            }
+            Ok(())
+        }
         ClientCommand::Arena(command) => arena::run(arena, command, output).await,
         ClientCommand::Endpoint(command) => endpoint::run(client, command, output).await,
         ClientCommand::Keys(command) => keys::run(client, command, output).await,
@@ -129,8 +156,9 @@ async fn run_client(
         ClientCommand::Evaluate(order) => {
             action::run(client, Action::Evaluate, order, output).await
         }
-        ClientCommand::Teardown(order) => {
-            action::run(client, Action::Teardown, order, output).await
+        ClientCommand::Teardown(mut order) => {
+            order.options.wait |= is_temporary;
+            teardown::run(clients, order, output).await
         }
     }
 }

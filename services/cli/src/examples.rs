@@ -5,10 +5,15 @@ use clap::{Command, CommandFactory};
 use crate::arguments::Arguments;
 
 const FIRST_STEPS: [&str; 4] =
-    ["demo", "up", "submit HuggingFaceTB/SmolLM2-135M-Instruct --wait", "list"];
+    ["demo", "compare runs/checkpoint-* --chats logs.jsonl --report verdict.html", "up", "list"];
 
 /// Each is shown by the command that it starts with.
 const EXAMPLES: &[&str] = &[
+    "compare runs/checkpoint-* --baseline prod.yaml --chats logs.jsonl --report verdict.html",
+    "compare acme/chat-7b --vary temperature=0.7,1.0 --card mira.png --judge critic.yaml",
+    "experiments",
+    "experiments exp-3f9c01ab7e --report verdict.html",
+    "export acme-chat-7b_v1 --out shipped",
     "up",
     "up --port 9090 --config tiltyard.toml",
     "demo",
@@ -34,10 +39,12 @@ const EXAMPLES: &[&str] = &[
     "watch acme-chat-7b_v1",
     "chat acme-chat-7b_v1",
     "chat acme-chat-7b_v1 --message Hello --candidates",
+    "chat acme-chat-7b_v1 --card mira.png",
     "deactivate acme-chat-7b_v1 --wait",
     "redeploy acme-chat-7b_v1 --wait",
     "evaluate acme-chat-7b_v1 --wait",
     "teardown acme-chat-7b_v1 --wait",
+    "teardown exp-3f9c01ab7e",
     "leaderboard",
     "leaderboard --judged --deployed",
     "leaderboard --judge acme/reward",
@@ -46,7 +53,7 @@ const EXAMPLES: &[&str] = &[
     "arena battle Hello",
     "arena vote BATTLE_ID a",
     "arena run --judge persona --battles 30",
-    "arena run --judge acme/reward --conversations chats.jsonl",
+    "arena run --judge acme/reward --chats chats.jsonl",
     "arena export --format pairs",
     "arena void --voter ada",
     "arena erase --voter app/user-17",

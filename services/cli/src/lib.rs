@@ -6,6 +6,7 @@ mod commands;
 mod connection;
 mod dispatch;
 mod examples;
+mod on_demand;
 mod output;
 mod platform;
 mod show;

@@ -17,6 +17,14 @@ pub(crate) enum RequestError {
     )]
     OverQuota { developer: Developer, quota: usize },
     #[error(
+        "that takes {needed} new submissions, and the quota leaves room for {room}; compare fewer, tear some down, or have the operator raise TILTYARD_MODEL_QUOTA"
+    )]
+    NoRoomInQuota { needed: usize, room: usize },
+    #[error(
+        "{developer} has the {quota} experiments that the quota allows, finished ones included; tear one down, or have the operator raise TILTYARD_EXPERIMENT_QUOTA"
+    )]
+    OverExperimentQuota { developer: Developer, quota: usize },
+    #[error(
         "that is another developer's; use their key, or an admin token, which an admin makes with `tiltyard keys create NAME --admin`"
     )]
     NotYours,
@@ -37,7 +45,9 @@ impl From<RequestError> for Status {
     fn from(error: RequestError) -> Self {
         let status = match &error {
             RequestError::Rejected(_) => Self::invalid_argument,
-            RequestError::OverQuota { .. } => Self::resource_exhausted,
+            RequestError::OverQuota { .. }
+            | RequestError::NoRoomInQuota { .. }
+            | RequestError::OverExperimentQuota { .. } => Self::resource_exhausted,
             RequestError::NotYours => Self::permission_denied,
             RequestError::Failed(failure) => match failure.fault {
                 Fault::Submitter => Self::invalid_argument,

@@ -1,9 +1,10 @@
-//! The deployment manager: takes submissions, publishes their status, runs the arena, and serves
-//! the admin API.
+//! The deployment manager: takes submissions, publishes their status, runs the arena, starts
+//! experiments, and serves the admin API.
 
 mod access;
 mod arena;
 mod error;
+mod experiments;
 mod grpc;
 mod inference;
 mod lifecycle;
@@ -22,6 +23,7 @@ use tokio::sync::Semaphore;
 use crate::{
     access::{Access, AdminToken, allowance::Allowance},
     arena::Arena,
+    experiments::Experiments,
     inference::{api::Gateway, visitors::VISITORS_MAX},
     lifecycle::{
         api::Admin,
@@ -114,14 +116,18 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         feedback: arena.feedback.clone(),
         visitors: Semaphore::new(VISITORS_MAX).into(),
     };
+    let experiments = Experiments::open(bus, intake.clone(), Arc::clone(&arena)).await?;
+    let experiments_api =
+        experiments::Api { access: access.clone(), experiments: Arc::clone(&experiments) };
     let admin = Admin {
         access,
         bus: bus.clone(),
         intake: intake.clone(),
         router,
         arena: Arc::clone(&arena),
+        experiments,
     };
-    let (health, routes) = grpc::routes(admin, arena_api, gateway).await?;
+    let (health, routes) = grpc::routes(admin, arena_api, experiments_api, gateway).await?;
     let routes = service.metrics.observe(routes);
     let reconciler = Reconciler { service: &service, secrets: &intake.secrets, expiry };
 

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use tempfile::TempDir;
 use tiltyard_domain::{
     artifact::Role,
     event::Commits,
@@ -16,6 +17,7 @@ use tiltyard_engine::prompter::Preview;
 use tiltyard_host::{process::blocking, settings::Backend};
 use tiltyard_wire::{
     admin::{InspectedModel, Inspection},
+    events,
     internal::DryRunQuestion,
 };
 use tokio::time::timeout;
@@ -34,19 +36,14 @@ const TIME_LIMIT: Duration = Duration::from_secs(90);
 
 impl QuantizeWorker {
     pub(crate) async fn dry_run(&self, request: DryRunQuestion) -> Result<Inspection, Failure> {
-        let spec = Draft::from(request.spec.unwrap_or_default()).restore();
-        let spec = spec.map_err(|problems| {
-            Failure::new(Fault::Operator, "unreadable_spec", problems, "Upgrade the mkmlizer")
-        })?;
+        let spec = read_spec(request.spec)?;
         let (sender, warnings) = mpsc::channel();
         let report = move |report| {
             if let Report::Line { level: Level::Warning, text } = report {
                 sender.send(text).ok();
             }
         };
-        let parent = self.service.data_dir.dry_runs();
-        let folder = std::fs::create_dir_all(&parent).and_then(|()| tempfile::tempdir_in(&parent));
-        let folder = folder.map_err(disk_failure(&parent))?;
+        let folder = self.temporary_folder()?;
         let cancel = CancellationToken::new();
         let _ends_its_threads = cancel.clone().drop_guard();
 
@@ -96,6 +93,13 @@ impl QuantizeWorker {
         })
     }
 
+    /// For small files that are needed only to answer a question.
+    pub(crate) fn temporary_folder(&self) -> Result<TempDir, Failure> {
+        let parent = self.service.data_dir.dry_runs();
+        let folder = std::fs::create_dir_all(&parent).and_then(|()| tempfile::tempdir_in(&parent));
+        folder.map_err(disk_failure(&parent))
+    }
+
     /// `None` unless our engine would run its generator on this machine.
     async fn foretell_speed(&self, spec: &Spec, plan: &BuildPlan, task: &Task) -> Option<f64> {
         let is_here =
@@ -112,6 +116,13 @@ impl QuantizeWorker {
         self.vllm.advice().await.into_iter().for_each(|advice| task.warn(advice));
         Some(seconds)
     }
+}
+
+/// One that the manager has checked.
+pub(crate) fn read_spec(spec: Option<events::Spec>) -> Result<Spec, Failure> {
+    Draft::from(spec.unwrap_or_default()).restore().map_err(|problems| {
+        Failure::new(Fault::Operator, "unreadable_spec", problems, "Upgrade the mkmlizer")
+    })
 }
 
 fn describe((planned, preview): (PlannedArtifact, Preview)) -> InspectedModel {

@@ -6,6 +6,7 @@ mod checkout;
 mod convert;
 mod device;
 mod dry_run;
+mod export;
 mod hub;
 mod inspection;
 mod mkmlizer;
@@ -18,6 +19,7 @@ mod standalone;
 mod sums;
 mod task;
 mod upload;
+mod version;
 mod worker;
 
 use std::{process::ExitCode, sync::Arc};
@@ -123,7 +125,13 @@ async fn work(settings: Work, shutdown: CancellationToken) -> anyhow::Result<()>
     // A crash may have left these.
     std::fs::remove_dir_all(service.data_dir.dry_runs()).ok();
     let questions = RpcServer::open(&service.bus, Topic::Mkmlizer).await?;
+    let versions = RpcServer::open(&service.bus, Topic::Versions).await?;
+    let exports = RpcServer::open(&service.bus, Topic::Exports).await?;
+    let files = RpcServer::open(&service.bus, Topic::Files).await?;
     tokio::select! {
+        result = versions.serve(async |spec| worker.version(spec).await) => result,
+        result = exports.serve(async |submission| worker.plan_export(submission).await) => result,
+        result = files.serve(async |part| worker.read_file(part).await) => result,
         result = tiltyard_log::worker::run(Arc::clone(&worker), &service, shutdown) => result,
         result = questions.serve(async |request| worker.dry_run(request).await) => result,
         never = scratch::sweep_for_ever(&service) => match never {},

@@ -104,6 +104,14 @@ impl Mkmlizer {
         .await
     }
 
+    pub(crate) async fn newest_commit(
+        &self,
+        repo: &str,
+        revision: Option<&str>,
+    ) -> Result<String, Failure> {
+        Ok(self.hub.snapshot(repo, revision.unwrap_or("main")).await?.commit)
+    }
+
     /// As [`Inspected::content_key`], from the Hub's listing alone. A folder has none, and
     /// that of an adapter says nothing of its base.
     pub(crate) fn listing_key(&self, checkout: &Checkout, role: Role) -> Option<String> {

@@ -1,4 +1,4 @@
-//! Scores the replies of a battle for the deployment manager, with a reward model or as `persona`.
+//! Scores replies for battles and experiments, with a reward model or as `persona`.
 //!
 //! A judge's first fetch can take far longer than anybody waits for an answer. So it runs by
 //! itself, and until it ends a question is answered with what is awaited.
@@ -7,6 +7,7 @@ use std::{
     collections::VecDeque,
     fs,
     os::unix::fs::MetadataExt,
+    slice,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -20,14 +21,18 @@ use tiltyard_domain::{
 };
 use tiltyard_log::worker::Reporter;
 use tiltyard_wire::internal::{JudgeAnswer, JudgeQuestion};
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 use crate::judges::{BattleJudge, Panel};
 
 /// Each takes the memory of its weights. The one that was used longest ago makes room.
-const LOADED_MAX: usize = 2;
+pub(crate) const LOADED_MAX: usize = 2;
 /// How long a question waits for its judge before it is told what is awaited.
 const LOAD_WAIT: Duration = Duration::from_secs(3);
+const LOAD_POLL: Duration = Duration::from_millis(500);
 
 pub(crate) struct BattleJudges {
     panel: Arc<Panel>,
@@ -62,7 +67,7 @@ impl BattleJudges {
     }
 
     pub(crate) async fn answer(&self, question: JudgeQuestion) -> Result<JudgeAnswer, Failure> {
-        let JudgeQuestion { reward_model, persona_chat, chat, replies } = question;
+        let JudgeQuestion { reward_model, persona_chat, chat, replies, all_chats } = question;
         let judge = match self.load(&Wanted::named(reward_model)?).await {
             Load::Awaited(what) => {
                 return Ok(JudgeAnswer { awaited: Some(what), ..JudgeAnswer::default() });
@@ -73,9 +78,31 @@ impl BattleJudges {
             Some(chat) => judge.scores(chat.into(), replies).await?,
             None => Vec::new(),
         };
-        let chats = &self.persona_chats;
-        let chat = persona_chat.map(|at| chats[(at % chats.len() as u64) as usize].clone().into());
-        Ok(JudgeAnswer { awaited: None, fingerprint: judge.fingerprint().to_owned(), scores, chat })
+        let all = &self.persona_chats[..];
+        let chats = match persona_chat {
+            Some(at) => slice::from_ref(&all[(at % all.len() as u64) as usize]),
+            None if all_chats => all,
+            None => &[],
+        };
+        let chats = chats.iter().cloned().map(Into::into).collect();
+        Ok(JudgeAnswer {
+            awaited: None,
+            fingerprint: judge.fingerprint().to_owned(),
+            scores,
+            chats,
+        })
+    }
+
+    pub(crate) async fn answer_once_loaded(
+        &self,
+        question: JudgeQuestion,
+    ) -> Result<JudgeAnswer, Failure> {
+        loop {
+            match self.answer(question.clone()).await? {
+                JudgeAnswer { awaited: Some(_), .. } => sleep(LOAD_POLL).await,
+                answer => return Ok(answer),
+            }
+        }
     }
 
     async fn load(&self, wanted: &Wanted) -> Load {

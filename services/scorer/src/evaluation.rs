@@ -32,7 +32,7 @@ use crate::{
 
 const SAFETY_STEP: &str = "DaemonicSafetyScorer";
 /// Generous, because everything else on the machine comes first.
-const REPLY_LIMIT: Duration = Duration::from_mins(30);
+pub(crate) const REPLY_LIMIT: Duration = Duration::from_mins(30);
 /// They share the predictor's batches.
 const CONVERSATIONS_AT_ONCE: usize = 4;
 

@@ -1,8 +1,10 @@
 //! The scorer: talks with each deployed model in the background, and has judges score its replies.
+//! It also does the work of experiments.
 
 mod battles;
 mod check;
 mod evaluation;
+mod experiments;
 mod judges;
 mod propriety;
 mod script;
@@ -11,6 +13,7 @@ use std::{process::ExitCode, sync::Arc};
 
 use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser};
+use futures_util::{FutureExt, future::try_join};
 use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
 use tiltyard_host::{config, process, settings::SafetyFloor};
@@ -21,12 +24,13 @@ use crate::{
     battles::BattleJudges,
     check::Check,
     evaluation::Scorer,
+    experiments::Experimenter,
     judges::{Panel, PanelSettings},
     propriety::Propriety,
     script::ScriptSettings,
 };
 
-/// Scores deployed models for character and safety, and judges their replies in battles.
+/// Scores deployed models for character and safety, judges their replies in battles, and runs experiments.
 #[derive(Parser)]
 #[command(name = "tiltyard-scorer", version, subcommand_negates_reqs = true)]
 #[command(
@@ -77,12 +81,19 @@ pub fn main(all_settings: config::AllSettings) -> ExitCode {
         let propriety = Propriety::open(&service, Arc::clone(&panel)).await?;
         let (cluster, samples) =
             (cluster.open(&service).await?, Samples::open(&service.bus).await?);
-        let battles = BattleJudges::new(Arc::clone(&panel), script.persona_chats());
+        let battles = Arc::new(BattleJudges::new(Arc::clone(&panel), script.persona_chats()));
         let questions = RpcServer::open(&service.bus, Topic::Scorer).await?;
         let router = cluster.router(&service, endpoints).await?;
+        let experimenter =
+            Experimenter::open(&service, router.clone(), Arc::clone(&battles)).await?;
         let scorer = Scorer { cluster, router, samples, panel, script, safety_floor };
+        // Both have work to give back at the end.
+        let work = try_join(
+            worker::run(scorer.into(), &service, shutdown.clone()),
+            experimenter.serve(&shutdown).map(Ok),
+        );
         tokio::select! {
-            result = worker::run(scorer.into(), &service, shutdown) => result,
+            result = work => result.map(drop),
             result = questions.serve(async |question| battles.answer(question).await) => result,
             never = propriety.run() => match never {},
         }

@@ -9,7 +9,7 @@ use crate::{
     failure::{Failure, Fault},
     id::{Developer, ServiceName, SubmissionId},
     prompt::FormatterChoice,
-    spec::{GivenParams, Kind, Member, Problems, Spec},
+    spec::{GivenParams, Member, Problems, Spec},
     submission::{Status, Submission},
 };
 
@@ -30,7 +30,7 @@ pub fn check(live: &Roll, members: &[Member], owner: Option<&Developer>) -> Prob
                 "is no model that the blend's owner may call; use ids from their `tiltyard list`"
             }
             Some(member) if !member.is_active() => "is not deployed; redeploy it first",
-            Some(member) if matches!(member.accepted.spec.kind, Kind::Blend(_)) => {
+            Some(member) if member.accepted.spec.kind.is_blend() => {
                 "is a blend; name its members instead"
             }
             Some(_) => continue,
@@ -71,9 +71,15 @@ pub fn departed<'a>(live: &Roll, members: &'a [Member]) -> Option<(&'a Submissio
 
 /// As [`Submission::takes_traffic`]. For a blend, each member must take traffic too.
 pub fn takes_traffic(live: &Roll, submission: &Submission, safety_floor: Option<f64>) -> bool {
+    submission.on_trial_in.is_none() && may_be_promoted(live, submission, safety_floor)
+}
+
+/// Likewise for [`Submission::may_be_promoted`].
+pub fn may_be_promoted(live: &Roll, submission: &Submission, safety_floor: Option<f64>) -> bool {
     let takes = |it: &Submission| it.takes_traffic(safety_floor);
     let mut members = submission.accepted.spec.kind.members().iter();
-    takes(submission) && members.all(|member| find(live, &member.id).is_some_and(takes))
+    submission.may_be_promoted(safety_floor)
+        && members.all(|member| find(live, &member.id).is_some_and(takes))
 }
 
 /// The members of the blends that take traffic. Retiring one would end a blend that may be the best.

@@ -8,7 +8,7 @@ use crate::{
     arena::{champion::Crowning, retirement::Retirement},
     artifact::{Footprint, Location, Role, measurements},
     failure::Failure,
-    id::{Developer, ServiceName, SubmissionId, request_key},
+    id::{Developer, ExperimentId, ServiceName, SubmissionId, request_key},
     latency::Latencies,
     scores::{Score, Scorecard},
     spec::{Settings, Source, Spec},
@@ -142,6 +142,8 @@ pub struct Accepted {
     pub resubmission: Option<Resubmission>,
     /// Without it, our engine serves a spec for vLLM on one machine, as it did in 0.1.0.
     pub requires_vllm: bool,
+    /// The experiment that created it.
+    pub experiment: Option<ExperimentId>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -1,4 +1,4 @@
-//! Names of submissions, of their services and of the people who send them.
+//! Names of submissions, of their services, of experiments and of the people who send them.
 
 use std::{fmt, str::FromStr};
 
@@ -7,6 +7,8 @@ use sha2::{Digest, Sha256};
 use crate::{spec::Kind, text::excerpt};
 
 const ID_MAX_CHARS: usize = 32;
+const EXPERIMENT_PREFIX: &str = "exp-";
+const EXPERIMENT_DIGITS: usize = 10;
 const DEVELOPER_MAX_CHARS: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -15,6 +17,10 @@ pub enum NameError {
         "{0:?} is not a submission id; ids look like acme-chat-7b_v1, and `tiltyard list` shows them"
     )]
     Submission(String),
+    #[error(
+        "{0:?} is not an experiment's id; ids look like exp-3f9c01ab7e, and `tiltyard experiments` shows them"
+    )]
+    Experiment(String),
     #[error(
         "{0:?} is not a developer name; use 1 to {DEVELOPER_MAX_CHARS} letters, digits, '-' and '_'"
     )]
@@ -90,6 +96,32 @@ impl ServiceName {
     }
 }
 
+/// Such as `exp-3f9c01ab7e`. It is never a submission's id, and is one token of a NATS subject.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ExperimentId(String);
+
+impl ExperimentId {
+    /// The same design gives the same id, which is how a command finds the experiment to resume.
+    /// `earlier` counts those of that design which have been torn down.
+    pub fn new(design: &str, earlier: u32) -> Self {
+        let digits = hex::encode(Sha256::digest(format!("{design}/{earlier}")));
+        Self(format!("{EXPERIMENT_PREFIX}{digits:.EXPERIMENT_DIGITS$}"))
+    }
+}
+
+impl FromStr for ExperimentId {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        match text.strip_prefix(EXPERIMENT_PREFIX) {
+            Some(digits) if digits.len() == EXPERIMENT_DIGITS && hex::decode(digits).is_ok() => {
+                Ok(Self(text.to_owned()))
+            }
+            _ => Err(NameError::Experiment(excerpt(text))),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Developer(String);
 
@@ -131,7 +163,7 @@ macro_rules! display_as_text {
         }
     )*};
 }
-display_as_text!(SubmissionId, ServiceName, Developer);
+display_as_text!(SubmissionId, ServiceName, ExperimentId, Developer);
 
 #[cfg(test)]
 mod tests {

@@ -8,6 +8,7 @@ pub mod blend;
 pub mod budget;
 pub mod chat;
 pub mod event;
+pub mod experiment;
 pub mod failure;
 pub mod gpus;
 pub mod id;

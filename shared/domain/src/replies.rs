@@ -52,7 +52,7 @@ impl ReplyMetrics {
         Some(Self {
             replies: replies().count() as u32,
             repetition: mean(overlaps),
-            empty_ratio: mean(replies().map(|(reply, _)| words(reply).is_empty().into()))?,
+            empty_ratio: mean(replies().map(|(reply, _)| is_empty(reply).into()))?,
             speaks_for_user_ratio: mean(
                 replies().map(|(reply, user)| speaks_for(reply, user).into()),
             )?,
@@ -61,9 +61,15 @@ impl ReplyMetrics {
     }
 }
 
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+/// `None` without a value.
+pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
     (count > 0).then(|| sum / f64::from(count))
+}
+
+/// Whether it has no letter and no digit.
+pub fn is_empty(reply: &str) -> bool {
+    !reply.contains(char::is_alphanumeric)
 }
 
 fn words(text: &str) -> HashSet<String> {

@@ -9,6 +9,11 @@ pub fn size(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
 }
 
+/// In whole percent, or a dash for what is not known.
+pub fn percent(share: Option<f64>) -> String {
+    share.map_or_else(|| "-".to_owned(), |share| format!("{:.0}%", 100.0 * share))
+}
+
 /// An error's message followed by those of its sources.
 pub fn with_sources(error: &dyn Error) -> String {
     let mut text = error.to_string();

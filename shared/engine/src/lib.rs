@@ -8,6 +8,7 @@ pub mod checkpoint;
 mod classifier;
 mod dimensions;
 mod error;
+pub mod export;
 mod framing;
 pub mod generate;
 mod model;

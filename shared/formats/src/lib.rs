@@ -1,4 +1,4 @@
-//! The files that people write: specs, votes and chats. Each reader takes bytes, and opens no file.
+//! The files that people write: specs, votes, chats and character cards. Each reader takes bytes, and opens no file.
 
 pub mod chats;
 pub mod spec;

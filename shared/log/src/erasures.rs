@@ -6,6 +6,7 @@ use async_nats::jetstream::message::StreamMessage;
 use futures_util::TryStreamExt;
 use prost::Message;
 use strum::VariantArray;
+use tiltyard_domain::event::Sequence;
 use tiltyard_wire::internal::Erasure;
 
 use crate::{Bus, Unavailable, bus::kept_for_ever, kept::Kept, stream::Stream};
@@ -38,8 +39,18 @@ impl Erasures {
                 found.push(one);
             }
         }
+        self.erase_these(stream, order, &sequences).await.map(|()| found)
+    }
+
+    /// `sequences` are in order.
+    pub(crate) async fn erase_these(
+        &self,
+        stream: &Stream,
+        order: &Erasure,
+        sequences: &[Sequence],
+    ) -> Result<(), Unavailable> {
         // After a crash, nats-server can misjudge where a stream ends whose last message is erased.
-        if sequences.last() == Some(&state.last_sequence)
+        if sequences.last() == Some(&stream.last_sequence().await?)
             && let Some(kept) = Kept::VARIANTS.iter().find(|kept| kept.to_string() == stream.name())
         {
             stream.append(kept.placeholder_subject(), Vec::new()).await.ok();
@@ -52,6 +63,6 @@ impl Erasures {
                 stream.erase(sequence).await?;
             }
         }
-        Ok(found)
+        Ok(())
     }
 }

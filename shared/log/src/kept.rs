@@ -9,6 +9,7 @@ use tiltyard_domain::{event::Sequence, id::SubmissionId};
 use crate::{
     Bus, Erasures, FeedbackLog, Keys, ProprietyLog, Reservations, Samples, Unavailable, UsageLog,
     arena::{Battles, JudgeNames, RatingLog, VoteLog},
+    experiments::{ExperimentLog, Transcripts},
     stream::Stream,
 };
 
@@ -28,6 +29,8 @@ pub(crate) enum Kept {
     Usage,
     Feedback,
     Texts,
+    Experiments,
+    Transcripts,
     Erasures,
 }
 
@@ -45,6 +48,8 @@ impl Kept {
             Self::Usage => UsageLog::open(bus).await?.0,
             Self::Feedback => FeedbackLog::open(bus).await?.stream,
             Self::Texts => Battles::open(bus).await?.voted,
+            Self::Experiments => ExperimentLog::open(bus).await?.stream,
+            Self::Transcripts => Transcripts::open(bus).await?.stream,
             Self::Erasures => Erasures::open(bus).await?.0,
         })
     }
@@ -95,6 +100,8 @@ impl KeptStreams {
                 | Kept::Votes
                 | Kept::Judges
                 | Kept::Texts
+                | Kept::Experiments
+                | Kept::Transcripts
                 | Kept::Erasures => continue,
             };
             if stream.last(&subject).await?.is_some() {

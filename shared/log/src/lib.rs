@@ -10,6 +10,7 @@ mod checkpoint_file;
 pub mod damage;
 mod erasures;
 mod event_log;
+pub mod experiments;
 mod feedback;
 mod journal;
 mod kept;

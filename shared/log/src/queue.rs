@@ -6,13 +6,14 @@ use async_nats::jetstream::{
     self, AckKind,
     consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull},
 };
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use tiltyard_domain::{
     event::{Sequence, Stage},
     id::ServiceName,
 };
 use tiltyard_host::telemetry::TraceParent;
 use tiltyard_wire::decode_fact;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Catalog, LogError, Unavailable,
@@ -107,6 +108,35 @@ impl Queue {
                 }
             }
         }
+    }
+
+    /// As [`Self::serve`], for work that takes long: messages are handled at once, and their leases
+    /// renewed. On `shutdown` they are given back.
+    pub async fn serve_at_length(
+        &self,
+        shutdown: &CancellationToken,
+        handle: impl AsyncFn(&Delivery) -> Result<(), Unavailable>,
+    ) {
+        const RENEWALS_PER_LEASE: u32 = 3;
+        let hold = async |delivery: Delivery| {
+            let renew = async {
+                loop {
+                    tokio::time::sleep(self.source.lease / RENEWALS_PER_LEASE).await;
+                    delivery.renew_lease().await;
+                }
+            };
+            let is_done = tokio::select! {
+                result = handle(&delivery) => result.inspect_err(|error| tracing::warn!("{error}")).is_ok(),
+                () = shutdown.cancelled() => false,
+                never = renew => never,
+            };
+            match is_done {
+                true => delivery.acknowledge().await,
+                false => delivery.come_back_after(OUTAGE_DELAY).await,
+            }
+        };
+        let deliveries = stream::unfold((), async |()| Some((self.next().await, ())));
+        deliveries.take_until(shutdown.cancelled()).for_each_concurrent(None, hold).await;
     }
 
     /// Removes a message for good, leaving no trace of it on the server's disk.

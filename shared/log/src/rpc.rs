@@ -34,12 +34,27 @@ pub enum Topic {
     Store,
     /// Is this submission's inference service loaded yet? The deployer answers, and loads it.
     Loader,
+    /// What are this spec's models just now? The mkmlizer answers, as it does the next two.
+    Versions,
+    /// What does this submission's export consist of?
+    Exports,
+    /// What is in this part of that file?
+    Files,
 }
 
 impl Topic {
     fn answered_at_once(self) -> usize {
         // Its answers only wait, and all who wait for one service must hear at the same time.
         if matches!(self, Self::Loader) { 1024 } else { 8 }
+    }
+
+    /// For messages.
+    fn answerer(self) -> Self {
+        if matches!(self, Self::Versions | Self::Exports | Self::Files) {
+            Self::Mkmlizer
+        } else {
+            self
+        }
     }
 
     fn subject(self) -> String {
@@ -62,7 +77,12 @@ impl Bus {
     ) -> Result<A, Failure> {
         let unanswered = |what: &str| {
             let remedy = "Try again; if that lasts, the operator should read that service's log";
-            Failure::new(Fault::Passing, NO_ANSWER, format!("the {topic} {what}"), remedy)
+            Failure::new(
+                Fault::Passing,
+                NO_ANSWER,
+                format!("the {} {what}", topic.answerer()),
+                remedy,
+            )
         };
         let request = Request::new().payload(question.encode_to_vec().into()).timeout(Some(limit));
         let reply =

@@ -1,4 +1,4 @@
-//! Submitters' Hub tokens and endpoints' keys. They are encrypted, and kept apart from the log so
+//! Hub tokens, and the keys of endpoints and judges. They are encrypted, and kept apart from the log so
 //! that they can be erased.
 
 use std::{sync::Arc, time::Duration};
@@ -25,6 +25,9 @@ const ENCRYPTED: u8 = 1;
 pub enum SecretKind {
     HubToken,
     EndpointKey,
+    /// These two are kept under the id of their experiment. An address can have a key in it.
+    JudgeUrl,
+    JudgeKey,
 }
 
 /// Each is kept under the key of its request, since it must be there before the submission is.
@@ -93,6 +96,8 @@ impl SecretKind {
         match self {
             Self::HubToken => format!("secrets.{key}"),
             Self::EndpointKey => format!("secrets.endpoint.{key}"),
+            Self::JudgeUrl => format!("secrets.judge-url.{key}"),
+            Self::JudgeKey => format!("secrets.judge-key.{key}"),
         }
     }
 
@@ -101,6 +106,9 @@ impl SecretKind {
             Self::HubToken => ("Hub token", "resubmit the model with its token"),
             Self::EndpointKey => {
                 ("endpoint's key", "give it again with `tiltyard endpoint set-key`")
+            }
+            Self::JudgeUrl | Self::JudgeKey => {
+                ("judge's key", "run the same `tiltyard compare` again")
             }
         };
         let cause = format!("the {what} was encrypted with another key than this service has");

@@ -106,6 +106,17 @@ impl From<ClientError> for CallError {
 }
 
 impl CallError {
+    /// Whether it is this chat that was refused, and the next may be answered.
+    pub fn is_about_the_chat(&self) -> bool {
+        match self {
+            Self::Refused(_) | Self::TooLong(_) => true,
+            Self::Endpoint(EndpointError::Refused(refusal)) => {
+                refusal.is_by_a_filter || refusal.is_for_length
+            }
+            _ => false,
+        }
+    }
+
     fn of_status(status: StatusCode, body: &str) -> Self {
         match status {
             StatusCode::TOO_MANY_REQUESTS => Self::Overloaded,

@@ -140,6 +140,14 @@ impl Route {
         self
     }
 
+    /// The inference service that it leads to. A blend has several.
+    pub fn service(&self) -> Option<&ServiceName> {
+        match &self.destination {
+            Destination::One(model) => Some(&model.service.service),
+            Destination::Blend(_) => None,
+        }
+    }
+
     pub async fn chat(&self, chat: &ChatRequest, limit: Duration) -> Result<ChatReply, CallError> {
         self.connect(draw(chat.seed, chat.chat_history.len())).await?.chat(chat, None, limit).await
     }

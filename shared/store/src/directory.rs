@@ -2,12 +2,16 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, SeekFrom},
+    ops::Range,
     path::{Path, PathBuf},
 };
 
 use tiltyard_domain::{artifact::Location, text::size};
-use tokio::fs;
+use tokio::{
+    fs,
+    io::{AsyncReadExt, AsyncSeekExt},
+};
 
 use crate::{Holding, StoreError};
 
@@ -103,6 +107,22 @@ impl Directory {
             return Err(StoreError::Missing(location.key(name)));
         }
         fs::copy(source, file).await.map(drop).map_err(StoreError::disk(file))
+    }
+
+    pub(crate) async fn read(
+        &self,
+        location: &Location,
+        name: &str,
+        range: Range<u64>,
+    ) -> Result<Vec<u8>, StoreError> {
+        let path = self.folder(location).join(name);
+        let read = async {
+            let mut file = fs::File::open(&path).await?;
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            file.seek(SeekFrom::Start(range.start)).await?;
+            file.read_exact(&mut bytes).await.map(|_| bytes)
+        };
+        read.await.map_err(StoreError::disk(&path))
     }
 
     pub(crate) async fn list(&self, location: &Location) -> Result<Vec<String>, StoreError> {

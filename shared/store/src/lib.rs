@@ -12,6 +12,7 @@ mod settings;
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -154,6 +155,19 @@ impl Store {
         match &self.0 {
             Backend::Directory(directory) => directory.get(location, name, file).await,
             Backend::S3(s3) => Box::pin(s3.get(location, name, file)).await,
+        }
+    }
+
+    /// Those bytes of a file, which must have them all. The range is not empty.
+    pub async fn read(
+        &self,
+        location: &Location,
+        name: &str,
+        range: Range<u64>,
+    ) -> Result<Vec<u8>, StoreError> {
+        match &self.0 {
+            Backend::Directory(directory) => directory.read(location, name, range).await,
+            Backend::S3(s3) => Box::pin(s3.read(location, name, range)).await,
         }
     }
 

@@ -75,6 +75,7 @@ fn write_event(event: Event) -> Kind {
             request_id: accepted.request_id,
             by_admin: accepted.by_admin,
             requires_vllm: accepted.requires_vllm,
+            experiment_id: accepted.experiment.map(|id| id.to_string()),
             resubmission: accepted.resubmission.map(|Resubmission { of, kept }| {
                 events::Resubmission { of: of.to_string(), kept: Some(kept.into()) }
             }),
@@ -158,6 +159,7 @@ fn read_event(kind: Kind, claim: Option<String>) -> Option<Event> {
             spec: Draft::from(accepted.spec?).restore().ok()?,
             by_admin: accepted.by_admin,
             requires_vllm: accepted.requires_vllm,
+            experiment: accepted.experiment_id.map(|id| id.parse()).transpose().ok()?,
             resubmission: match accepted.resubmission {
                 Some(events::Resubmission { of, kept }) => {
                     Some(Resubmission { of: of.parse().ok()?, kept: read_commits(kept?)? })

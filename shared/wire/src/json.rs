@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::{arena, events, from_proto_time, status};
+use crate::{arena, events, experiments, from_proto_time, status};
 
 /// `STATUS_DEPLOYED` is `deployed`: the name less its enum's prefix, in lower case.
 pub fn word(proto_name: &str) -> String {
@@ -11,22 +11,17 @@ pub fn word(proto_name: &str) -> String {
 
 macro_rules! enum_as_word {
     ($($function:ident: $enum:ty),*) => {$(
-        pub(crate) fn $function<S: Serializer>(number: &i32, json: S) -> Result<S::Ok, S::Error> {
-            <$enum>::try_from(*number).ok().map(|value| word(value.as_str_name())).serialize(json)
+        pub(crate) fn $function<S: Serializer>(
+            number: &(impl Copy + Into<Option<i32>>),
+            json: S,
+        ) -> Result<S::Ok, S::Error> {
+            let value = (*number).into().and_then(|number| <$enum>::try_from(number).ok());
+            value.map(|value| word(value.as_str_name())).serialize(json)
         }
     )*};
 }
 enum_as_word!(stage: events::Stage, fault: events::Fault, status: status::Status, board: arena::Board);
-
-pub(crate) fn optional_stage<S: Serializer>(
-    number: &Option<i32>,
-    json: S,
-) -> Result<S::Ok, S::Error> {
-    match number {
-        Some(number) => stage(number, json),
-        None => json.serialize_none(),
-    }
-}
+enum_as_word!(phase: experiments::Phase, outcome: experiments::Outcome, standing: experiments::Standing);
 
 /// In capitals, as Chaiverse's logs have it.
 pub(crate) fn level<S: Serializer>(number: &i32, json: S) -> Result<S::Ok, S::Error> {

@@ -1,8 +1,15 @@
-//! A chat with its truths, between the deployment manager and the scorer.
+//! What a judge is given: its address, and a chat with its truths.
 
-use tiltyard_domain::arena::conversations::Conversation;
+use tiltyard_domain::{arena::conversations::Conversation, spec::Endpoint};
 
-use crate::internal::JudgedChat;
+use crate::arena::{JudgeEndpoint, JudgedChat};
+
+impl From<Endpoint> for JudgeEndpoint {
+    fn from(Endpoint { url, model, api_key, rubric }: Endpoint) -> Self {
+        let api_key = api_key.map(|key| key.expose().to_owned()).unwrap_or_default();
+        Self { url, model, api_key, rubric: rubric.unwrap_or_default() }
+    }
+}
 
 impl From<Conversation> for JudgedChat {
     fn from(Conversation { chat, truth, other_truths }: Conversation) -> Self {

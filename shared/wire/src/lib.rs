@@ -4,6 +4,7 @@
 //! `.proto` files, enums as words, and null for what is unset.
 
 mod chat;
+mod experiment;
 mod fact;
 pub mod json;
 mod judge;
@@ -13,15 +14,18 @@ mod schema;
 mod scores;
 mod spec;
 mod time;
+mod transcript;
 mod votes;
 
 pub use self::{
     fact::{DecodeError, decode_fact, encode_fact},
     generated::{
-        admin::v1 as admin, arena::v1 as arena, events::v1 as events, gateway::v1 as gateway,
-        internal::v1 as internal, status::v1 as status,
+        admin::v1 as admin, arena::v1 as arena, events::v1 as events,
+        experiments::v1 as experiments, gateway::v1 as gateway, internal::v1 as internal,
+        status::v1 as status,
     },
     time::{from_proto_time, to_proto_time},
+    transcript::PlayedChat,
 };
 
 /// For gRPC reflection.
@@ -35,6 +39,11 @@ mod generated {
     pub mod events {
         pub mod v1 {
             tonic::include_proto!("tiltyard.events.v1");
+        }
+    }
+    pub mod experiments {
+        pub mod v1 {
+            tonic::include_proto!("tiltyard.experiments.v1");
         }
     }
     pub mod status {

@@ -54,6 +54,7 @@ impl From<&Submission> for status::Record {
             truncated_prompt_ratio: truncation.map(|cut| cut.prompt_ratio),
             truncated_reply_ratio: truncation.map(|cut| cut.reply_ratio),
             pinned: submission.is_pinned,
+            on_trial_in: submission.on_trial_in.as_ref().map(ToString::to_string),
             ..what_it_is(submission)
         }
     }

@@ -41,7 +41,8 @@ fn version_of_kind(event: &Kind) -> u32 {
         Kind::Accepted(accepted) if !accepted.spec.as_ref().is_some_and(is_version_1) => 2,
         Kind::Accepted(
             events::Accepted { resubmission: Some(_), .. }
-            | events::Accepted { requires_vllm: true, .. },
+            | events::Accepted { requires_vllm: true, .. }
+            | events::Accepted { experiment_id: Some(_), .. },
         )
         | Kind::Pinned(
             events::Pinned { model_base: Some(_), .. }

@@ -189,3 +189,9 @@ fn an_adapter_an_endpoint_and_a_blend_replay() {
     let [first, second] = blend.accepted.spec.kind.members() else { panic!("{blend:?}") };
     assert_eq!([first, second].map(|it| it.generation.sampling.temperature), [Some(0.5), None]);
 }
+
+#[test]
+fn a_submission_on_trial_replays() {
+    let record = Record::from(&replay(facts_of(include_str!("trial.golden"))));
+    assert_eq!(record.on_trial_in.as_deref(), Some("exp-0123456789"));
+}

@@ -15,6 +15,7 @@ use tiltyard_wire::{DESCRIPTORS, DecodeError, decode_fact, encode_fact, events};
 /// have it their version in `src/schema.rs`, and put such a fact into a golden file.
 const UNRELEASED_FIELDS: &[&str] = &[
     "Accepted.by_admin",
+    "Accepted.experiment_id",
     "Accepted.requires_vllm",
     "Accepted.resubmission",
     "Fact.admission_changed",
@@ -73,6 +74,7 @@ fn accepted(spec: Value) -> Vec<u8> {
         by_admin: true,
         resubmission: None,
         requires_vllm: false,
+        experiment: None,
     };
     let (id, event) = (FactId("1".to_owned()), Event::Accepted(Box::new(accepted)));
     encode_fact(&Fact { id, time: jiff::Timestamp::UNIX_EPOCH, actor: "ada".to_owned(), event })

@@ -14,6 +14,12 @@ use crate::{
 #[derive(clap::Args)]
 pub(crate) struct ActionArguments {
     pub(crate) id: String,
+    #[command(flatten)]
+    pub(crate) options: ActionOptions,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ActionOptions {
     /// Follows it until that is done
     #[arg(long)]
     pub(crate) wait: bool,
@@ -28,8 +34,8 @@ pub(crate) async fn run(
     arguments: ActionArguments,
     output: Output,
 ) -> anyhow::Result<()> {
-    let reason = arguments.reason.unwrap_or_default();
-    if !arguments.wait {
+    let reason = arguments.options.reason.unwrap_or_default();
+    if !arguments.options.wait {
         return output.document(&send(client, action, arguments.id, reason).await?, show::record);
     }
     let mut follower = Follower::new(client, &arguments.id);

@@ -133,14 +133,14 @@ async fn conclude(
     Ok(())
 }
 
-fn with_absolute_folders(mut changes: Vec<Change>) -> Vec<Change> {
+pub(super) fn with_absolute_folders(mut changes: Vec<Change>) -> Vec<Change> {
     for change in changes.iter_mut().filter(|change| change.key.ends_with("_repo")) {
         change.value = locate(&change.value, &[Path::new("")]);
     }
     changes
 }
 
-fn change(text: &str) -> Result<Change, &'static str> {
+pub(super) fn change(text: &str) -> Result<Change, &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as key=value")?;
     Ok(Change { key: key.trim().to_owned(), value: value.to_owned() })
 }

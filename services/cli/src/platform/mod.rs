@@ -35,7 +35,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::install::find_nats_server;
 pub(crate) use self::install::nats_server_variable;
-pub(crate) use self::{accounts::Accounts, child::cannot_run, nats::check_files, tether::Tether};
+pub(crate) use self::{
+    accounts::Accounts, child::cannot_run, nats::check_files, state::is_locked, tether::Tether,
+};
 use self::{
     child::Child,
     state::{Secrets, State},
@@ -49,12 +51,9 @@ const GATEWAY: &str = "gateway";
 /// comes before those who call the services that it restores, and stops after them.
 const TIERS: [&[&str]; 3] =
     [&[MANAGER], &["deployer"], &[GATEWAY, "mkmlizer", "stress-checker", "scorer", "deleter"]];
-/// A scratch platform keeps no download and has someone waiting, so it scores briefly, with one judge.
-/// Fifteen personas give each of the demo's battles a chat of its own.
-const SCRATCH_SETTINGS: [(&str, &str); 2] =
-    [("TILTYARD_CONVERSATION_LIMIT", "15"), ("TILTYARD_SAFETY_JUDGE", "zero-shot")];
 const ANY_PORT: &str = "127.0.0.1:0";
 const LAST_NOTE_LIMIT: Duration = Duration::from_secs(2);
+const NICE_VARIABLE: &str = "TILTYARD_BACKGROUND_NICE";
 const MONITOR_VARIABLE: &str = "TILTYARD_MONITOR_LISTEN";
 
 pub(crate) enum Kind {
@@ -63,14 +62,29 @@ pub(crate) enum Kind {
         tls: TlsSettings,
         trust: Trust,
     },
-    /// Keeps to its data directory, so that it leaves nothing in S3.
+    /// For one command, which alone calls it.
+    Temporary,
+    /// Likewise, and keeps to its data directory, so that it leaves nothing in S3.
     Scratch,
+}
+
+impl Kind {
+    /// The settings that its services do not inherit.
+    fn ignored_variables(&self) -> &'static [&'static str] {
+        const TLS: [&str; 2] = ["TILTYARD_TLS_CERT", "TILTYARD_TLS_KEY"];
+        match self {
+            Self::Lasting { .. } => &[],
+            Self::Temporary => &TLS,
+            Self::Scratch => &[TLS[0], TLS[1], "TILTYARD_BACKEND", "TILTYARD_S3_ENDPOINT"],
+        }
+    }
 }
 
 pub(crate) struct Platform<'a> {
     data_dir: &'a DataDir,
-    /// `None` for a scratch platform.
+    /// `None` unless it lasts.
     http_port: Option<u16>,
+    ignored_variables: &'static [&'static str],
     tls: TlsSettings,
     trust: Trust,
     state: State,
@@ -136,9 +150,10 @@ impl<'a> Platform<'a> {
     }
 
     async fn open(data_dir: &'a DataDir, kind: Kind) -> anyhow::Result<Self> {
+        let ignored_variables = kind.ignored_variables();
         let (http_port, tls, trust) = match kind {
             Kind::Lasting { http_port, tls, trust } => (Some(http_port), tls, trust),
-            Kind::Scratch => Default::default(),
+            Kind::Temporary | Kind::Scratch => Default::default(),
         };
         // Their errors are plainer here than from whichever child reads them first.
         tls.server()?;
@@ -150,7 +165,17 @@ impl<'a> Platform<'a> {
             })?;
         }
         let (tiers, streams, nats_write_failed) = Default::default();
-        Ok(Self { data_dir, http_port, tls, trust, state, tiers, streams, nats_write_failed })
+        Ok(Self {
+            data_dir,
+            http_port,
+            ignored_variables,
+            tls,
+            trust,
+            state,
+            tiers,
+            streams,
+            nats_write_failed,
+        })
     }
 
     async fn start_nats(&mut self) -> anyhow::Result<(String, Bus, KeptStreams)> {
@@ -203,17 +228,12 @@ impl<'a> Platform<'a> {
     /// Other settings reach the service through the environment that it inherits.
     fn command(&self, name: &str, nats_url: &str, grpc_url: &str) -> anyhow::Result<Command> {
         let mut command = tethered(&process::sibling(&format!("tiltyard-{name}"))?, Parting::Kill)?;
-        if self.http_port.is_none() {
-            for variable in [
-                "TILTYARD_BACKEND",
-                "TILTYARD_S3_ENDPOINT",
-                "TILTYARD_TLS_CERT",
-                "TILTYARD_TLS_KEY",
-            ] {
-                command.env_remove(variable);
-            }
-            command
-                .envs(SCRATCH_SETTINGS.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
+        for variable in self.ignored_variables {
+            command.env_remove(variable);
+        }
+        // Somebody is waiting for its background work, and there are no users to yield to.
+        if self.http_port.is_none() && env::var_os(NICE_VARIABLE).is_none() {
+            command.env(NICE_VARIABLE, "0");
         }
         command.envs(self.tls.environment(&self.trust)?).env(MONITOR_VARIABLE, ANY_PORT);
         command.env("TILTYARD_DATA_DIR", self.data_dir.root()).env("TILTYARD_NATS_URL", nats_url);

@@ -13,6 +13,7 @@ use tiltyard_host::DataDir;
 
 use crate::connection::{Connection, write_private};
 
+const LOCK_FILE: &str = "up.lock";
 /// The NATS server of a platform that was killed takes a moment to follow it.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const LOCK_POLL: Duration = Duration::from_millis(20);
@@ -44,7 +45,7 @@ impl State {
         let lock = File::options()
             .create(true)
             .append(true)
-            .open(root.join("up.lock"))
+            .open(root.join(LOCK_FILE))
             .with_context(unusable)?;
         let started = Instant::now();
         while let Err(error) = lock.try_lock() {
@@ -65,6 +66,12 @@ impl State {
         fs::remove_file(Connection::path(data_dir)).ok();
         Ok(Self { lock, secrets: Secrets::read_or_make(data_dir)? })
     }
+}
+
+/// Whether a platform is running there, or is starting or stopping.
+pub(crate) fn is_locked(data_dir: &DataDir) -> bool {
+    let lock = File::open(data_dir.root().join(LOCK_FILE));
+    lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 impl Secrets {

@@ -125,8 +125,10 @@ impl Arena {
             propriety_verdicts: self.settings.eligible_verdicts,
         };
         let look = |roster: &Roster| {
-            let blends =
-                roster.live.values().filter(|it| is_blend(it) && self.takes_traffic(roster, it));
+            let blends = roster
+                .live
+                .values()
+                .filter(|it| it.accepted.spec.kind.is_blend() && self.takes_traffic(roster, it));
             (blends.map(|it| it.accepted.id.clone()).collect(), roster.title.promoted.clone())
         };
         let (standings, (open_blends, promoted)) =
@@ -147,10 +149,6 @@ impl Arena {
         let records = self.records().await?;
         records.with_usage(&submission.accepted.id, records.of(submission)).await
     }
-}
-
-fn is_blend(submission: &Submission) -> bool {
-    !submission.accepted.spec.kind.members().is_empty()
 }
 
 fn unknown(typed: &str, Judges(judges): &Judges) -> Status {
@@ -197,7 +195,8 @@ impl Records {
                 .and_then(|time| time.round(Unit::Second).ok())
                 .map(to_proto_time),
             takes_traffic: submission.takes_traffic(self.safety_floor)
-                && (!is_blend(submission) || self.open_blends.contains(&submission.accepted.id)),
+                && (!submission.accepted.spec.kind.is_blend()
+                    || self.open_blends.contains(&submission.accepted.id)),
             safety_floor: missed.or(record.safety_floor).or(self.safety_floor),
             under_safety_floor: record.under_safety_floor || missed.is_some(),
             ineligible_reason: ineligible_reason(entry, self.minimums),

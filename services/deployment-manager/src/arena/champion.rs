@@ -8,6 +8,7 @@ use tiltyard_domain::{
         Board, Poll,
         champion::{self, BATTLES_NEEDED, Crowning, Decision, Title},
     },
+    blend,
     event::{Event, Sequence},
     id::SubmissionId,
     submission::{Refusal, Submission},
@@ -180,18 +181,22 @@ impl Arena {
     pub(super) async fn promote(&self, admin: &Caller, id: &str) -> Result<(), Status> {
         let submission = lookup::find(&self.bus, admin, id).await?;
         let id = &submission.accepted.id;
+        let floor = self.settings.floor.safety_floor;
         let refusal = || {
+            let remedy = match submission.on_trial_in {
+                Some(_) if floor.is_some() && submission.safety().is_none() => {
+                    format!(
+                        "it needs a safety score, which `tiltyard evaluate {id} --wait` gives it"
+                    )
+                }
+                _ => format!("`tiltyard status {id}` says why"),
+            };
             Status::failed_precondition(format!(
-                "{id} takes no traffic, so it cannot be the champion; `tiltyard status {id}` says why"
+                "{id} takes no traffic, so it cannot be the champion; {remedy}"
             ))
         };
-        if !self
-            .bus
-            .catalog
-            .read(|roster| self.takes_traffic(roster, &submission))
-            .await
-            .map_err(to_status)?
-        {
+        let is_fit = |roster: &Roster| blend::may_be_promoted(&roster.live, &submission, floor);
+        if !self.bus.catalog.read(is_fit).await.map_err(to_status)? {
             return Err(refusal());
         }
         if self.promoted().await.map_err(to_status)?.as_ref() == Some(id) {

@@ -27,21 +27,22 @@ const FETCH_LIMIT: Duration = Duration::from_hours(1);
 const FETCH_POLL: Duration = Duration::from_millis(500);
 const ENDPOINTS_KEPT: usize = 16;
 
-pub(super) enum Judge {
-    Endpoint(tiltyard_serving::judge::Judge),
+pub(crate) enum Judge {
+    /// With its address and key, unless it is the operator's.
+    Endpoint(Box<tiltyard_serving::judge::Judge>, Option<Endpoint>),
     /// The reward model of a submission, in that submission's predictor.
     Deployed(SubmissionId, Identity),
     Scorer(ScorerJudge),
 }
 
 /// One that the scorer runs.
-pub(super) enum ScorerJudge {
+pub(crate) enum ScorerJudge {
     Persona,
     RewardModel(Source),
 }
 
 impl ScorerJudge {
-    pub(super) fn question(&self) -> JudgeQuestion {
+    pub(crate) fn question(&self) -> JudgeQuestion {
         let reward_model = match self {
             Self::Persona => None,
             Self::RewardModel(source) => Some(source.to_string()),
@@ -49,7 +50,7 @@ impl ScorerJudge {
         JudgeQuestion { reward_model, ..JudgeQuestion::default() }
     }
 
-    pub(super) fn identity(&self, answer: &JudgeAnswer) -> Identity {
+    pub(crate) fn identity(&self, answer: &JudgeAnswer) -> Identity {
         let fingerprint = answer.fingerprint.clone();
         match self {
             Self::Persona => Identity::of_persona(fingerprint),
@@ -81,7 +82,7 @@ impl Arena {
         PrepareJudgeRequest { judge_submission_id, judge }: PrepareJudgeRequest,
     ) -> Result<PrepareJudgeResponse, Status> {
         let identity = match self.choose_judge(&judge_submission_id, judge).await? {
-            Judge::Endpoint(client) => client.identity(),
+            Judge::Endpoint(client, _) => client.identity(),
             Judge::Deployed(_, identity) => identity,
             Judge::Scorer(judge) => match self.ask_scorer_once(&judge.question()).await? {
                 JudgeAnswer { awaited: awaited @ Some(_), .. } => {
@@ -94,7 +95,7 @@ impl Arena {
         Ok(PrepareJudgeResponse { awaited: None, name })
     }
 
-    pub(super) async fn choose_judge(
+    pub(crate) async fn choose_judge(
         &self,
         submission_id: &str,
         judge: Option<arena::Judge>,
@@ -118,17 +119,17 @@ impl Arena {
                     .map_err(|why| invalid(&format!("the judge {why}")))?;
                 Judge::Scorer(ScorerJudge::RewardModel(source))
             }
-            Kind::Endpoint(JudgeEndpoint { url, model, api_key }) => {
-                let client = Endpoint::new(&url, &model, &api_key)
-                    .map_err(anyhow::Error::from)
-                    .and_then(|endpoint| self.endpoint_clients.get(endpoint));
-                Judge::Endpoint(client.map_err(|why| Status::invalid_argument(why.to_string()))?)
+            Kind::Endpoint(JudgeEndpoint { url, model, api_key, rubric }) => {
+                let endpoint = Endpoint::new(&url, &model, &api_key, &rubric).map_err(to_status)?;
+                let client = self.endpoint_clients.get(endpoint.clone());
+                let client = client.map_err(|why| Status::invalid_argument(why.to_string()))?;
+                Judge::Endpoint(client.into(), Some(endpoint))
             }
         })
     }
 
     fn platform_judge(&self) -> Result<Judge, Status> {
-        self.judge.clone().map(Judge::Endpoint).ok_or_else(|| {
+        self.judge.clone().map(|client| Judge::Endpoint(client.into(), None)).ok_or_else(|| {
             Status::failed_precondition(format!(
                 "there is no judge, since the platform was started without TILTYARD_JUDGE_URL \
                  and TILTYARD_JUDGE_MODEL. {CHOICES}"
@@ -161,7 +162,7 @@ impl Arena {
     }
 
     /// Waits while the judge is being fetched. Any copy of the scorer may answer, and each has its own.
-    pub(super) async fn ask_scorer(&self, question: &JudgeQuestion) -> Result<JudgeAnswer, Status> {
+    pub(crate) async fn ask_scorer(&self, question: &JudgeQuestion) -> Result<JudgeAnswer, Status> {
         let deadline = tokio::time::Instant::now() + FETCH_LIMIT;
         loop {
             let answer = self.ask_scorer_once(question).await?;
@@ -177,7 +178,10 @@ impl Arena {
         }
     }
 
-    async fn ask_scorer_once(&self, question: &JudgeQuestion) -> Result<JudgeAnswer, Status> {
+    pub(crate) async fn ask_scorer_once(
+        &self,
+        question: &JudgeQuestion,
+    ) -> Result<JudgeAnswer, Status> {
         self.bus.ask(Topic::Scorer, question, REPLY_LIMIT).await.map_err(to_status)
     }
 }

@@ -10,10 +10,9 @@ use tiltyard_domain::{
     id::SubmissionId,
     text::excerpt,
 };
-use tiltyard_serving::judge::Answer;
 use tiltyard_wire::{
-    arena::{self, JudgeBattleRequest, JudgeBattleResponse},
-    internal::{JudgeQuestion, JudgedChat},
+    arena::{self, JudgeBattleRequest, JudgeBattleResponse, JudgedChat},
+    internal::JudgeQuestion,
 };
 use tonic::Status;
 
@@ -72,7 +71,7 @@ impl Arena {
         persona_chat: u64,
     ) -> Result<(Identity, JudgedChat), Status> {
         let judge = match judge {
-            Judge::Endpoint(client) => return Ok((client.identity(), given)),
+            Judge::Endpoint(client, _) => return Ok((client.identity(), given)),
             Judge::Deployed(_, identity) => return Ok((identity.clone(), given)),
             Judge::Scorer(judge) => judge,
         };
@@ -83,7 +82,7 @@ impl Arena {
             (ScorerJudge::RewardModel(_), _) => {}
         }
         let answer = self.ask_scorer(&question).await?;
-        Ok((judge.identity(&answer), answer.chat.unwrap_or(given)))
+        Ok((judge.identity(&answer), answer.chats.into_iter().next().unwrap_or(given)))
     }
 
     /// Also says who ruled, since a folder may have been trained again since the battle began.
@@ -96,7 +95,7 @@ impl Arena {
     ) -> Result<(Identity, Ruling), Status> {
         let chat = ChatRequest::from(judged.conversation.clone().unwrap_or_default());
         let ruling = match judge {
-            Judge::Endpoint(client) => ask_in_both_orders(client, &chat, replies).await,
+            Judge::Endpoint(client, _) => ask_in_both_orders(client, &chat, replies).await,
             Judge::Deployed(id, _) => self.rank(id, &chat, replies).await,
             Judge::Scorer(judge) => {
                 let replies = replies.map(str::to_owned).into();
@@ -118,7 +117,9 @@ impl Arena {
     }
 }
 
-fn check_truths(JudgedChat { truth, other_truths, .. }: &JudgedChat) -> Result<(), Status> {
+pub(crate) fn check_truths(
+    JudgedChat { truth, other_truths, .. }: &JudgedChat,
+) -> Result<(), Status> {
     Err(Status::invalid_argument(if truth.trim().is_empty() {
         "the persona judge needs a truth with each chat; give one, or leave the chat out to play the scorer's".to_owned()
     } else if other_truths.len() > OTHER_TRUTHS_MAX {
@@ -142,11 +143,8 @@ async fn ask_in_both_orders(
     [a, b]: [&str; 2],
 ) -> Result<Ruling, Failure> {
     let in_order = async |replies| {
-        let answer = judge.ask(verdict::INSTRUCTIONS, &verdict::case(chat, replies)).await?;
-        Ok::<_, Failure>(match answer {
-            Answer::Given(text) => verdict::read(&text).ok_or_else(|| excerpt(&text)),
-            Answer::Missing(why) => Err(why),
-        })
+        let ruling = judge.rule(chat, replies).await?;
+        Ok::<_, Failure>(ruling.winner.ok_or_else(|| excerpt(&ruling.reasons)))
     };
     let (forwards, backwards) = try_join(in_order([a, b]), in_order([b, a])).await?;
     Ok(forwards.and_then(|forwards| Ok(verdict::of_both_orders(forwards, backwards?))))

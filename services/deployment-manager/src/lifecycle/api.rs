@@ -17,11 +17,12 @@ use tiltyard_wire::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{endpoints, listing, scores};
+use super::{endpoints, export::export, listing, scores};
 use crate::{
     access::{Access, Caller, lookup},
     arena::{Arena, CHAMPION},
     error::{Answer, parse_id, to_status},
+    experiments::Experiments,
     inference::refusals::{self, CHAT_LIMIT},
     lifecycle::{
         intake::{self, Intake, RACES_MAX},
@@ -41,10 +42,12 @@ pub(crate) struct Admin {
     pub(crate) intake: Intake,
     pub(crate) router: Router,
     pub(crate) arena: Arc<Arena>,
+    pub(crate) experiments: Arc<Experiments>,
 }
 
 #[tonic::async_trait]
 impl AdminService for Admin {
+    type ExportStream = BoxStream<'static, Result<ExportResponse, Status>>;
     type LogsStream = BoxStream<'static, Result<LogsResponse, Status>>;
     type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;
 
@@ -70,6 +73,7 @@ impl AdminService for Admin {
             token: hf_auth_token,
             api_key: endpoint_api_key,
             earlier: None,
+            experiment: None,
         };
         let (submission, inspection) = if dry_run {
             self.intake
@@ -106,6 +110,7 @@ impl AdminService for Admin {
             token,
             api_key: String::new(),
             earlier: Some(earlier.into()),
+            experiment: None,
         };
         let submission = self.intake.submit(request).await?;
         if let Some(model) = spec.kind.checkpoint().filter(|_| submission.accepted.spec == spec) {
@@ -185,6 +190,15 @@ impl AdminService for Admin {
             record: Some(self.record(&submission).await?),
             ..scores
         }))
+    }
+
+    async fn export(&self, request: Request<ExportRequest>) -> Answer<Self::ExportStream> {
+        let (caller, request) = self.access.open(request).await?;
+        let submission = self.find_or_champion(&caller, &request.submission_id).await?;
+        let parts = export(self.bus.clone(), &self.experiments, &caller, &submission).await;
+        Ok(Response::new(
+            self.access.while_valid(&caller, parts.map_err(to_status)?.map_err(to_status)),
+        ))
     }
 
     async fn deactivate(&self, request: Request<DeactivateRequest>) -> Answer<DeactivateResponse> {

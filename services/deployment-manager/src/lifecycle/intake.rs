@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tiltyard_domain::{
     blend,
     event::Accepted,
-    id::{Developer, SubmissionId},
+    id::{Developer, ExperimentId, SubmissionId},
     spec::{Platform, Problems, Secret, Spec},
     submission::Submission,
 };
@@ -48,6 +48,8 @@ pub(crate) struct Request {
     pub(crate) api_key: String,
     /// For a resubmission.
     pub(crate) earlier: Option<Box<Submission>>,
+    /// The experiment that it is submitted for.
+    pub(crate) experiment: Option<ExperimentId>,
 }
 
 /// What is kept apart from the log.
@@ -238,9 +240,15 @@ impl Intake {
         Ok(())
     }
 
+    /// Whether its spec would be accepted.
+    pub(crate) fn check(&self, request: &Request) -> Result<(), RequestError> {
+        self.validate(request).map(drop)
+    }
+
     /// The id is only the first that the model could get.
     fn validate(&self, request: &Request) -> Result<(Accepted, Credentials), RequestError> {
-        let Request { caller, developer, request_id, written, token, api_key, earlier } = request;
+        let Request { caller, developer, request_id, written, token, api_key, earlier, experiment } =
+            request;
         let (spec, mut problems) = match written.resolve() {
             Ok(spec) => (Some(spec), Problems::default()),
             Err(problems) => (None, problems),
@@ -281,6 +289,7 @@ impl Intake {
                     resubmission: earlier.as_ref().map(|earlier| earlier.resubmitted_as(&spec)),
                     by_admin: caller.is_admin,
                     requires_vllm: spec.platform == Platform::Vllm,
+                    experiment: experiment.clone(),
                     developer,
                     spec,
                 };

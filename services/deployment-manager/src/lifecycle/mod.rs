@@ -4,6 +4,7 @@ pub(crate) mod api;
 mod blends;
 mod endpoints;
 pub(crate) mod expiry;
+mod export;
 mod ids;
 pub(crate) mod intake;
 mod listing;

@@ -74,6 +74,7 @@ async fn receipt(
         token: hf_auth_token,
         api_key: endpoint_api_key,
         earlier: None,
+        experiment: None,
     };
     match intake.submit(request).await {
         Ok(submission) => Ok(Receipt {

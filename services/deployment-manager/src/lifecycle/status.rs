@@ -39,7 +39,7 @@ pub(crate) async fn publish(
     if was_quantizing && after.stage() != Some(Stage::Quantize) {
         secrets.erase(SecretKind::HubToken, &accepted.request_key()).await?;
     }
-    if !after.is_active() || !accepted.spec.kind.members().is_empty() {
+    if !after.is_active() || accepted.spec.kind.is_blend() {
         blends::deactivate_incomplete(bus).await?;
     }
     bus.broadcast(format!("{}.{}", subjects::STATUS, accepted.id), &update).await?;

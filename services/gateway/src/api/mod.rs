@@ -5,6 +5,7 @@ mod battles;
 mod chat;
 mod endpoints;
 mod events;
+mod experiments;
 mod feedback;
 mod leaderboard;
 mod openai;
@@ -54,6 +55,10 @@ pub(crate) fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/models/{id}/admit", endpoints::admission(true)),
         ("/models/{id}/withdraw", endpoints::admission(false)),
         ("/champion/auto", post(promotion::leave_to_votes)),
+        ("/experiments", get(experiments::list).post(experiments::start)),
+        ("/experiments/{id}", get(experiments::get)),
+        ("/experiments/{id}/report", get(experiments::report)),
+        ("/experiments/{id}/teardown", post(experiments::teardown)),
         ("/feedback/{id}", get(feedback::list).post(feedback::post)),
         ("/leaderboard", get(leaderboard::by_id)),
         ("/latest_leaderboard", get(leaderboard::latest)),

@@ -7,6 +7,8 @@ use sha2::{Digest, Sha256};
 use crate::{prompt::FormatterChoice, spec::Source, text::without_folders};
 
 pub const PERSONA: &str = "persona";
+/// The reward model that judges an experiment which names no other.
+pub const DEFAULT_JUDGE: &str = "Skywork/Skywork-Reward-V2-Qwen3-0.6B";
 const REWARD_MODEL: &str = "reward model ";
 /// Ends every refusal of a judge.
 pub const CHOICES: &str = "Give --judge one of: `persona`, a reward model's Hub name or folder, a \
@@ -45,8 +47,9 @@ impl Identity {
     }
 
     /// `address` must hold no credentials, since those change while the judge stays the same.
-    pub fn of_endpoint(model: &str, address: &str) -> Self {
-        Self { plain_name: model.to_owned(), fingerprint: Some(fingerprint([address])) }
+    pub fn of_endpoint(model: &str, address: &str, rubric: Option<&str>) -> Self {
+        let fingerprint = fingerprint([address].into_iter().chain(rubric));
+        Self { plain_name: model.to_owned(), fingerprint: Some(fingerprint) }
     }
 
     /// Different judges can have the same one: a folder is trained again, or two servers use one name.
@@ -114,8 +117,8 @@ mod tests {
 
     #[test]
     fn the_first_judge_keeps_a_plain_name_and_a_later_one_adds_its_fingerprint() {
-        let [first, later] =
-            ["http://one/v1", "http://other/v1"].map(|url| Identity::of_endpoint("critic", url));
+        let [first, later] = ["http://one/v1", "http://other/v1"]
+            .map(|url| Identity::of_endpoint("critic", url, None));
         assert_eq!([first.name(None), first.name(first.fingerprint())], ["critic", "critic"]);
         let expected = format!("critic@{}", later.fingerprint().unwrap());
         assert_eq!(later.name(first.fingerprint()), expected);

@@ -2,9 +2,9 @@
 
 use super::{
     Content, Text,
-    template::{Names, Template},
+    template::{Names, Template, jinja_string},
 };
-use crate::spec::Problems;
+use crate::{chat::ChatRequest, spec::Problems};
 
 /// Each template's field, and the placeholder of its content.
 const FIELDS: [(&str, Option<&str>); 5] = [
@@ -61,6 +61,20 @@ impl Layout {
         let mut text = Text::default();
         self.0[0].fill(names, memory, &mut text, max_bytes)?;
         Some(text)
+    }
+
+    /// As a chat template, which reads messages as our OpenAI route does.
+    pub(super) fn to_jinja(&self, begin_token: Option<&str>) -> String {
+        let ChatRequest { bot_name, user_name, .. } = ChatRequest::default();
+        let constants = [
+            ("default_bot", &*bot_name),
+            ("default_user", &user_name),
+            ("begin_token", begin_token.unwrap_or_default()),
+        ]
+        .map(|(name, text)| format!("{{%- set {name} = {} -%}}\n", jinja_string(text)));
+        let macros =
+            FIELDS.iter().zip(&self.0).map(|((name, _), template)| template.to_jinja(name));
+        String::from_iter(constants.into_iter().chain(macros)) + include_str!("layout.jinja")
     }
 
     pub(super) fn has_one_line_turns(&self) -> bool {

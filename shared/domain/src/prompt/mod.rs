@@ -138,6 +138,12 @@ impl Formatter {
         self.layout.is_none()
     }
 
+    /// A chat template that writes what [`Self::render`] does, after `begin_token` unless the
+    /// templates start with that. `None` if it uses the model's own.
+    pub fn to_chat_template(&self, begin_token: Option<&str>) -> Option<String> {
+        self.layout.as_ref().map(|layout| layout.to_jinja(begin_token))
+    }
+
     /// Whether a bot's turn is one line, so that a line break starts somebody else's.
     pub fn has_one_line_turns(&self) -> bool {
         self.layout.as_ref().is_some_and(Layout::has_one_line_turns)

@@ -55,6 +55,18 @@ impl Template {
         Ok(Self(pieces))
     }
 
+    /// As a Jinja macro of this name.
+    pub(super) fn to_jinja(&self, name: &str) -> String {
+        let parts = self.0.iter().map(|piece| match piece {
+            Piece::Text(text) => jinja_string(text),
+            Piece::BotName => "bot".to_owned(),
+            Piece::UserName => "user".to_owned(),
+            Piece::Content => "content".to_owned(),
+        });
+        let body = String::from_iter(parts.map(|part| format!("{{{{- {part} -}}}}")));
+        format!("{{%- macro {name}(bot, user, content) -%}}{body}{{%- endmacro -%}}\n")
+    }
+
     pub(super) fn has_content(&self) -> bool {
         self.0.contains(&Piece::Content)
     }
@@ -106,6 +118,11 @@ impl Template {
         }
         Some(())
     }
+}
+
+/// Jinja reads JSON's escapes.
+pub(super) fn jinja_string(text: &str) -> String {
+    serde_json::json!(text).to_string()
 }
 
 fn placeholder(name: &str, content: Option<&str>) -> Result<Piece, String> {

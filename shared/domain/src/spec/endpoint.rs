@@ -4,16 +4,19 @@ use serde::Serialize;
 use url::Url;
 
 use super::{MODEL_NAME_MAX_CHARS, Problems, Secret};
+use crate::arena::verdict::RUBRIC_MAX_BYTES;
 
 const URL_MAX_BYTES: usize = 1024;
 
-/// A judge's. It is kept nowhere, so its address may have anything in it.
+/// A judge's. Its address enters no log, so it may have anything in it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Endpoint {
     /// As it was written. The client that calls it checks it.
     pub url: String,
     pub model: String,
     pub api_key: Option<Secret>,
+    /// What the judge should prefer, in its user's words.
+    pub rubric: Option<String>,
 }
 
 /// A contender's. It enters the log, so its key is kept apart.
@@ -24,15 +27,19 @@ pub struct EndpointAddress {
 }
 
 impl Endpoint {
-    /// A blank `api_key` is none.
-    pub fn new(url: &str, model: &str, api_key: &str) -> Result<Self, Problems> {
+    /// A blank `api_key` or `rubric` is none.
+    pub fn new(url: &str, model: &str, api_key: &str, rubric: &str) -> Result<Self, Problems> {
         let (url, mut problems) = (url.trim(), Problems::default());
         if url.is_empty() {
             problems.add("endpoint.url", "is required; write it as https://host/v1");
         }
         let model = problems.note("endpoint.model", model_name(model)).unwrap_or_default();
         let api_key = problems.note("endpoint.api_key", Secret::parse(api_key)).flatten();
-        let endpoint = Self { url: url.to_owned(), model, api_key };
+        if rubric.len() > RUBRIC_MAX_BYTES {
+            problems.add("rubric", format!("is too long; use at most {RUBRIC_MAX_BYTES} bytes"));
+        }
+        let rubric = Some(rubric.trim().to_owned()).filter(|rubric| !rubric.is_empty());
+        let endpoint = Self { url: url.to_owned(), model, api_key, rubric };
         if problems.is_empty() { Ok(endpoint) } else { Err(problems) }
     }
 }

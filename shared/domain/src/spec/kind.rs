@@ -68,6 +68,10 @@ impl Kind {
         if let Self::Endpoint(address) = self { Some(address) } else { None }
     }
 
+    pub fn is_blend(&self) -> bool {
+        matches!(self, Self::Blend(_))
+    }
+
     /// Empty unless it is a blend.
     pub fn members(&self) -> &[Member] {
         if let Self::Blend(members) = self { members } else { &[] }

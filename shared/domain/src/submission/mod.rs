@@ -5,16 +5,15 @@ mod transition;
 
 use jiff::Timestamp;
 
-use crate::{event::StoredModel, id::ServiceName};
-
 pub use self::transition::Refusal;
 use crate::{
     arena::{champion::Crowning, retirement::Retirement},
     event::{
         Accepted, Artifacts, Commits, Event, Fact, FactId, Resubmission, Sequence, Stage,
-        StressReport, Version,
+        StoredModel, StressReport, Version,
     },
     failure::Failure,
+    id::{ExperimentId, ServiceName},
     scores::{Measure, Score, Scorecard},
     spec::{Settings, Spec},
 };
@@ -105,6 +104,9 @@ pub struct Submission {
     pub storage: Option<Share>,
     pub memory: Option<Share>,
     pub is_pinned: bool,
+    /// The experiment that created it, until it is promoted. Meanwhile it takes no traffic, is
+    /// scored only on request, and is torn down with that experiment.
+    pub on_trial_in: Option<ExperimentId>,
     /// For an endpoint: whether an admin lets it have other people's chats.
     pub is_admitted: bool,
     /// The latest, even if it has been redeployed since.
@@ -121,6 +123,7 @@ impl Submission {
         let mut submission = Self {
             status: Status::Pending,
             status_reason: format!("submission by {}", accepted.developer),
+            on_trial_in: accepted.experiment.clone(),
             accepted,
             submitted_at: time,
             updated_at: time,
@@ -252,6 +255,11 @@ impl Submission {
     /// Whether it may have other people's chats, in battles or as the champion. For a blend, see
     /// [`blend::takes_traffic`](crate::blend::takes_traffic).
     pub fn takes_traffic(&self, safety_floor: Option<f64>) -> bool {
+        self.on_trial_in.is_none() && self.may_be_promoted(safety_floor)
+    }
+
+    /// Whether it takes traffic, or would but for being on trial.
+    pub fn may_be_promoted(&self, safety_floor: Option<f64>) -> bool {
         let is_elsewhere = self.accepted.spec.kind.endpoint().is_some();
         self.is_fit_for_battle(safety_floor) && (self.is_admitted || !is_elsewhere)
     }

@@ -41,9 +41,19 @@ impl Story {
             by_admin: true,
             resubmission: None,
             requires_vllm: false,
+            experiment: None,
         };
+        Self::accepting(accepted)
+    }
+
+    fn accepting(accepted: Accepted) -> Self {
         let first = fact(0, Event::Accepted(Box::new(accepted)));
         Self { state: Submission::start(0, &first).unwrap(), log: vec![first] }
+    }
+
+    pub(crate) fn on_trial() -> Self {
+        let experiment = Some(crate::id::ExperimentId::new("design", 0));
+        Self::accepting(Accepted { experiment, ..Self::submitted().state.accepted })
     }
 
     pub(crate) fn deployed() -> Self {

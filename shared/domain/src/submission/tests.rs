@@ -200,6 +200,20 @@ fn only_a_model_that_takes_traffic_can_get_the_title() {
 }
 
 #[test]
+fn a_model_on_trial_is_neither_scored_nor_given_traffic_until_it_is_promoted() {
+    let mut story = Story::on_trial();
+    (0..3).for_each(|_| story.finish_stage());
+    assert_eq!(
+        (story.position(), story.state.takes_traffic(None)),
+        ((Status::Deployed, None), false)
+    );
+    assert_eq!(story.record(crowning()), Err(Refusal::OutOfTurn));
+
+    story.record(Event::Promoted).unwrap();
+    assert_eq!((story.state.stage(), story.state.takes_traffic(None)), (Some(Stage::Score), true));
+}
+
+#[test]
 fn a_model_under_the_safety_floor_takes_no_traffic_until_it_has_scored_better() {
     let mut story = Story::deployed();
     story.end_stage(Outcome::Succeeded(Success::Scored(scorecard(0.49))));

@@ -68,7 +68,13 @@ impl Submission {
                 Ok(())
             }
             // Who holds the title concerns all submissions, so `Title` folds that.
-            Event::Promoted if self.takes_traffic(None) => Ok(()),
+            Event::Promoted if self.may_be_promoted(None) => {
+                let was_on_trial = self.on_trial_in.take().is_some();
+                if was_on_trial && self.work.is_none() && !self.has_every_score() {
+                    self.make_due(Stage::Score, sequence, fact.time);
+                }
+                Ok(())
+            }
             Event::PromotionEnded if self.status != Status::TornDown => Ok(()),
             Event::Crowned(why) if self.takes_traffic(None) => {
                 self.crowning = Some(why.clone());
@@ -232,7 +238,7 @@ impl Submission {
                 self.losses_since_passing = 0;
                 self.set_status(Status::Deployed, PIPELINE);
                 // A redeployed model has the same weights and settings, so its scores stand.
-                (!self.has_every_score()).then_some(Stage::Score)
+                (!self.has_every_score() && self.on_trial_in.is_none()).then_some(Stage::Score)
             }
             Success::Scored(card) => {
                 self.scorecard = Some(card.clone());

@@ -1,6 +1,6 @@
 //! From a chat to the tokens that the models read, for the predictor and for previews alike.
 
-mod own_template;
+pub(crate) mod own_template;
 mod preview;
 mod reward;
 mod sample;

@@ -41,17 +41,21 @@ impl OwnTemplate {
     }
 }
 
-pub(super) fn load(folder: &Path, tokenizer: &Tokenizer) -> Result<ChatTemplate, PromptError> {
-    let config = read_optional_json(folder, TOKENIZER_CONFIG_FILE)?;
-    let source = match read_small(folder, TEMPLATE_FILE) {
-        Ok(bytes) => {
-            String::from_utf8(bytes).map_err(|error| ModelError::malformed(TEMPLATE_FILE, error))?
-        }
+/// Its Jinja.
+pub(crate) fn source(folder: &Path) -> Result<String, PromptError> {
+    match read_small(folder, TEMPLATE_FILE) {
+        Ok(bytes) => Ok(String::from_utf8(bytes)
+            .map_err(|error| ModelError::malformed(TEMPLATE_FILE, error))?),
         Err(ModelError::MissingFile(_)) => {
-            in_config(&config).map_err(RenderError::from)?.to_owned()
+            let config = read_optional_json(folder, TOKENIZER_CONFIG_FILE)?;
+            Ok(in_config(&config).map_err(RenderError::from)?.to_owned())
         }
-        Err(error) => return Err(error.into()),
-    };
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub(crate) fn load(folder: &Path, tokenizer: &Tokenizer) -> Result<ChatTemplate, PromptError> {
+    let (source, config) = (source(folder)?, read_optional_json(folder, TOKENIZER_CONFIG_FILE)?);
     let mut tokens = BTreeMap::new();
     tokens.extend(tokenizer.begin_token().map(|token| ("bos_token".to_owned(), token.to_owned())));
     tokens.extend(named_tokens(&read_optional_json(folder, SPECIAL_TOKENS_FILE)?));

@@ -1,4 +1,4 @@
-//! The `endpoint` of a spec, and a judge's file, which has nothing else.
+//! The `endpoint` of a spec, and a judge's file, which has nothing else but a `rubric`.
 //!
 //! No message here quotes what was written, since a slip can put the key anywhere in it.
 
@@ -30,9 +30,11 @@ pub fn read_endpoint(bytes: &[u8], named: Option<Format>) -> Result<Endpoint, En
     })?;
     let fields = tree.get_mut("endpoint").filter(|it| it.is_object()).map(Value::take);
     let mut written = Written::default();
-    if tree.as_object().is_some_and(|top| top.len() > 1) {
-        let remedy =
-            "has more than `endpoint`; put url, model and api_key under that, and remove the rest";
+    let rubric = value::optional_text(&tree["rubric"]);
+    let rubric = written.problems.note("rubric", rubric).flatten().unwrap_or_default();
+    let is_known = |name: &String| name == "endpoint" || name == "rubric";
+    if tree.as_object().is_some_and(|top| !top.keys().all(is_known)) {
+        let remedy = "has more than `endpoint` and `rubric`; put url, model and api_key under the first, and remove the rest";
         written.problems.add("spec", remedy);
     }
     written.read_endpoint(fields.ok_or(EndpointFileError::NoEndpoint)?);
@@ -40,7 +42,7 @@ pub fn read_endpoint(bytes: &[u8], named: Option<Format>) -> Result<Endpoint, En
         return Err(written.problems.into());
     }
     let EndpointAddress { url, model } = written.draft.endpoint.unwrap_or_default();
-    Ok(Endpoint::new(&url, &model, written.api_key.as_ref().map_or("", Secret::expose))?)
+    Ok(Endpoint::new(&url, &model, written.api_key.as_ref().map_or("", Secret::expose), &rubric)?)
 }
 
 impl Written {
@@ -57,6 +59,9 @@ impl Written {
     pub(super) fn read_endpoint_field(&mut self, name: &str, value: &Value) {
         if !ENDPOINT_FIELDS.contains(&name) {
             let remedy = match nearest(name, ENDPOINT_FIELDS) {
+                _ if name == "rubric" => {
+                    "move rubric to the top level of a judge's file".to_owned()
+                }
                 Some(meant) => format!("did you mean {meant}?"),
                 None => format!("use {}", ENDPOINT_FIELDS.join(", ")),
             };
@@ -90,12 +95,15 @@ mod tests {
 
     #[test]
     fn every_format_of_a_spec_gives_the_same_endpoint() {
-        let expected = Endpoint::new("https://host/v1", "critic", KEY).unwrap();
+        let expected = Endpoint::new("https://host/v1", "critic", KEY, "").unwrap();
         for file in FILES {
             assert_eq!(read_endpoint(file.as_bytes(), None).as_ref(), Ok(&expected), "{file}");
         }
         let keyless = read_endpoint(b"endpoint: {url: 'http://host/v1', model: m}", None);
         assert_eq!(keyless.unwrap().api_key, None);
+        let strict =
+            read_endpoint(format!("{}rubric: |\n  Be brief.\n", FILES[0]).as_bytes(), None);
+        assert_eq!(strict.unwrap().rubric.as_deref(), Some("Be brief."));
     }
 
     #[test]

@@ -9,6 +9,7 @@ use tiltyard_wire::{
         admin_service_client::AdminServiceClient,
     },
     arena::arena_service_client::ArenaServiceClient,
+    experiments::experiment_service_client::ExperimentServiceClient,
     gateway::gateway_service_client::GatewayServiceClient,
     status::Record,
 };
@@ -45,6 +46,10 @@ impl Clients {
 
     pub fn arena(&self) -> ArenaServiceClient<Signed> {
         ArenaServiceClient::new(self.0.clone()).max_decoding_message_size(MESSAGE_MAX_BYTES)
+    }
+
+    pub fn experiments(&self) -> ExperimentServiceClient<Signed> {
+        ExperimentServiceClient::new(self.0.clone()).max_decoding_message_size(MESSAGE_MAX_BYTES)
     }
 
     pub fn gateway(&self) -> GatewayServiceClient<Signed> {

@@ -12,6 +12,7 @@ use futures_util::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tiltyard_domain::{chat::ChatRequest, spec::Problems};
+use tiltyard_formats::chats::messages::{Turn, to_chat};
 use tiltyard_host::net::json::{merged, parse};
 
 use super::{
@@ -20,10 +21,7 @@ use super::{
     server::{ANSWER_MAX_BYTES, Taken},
 };
 use crate::{
-    CallError,
-    client::ClientError,
-    endpoint_error::EndpointError,
-    openai::{Options, Turn, to_chat},
+    CallError, client::ClientError, endpoint_error::EndpointError, openai::Options,
     predictor::RANKED_MAX,
 };
 

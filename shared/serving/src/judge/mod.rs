@@ -1,6 +1,6 @@
 //! A client for a judge: any model behind an OpenAI-compatible endpoint.
 //!
-//! It brings back the judge's words. Reading a verdict from them is up to whoever asked.
+//! It brings back the judge's words, and for a battle the winner that they name.
 
 mod dialect;
 
@@ -12,7 +12,8 @@ use std::{
 use anyhow::anyhow;
 use reqwest::{StatusCode, Url};
 use tiltyard_domain::{
-    arena::judge::Identity,
+    arena::{Winner, judge::Identity, verdict},
+    chat::ChatRequest,
     failure::{Failure, Fault},
     spec::Endpoint,
     text::excerpt,
@@ -68,6 +69,13 @@ pub enum Answer {
     Missing(String),
 }
 
+pub struct Ruling {
+    /// `None` if the answer names none.
+    pub winner: Option<Winner>,
+    /// The judge's answer, or why it gave none.
+    pub reasons: String,
+}
+
 #[derive(Debug, thiserror::Error)]
 enum JudgeError {
     #[error("the judge endpoint cannot be reached: {0}")]
@@ -92,14 +100,16 @@ enum NamedBy {
 pub struct Judge {
     client: Client,
     model: String,
+    rubric: Option<String>,
     named_by: NamedBy,
     dialect: Arc<Mutex<Dialect>>,
 }
 
 impl Judge {
     /// Nothing is sent yet.
-    pub fn at(Endpoint { url, model, api_key }: &Endpoint) -> anyhow::Result<Self> {
-        Self::new(url, model, api_key.as_ref().map(|key| key.expose()), NamedBy::Spec)
+    pub fn at(Endpoint { url, model, api_key, rubric }: &Endpoint) -> anyhow::Result<Self> {
+        let judge = Self::new(url, model, api_key.as_ref().map(|key| key.expose()), NamedBy::Spec)?;
+        Ok(Self { rubric: rubric.clone(), ..judge })
     }
 
     fn new(url: &str, model: &str, key: Option<&str>, named_by: NamedBy) -> anyhow::Result<Self> {
@@ -115,18 +125,33 @@ impl Judge {
         url.set_path(&base);
 
         let client = Client::new(outside_client(&url)?, url, key);
-        Ok(Self { client, model: model.to_owned(), named_by, dialect: Arc::default() })
+        Ok(Self {
+            client,
+            model: model.to_owned(),
+            rubric: None,
+            named_by,
+            dialect: Arc::default(),
+        })
     }
 
     pub fn model(&self) -> &str {
         &self.model
     }
 
-    /// The same model at the same address is the same judge, whatever the key or the query.
+    /// The same model with the same address and rubric is the same judge, whatever the key or the query.
     pub fn identity(&self) -> Identity {
         let url = self.client.url(CHAT_ROUTE);
         let address = url.origin().ascii_serialization() + url.path();
-        Identity::of_endpoint(&self.model, &address)
+        Identity::of_endpoint(&self.model, &address, self.rubric.as_deref())
+    }
+
+    /// Which of two replies is better, in this order.
+    pub async fn rule(&self, chat: &ChatRequest, replies: [&str; 2]) -> Result<Ruling, Failure> {
+        let instructions = verdict::instructions(self.rubric.as_deref());
+        Ok(match self.ask(&instructions, &verdict::case(chat, replies)).await? {
+            Answer::Given(reasons) => Ruling { winner: verdict::read(&reasons), reasons },
+            Answer::Missing(reasons) => Ruling { winner: None, reasons },
+        })
     }
 
     /// Asks again in another dialect for as long as that may help. There are only a few.

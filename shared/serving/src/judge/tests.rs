@@ -233,7 +233,7 @@ fn the_address_may_end_in_the_route_and_needs_a_model() {
 
 #[test]
 fn a_judge_is_its_model_and_its_address_however_that_is_written() {
-    let of = |url| Judge::at(&Endpoint::new(url, "m", "").unwrap()).unwrap().identity();
+    let of = |url| Judge::at(&Endpoint::new(url, "m", "", "").unwrap()).unwrap().identity();
     let operators = settings("http://localhost/v1", "m").judge().unwrap().unwrap().identity();
     assert_eq!(of("http://me:pw@LOCALHOST:80/v1/chat/completions/?key=k"), operators);
     assert_ne!(of("http://localhost:81/v1"), operators);

@@ -2,7 +2,7 @@
 
 mod refusal;
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{collections::BTreeMap, ops::Range, path::Path, time::Duration};
 
 use aws_sdk_s3::{
     Client,
@@ -226,6 +226,19 @@ impl S3 {
             file.write_all(&chunk).await.map_err(StoreError::disk(path))?;
         }
         file.flush().await.map_err(StoreError::disk(path))
+    }
+
+    pub(crate) async fn read(
+        &self,
+        location: &Location,
+        name: &str,
+        range: Range<u64>,
+    ) -> Result<Vec<u8>, StoreError> {
+        let (key, range) =
+            (&location.key(name), format!("bytes={}-{}", range.start, range.end - 1));
+        let request = self.client.get_object().bucket(location.bucket()).key(key).range(range);
+        let body = request.send().await.map_err(|error| classify("download", key, &error))?.body;
+        Ok(body.collect().await.map_err(|error| cut_off(key, &error))?.to_vec())
     }
 
     pub(crate) async fn list(&self, location: &Location) -> Result<Vec<String>, StoreError> {

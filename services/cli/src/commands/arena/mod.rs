@@ -1,25 +1,21 @@
 //! `arena`, `leaderboard` and `promote`.
 
 mod export;
-mod judge;
 pub(crate) mod leaderboard;
 pub(crate) mod promote;
-pub(crate) mod run;
+mod run;
 mod voters;
 
 use clap::builder::NonEmptyStringValueParser;
 use tiltyard_domain::chat::Message;
-use tiltyard_wire::{
-    admin::{ChatMessage, ChatRequest},
-    arena::{
-        Board, HeadToHeadRequest, HeadToHeadResponse, Matchup, PinRequest, StartBattleRequest,
-        StartBattleResponse, VoteRequest, Winner,
-    },
+use tiltyard_wire::arena::{
+    Board, HeadToHeadRequest, HeadToHeadResponse, Matchup, PinRequest, StartBattleRequest,
+    StartBattleResponse, VoteRequest, Winner,
 };
 
 use crate::{
     client::{ArenaClient, answer},
-    commands::chat::Persona,
+    commands::chats::OneChat,
     output::{Output, note, warn},
     show,
 };
@@ -29,11 +25,12 @@ const NO_JUDGE: &str =
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Gets two blind replies to a message, to vote on
+    /// Gets two blind replies to a message or to one of your chats, to vote on
     Battle {
-        message: String,
+        #[arg(required_unless_present = "chats", conflicts_with = "chats")]
+        message: Option<String>,
         #[command(flatten)]
-        persona: Persona,
+        start: OneChat,
     },
     /// Votes on a battle, and reveals the models
     Vote {
@@ -91,21 +88,7 @@ pub(crate) async fn run(
     output: Output,
 ) -> anyhow::Result<()> {
     match command {
-        Command::Battle { message, persona: Persona { bot_name, memory } } => {
-            let chat_history = vec![ChatMessage { sender: Message::USER.to_owned(), message }];
-            let conversation =
-                Some(ChatRequest { bot_name, memory, chat_history, ..Default::default() });
-            let battle = answer(
-                client
-                    .start_battle(StartBattleRequest { conversation, voter: String::new() })
-                    .await,
-            )?;
-            warn(&cuts(&battle));
-            output.document(&battle, |battle| {
-                let (a, b, id) = (&battle.reply_a, &battle.reply_b, &battle.battle_id);
-                format!("A: {a}\nB: {b}\n\nVote with `tiltyard arena vote {id} a|b|tie`.")
-            })
-        }
+        Command::Battle { message, start } => battle(client, message, start, output).await,
         Command::Vote { battle_id, winner } => {
             let request = VoteRequest { battle_id, winner: winner.into(), voter: String::new() };
             let vote = answer(client.vote(request).await)?;
@@ -127,6 +110,33 @@ pub(crate) async fn run(
         Command::Pin { id } => pin(client, id, true, output).await,
         Command::Unpin { id } => pin(client, id, false, output).await,
     }
+}
+
+async fn battle(
+    client: &mut ArenaClient,
+    message: Option<String>,
+    start: OneChat,
+    output: Output,
+) -> anyhow::Result<()> {
+    let (mut chat, card) = start.read(rand::random::<u32>() as usize)?;
+    match message {
+        Some(message) => chat.chat_history.push(Message::new(Message::USER, &message)),
+        None => chat
+            .chat_history
+            .last()
+            .iter()
+            .for_each(|last| note(&format!("User: {}", last.message))),
+    }
+    if let Some(card) = card {
+        chat = card.cast(chat, 0);
+    }
+    let request = StartBattleRequest { conversation: Some(chat.into()), voter: String::new() };
+    let battle = answer(client.start_battle(request).await)?;
+    warn(&cuts(&battle));
+    output.document(&battle, |battle| {
+        let (a, b, id) = (&battle.reply_a, &battle.reply_b, &battle.battle_id);
+        format!("A: {a}\nB: {b}\n\nVote with `tiltyard arena vote {id} a|b|tie`.")
+    })
 }
 
 fn cuts(battle: &StartBattleResponse) -> Vec<String> {

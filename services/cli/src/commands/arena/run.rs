@@ -1,11 +1,6 @@
 //! `arena run`: battles that a model judges.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
-
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use serde::Serialize;
 use tiltyard_domain::arena::conversations::Conversation;
 use tiltyard_wire::arena::{
@@ -13,13 +8,13 @@ use tiltyard_wire::arena::{
 };
 use tonic::{Code, Response};
 
-use super::{judge, leaderboard};
+use super::leaderboard;
 use crate::{
-    client::{ArenaClient, explain},
+    client::{ArenaClient, answer, explain},
+    commands::{chats::ChatFiles, judge},
     output::{Output, note},
 };
 
-const BUILT_IN: &[u8] = include_bytes!("../../../../../examples/conversations.jsonl");
 /// After this many battles in a row without a vote, playing on would only waste the machine.
 const FRUITLESS_MAX: u32 = 5;
 
@@ -27,27 +22,25 @@ const FRUITLESS_MAX: u32 = 5;
 pub(crate) struct Run {
     /// The models that may be picked [default: all that take traffic]
     #[arg(value_name = "ID")]
-    pub(crate) ids: Vec<String>,
+    ids: Vec<String>,
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
-    pub(crate) battles: u32,
+    battles: u32,
     /// `persona`, a reward model's Hub name or folder, a spec file with an `endpoint`, or a
     /// submission that has a reward model [default: the platform's judge endpoint]
     #[arg(long, value_name = "JUDGE")]
-    pub(crate) judge: Option<String>,
-    /// JSON Lines of chats, in the form of examples/conversations.jsonl [default: those, or for
-    /// `persona` the scorer's]
-    #[arg(long, value_name = "FILE")]
-    pub(crate) conversations: Option<PathBuf>,
+    judge: Option<String>,
+    #[command(flatten)]
+    files: ChatFiles,
 }
 
 #[derive(Default, Serialize)]
-pub(crate) struct Summary {
+struct Summary {
     counted: u32,
     /// The judge's answer named no winner, or it gave none.
     unreadable: u32,
     /// A reply, or the judge, failed.
     void: u32,
-    pub(crate) leaderboard: LeaderboardResponse,
+    leaderboard: LeaderboardResponse,
 }
 
 pub(super) async fn command(
@@ -64,16 +57,21 @@ pub(super) async fn command(
 }
 
 /// Ends with the board of its own judge.
-pub(crate) async fn play(client: &mut ArenaClient, run: Run) -> anyhow::Result<Summary> {
+async fn play(client: &mut ArenaClient, run: Run) -> anyhow::Result<Summary> {
     let choice = judge::read(run.judge.as_deref())?;
-    let chats = match (&run.conversations, judge::is_persona(&choice)) {
-        (Some(path), needs_truths) => read_chats(path, needs_truths)
-            .with_context(|| format!("cannot use {}", path.display()))?,
-        (None, false) => tiltyard_formats::chats::read(BUILT_IN)?,
-        // The platform then picks from the scorer's.
-        (None, true) => Vec::new(),
-    };
-    let name = judge::prepare(client, &choice).await?;
+    let is_persona = judge::is_persona(&choice);
+    let mut chats = run.files.read(is_persona)?;
+    // For `persona`, the platform picks from the scorer's.
+    if chats.is_empty() && !is_persona {
+        chats = tiltyard_formats::chats::built_in();
+    }
+    let mut name = String::new();
+    judge::until_ready(async || {
+        let prepared = answer(client.prepare_judge(choice.clone()).await)?;
+        name = prepared.name;
+        Ok(prepared.awaited)
+    })
+    .await?;
     note(&format!("The judge is {name}."));
     // Each run goes on where the board left off, so that short runs do not all use the same chats.
     let before = board(client, &name).await?.votes;
@@ -112,18 +110,6 @@ pub(crate) async fn play(client: &mut ArenaClient, run: Run) -> anyhow::Result<S
         );
     }
     Ok(Summary { leaderboard: board(client, &name).await?, ..summary })
-}
-
-fn read_chats(path: &Path, needs_truths: bool) -> anyhow::Result<Vec<Conversation>> {
-    let chats = tiltyard_formats::chats::read(&fs::read(path)?)?;
-    if needs_truths && let Some(index) = chats.iter().position(|chat| chat.truth.is_none()) {
-        bail!(
-            "chat {} has no truth, which the persona judge needs; give each chat one, such as \
-             \"truth\": \"I run a bakery.\", or leave --conversations out, or choose another judge",
-            index + 1
-        );
-    }
-    Ok(chats)
 }
 
 /// A battle on the chat at that place, going round `chats`, or round the scorer's if there are none.

@@ -14,8 +14,9 @@ use tiltyard_engine::{
     Tokenizer,
     generate::{Reply, Scored},
 };
+use tiltyard_formats::chats::messages::{Turn, to_chat};
 use tiltyard_host::net::json::merged;
-use tiltyard_serving::openai::{Options, Turn, to_chat};
+use tiltyard_serving::openai::Options;
 
 use super::{
     Error,

@@ -180,3 +180,21 @@ proptest! {
         prop_assert_eq!(typed_only(&text), format!("...{}...", message.replace([' ', '\n'], ".")));
     }
 }
+
+#[test]
+fn each_preset_as_a_chat_template_writes_what_the_preset_does_after_one_begin_token() {
+    let odd = Some("{{% \"'\\ {message} \u{1}é}}}}\r\n".to_owned());
+    let chat = chat("A smith.\n", "", &["Hm.", " {{ 1 }} ", "Yes.", "Why?"]);
+    for preset in ["pygmalion", "vicuna", "chatml", "llama3"] {
+        let given = Templates {
+            preset: Some(preset.to_owned()),
+            user_template: odd.clone(),
+            ..Templates::default()
+        };
+        let formatter = formatter(&given).unwrap();
+        let expected = String::from(formatter.render(&chat, None, characters(999)).unwrap().text);
+        let template = load(&formatter.to_chat_template(Some("<|")).unwrap()).unwrap();
+        let written = own().render(&chat, Some(&template), characters(999)).unwrap().text;
+        assert_eq!(written.strip_prefix("<|"), Some(expected.trim_start_matches("<|")), "{preset}");
+    }
+}

@@ -3,18 +3,13 @@
 use std::{fs::File, io::Read, path::Path, time::Duration};
 
 use anyhow::{Context, ensure};
-use tiltyard_domain::{arena::judge::PERSONA, spec::Endpoint};
+use tiltyard_domain::arena::judge::PERSONA;
 use tiltyard_formats::spec::{Format, SPEC_MAX_BYTES, read_endpoint};
-use tiltyard_wire::arena::{
-    Judge, JudgeEndpoint, PersonaJudge, PrepareJudgeRequest, PrepareJudgeResponse, judge::Kind,
-};
+use tiltyard_wire::arena::{Judge, JudgeEndpoint, PersonaJudge, PrepareJudgeRequest, judge::Kind};
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    client::{ArenaClient, answer},
-    commands::target::locate,
-    output::note,
-};
+use super::target::locate;
+use crate::output::note;
 
 const READY_LIMIT: Duration = Duration::from_hours(1);
 const READY_POLL: Duration = Duration::from_millis(500);
@@ -42,25 +37,20 @@ pub(super) fn read(typed: Option<&str>) -> anyhow::Result<PrepareJudgeRequest> {
 fn endpoint_in(path: &Path, format: Option<Format>) -> anyhow::Result<JudgeEndpoint> {
     let mut bytes = Vec::new();
     File::open(path)?.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    let Endpoint { url, model, api_key } = read_endpoint(&bytes, format)?;
-    let api_key = api_key.map(|key| key.expose().to_owned()).unwrap_or_default();
-    Ok(JudgeEndpoint { url, model, api_key })
+    Ok(read_endpoint(&bytes, format)?.into())
 }
 
 pub(super) fn is_persona(choice: &PrepareJudgeRequest) -> bool {
     matches!(choice.judge, Some(Judge { kind: Some(Kind::Persona(_)) }))
 }
 
-/// Says what is awaited meanwhile. Returns the judge's name.
-pub(super) async fn prepare(
-    client: &mut ArenaClient,
-    choice: &PrepareJudgeRequest,
-) -> anyhow::Result<String> {
+/// Asks until nothing more is awaited, and says what is meanwhile.
+pub(super) async fn until_ready(
+    mut ask: impl AsyncFnMut() -> anyhow::Result<Option<String>>,
+) -> anyhow::Result<()> {
     let (deadline, mut said) = (Instant::now() + READY_LIMIT, String::new());
     loop {
-        let PrepareJudgeResponse { name, awaited } =
-            answer(client.prepare_judge(choice.clone()).await)?;
-        let Some(awaited) = awaited else { return Ok(name) };
+        let Some(awaited) = ask().await? else { return Ok(()) };
         if awaited != said {
             note(&awaited);
             said = awaited;

@@ -1,0 +1,250 @@
+//! The page that tells what an experiment found. The template escapes every text.
+
+use std::collections::BTreeMap;
+
+use askama::Template;
+use serde_json::Value;
+use tiltyard_domain::{
+    chat::ChatRequest,
+    replies::mean,
+    text::{percent, without_folders},
+};
+use tiltyard_log::{LogError, experiments::Experiment};
+use tiltyard_wire::{
+    PlayedChat,
+    arena::JudgedChat,
+    events,
+    experiments::{self, Contender, Outcome, Standing},
+    internal::Findings,
+};
+use tonic::Status;
+
+use super::{Experiments, summary};
+use crate::error::to_status;
+
+/// Of a chat's turns, the latest.
+const TURNS_SHOWN: usize = 4;
+
+#[derive(Template)]
+#[template(path = "report.html")]
+struct Report {
+    experiment: experiments::Experiment,
+    date: String,
+    opponent: String,
+    effects: Vec<Effect>,
+    /// For each contender that did not fail, its label and the settings that not all have alike.
+    settings: Vec<(String, Vec<(String, String)>)>,
+    /// The leader's label, and that of the rival which it is shown beside.
+    sides: [String; 2],
+    wins: Vec<Example>,
+    losses: Vec<Example>,
+}
+
+/// How the contenders with one value of a varied setting did, on average.
+struct Effect {
+    key: String,
+    value: String,
+    contenders: usize,
+    win_rate: Option<f64>,
+    controlled: Option<f64>,
+}
+
+struct Example {
+    persona: String,
+    earlier_turns: usize,
+    /// Each speaker, and their message.
+    turns: Vec<(String, String)>,
+    truth: String,
+    /// The leader's, then its rival's.
+    replies: [Shown; 2],
+    /// An endpoint's, each with the label of the reply that it saw as A.
+    reasons: Vec<(String, String)>,
+}
+
+#[derive(Default)]
+struct Shown {
+    text: String,
+    note: String,
+}
+
+impl Experiments {
+    pub(super) async fn report(&self, of: &Experiment) -> Result<String, Status> {
+        let Some(findings) = &of.findings else {
+            return Err(Status::failed_precondition(format!(
+                "{0} has not finished, so it has no report; `tiltyard experiments {0}` shows where it stands",
+                of.id
+            )));
+        };
+        let report = self.gather_report(of, findings).await.map_err(to_status)?;
+        report.render().map_err(|error| Status::unknown(error.to_string()))
+    }
+
+    async fn gather_report(
+        &self,
+        of: &Experiment,
+        findings: &Findings,
+    ) -> Result<Report, LogError> {
+        let experiment = self.view(of).await?;
+        let pair = [findings.leader, findings.shown_rival].map(|place| place as usize);
+        let sides = pair
+            .map(|at| findings.contenders.get(at).map(|it| it.label.clone()).unwrap_or_default());
+        let chats = if of.phase.is_torn_down() {
+            Vec::new()
+        } else {
+            self.transcripts.chats(&of.id).await?
+        };
+        let mut examples = [Vec::new(), Vec::new()];
+        for (shown, numbers) in
+            examples.iter_mut().zip([&findings.clearest_wins, &findings.clearest_losses])
+        {
+            for (&number, chat) in
+                numbers.iter().filter_map(|it| Some((it, chats.get(*it as usize)?)))
+            {
+                let mut played = PlayedChat::default();
+                let entries = self.transcripts.played(&of.id, Some(number)).await?;
+                entries.into_iter().filter_map(|entry| entry.content).for_each(|it| played.add(it));
+                shown.push(example(chat, &played, pair, &sides));
+            }
+        }
+        let mut settings = Vec::new();
+        for one in experiment.contenders.iter().filter(|one| one.standing() != Standing::Failed) {
+            settings.push((one.label.clone(), self.settings_of(one).await?));
+        }
+        let [wins, losses] = examples;
+        Ok(Report {
+            date: of.created_at.strftime("%F").to_string(),
+            opponent: summary::opponent(&findings.contenders),
+            effects: effects(&findings.contenders),
+            settings: differing(settings),
+            experiment,
+            sides,
+            wins,
+            losses,
+        })
+    }
+
+    /// By their dotted paths.
+    async fn settings_of(&self, one: &Contender) -> Result<BTreeMap<String, Value>, LogError> {
+        let id =
+            one.submission_id.parse().map_err(|_| LogError::NotFound(one.submission_id.clone()))?;
+        let spec = events::Spec::from(&self.bus.events.submission(&id).await?.spec());
+        let mut settings = BTreeMap::from([("seed".to_owned(), one.seed.into())]);
+        flatten("", serde_json::json!(spec), &mut settings);
+        Ok(settings)
+    }
+}
+
+fn flatten(path: &str, value: Value, into: &mut BTreeMap<String, Value>) {
+    match value {
+        Value::Object(fields) => {
+            fields
+                .into_iter()
+                .for_each(|(name, field)| flatten(&format!("{path}.{name}"), field, into));
+        }
+        Value::Null => {}
+        _ if value == "" || (path == ".blend" && value[0].is_null()) => {}
+        _ => {
+            let name = path.trim_start_matches(".generation_params").trim_start_matches('.');
+            into.insert(name.to_owned(), value);
+        }
+    }
+}
+
+fn differing(all: Vec<(String, BTreeMap<String, Value>)>) -> Vec<(String, Vec<(String, String)>)> {
+    let differs =
+        |(name, value): &(&String, &Value)| all.iter().any(|(_, it)| it.get(*name) != Some(value));
+    let shown = |(name, value): (&String, &Value)| match value.as_str() {
+        Some(source) if name.ends_with("_repo") => {
+            (name.clone(), without_folders(source).to_owned())
+        }
+        _ => (name.clone(), value.to_string()),
+    };
+    let of_each = all
+        .iter()
+        .map(|(label, own)| (label.clone(), own.iter().filter(differs).map(shown).collect()));
+    of_each.collect()
+}
+
+/// Each setting's values are in the order in which they were given.
+fn effects(contenders: &[Contender]) -> Vec<Effect> {
+    let mut settings = Vec::new();
+    for setting in contenders.iter().flat_map(|one| &one.varied) {
+        if !settings.contains(&setting) {
+            settings.push(setting);
+        }
+    }
+    settings.sort_by_key(|&(key, _)| key);
+    let effect = |(key, value): (&String, &String)| {
+        let having = || contenders.iter().filter(|one| one.varied.get(key) == Some(value));
+        Effect {
+            key: key.clone(),
+            value: value.clone(),
+            contenders: having().filter(|one| one.win_rate.is_some()).count(),
+            win_rate: mean(having().filter_map(|one| one.win_rate)),
+            controlled: mean(having().filter_map(|one| one.length_controlled_win_rate)),
+        }
+    };
+    settings.into_iter().map(effect).collect()
+}
+
+fn example(
+    judged: &JudgedChat,
+    played: &PlayedChat,
+    [a, b]: [usize; 2],
+    sides: &[String; 2],
+) -> Example {
+    let chat = ChatRequest::from(judged.conversation.clone().unwrap_or_default());
+    let earlier_turns = chat.chat_history.len().saturating_sub(TURNS_SHOWN);
+    let turns =
+        chat.chat_history.iter().zip(chat.speakers()).skip(earlier_turns).map(|(turn, name)| {
+            let usual = if chat.is_from_user(turn) { "User" } else { &chat.bot_name };
+            (name.unwrap_or(usual).to_owned(), turn.message.clone())
+        });
+    let shown = |one| {
+        let Some(reply) = played.replies.get(&one) else { return Shown::default() };
+        let notes = [
+            played.scores.get(&one).map(|score| format!("score {score:.2}")),
+            reply.hit_limit.then(|| "cut off at its limit".to_owned()),
+            reply.refusal.as_ref().map(|why| format!("no reply, because {why}")),
+        ];
+        Shown {
+            text: reply.text.clone(),
+            note: Vec::from_iter(notes.into_iter().flatten()).join(", "),
+        }
+    };
+    let reasons = [[a, b], [b, a]].into_iter().zip(sides).filter_map(|(order, first)| {
+        Some((first.clone(), played.verdicts.get(&order)?.reasons.clone()))
+    });
+    Example {
+        persona: chat.persona(),
+        earlier_turns,
+        turns: turns.collect(),
+        truth: judged.truth.clone(),
+        replies: [a, b].map(shown),
+        reasons: reasons.collect(),
+    }
+}
+
+/// What the template calls.
+impl Report {
+    fn percent(&self, share: &Option<f64>) -> String {
+        percent(*share)
+    }
+
+    fn number(&self, value: &Option<f64>, decimals: usize) -> String {
+        value.map_or("-".to_owned(), |value| format!("{value:.decimals$}"))
+    }
+
+    /// On the chart's axis.
+    fn place(&self, share: &Option<f64>) -> String {
+        format!("{:.1}%", 100.0 * share.unwrap_or(0.5))
+    }
+
+    fn heading(&self) -> &str {
+        match self.experiment.outcome() {
+            Outcome::Winner => "A winner",
+            Outcome::Tie => "Too close to call",
+            Outcome::Undecided | Outcome::Unspecified => "Not enough evidence",
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Has a contender answer chats.
+
+use std::time::{Duration, Instant};
+
+use tiltyard_domain::{
+    chat::ChatRequest,
+    experiment::chats,
+    failure::{Failure, Fault},
+    submission::Status,
+};
+use tiltyard_log::experiments::Experiment;
+use tiltyard_serving::{Route, waiting_out_rate_limits};
+use tiltyard_wire::internal::{TrialReply, transcript_entry::Content};
+
+use super::{Experimenter, Stop, notebook::Notebook, retry};
+use crate::evaluation::REPLY_LIMIT;
+
+const DEPLOYMENT_POLL: Duration = Duration::from_millis(250);
+
+impl Experimenter {
+    /// Waits while the submission is on its way to being deployed.
+    pub(super) async fn route_to(&self, id: &str, of: &Experiment) -> Result<Route, Failure> {
+        let gone = |status| {
+            let (cause, remedy) = (format!("{id} is {status}"), "Redeploy it, and compare again");
+            Failure::new(Fault::Submitter, "contender_gone", cause, remedy)
+        };
+        let parsed = id.parse().map_err(|_| gone(Status::TornDown))?;
+        loop {
+            let submission = self.service.bus.events.submission(&parsed).await?;
+            match (submission.status, &submission.failure) {
+                (Status::Pending, _) => tokio::time::sleep(DEPLOYMENT_POLL).await,
+                (Status::Deployed, _) => {
+                    return Ok(self
+                        .router
+                        .to(&submission)
+                        .for_developer(&of.developer)
+                        .in_background());
+                }
+                // Its stage has had its own attempts and waits.
+                (Status::Failed, Some((_, Failure { code, cause, remedy, .. }))) => {
+                    let cause = format!("{id} failed ({code}): {cause}");
+                    return Err(Failure::new(Fault::Submitter, "contender_failed", cause, remedy));
+                }
+                (status, _) => return Err(gone(status)),
+            }
+        }
+    }
+}
+
+/// Stores its reply to each of these chats.
+pub(super) async fn answer(
+    notebook: &Notebook<'_>,
+    contender: usize,
+    chats: Vec<usize>,
+) -> Result<(), Stop> {
+    let Notebook { scorer, experiment, .. } = notebook;
+    let entrant = &experiment.lineup.contenders[contender];
+    let answer = async |&number: &usize| {
+        let chat = &notebook.chats[number].chat;
+        let chat = ChatRequest { seed: Some(chats::seed(chat, entrant.seed)), ..chat.clone() };
+        // For each chat, since it can be lost or deactivated at any time.
+        let route = scorer.route_to(&entrant.submission_id, experiment).await?;
+        let timed = || async {
+            let began = Instant::now();
+            route.chat(&chat, REPLY_LIMIT).await.map(|reply| (reply, began.elapsed()))
+        };
+        let blank = TrialReply { contender: contender as u32, ..TrialReply::default() };
+        let reply = match waiting_out_rate_limits(timed).await {
+            Ok((reply, time)) => TrialReply {
+                text: reply.model_output,
+                seconds: time.as_secs_f64(),
+                hit_limit: reply.hit_limit,
+                prompt_was_cut: !reply.dropped.is_nothing(),
+                ..blank
+            },
+            Err(error) if error.is_about_the_chat() => {
+                TrialReply { refusal: Some(error.to_string()), ..blank }
+            }
+            Err(error) => return Err(Failure::from(error).into()),
+        };
+        Ok(notebook.add(number, Content::Reply(reply)).await?)
+    };
+    retry::for_each(&scorer.service.settings.worker, chats, answer).await
+}

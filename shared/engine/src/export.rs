@@ -1,0 +1,111 @@
+//! The small files that make transformers and vLLM serve an artifact as a submission's settings do.
+
+use std::{collections::BTreeSet, path::Path};
+
+use serde_json::{Value, json};
+use tiltyard_domain::{
+    chat::ChatRequest,
+    spec::{GenerationParams, Sampling, Settings},
+};
+
+use crate::{
+    Outline,
+    checkpoint::{
+        GENERATION_CONFIG_FILE, Json, TEMPLATE_FILE, TOKENIZER_CONFIG_FILE, read_optional_json,
+    },
+    prompter::{PromptError, Prompter, own_template},
+};
+
+/// We ask every template for an answer without thoughts, and a plain server does not.
+const THINKING_OFF: &str = "{% if add_generation_prompt and enable_thinking is not defined %}\
+    {% set enable_thinking = false %}{% endif %}\n";
+
+pub struct Export {
+    /// The name and the text of each.
+    pub files: [(&'static str, String); 3],
+    /// What a plain server will not reproduce, in whole sentences.
+    pub caveats: Vec<String>,
+}
+
+impl Export {
+    /// `folder` has the artifact's small files.
+    pub fn new(folder: &Path, settings: &Settings) -> Result<Self, PromptError> {
+        let Outline { tokenizer, footprint, end_tokens, .. } = Outline::load(folder)?;
+        let params = &settings.generation;
+        let prompter = Prompter::load(folder, &tokenizer, footprint.context as usize, settings)?;
+        let turn_end = prompter.turn_end(&tokenizer, &ChatRequest::default());
+        let ends = [&end_tokens, &params.eos_token_id, &turn_end.tokens].into_iter().flatten();
+        let ends = BTreeSet::from_iter(ends.copied().filter(|&token| tokenizer.has(token)));
+        let stops = BTreeSet::from_iter(params.stopping_words.iter().chain(&turn_end.words));
+
+        let mut caveats = caveats(params, &stops, prompter.window(params));
+        let template = match settings.formatter.to_chat_template(tokenizer.begin_token()) {
+            Some(template) => template,
+            None => {
+                let bends = own_template::load(folder, &tokenizer)?.warnings().into_iter();
+                caveats.extend(bends.map(|bend| format!("In Tiltyard, {bend}.")));
+                let own = own_template::source(folder)?;
+                if own.contains("enable_thinking") { THINKING_OFF.to_owned() + &own } else { own }
+            }
+        };
+        // A program that looks there first would find the old one.
+        let mut of_tokenizer = read_optional_json(folder, TOKENIZER_CONFIG_FILE)?;
+        of_tokenizer.shift_remove("chat_template");
+        let own = read_optional_json(folder, GENERATION_CONFIG_FILE)?;
+        let files = [
+            (
+                GENERATION_CONFIG_FILE,
+                format!("{:#}\n", generation_config(own, params, &ends, &stops)),
+            ),
+            (TOKENIZER_CONFIG_FILE, Value::from(of_tokenizer).to_string()),
+            (TEMPLATE_FILE, template),
+        ];
+        Ok(Self { files, caveats })
+    }
+}
+
+/// Of the model's `own`, only its tokens stay, since we read none of its other settings.
+fn generation_config(
+    mut own: Json,
+    params: &GenerationParams,
+    ends: &BTreeSet<u32>,
+    stops: &BTreeSet<&String>,
+) -> Value {
+    let Sampling { temperature, top_p, min_p, top_k, repetition_penalty, .. } = params.sampling;
+    own.retain(|name, _| matches!(name.as_str(), "bos_token_id" | "pad_token_id"));
+    let samples = temperature > 0.0;
+    let settings = [
+        ("eos_token_id", (!ends.is_empty()).then(|| json!(ends))),
+        ("stop_strings", (!stops.is_empty()).then(|| json!(stops))),
+        ("max_new_tokens", Some(json!(params.max_output_tokens))),
+        ("do_sample", Some(json!(samples))),
+        ("temperature", Some(json!(temperature))),
+        ("top_p", samples.then(|| json!(top_p))),
+        ("top_k", samples.then(|| json!(top_k))),
+        ("min_p", (samples && min_p > 0.0).then(|| json!(min_p))),
+        ("repetition_penalty", Some(json!(repetition_penalty))),
+    ];
+    own.extend(settings.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+    own.into()
+}
+
+fn caveats(params: &GenerationParams, stops: &BTreeSet<&String>, window: usize) -> Vec<String> {
+    let Sampling { presence_penalty, frequency_penalty, .. } = params.sampling;
+    let best_of = (params.best_of > 1).then(|| {
+        let count = params.best_of;
+        format!("Each reply was the best of {count} candidates. A plain server writes one, which will be worse.")
+    });
+    let penalties =
+        [("presence_penalty", presence_penalty), ("frequency_penalty", frequency_penalty)];
+    let penalties = penalties.into_iter().filter(|(_, value)| *value != 0.0).map(|(name, value)| {
+        format!("transformers has no {name}, and vLLM takes it only with each request: send {value}.")
+    });
+    let stops = (!stops.is_empty()).then(|| {
+        let words = json!(stops);
+        format!("Replies end at {words}. transformers needs `tokenizer=` in `generate` for that, and vLLM needs them as `stop` with each request.")
+    });
+    let window = format!(
+        "Tiltyard cuts a long chat to {window} tokens. A plain server reads it whole, or refuses it."
+    );
+    best_of.into_iter().chain(penalties).chain(stops).chain([window]).collect()
+}
