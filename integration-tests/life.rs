@@ -265,24 +265,19 @@ async fn watch_shows_the_present_and_then_every_change() {
 }
 
 #[tokio::test]
-async fn the_demo_tells_a_whole_life_and_leaves_nothing() {
+async fn the_demo_is_a_whole_comparison_and_leaves_nothing() {
     let scratch = Scratch::new();
     fs::create_dir(scratch.path("tmp")).unwrap();
     // The S3 store of a lasting platform is not the demo's to use.
     let variables =
         [("TMPDIR", &*scratch.path("tmp")), ("TILTYARD_S3_ENDPOINT", "http://127.0.0.1:1")];
     let cli = Platform::cli(&scratch).await.with(&variables);
-    let story = cli
+    let found = cli
         .json(&["demo", "--model", &fixture("tiny-llama"), "--reward", &fixture("tiny-reward")])
         .await;
     assert_eq!(
-        (&story["record"]["status"], &story["record"]["model_eval_status"]),
-        (&json!("torndown"), &json!("success"))
-    );
-    assert_eq!(story["chat"]["candidates"].as_array().unwrap().len(), 4);
-    assert_eq!(
-        json!([story["leaderboard"]["votes"], story["leaderboard"]["total"]]),
-        json!([30, 2])
+        json!([found["status"], found["judge"], found["chats"], found["replies"]]),
+        json!(["finished", "persona", 4, 12])
     );
     assert_in_order(
         &cli.error(&["demo", "--model", "/no/such/model"]).await,

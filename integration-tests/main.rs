@@ -17,6 +17,7 @@ mod damage;
 mod defaults;
 mod dry_run;
 mod endpoints;
+mod experiments;
 mod failures;
 mod families;
 mod gateway;

@@ -66,7 +66,7 @@ async fn the_persona_judge_plays_the_scorers_chats_or_any_that_have_truths() {
     let smith = json!({"memory": "A smith.", "truth": "I am a smith."});
     let file = write_chats(&platform, &[smith.clone(), json!({})]);
     let own = ["arena", "run", "--judge", "persona", "--battles", "1", "--conversations", &file];
-    assert_in_order(&platform.error(&own).await, &["chat 2 has no truth", "another judge"]);
+    assert_in_order(&platform.error(&own).await, &["chat 2 of", "has no truth", "another judge"]);
     write_chats(&platform, &[smith]);
     assert_eq!(platform.json(&own).await["leaderboard"]["judges"], json!({"persona": 6}));
 }

@@ -6,6 +6,7 @@ an admin token, and a link of the console. That model is left as the champion.
 
 import json
 import sys
+import time
 import urllib.error
 import urllib.request
 from typing import Any
@@ -75,6 +76,12 @@ call("post", "/models/submit", {"model_repo": FOLDER, "formatter": "chatml"}, qu
 spare = call("post", "/models/submit", {"model_repo": FOLDER})["submission_id"]
 call("post", "/models/submit_blend", {"submissions": [MODEL, spare]}, query="dry_run=true")
 assert "is no endpoint" in call("post", "/models/{id}/key", {"api_key": "sk-1"})["detail"]
+comparison = {"contenders": [MODEL], "vary": {"seed": [1, 2]}, "judge": "persona"}
+experiment = call("post", "/experiments", comparison)["experiment_id"]
+while call("get", "/experiments/{id}", id=experiment)["status"] == "running":
+    time.sleep(0.5)
+call("get", "/experiments/{id}/report", id=experiment)
+call("post", "/experiments/{id}/teardown", id=experiment)
 for order in ("evaluate", "deactivate", "redeploy", "teardown"):
     for method in ("get", "post"):
         call(method, f"/models/{{id}}/{order}", id=spare)

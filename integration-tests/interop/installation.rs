@@ -28,7 +28,7 @@ fn as_a_stranger(scratch: &Scratch, program: &str) -> Command {
 
 #[tokio::test]
 #[ignore = "make interop"]
-async fn from_the_tarball_the_demo_takes_smollm2_from_the_hub_to_torndown() {
+async fn from_the_tarball_the_demo_finds_the_best_temperature_for_smollm2() {
     let scratch = Scratch::new();
     for folder in ["", "home", "tmp"].map(|name| scratch.path(name)) {
         fs::create_dir_all(&folder).unwrap();
@@ -58,18 +58,17 @@ async fn from_the_tarball_the_demo_takes_smollm2_from_the_hub_to_torndown() {
             .any(|part| part.starts_with("tokio v") && part.contains("Copyright"))
     );
 
-    let story: Value = succeed(as_a_stranger(&scratch, "tiltyard").args(["demo", "--json"]))
+    let found: Value = succeed(as_a_stranger(&scratch, "tiltyard").args(["demo", "--json"]))
         .await
         .parse()
         .unwrap();
-    let record = &story["record"];
+    let best = &found["contenders"][0];
     assert_eq!(
-        json!([record["status"], record["model_eval_status"], record["model_num_parameters"]]),
-        json!(["torndown", "success", 134_515_008])
+        json!([found["outcome"], best["varied"]]),
+        json!(["winner", {"temperature": "0.3"}]),
+        "{found}"
     );
-    assert_eq!(record["model_commit"].as_str().unwrap().len(), 40);
-    assert_eq!(story["leaderboard"]["champion"], record["submission_id"], "{story}");
-    assert!(record["empty_reply_ratio"].as_f64().unwrap() < 0.2, "{story}");
+    assert!(best["empty_ratio"].as_f64().unwrap() < 0.2, "{found}");
     assert_eq!(
         [files_under(scratch.path("tmp")), files_under(scratch.path("home"))].concat(),
         Vec::<String>::new()

@@ -87,6 +87,7 @@ async fn the_shipped_policy_is_enough_for_a_whole_life_and_a_narrower_one_is_nam
     let reward = format!("reward_repo={}", fixture("tiny-reward"));
     let id = platform.submit(&[&fixture("tiny-llama"), "--set", &reward, "--wait"]).await;
     platform.json(&["doctor", "--deep"]).await;
+    platform.json(&["export", &id, "--out", &platform.scratch.path("shipped")]).await;
     assert_eq!(platform.json(&["teardown", &id, "--wait"]).await["status"], "torndown");
     assert!(minio.store().holdings("guanaco-mkml-models").await.unwrap().is_empty());
 

@@ -2,26 +2,26 @@
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::process::Command;
 
 use crate::{
     gateway::{Api, read_until},
     harness::{
-        Platform, Predictor, Scratch, assert_in_order, descendants, eventually, fixture, given,
-        is_alive, repository, send, succeed, tool,
+        Platform, Predictor, Scratch, assert_in_order, descendants, eventually, fixture,
+        free_address, given, http, is_alive, repository, send, succeed, tool,
     },
 };
 
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
+/// Otherwise vLLM wants cores of its own, and a C++ compiler.
+const MODEST: [(&str, &str); 2] =
+    [("VLLM_CPU_OMP_THREADS_BIND", "nobind"), ("TORCHDYNAMO_DISABLE", "1")];
+
 async fn platform() -> Platform {
-    Platform::start(&[
-        ("TILTYARD_VLLM", &given("TILTYARD_VLLM")),
-        ("TILTYARD_LATENCY_LIMIT", "5m"),
-        // Otherwise it wants cores of its own, and a C++ compiler.
-        ("VLLM_CPU_OMP_THREADS_BIND", "nobind"),
-        ("TORCHDYNAMO_DISABLE", "1"),
-    ])
-    .await
+    let vllm = given("TILTYARD_VLLM");
+    let ours = [("TILTYARD_VLLM", vllm.as_str()), ("TILTYARD_LATENCY_LIMIT", "5m")];
+    Platform::start(&[ours, MODEST].concat()).await
 }
 
 fn brief(mut spec: Value) -> Value {
@@ -92,6 +92,47 @@ async fn a_model_lives_its_whole_life_on_vllm_through_a_kill_of_either_side() {
     assert_eq!(platform.at_rest(&id).await["status"], "torndown");
     until_ended(&third).await;
     assert_eq!(platform.leftovers(), [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "make vllm"]
+async fn vllm_serves_an_export_by_itself_with_the_prompt_and_the_limit_that_were_measured() {
+    let (platform, address) = (platform().await, free_address());
+    let settings = json!({"temperature": 0, "max_output_tokens": 5});
+    let spec = json!({"model_repo": SMOLLM2, "quantization": "none", "formatter": "chatml", "generation_params": settings});
+    let (id, out) = (deployed(&platform, &spec).await, platform.scratch.path("shipped"));
+    platform.json(&["export", &id, "--out", &out]).await;
+    let question = json!([{"role": "user", "content": "Count from one to twenty."}]);
+    let request = json!({"model": id, "messages": question});
+    let ours = Api::admin(&platform).post("/v1/chat/completions", request.clone()).await.ok();
+
+    let mut serve = Command::new(given("TILTYARD_VLLM"));
+    serve.args([
+        "serve",
+        &out,
+        "--served-model-name",
+        &id,
+        "--host",
+        "127.0.0.1",
+        "--enforce-eager",
+    ]);
+    serve.args(["--max-model-len", "256", "--port", &address.port().to_string()]);
+    let mut vllm =
+        serve.envs(MODEST).env("VLLM_CPU_KVCACHE_SPACE", "1").kill_on_drop(true).spawn().unwrap();
+    let theirs: Value = eventually("vLLM to answer", async || {
+        assert!(vllm.try_wait().unwrap().is_none(), "vLLM has stopped");
+        let sent = http().post(format!("http://{address}/v1/chat/completions")).json(&request);
+        sent.send().await.ok()?.json().await.ok()
+    })
+    .await;
+    let processes =
+        Vec::from_iter(descendants(vllm.id().unwrap() as i32).into_iter().map(|it| it.0));
+    send(Signal::TERM, vllm.id().unwrap() as i32);
+    vllm.wait().await.unwrap();
+    until_ended(&processes).await;
+    for count in ["prompt_tokens", "completion_tokens"] {
+        assert_eq!(theirs["usage"][count], ours["usage"][count], "{theirs}\n{ours}");
+    }
 }
 
 /// vLLM has no kernel for our int8 on a CPU.

@@ -40,9 +40,25 @@ pub(crate) struct OneChat {
 }
 
 impl ChatFiles {
-    /// Empty if neither file is given.
-    pub(super) fn read(&self, needs_truths: bool) -> anyhow::Result<Vec<Conversation>> {
-        let chats = match (self.chats()?, self.card()?) {
+    /// Empty if neither file is given. `select` sees the chats before the card has changed them.
+    pub(super) fn read(
+        &self,
+        needs_truths: bool,
+        select: fn(Vec<Conversation>) -> Vec<Conversation>,
+    ) -> anyhow::Result<Vec<Conversation>> {
+        let (chats, card) = (self.chats()?, self.card()?);
+        let without_truth = match chats.as_ref().zip(self.chats.as_ref()) {
+            Some((chats, path)) => (chats.iter().position(|chat| chat.truth.is_none()))
+                .map(|index| format!("chat {} of {}", index + 1, path.display())),
+            None => card.is_some().then(|| "a card alone".to_owned()),
+        };
+        if let Some(which) = without_truth.filter(|_| needs_truths) {
+            bail!(
+                "{which} has no truth, which the persona judge needs; give --chats in which each has one, such as \
+                 \"truth\": \"I run a bakery.\", or choose another judge, or leave --chats and --card out"
+            );
+        }
+        Ok(match (chats.map(select), card) {
             (Some(chats), Some(card)) => {
                 let own = chats.iter().filter(|it| !it.chat.persona().is_empty()).count();
                 if own > 0 {
@@ -54,17 +70,7 @@ impl ChatFiles {
             }
             (None, Some(card)) => card.openings(),
             (chats, None) => chats.unwrap_or_default(),
-        };
-        if needs_truths && let Some(index) = chats.iter().position(|chat| chat.truth.is_none()) {
-            let which =
-                self.chats.as_ref().map(|path| format!("chat {} of {}", index + 1, path.display()));
-            bail!(
-                "{} has no truth, which the persona judge needs; give --chats in which each has one, such as \
-                 \"truth\": \"I run a bakery.\", or choose another judge, or leave --chats and --card out",
-                which.as_deref().unwrap_or("a card alone")
-            );
-        }
-        Ok(chats)
+        })
     }
 
     fn chats(&self) -> anyhow::Result<Option<Vec<Conversation>>> {

@@ -6,7 +6,7 @@
 use prost::Message;
 use sha2::{Digest, Sha256};
 use tiltyard_domain::{
-    experiment::Phase,
+    experiment::{Phase, chats},
     id::ExperimentId,
     spec::{Draft, Endpoint, Problems, Secret},
 };
@@ -56,11 +56,7 @@ impl Experiments {
         let candidates = self.examine(caller, entrants).await?;
         let judge = PrepareExperimentRequest { judge, judge_submission_id };
         let (given, trial) = (chats.len(), self.trial(caller, judge, chats).await?);
-        if given > trial.chats.len() {
-            let repeats = given - trial.chats.len();
-            warnings
-                .push(format!("{repeats} of the chats repeat others, and are played only once"));
-        }
+        warnings.extend(chats::left_out(given, trial.chats.len()));
         Ok((self.start_or_resume(caller, &candidates, trial, max_replies).await?, warnings))
     }
 

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tiltyard_domain::{
     arena::{conversations::with_other_truths, judge::PERSONA},
+    experiment::chats::distinct,
     id::SubmissionId,
 };
 use tiltyard_formats::{
@@ -88,7 +89,8 @@ impl Comparison {
         let mut chats = with_other_truths(rows.collect::<Result<_, _>>()?);
         if let Some(card) = self.card {
             let card = Card::from_field(card).map_err(|error| format!("card: {error}"))?;
-            chats = if chats.is_empty() { card.openings() } else { card.cast_all(chats) };
+            // Other greetings and other lore would hide the repeats.
+            chats = if chats.is_empty() { card.openings() } else { card.cast_all(distinct(chats)) };
         }
         let variation = |(key, values)| match values {
             Value::Array(values) => {

@@ -33,8 +33,9 @@ pub struct Duel {
 pub enum Outcome {
     /// The leader is surely the best.
     Winner,
-    /// The leader is surely within the margin of the best.
+    /// The leader is surely within the margin of the best, and a rival is close to it.
     Tie,
+    /// More chats could decide it.
     Undecided,
 }
 
@@ -116,13 +117,13 @@ impl Race {
     /// Takes each pair at most once. No chat may be recorded twice.
     pub fn record(&mut self, duels: &[Duel]) {
         /// So that one whom nobody leads is still bet against.
-        const WEIGHT_MIN: f64 = 1e-9;
+        const LEAD_MIN: f64 = 1e-6;
         let strengths = self.strengths();
         let mut losses = vec![(0.0, 0.0); self.doubts.len()];
         for &Duel { a, b, winner } in duels {
             for (own, rival, result) in [(a, b, winner), (b, a, winner.reversed())] {
                 let (score, (lost, weights)) = (Score::from(result), &mut losses[own]);
-                let weight = (strengths[rival] - strengths[own]).max(WEIGHT_MIN);
+                let weight = (strengths[rival] - strengths[own]).max(LEAD_MIN).powi(2);
                 *lost += weight * (1.0 - score.points());
                 *weights += weight;
                 self.scores[own][rival] += score;
@@ -171,24 +172,19 @@ impl Race {
     pub fn outcome(&self) -> Outcome {
         let (scores, rivals) = (&self.scores[self.leader()], self.rivals());
         let at_the_margin = 1.0 / (1.0 + 10_f64.powf(MARGIN_POINTS / 400.0));
+        let is_no_threat = |&it: &usize| evidence::above(scores[it], at_the_margin) >= ONE_SIDED;
+        let is_close = |&it: &usize| scores[it].win_ratio() < Some(CLEAR_LEAD);
         if rivals.is_empty() {
             Outcome::Winner
-        } else if rivals.iter().all(|&it| evidence::above(scores[it], at_the_margin) >= ONE_SIDED) {
+        } else if rivals.iter().all(is_no_threat) && rivals.iter().any(is_close) {
             Outcome::Tie
         } else {
             Outcome::Undecided
         }
     }
 
-    /// Whether more chats would be a waste.
     pub fn is_over(&self) -> bool {
-        let scores = &self.scores[self.leader()];
-        let is_close = |&rival: &usize| scores[rival].win_ratio() < Some(CLEAR_LEAD);
-        match self.outcome() {
-            Outcome::Winner => true,
-            Outcome::Tie => self.rivals().iter().any(is_close),
-            Outcome::Undecided => false,
-        }
+        self.outcome() != Outcome::Undecided
     }
 
     /// Whom its win rate is against: the baseline, or else all the others.

@@ -53,6 +53,11 @@ fn share(runs: u32, mut happens: impl FnMut(&mut ChaCha8Rng) -> bool) -> f64 {
     (0..runs).filter(|&seed| happens(&mut random(seed))).count() as f64 / f64::from(runs)
 }
 
+fn median(mut counts: Vec<usize>) -> usize {
+    counts.sort_unstable();
+    counts[counts.len() / 2]
+}
+
 fn picks_well(ratings: &[f64], race: &Race) -> bool {
     let best = ratings.iter().copied().fold(f64::MIN, f64::max);
     race.outcome() != Outcome::Undecided && best - ratings[race.leader()] <= MARGIN_POINTS
@@ -67,8 +72,7 @@ fn the_pick_of_sixteen_is_within_the_margin_and_takes_at_most_4000_replies() {
         replies.push(trial.replies);
         picks_well(&ratings, &trial.race)
     });
-    replies.sort_unstable();
-    let median = replies[replies.len() / 2];
+    let median = median(replies);
     println!("the pick of 16 was right in {right:.3} of runs, after a median of {median} replies");
     assert!(right >= 0.95 && median <= 4000);
 }
@@ -80,6 +84,20 @@ fn the_pick_holds_when_all_the_others_are_just_beyond_the_margin() {
     let right = share(60, |random| picks_well(&ratings, &among(&ratings, 5000, random).race));
     println!("with 7 just beyond the margin, the pick was right in {right:.3} of runs");
     assert!(right >= 0.95);
+}
+
+#[test]
+fn the_clearer_a_lead_is_the_fewer_chats_it_takes() {
+    let needed = [0.75, 0.6, 0.5].map(|rate: f64| {
+        let ratings = [400.0 * (rate / (1.0 - rate)).log10(), 0.0];
+        let trials = (0..100).map(|seed| {
+            among(&ratings, chats::CHATS_MAX, &mut ChaCha8Rng::seed_from_u64(seed)).race.chats()
+        });
+        let chats = median(trials.collect());
+        println!("two of which one wins {rate} took a median of {chats} chats");
+        chats
+    });
+    assert!(needed.is_sorted() && needed[0] <= 64, "{needed:?}");
 }
 
 #[test]

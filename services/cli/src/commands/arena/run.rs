@@ -60,7 +60,7 @@ pub(super) async fn command(
 async fn play(client: &mut ArenaClient, run: Run) -> anyhow::Result<Summary> {
     let choice = judge::read(run.judge.as_deref())?;
     let is_persona = judge::is_persona(&choice);
-    let mut chats = run.files.read(is_persona)?;
+    let mut chats = run.files.read(is_persona, |all| all)?;
     // For `persona`, the platform picks from the scorer's.
     if chats.is_empty() && !is_persona {
         chats = tiltyard_formats::chats::built_in();

@@ -39,7 +39,7 @@ pub(crate) struct ReportFile(Option<PathBuf>);
 impl ReportFile {
     /// A report replaces an earlier one, and nothing else.
     pub(crate) fn new(path: Option<PathBuf>) -> anyhow::Result<Self> {
-        const PAGE: &[u8] = b"<!doctype html>";
+        const PAGE: &[u8] = b"<!doctype html>\n<html id=\"tiltyard-report\"";
         let Some(path) = path else { return Ok(Self(None)) };
         let check = || {
             let path = std::path::absolute(&path)?;

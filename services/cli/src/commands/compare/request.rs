@@ -67,7 +67,7 @@ impl Compare {
             baseline: self.baseline.as_ref().map(entry).transpose()?,
             set: with_absolute_folders(self.set),
             vary: self.vary.into_iter().map(variation).collect(),
-            chats: sample(self.files.read(judge::is_persona(&judge))?),
+            chats: sample(self.files.read(judge::is_persona(&judge), each_once)?),
             judge: judge.judge,
             judge_submission_id: judge.judge_submission_id,
             max_replies: self.max_replies.unwrap_or(0),
@@ -128,16 +128,17 @@ fn split_values(text: &str) -> Vec<&str> {
     text.split(is_separator).collect()
 }
 
-/// As many as one experiment takes. Their order is that of their digests, so those are a fair sample.
-fn sample(given: Vec<Conversation>) -> Vec<JudgedChat> {
+fn each_once(given: Vec<Conversation>) -> Vec<Conversation> {
     let (rows, distinct) = (given.len(), chats::distinct(given));
-    let (count, mut bytes) = (distinct.len(), 0);
-    if count < rows {
-        note(&format!(
-            "{} of the {rows} chats repeat others, and each is played once.",
-            rows - count
-        ));
+    if let Some(left_out) = chats::left_out(rows, distinct.len()) {
+        note(&format!("{left_out}."));
     }
+    distinct
+}
+
+/// As many as one experiment takes. Their order is that of their digests, so those are a fair sample.
+fn sample(distinct: Vec<Conversation>) -> Vec<JudgedChat> {
+    let (count, mut bytes) = (distinct.len(), 0);
     let fits = |chat: &JudgedChat| {
         bytes += prost::Message::encoded_len(chat);
         bytes <= CHATS_MAX_BYTES
