@@ -20,19 +20,9 @@ async fn the_best_wins_the_rest_are_dropped_early_and_a_teardown_erases_every_wo
     fs::write(&critic, judge.to_string()).unwrap();
     let (chats, page) =
         (write_chats(&platform.scratch, 200), platform.scratch.path("verdict.html"));
-    let compare = [
-        "compare",
-        &worst,
-        &best,
-        "--baseline",
-        &prod,
-        "--chats",
-        &chats,
-        "--judge",
-        &critic,
-        "--report",
-        &page,
-    ];
+    let contenders = ["compare", &worst, &best, "--baseline", &prod];
+    let compare = [&contenders[..], &["--chats", &chats, "--judge", &critic, "--report", &page]];
+    let compare = compare.concat();
     let found = platform.json(&compare).await;
     assert_eq!(
         json!([found["outcome"], found["winner"], found["pick"], found["judge"], found["replies"]]),

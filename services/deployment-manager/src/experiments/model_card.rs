@@ -71,7 +71,8 @@ fn table(contenders: &[Contender], own: &str) -> String {
         let [rate, low, high, controlled] =
             [one.win_rate, one.low, one.high, one.length_controlled_win_rate].map(percent);
         let mark = if one.submission_id == own { " (this model)" } else { "" };
-        format!("\n| {}{mark} | {rate} | {low} to {high} | {controlled} |", plain(&one.label))
+        let interval = if one.baseline { "-".to_owned() } else { format!("{low} to {high}") };
+        format!("\n| {}{mark} | {rate} | {interval} | {controlled} |", plain(&one.label))
     });
     let against = plain(&summary::opponent(contenders));
     format!(
