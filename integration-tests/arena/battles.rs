@@ -18,7 +18,7 @@ fn greeting() -> StartBattleRequest {
     let chat_history = vec![ChatMessage { sender: "user".to_owned(), message: "Hi".to_owned() }];
     let (memory, seed) = (PERSONA.to_owned(), Some(7));
     let conversation = Some(ChatRequest { memory, chat_history, seed, ..ChatRequest::default() });
-    StartBattleRequest { conversation, voter: String::new() }
+    StartBattleRequest { conversation, ..StartBattleRequest::default() }
 }
 
 #[tokio::test]

@@ -5,11 +5,14 @@ use std::fs;
 use prost::Message;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tiltyard_wire::arena::{FeedVote, VoteBatch, VoteReceipt};
+use tiltyard_wire::{
+    admin::{ChatMessage, ChatRequest},
+    arena::{FeedVote, VoteBatch, VoteReceipt},
+};
 
 use super::{Feed, column, votes};
 use crate::{
-    harness::{Platform, eventually, send},
+    harness::{Platform, assert_in_order, eventually, files_with, send},
     intake::next,
 };
 
@@ -65,6 +68,25 @@ async fn each_faulty_vote_is_refused_with_its_reason_and_the_rest_count() {
     feed.publish(b"{\"winner\": \"a\"}".to_vec()).await;
     assert!(next::<VoteReceipt>(&mut feed.receipts).await.refused[0].message.contains("protobuf"));
     assert_eq!(platform.json(&["leaderboard"]).await["votes"], 2);
+}
+
+#[tokio::test]
+async fn a_votes_text_becomes_a_pair_and_an_erasure_leaves_no_copy_of_it() {
+    let (platform, mut feed) = start(&[]).await;
+    let chat_history = vec![ChatMessage { sender: "user".into(), message: "Quince?".into() }];
+    let vote = FeedVote {
+        conversation: Some(ChatRequest { chat_history, ..ChatRequest::default() }),
+        reply_a: Some("Medlar".to_owned()),
+        reply_b: Some("Sloe".to_owned()),
+        ..votes(0..1, MODELS, 100).remove(0)
+    };
+    assert_eq!(feed.cast(vec![vote]).await.counted, 1);
+    let pairs = platform.text(&["arena", "export", "--format", "pairs"]).await;
+    assert_in_order(&pairs, &["Quince?", "chosen", "Medlar", "rejected", "Sloe"]);
+
+    platform.json(&["arena", "erase", "--voter", "app/0"]).await;
+    let is_gone = async || files_with(&platform.data(""), "Quince").is_empty().then_some(());
+    eventually("the intake to let go of the batch", is_gone).await;
 }
 
 #[tokio::test]

@@ -65,6 +65,7 @@ pub(crate) fn votes(numbers: Range<u32>, [a, b]: [&str; 2], percent: u32) -> Vec
             seconds: 1_700_000_000 + i64::from(number),
             nanos: 0,
         }),
+        ..FeedVote::default()
     };
     numbers.map(vote).collect()
 }

@@ -7,6 +7,7 @@ mod feedback;
 mod guests;
 mod sessions;
 mod submissions;
+mod votes;
 
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value, json};

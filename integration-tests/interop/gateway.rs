@@ -49,7 +49,7 @@ async fn the_openai_package_and_the_openapi_document_agree_with_the_gateway() {
     let link = platform.text(&["console"]).await;
     let arguments = [&*model, &ids[0], &token, link.trim()];
     run("python", "gateway_openapi.py", &platform, &arguments).await;
-    run("python", "gateway_openai.py", &platform, &[&ids[0], &ids[1]]).await;
+    run("python", "gateway_openai.py", &platform, &[&ids[0], &ids[1], &token]).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 """Talks to the gateway through the official openai package.
 
-Arguments: the gateway's URL, a developer's key, and the ids of two models that have battled.
+Arguments: the gateway's URL, a developer's key, the ids of two models that have battled, and an
+admin's token.
 """
 
 import sys
@@ -8,7 +9,7 @@ from typing import Any
 
 import openai
 
-URL, KEY, MODEL, OTHER = sys.argv[1:]
+URL, KEY, MODEL, OTHER, ADMIN_TOKEN = sys.argv[1:]
 assert URL.startswith("http://127.0.0.1:")
 client = openai.OpenAI(base_url=f"{URL}/v1", api_key=KEY)
 assert [model.id for model in client.models.list()] == ["champion", MODEL, OTHER]
@@ -35,6 +36,14 @@ usage = {"include_usage": True}
 assert len(chunks) > 10 and {chunk.model for chunk in chunks} == {MODEL}
 assert "".join(one.choices[0].delta.content for one in chunks) == whole.choices[0].message.content
 assert (chunks[-1].choices[0].finish_reason, last.usage.completion_tokens) == ("length", 24)
+
+app, blind = client.with_options(api_key=ADMIN_TOKEN), chat | {"model": "arena"}
+battle = app.chat.completions.create(**blind)
+with app.chat.completions.stream(**blind) as stream:
+    streamed = stream.until_done().current_completion_snapshot
+replies = [sorted(one.message.content for one in it.choices) for it in (battle, streamed)]
+assert len(replies[0]) == 2 and replies[0] == replies[1] and best in replies[0]
+assert battle.id == battle.to_dict()["battle_id"] != streamed.id
 
 champion = client.chat.completions.create(**chat | {"model": "champion"}).model
 assert champion == client.models.retrieve("champion").to_dict()["submission_id"]

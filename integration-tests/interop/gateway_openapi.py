@@ -60,6 +60,9 @@ def call(method: str, path: str, body: object = None, *, query: str = "", id: st
 turns = [{"sender": "Bot", "message": "Hello"}, {"sender": "user", "message": "Hi"}]
 battle = call("post", "/battles", {"chat_history": turns})
 vote = call("post", "/battles/{id}/vote", {"winner": "a"}, id=battle["battle_id"])
+again = {"battle_id": battle["battle_id"], "voter": "u1", "winner": "b"}
+receipt = call("post", "/votes", {"votes": [again, again | {"battle_id": "unknown"}]})
+assert (receipt["repeated"], len(receipt["refused"])) == (1, 1)
 call("get", "/ratings/head-to-head", query=f"models={vote['model_a']},{vote['model_b']}")
 call("post", "/sign-in", {"code": LINK.partition("#code=")[2]})
 call("post", "/champion/auto")

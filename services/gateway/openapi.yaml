@@ -643,7 +643,10 @@ paths:
             schema:
               allOf:
                 - { $ref: "#/components/schemas/LoggedChat" }
-                - { properties: { card: { $ref: "#/components/schemas/Card" } } }
+                - properties:
+                    card: { $ref: "#/components/schemas/Card" }
+                    models: { type: array, items: { type: string }, description: The two submissions that an admin has meet }
+                    voter: { type: string, description: The person for whom an admin starts it }
       responses:
         "200":
           description: Success
@@ -666,6 +669,21 @@ paths:
           description: Success
           content:
             application/json: { schema: { $ref: "#/components/schemas/tiltyard.arena.v1.VoteResponse" } }
+        default: { $ref: "#/components/responses/Error" }
+  /votes:
+    post:
+      operationId: castVotes
+      tags: [Battles]
+      summary: Counts a batch of an app's votes. For admins
+      description: A batch may be sent again. A vote that cannot count is named in refused, and the rest count.
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/VoteBatch" } } }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.arena.v1.VoteReceipt" } }
         default: { $ref: "#/components/responses/Error" }
   /v1/models:
     get:
@@ -700,7 +718,8 @@ paths:
         What the request leaves out is as in the submission's generation_params. A stream comes token by
         token when there is one candidate and no logprobs, and otherwise one piece for each choice. The
         answer's dropped says which old turns did not fit. If the system message and the latest turn do
-        not, the error's code is context_length_exceeded.
+        not, the error's code is context_length_exceeded. The model "arena" gives the two replies of a
+        blind battle as its choices, and their battle_id.
       requestBody:
         required: true
         content: { application/json: { schema: { $ref: "#/components/schemas/CompletionRequest" } } }
@@ -978,6 +997,27 @@ components:
       properties:
         winner: { enum: [a, b, tie] }
         voter: { type: string, description: The person for whom an admin votes }
+    VoteBatch:
+      type: object
+      required: [votes]
+      properties:
+        feed: { type: string, default: app, description: "Each feed has its own voters, and its own ids for battles" }
+        batch_id: { type: string, description: The receipt repeats it }
+        votes: { type: array, minItems: 1, maxItems: 1000, items: { $ref: "#/components/schemas/AppVote" } }
+    AppVote:
+      type: object
+      description: On a battle that the arena played, it has only the three required fields
+      required: [battle_id, voter, winner]
+      properties:
+        battle_id: { type: string }
+        voter: { type: string }
+        winner: { enum: [a, b, tie] }
+        model_a: { type: string }
+        model_b: { type: string }
+        played_at: { type: string, format: date-time, description: The same in every copy of the vote }
+        chat: { $ref: "#/components/schemas/LoggedChat" }
+        reply_a: { type: string }
+        reply_b: { type: string }
     Model:
       type: object
       required: [id, object, created, owned_by]

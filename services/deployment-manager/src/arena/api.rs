@@ -21,6 +21,7 @@ use super::{
     battle::Starter,
     champion::Champion,
     disclosure::judge_for,
+    feed,
     voting::{self, UNKNOWN_BATTLE},
 };
 use crate::{
@@ -43,9 +44,10 @@ impl ArenaService for Api {
         &self,
         request: Request<StartBattleRequest>,
     ) -> Answer<StartBattleResponse> {
-        let (caller, StartBattleRequest { mut conversation, voter }) =
+        let (caller, StartBattleRequest { mut conversation, voter, submission_ids }) =
             self.access.open(request).await?;
         let (starter, role) = voter_of(&caller, &voter)?;
+        let named = named_models(&caller, &submission_ids)?;
         if role == Role::Guest {
             self.arena.check_room_for_guests().await?;
         }
@@ -61,7 +63,7 @@ impl ArenaService for Api {
         let developer = (!caller.is_admin && !caller.is_guest).then_some(&caller.name);
         let starter = Some(Starter { voter: starter, role, developer });
         let (battle_id, battle) =
-            self.arena.play(&Board::Human, conversation, &[], starter).await?;
+            self.arena.play(&Board::Human, conversation, &named, starter).await?;
         let [a, b] = [0, 1].map(|side| battle.replies[side].clone());
         Ok(Response::new(StartBattleResponse {
             battle_id,
@@ -135,6 +137,14 @@ impl ArenaService for Api {
             points,
             judge: board.judge().map(|it| judge_for(&caller, it)),
         }))
+    }
+
+    async fn cast_votes(&self, request: Request<CastVotesRequest>) -> Answer<CastVotesResponse> {
+        let CastVotesRequest { feed, batch } = self.access.open_as_admin(request).await?;
+        let batch = batch.unwrap_or_default();
+        feed::check_batch(&feed, &batch).map_err(Status::invalid_argument)?;
+        let receipt = self.arena.take(&feed, batch).await.map_err(to_status)?;
+        Ok(Response::new(CastVotesResponse { receipt: Some(receipt) }))
     }
 
     async fn prepare_judge(
@@ -219,6 +229,18 @@ fn voter_of(caller: &Caller, named: &str) -> Result<(Voter, Role), Status> {
         "" => Ok((Voter::developer(&own), Role::Member)),
         name if caller.is_admin => Ok((Voter::named(name), Role::Member)),
         _ => Err(Status::permission_denied("only admins vote for others; leave voter out")),
+    }
+}
+
+/// Whoever chooses the models is half way to knowing whose reply is whose.
+fn named_models(caller: &Caller, ids: &[String]) -> Result<Vec<SubmissionId>, Status> {
+    match ids {
+        [] => Ok(Vec::new()),
+        _ if !caller.is_admin => {
+            Err(Status::permission_denied("only admins name a battle's models; leave them out"))
+        }
+        [a, b] if a != b => parse_ids(ids),
+        _ => Err(Status::invalid_argument("name two different models for a battle, or none")),
     }
 }
 

@@ -34,7 +34,7 @@ use crate::error::to_status;
 
 pub(super) const REPLY_LIMIT: Duration = Duration::from_mins(5);
 /// Far more than any model reads, and well within one message of NATS.
-const CONVERSATION_MAX_BYTES: usize = 64 << 10;
+pub(super) const CONVERSATION_MAX_BYTES: usize = 64 << 10;
 /// It is kept for ever once it has a vote.
 const GUEST_CONVERSATION_MAX_BYTES: usize = 16 << 10;
 const PAIRS_TRIED_MAX: usize = 3;
@@ -68,7 +68,8 @@ impl Arena {
         let voter = starter.as_ref().and_then(|starter| starter.developer);
         let max_bytes =
             if by_guest { GUEST_CONVERSATION_MAX_BYTES } else { CONVERSATION_MAX_BYTES };
-        let conversation = check(conversation.unwrap_or_default(), max_bytes)?;
+        let conversation =
+            check(conversation.unwrap_or_default(), max_bytes).map_err(Status::invalid_argument)?;
         let mut field = self.field(voter, among).await?;
         let ratings = self.standings(board).await.map_err(to_status)?.poll.ratings;
 
@@ -177,16 +178,19 @@ impl Arena {
     }
 }
 
-fn check(conversation: admin::ChatRequest, max_bytes: usize) -> Result<admin::ChatRequest, Status> {
-    Err(Status::invalid_argument(if !conversation.submission_id.is_empty() {
-        "the arena picks the models of a battle; leave submission_id out".to_owned()
+pub(super) fn check(
+    conversation: admin::ChatRequest,
+    max_bytes: usize,
+) -> Result<admin::ChatRequest, String> {
+    Err(if !conversation.submission_id.is_empty() {
+        "a battle has two models, and its conversation none; leave submission_id out".to_owned()
     } else if conversation.chat_history.is_empty() {
         "the conversation has no message; put one in chat_history".to_owned()
     } else if conversation.encoded_len() > max_bytes {
         format!("the conversation is too long; send at most its last {max_bytes} bytes")
     } else {
         return Ok(conversation);
-    }))
+    })
 }
 
 /// Which model failed is in that model's log. Here it would give away who is in the next battle.

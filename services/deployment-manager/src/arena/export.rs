@@ -27,7 +27,10 @@ impl Arena {
                 chunk.lines.push(CSV_HEADER.to_owned());
             }
             let voided = self.votes.read(|ledger, _| ledger.voided.clone()).await?;
-            let counts = |vote: &Vote| vote.voter().is_none_or(|voter| !voided.contains(&voter));
+            let counts = |vote: &Vote| {
+                vote.voter().is_none_or(|voter| !voided.contains(&voter))
+                    && (vote.rates_models() || format == ExportFormat::Pairs)
+            };
             let mut batches = pin!(self.votes.scan());
             while let Some(batch) = batches.try_next().await? {
                 for vote in batch.into_iter().filter(|vote| vote.board() == board && counts(vote)) {
@@ -53,7 +56,7 @@ impl Arena {
         Ok(match format {
             ExportFormat::Unspecified | ExportFormat::Csv => Some(Row::from(vote).csv()),
             ExportFormat::JsonLines => Some(Row::from(vote).json()),
-            ExportFormat::Pairs => self.battles.get(&vote.battle_id).await?.and_then(|battle| {
+            ExportFormat::Pairs => self.battles.of(vote).await?.and_then(|battle| {
                 let [a, b] = &battle.replies[..] else { return None };
                 let chat = battle.conversation?.into();
                 preference(vote, &chat, [&a.text, &b.text])

@@ -1,21 +1,24 @@
-//! Batches of votes that arrive as NATS messages, from a product with users of its own.
+//! Batches of votes from a product with users of its own, over NATS or over gRPC.
 
 use std::collections::HashSet;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use prost::Message;
 use tiltyard_domain::{
     arena::ledger::{Origin, Refusal, Role, Vote, Voter},
     id::SubmissionId,
     text::excerpt,
 };
-use tiltyard_log::{Delivery, LogError, subjects};
+use tiltyard_log::{Delivery, LogError, Unavailable, subjects};
 use tiltyard_wire::{
-    arena::{FeedVote, RefusedVote, VoteBatch, VoteReceipt},
+    arena::{Battle, Board, FeedVote, RefusedVote, Reply, VoteBatch, VoteReceipt},
     from_proto_time,
 };
 
 use super::{
     Arena,
+    battle::{self, CONVERSATION_MAX_BYTES},
     voting::{NO_WINNER, UNKNOWN_BATTLE},
 };
 
@@ -24,9 +27,11 @@ const NAME_MAX_BYTES: usize = 128;
 const BATCH_ID_MAX_BYTES: usize = 64 << 10;
 /// Half of what NATS takes. One that could not be sent would be tried again for ever.
 const RECEIPT_MAX_BYTES: usize = 512 << 10;
+const REPLY_MAX_BYTES: usize = 64 << 10;
+const TEXTS_STORED_AT_ONCE: usize = 32;
 
-/// A vote, or what is wrong with it.
-type Checked = Result<Vote, String>;
+/// A vote and any text that came with it, or what is wrong with them.
+type Checked = Result<(Vote, Option<Battle>), String>;
 
 pub(crate) async fn answer(delivery: &Delivery, arena: &Arena) -> Result<(), LogError> {
     let feed = delivery.topic();
@@ -36,20 +41,13 @@ pub(crate) async fn answer(delivery: &Delivery, arena: &Arena) -> Result<(), Log
         ..VoteReceipt::default()
     };
     let mut receipt = match VoteBatch::decode(delivery.payload()) {
-        Ok(VoteBatch { batch_id, .. }) if batch_id.len() > BATCH_ID_MAX_BYTES => whole(
-            excerpt(&batch_id),
-            format!("the batch_id is too long; use at most {BATCH_ID_MAX_BYTES} bytes"),
-        ),
-        Ok(VoteBatch { batch_id, .. }) if feed.len() > NAME_MAX_BYTES || feed.contains('/') => {
-            whole(
-                batch_id,
-                format!("name the feed in at most {NAME_MAX_BYTES} bytes, with no slash"),
-            )
-        }
-        Ok(VoteBatch { batch_id, votes }) if !(1..=BATCH_MAX).contains(&votes.len()) => {
-            whole(batch_id, format!("the batch has {} votes; send 1 to {BATCH_MAX}", votes.len()))
-        }
-        Ok(batch) => arena.take(feed, batch).await?,
+        Ok(batch) => match check_batch(feed, &batch) {
+            Ok(()) => arena.take(feed, batch).await?,
+            Err(problem) if batch.batch_id.len() > BATCH_ID_MAX_BYTES => {
+                whole(excerpt(&batch.batch_id), problem)
+            }
+            Err(problem) => whole(batch.batch_id, problem),
+        },
         Err(_) => whole(
             String::new(),
             "the message cannot be read; publish a tiltyard.arena.v1.VoteBatch in protobuf".into(),
@@ -64,21 +62,36 @@ pub(crate) async fn answer(delivery: &Delivery, arena: &Arena) -> Result<(), Log
     Ok(arena.bus.broadcast(format!("{}.{feed}", subjects::VOTE_RECEIPT), &receipt).await?)
 }
 
+pub(super) fn check_batch(feed: &str, batch: &VoteBatch) -> Result<(), String> {
+    Err(if batch.batch_id.len() > BATCH_ID_MAX_BYTES {
+        format!("the batch_id is too long; use at most {BATCH_ID_MAX_BYTES} bytes")
+    } else if !(1..=NAME_MAX_BYTES).contains(&feed.len()) || feed.contains('/') {
+        format!("name the feed in 1 to {NAME_MAX_BYTES} bytes, with no slash")
+    } else if !(1..=BATCH_MAX).contains(&batch.votes.len()) {
+        format!("the batch has {} votes; send 1 to {BATCH_MAX}", batch.votes.len())
+    } else {
+        return Ok(());
+    })
+}
+
 impl Arena {
-    async fn take(&self, feed: &str, batch: VoteBatch) -> Result<VoteReceipt, LogError> {
+    /// The batch must have passed [`check_batch`].
+    pub(super) async fn take(&self, feed: &str, batch: VoteBatch) -> Result<VoteReceipt, LogError> {
         let mut receipt = VoteReceipt { batch_id: batch.batch_id, ..VoteReceipt::default() };
         let known = self.known_models(&batch.votes).await?;
-        let (mut places, mut votes) = (Vec::new(), Vec::new());
+        let (mut places, mut votes, mut texts) = (Vec::new(), Vec::new(), Vec::new());
         for (index, vote) in (0..).zip(&batch.votes) {
             match self.check(feed, vote, &known).await? {
-                Ok(vote) => {
+                Ok((vote, text)) => {
                     places.push(index);
                     votes.push(vote);
+                    texts.push(text);
                 }
                 Err(problem) => receipt.refused.push(invalid(Some(index), problem)),
             }
         }
 
+        self.keep_new_texts(&votes, texts).await?;
         let verdicts = self.votes.add(&votes, self.settings.votes_per_minute).await?;
         for (index, verdict) in places.into_iter().zip(verdicts) {
             match verdict {
@@ -93,6 +106,27 @@ impl Arena {
         }
         receipt.refused.sort_by_key(|refused| refused.index);
         Ok(receipt)
+    }
+
+    /// Before the votes, so that a crash leaves no vote without its text. And only for those that
+    /// will count, so that a batch which is sent again brings back nothing that was erased.
+    async fn keep_new_texts(
+        &self,
+        votes: &[Vote],
+        texts: Vec<Option<Battle>>,
+    ) -> Result<(), Unavailable> {
+        if texts.iter().all(Option::is_none) {
+            return Ok(());
+        }
+        let per_minute = self.settings.votes_per_minute;
+        let verdicts =
+            self.votes.read(|ledger, _| ledger.sift(votes, per_minute, Timestamp::now()));
+        let mut stores = Vec::new();
+        for ((vote, text), verdict) in votes.iter().zip(&texts).zip(verdicts.await?) {
+            let new = text.as_ref().filter(|_| verdict.is_ok());
+            stores.extend(new.map(|text| self.battles.keep_from_feed(vote, text)));
+        }
+        stream::iter(stores).buffer_unordered(TEXTS_STORED_AT_ONCE).try_collect().await
     }
 
     /// Those of the names in `votes` that are submissions.
@@ -132,14 +166,20 @@ impl Arena {
         let is_unnamed = vote.model_a.is_empty() && vote.model_b.is_empty();
         if is_unnamed || self.battles.get(&vote.battle_id).await?.is_some() {
             let ballot = self.ballot(&vote.battle_id, winner, (voter, Role::Member)).await?;
-            return Ok(ballot.map(|(vote, _)| vote).ok_or_else(|| {
+            return Ok(ballot.map(|(vote, _)| (vote, None)).ok_or_else(|| {
                 format!("{UNKNOWN_BATTLE}, or name the models of a battle of your own")
             }));
         }
         Ok(models(vote, known).and_then(|models| {
             let played_at = from_proto_time(vote.played_at).ok_or("give the battle's played_at")?;
             let battle_id = format!("{feed}/{}", vote.battle_id);
-            Ok(Vote { battle_id, played_at, models, winner, origin: Origin::Feed(voter) })
+            let text = text(vote, voter)?;
+            let vote = Vote { battle_id, played_at, models, winner, origin: Origin::Feed(voter) };
+            if !vote.rates_models() && text.is_none() {
+                let remedy = "name two models, or send the chat and both replies";
+                return Err(format!("model_a and model_b are the same; {remedy}"));
+            }
+            Ok((vote, text))
         }))
     }
 }
@@ -150,10 +190,31 @@ fn models(vote: &FeedVote, known: &HashSet<&str>) -> Result<[SubmissionId; 2], S
             format!("there is no submission {:?}; `tiltyard list` shows the ids", excerpt(name))
         })
     };
-    if vote.model_a == vote.model_b {
-        return Err("model_a and model_b are the same; name two models".to_owned());
-    }
     Ok([id(&vote.model_a)?, id(&vote.model_b)?])
+}
+
+fn text(vote: &FeedVote, voter: Voter) -> Result<Option<Battle>, String> {
+    let (conversation, a, b) = match (&vote.conversation, &vote.reply_a, &vote.reply_b) {
+        (None, None, None) => return Ok(None),
+        (Some(conversation), Some(a), Some(b)) => (conversation.clone(), a, b),
+        _ => return Err("part of the text is missing; send the chat and both replies".to_owned()),
+    };
+    if a.len().max(b.len()) > REPLY_MAX_BYTES {
+        return Err(format!("a reply has more than {REPLY_MAX_BYTES} bytes; send the vote alone"));
+    }
+    let reply = |(model, text): (&String, &String)| Reply {
+        submission_id: model.clone(),
+        text: text.clone(),
+        ..Reply::default()
+    };
+    Ok(Some(Battle {
+        played_at: vote.played_at,
+        board: Board::Human.into(),
+        conversation: Some(battle::check(conversation, CONVERSATION_MAX_BYTES)?),
+        replies: [(&vote.model_a, a), (&vote.model_b, b)].map(reply).into(),
+        started_by: Some(voter.0),
+        ..Battle::default()
+    }))
 }
 
 fn invalid(index: Option<u32>, message: String) -> RefusedVote {

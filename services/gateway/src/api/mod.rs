@@ -14,6 +14,7 @@ mod ratings;
 mod session;
 mod submissions;
 mod submit;
+mod votes;
 
 use axum::{
     Json,
@@ -67,6 +68,7 @@ pub(crate) fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/ratings/head-to-head", get(ratings::head_to_head)),
         ("/battles", post(battles::start)),
         ("/battles/{id}/vote", post(battles::vote)),
+        ("/votes", post(votes::cast)),
         ("/v1/models", get(openai::models)),
         ("/v1/models/{id}", get(openai::model)),
         ("/v1/chat/completions", post(openai::complete_chat)),

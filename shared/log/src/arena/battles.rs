@@ -4,6 +4,8 @@ use std::{collections::HashSet, time::Duration};
 
 use async_nats::{HeaderMap, jetstream::stream::Config};
 use prost::Message;
+use sha2::{Digest, Sha256};
+use tiltyard_domain::arena::ledger::{Origin, Vote};
 use tiltyard_wire::{arena::Battle, internal::Erasure};
 
 use crate::{
@@ -50,8 +52,21 @@ impl Battles {
         if let Some(battle) = self.among_latest(battle_id).await? {
             return Ok(Some(battle));
         }
-        let voted = self.voted.last(&format!("{VOTED_ROOT}{battle_id}")).await?;
-        Ok(voted.and_then(|one| Battle::decode(one.payload).ok()))
+        self.among_voted(&format!("{VOTED_ROOT}{battle_id}")).await
+    }
+
+    /// The one that it is on, whoever played it.
+    pub async fn of(&self, vote: &Vote) -> Result<Option<Battle>, Unavailable> {
+        match vote.origin {
+            Origin::Feed(_) => self.among_voted(&feed_subject(vote)).await,
+            Origin::Voter(..) | Origin::Judge(_) => self.get(&vote.battle_id).await,
+        }
+    }
+
+    /// Keeps for ever the battle that a feed's vote is on. Safe to repeat.
+    pub async fn keep_from_feed(&self, vote: &Vote, battle: &Battle) -> Result<(), Unavailable> {
+        let (subject, payload) = (feed_subject(vote), battle.encode_to_vec());
+        self.voted.append_if(subject, Expected::after(0), payload).await.map(drop)
     }
 
     /// Keeps it for ever, if it is still there. Safe to repeat.
@@ -82,6 +97,10 @@ impl Battles {
         Ok(erased.len())
     }
 
+    async fn among_voted(&self, subject: &str) -> Result<Option<Battle>, Unavailable> {
+        Ok(self.voted.last(subject).await?.and_then(|one| Battle::decode(one.payload).ok()))
+    }
+
     async fn among_latest(&self, battle_id: &str) -> Result<Option<Battle>, Unavailable> {
         let Some(sequence) = sequence(battle_id) else { return Ok(None) };
         let message = self.latest.at(sequence).await?;
@@ -98,6 +117,12 @@ impl Battles {
 
 fn id(sequence: u64, battle: &Battle) -> String {
     format!("{sequence}-{}", battle.secret)
+}
+
+/// A feed's id may be any text, and it is with its time that the ledger knows it.
+fn feed_subject(vote: &Vote) -> String {
+    let name = format!("{} {}", vote.played_at.as_microsecond(), vote.battle_id);
+    format!("{VOTED_ROOT}feed.{}", hex::encode(&Sha256::digest(name)[..16]))
 }
 
 /// `None` for what cannot be such an id. That costs no request, and feeds bring many of their own.

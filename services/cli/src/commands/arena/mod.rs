@@ -130,7 +130,7 @@ async fn battle(
     if let Some(card) = card {
         chat = card.cast(chat, 0);
     }
-    let request = StartBattleRequest { conversation: Some(chat.into()), voter: String::new() };
+    let request = StartBattleRequest { conversation: Some(chat.into()), ..Default::default() };
     let battle = answer(client.start_battle(request).await)?;
     warn(&cuts(&battle));
     output.document(&battle, |battle| {

@@ -46,6 +46,11 @@ impl Vote {
         }
     }
 
+    /// A choice between two replies of one model says what people like, and nothing of the model.
+    pub fn rates_models(&self) -> bool {
+        self.models[0] != self.models[1]
+    }
+
     pub fn voter(&self) -> Option<Voter> {
         self.origin.person().map(|(voter, _)| voter)
     }
@@ -148,7 +153,7 @@ impl Ledger {
     pub fn count(&mut self, vote: &Vote) {
         self.recent[vote.memory()].remember(vote.trace());
         self.guest_votes += u64::from(matches!(vote.origin, Origin::Voter(_, Role::Guest)));
-        if self.is_voided(vote) {
+        if self.is_voided(vote) || !vote.rates_models() {
             return;
         }
         let [a, b] = vote.models.each_ref().map(SubmissionId::as_str);

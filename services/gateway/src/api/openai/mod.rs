@@ -1,5 +1,7 @@
 //! OpenAI's routes. The predictor reads the request and words the answer; this finds the model.
 
+mod arena;
+
 use std::convert::Infallible;
 
 use axum::{
@@ -10,6 +12,7 @@ use axum::{
         sse::{Event, KeepAlive},
     },
 };
+use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tiltyard_domain::{chat::CONTEXT_LENGTH_EXCEEDED, text::excerpt};
@@ -22,6 +25,8 @@ use crate::{
     error::ApiError,
     extract::{Bytes, Id},
 };
+
+const DONE: &str = "[DONE]";
 
 pub(super) async fn models(caller: Caller) -> Reply {
     let models = caller.gateway().list_models(ListModelsRequest {}).await?.into_inner().models;
@@ -65,6 +70,9 @@ pub(super) async fn complete_text(caller: Caller, body: Bytes) -> Result<Respons
 
 async fn complete(caller: Caller, body: Bytes, plain_text: bool) -> Result<Response, ApiError> {
     let Envelope { model, stream } = body.parse()?;
+    if model == arena::MODEL && !plain_text {
+        return arena::complete(&caller, &body, stream == Some(true)).await;
+    }
     let answer =
         caller.gateway().complete(CompleteRequest { model, json: body.0, plain_text }).await;
     let mut parts = answer.map_err(refusal)?.into_inner();
@@ -76,16 +84,19 @@ async fn complete(caller: Caller, body: Bytes, plain_text: bool) -> Result<Respo
         .into_response());
     }
     let events = async_stream::stream! {
-        let event = |data: &str| Ok::<_, Infallible>(Event::default().data(data));
         loop {
             match next(&mut parts).await {
                 Ok(Some(chunk)) => yield event(&chunk.to_string()),
-                Ok(None) => break yield event("[DONE]"),
+                Ok(None) => break yield event(DONE),
                 Err(error) => break yield event(&error.for_openai().to_string()),
             }
         }
     };
-    Ok(Sse::new(events).keep_alive(KeepAlive::new()).into_response())
+    Ok(Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new()).into_response())
+}
+
+fn event(data: &str) -> Event {
+    Event::default().data(data)
 }
 
 /// A predictor knows itself by its service's name, and the caller knows the submission's id.
