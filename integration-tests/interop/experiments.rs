@@ -71,7 +71,10 @@ async fn assert_exported(platform: &Platform, id: &str, out: &str) {
         &platform.json(&["status", id]).await["generation_params"],
     );
     let begin = prompt.strip_suffix(ours.as_str().unwrap());
-    assert!(begin.is_some_and(|it| it.is_empty() || it == theirs["bos_token"]), "{theirs}\n{ours}");
+    assert!(
+        begin.is_some_and(|it| it.is_empty() || it.trim_end() == theirs["bos_token"]),
+        "{theirs}\n{ours}"
+    );
     assert_eq!(theirs["prompt_tokens"], usage["usage"]["prompt_tokens"], "{theirs}");
     assert_eq!(
         [&theirs["temperature"], &theirs["top_k"]],

@@ -4,12 +4,13 @@ use std::{collections::BTreeSet, path::Path};
 
 use serde_json::{Value, json};
 use tiltyard_domain::{
-    chat::ChatRequest,
+    chat::{ChatRequest, Message},
+    prompt::{Overflow, Text},
     spec::{GenerationParams, Sampling, Settings},
 };
 
 use crate::{
-    Outline,
+    Outline, Tokenizer,
     checkpoint::{
         GENERATION_CONFIG_FILE, Json, TEMPLATE_FILE, TOKENIZER_CONFIG_FILE, read_optional_json,
     },
@@ -39,7 +40,8 @@ impl Export {
         let stops = BTreeSet::from_iter(params.stopping_words.iter().chain(&turn_end.words));
 
         let mut caveats = caveats(params, &stops, prompter.window(params));
-        let template = match settings.formatter.to_chat_template(tokenizer.begin_token()) {
+        let opening = opening(&tokenizer, &prompter, params);
+        let template = match settings.formatter.to_chat_template(opening.as_deref()) {
             Some(template) => template,
             None => {
                 let bends = own_template::load(folder, &tokenizer)?.warnings().into_iter();
@@ -62,6 +64,24 @@ impl Export {
         ];
         Ok(Self { files, caveats })
     }
+}
+
+/// What a template must write first to get the tokens that we do. SentencePiece puts a space before
+/// a text, and leaves it out after a begin token that is spelled.
+fn opening(
+    tokenizer: &Tokenizer,
+    prompter: &Prompter,
+    params: &GenerationParams,
+) -> Option<String> {
+    let chat_history = vec![Message::new(Message::USER, "a")];
+    let chat = ChatRequest { memory: "a".to_owned(), chat_history, ..ChatRequest::default() };
+    let (begin, ours) =
+        (tokenizer.begin_token()?, prompter.prompt(tokenizer, &chat, params, Overflow::Refuse));
+    let needs_space = ours.is_ok_and(|ours| {
+        let spaced = Text::markup(&format!("{begin} {}", &*ours.text));
+        tokenizer.encode_bare(&spaced).is_ok_and(|theirs| theirs == ours.tokens)
+    });
+    Some(if needs_space { format!("{begin} ") } else { begin.to_owned() })
 }
 
 /// Of the model's `own`, only its tokens stay, since we read none of its other settings.
