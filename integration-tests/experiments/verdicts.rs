@@ -75,7 +75,7 @@ async fn the_best_wins_the_rest_are_dropped_early_and_a_teardown_erases_every_wo
     let erased = platform.json(&["experiments", id, "--report", &page]).await;
     assert_eq!(json!([erased["status"], erased["winner"]]), json!(["erased", "q9_v1"]));
     assert!(fs::read_to_string(&page).unwrap().contains("were erased"));
-    assert_eq!(platform.json(&["doctor"]).await, json!([]));
+    assert_eq!(platform.json(&["doctor"]).await["findings"], json!([]));
     assert_ne!(platform.json(&compare).await["experiment_id"], id);
 }
 

@@ -62,7 +62,8 @@ async fn an_apps_own_replies_become_pairs_once_and_stay_erased() {
     assert_eq!(chosen(&platform).await, ["Medlar 1"]);
     assert_eq!(files_with(&platform.data(""), "Quince 0"), [""; 0]);
     platform.json(&["arena", "void", "--voter", "app/user-1"]).await;
-    assert_eq!((chosen(&platform).await, platform.json(&["doctor"]).await), (vec![], json!([])));
+    assert_eq!(chosen(&platform).await, [""; 0]);
+    assert_eq!(platform.json(&["doctor"]).await["findings"], json!([]));
 }
 
 #[tokio::test]
@@ -110,6 +111,8 @@ async fn only_an_admin_names_the_models_and_the_voter_of_a_battle() {
     for models in [json!([ids[0]]), json!([ids[0], ids[0]])] {
         admin.post("/battles", with(json!({"models": models}))).await.refused(400, "two different");
     }
+    bob.post("/battles", json!([{"role": "user", "content": "Only the list"}])).await.ok();
+    admin.post("/battles", with(json!({"models": ids[0]}))).await.refused(400, "models: invalid");
     for _ in 0..6 {
         let battle = admin.post("/battles", with(json!({"models": ids, "voter": "u1"}))).await.ok();
         let path = format!("/battles/{}/vote", battle["battle_id"].as_str().unwrap());
@@ -135,7 +138,7 @@ async fn the_model_arena_gives_two_blind_choices_in_the_order_of_the_vote() {
     bob.post(path, with(json!({"temperature": 0}))).await.refused(400, "leave temperature out");
     bob.post(path, with(json!({"n": 1}))).await.refused(400, "two choices");
 
-    let answer = bob.post(path, with(json!({"user": "u1", "stop": null}))).await.ok();
+    let answer = bob.post(path, with(json!({"user": "u1", "stop": null, "seed": -1}))).await.ok();
     assert!(!answer.to_string().contains("tiny-llama") && answer["usage"].is_null(), "{answer}");
     let vote = format!("/battles/{}/vote", answer["battle_id"].as_str().unwrap());
     bob.post(&vote, json!({"winner": "b"})).await.ok();

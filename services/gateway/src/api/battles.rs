@@ -1,8 +1,9 @@
 //! Blind battles, and votes on them.
 
 use axum::Json;
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use tiltyard_domain::text::excerpt;
 use tiltyard_formats::chats::{Card, read_row};
 use tiltyard_wire::{
     admin::ChatRequest,
@@ -16,24 +17,23 @@ use crate::{
     guests::Voter,
 };
 
-#[derive(Deserialize)]
-pub(super) struct Challenge {
-    models: Option<Vec<String>>,
-    voter: Option<String>,
-    #[serde(flatten)]
-    chat: Map<String, Value>,
-}
-
 pub(super) async fn start(
     Voter(visitor): Voter,
-    Body(Challenge { models, voter, chat }): Body<Challenge>,
+    Body(mut row): Body<Value>,
 ) -> Reply<StartBattleResponse> {
     let request = StartBattleRequest {
-        conversation: Some(read_chat(chat.into()).map_err(ApiError::invalid)?),
-        voter: voter.unwrap_or_default(),
-        submission_ids: models.unwrap_or_default(),
+        voter: take(&mut row, "voter")?,
+        submission_ids: take(&mut row, "models")?,
+        conversation: Some(read_chat(row).map_err(ApiError::invalid)?),
     };
     Ok(Json(visitor.clients.arena().start_battle(request).await?.into_inner()))
+}
+
+/// A field that is about the battle, and no part of its chat.
+fn take<T: DeserializeOwned + Default>(row: &mut Value, name: &str) -> Result<T, ApiError> {
+    let field = row.get_mut(name).map(Value::take).unwrap_or_default();
+    let read = serde_json::from_value::<Option<T>>(field).map(Option::unwrap_or_default);
+    read.map_err(|error| ApiError::invalid(format!("{name}: {}", excerpt(&error.to_string()))))
 }
 
 /// A row in any form, which may have a `card`.

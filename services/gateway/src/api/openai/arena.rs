@@ -28,7 +28,8 @@ const HARMLESS: [&str; 5] = ["model", "stream", "stream_options", "store", "meta
 struct Fields {
     messages: Vec<Value>,
     n: Option<u32>,
-    seed: Option<u64>,
+    /// Front ends send -1 for any.
+    seed: Option<i64>,
     user: Option<String>,
     #[serde(flatten)]
     others: Map<String, Value>,
@@ -55,7 +56,7 @@ pub(super) async fn complete(
     // Anybody's app may send its user, and only an admin's is taken at its word.
     let is_admin = caller.gateway().identify(IdentifyRequest {}).await?.into_inner().admin;
     let request = StartBattleRequest {
-        conversation: Some(ChatRequest { seed, ..chat }),
+        conversation: Some(ChatRequest { seed: seed.and_then(|it| it.try_into().ok()), ..chat }),
         voter: user.filter(|_| is_admin).unwrap_or_default(),
         submission_ids: Vec::new(),
     };
