@@ -16,6 +16,7 @@ from . import (
     scale,
     sharing,
     sizing,
+    training,
     voting,
 )
 from .environment import Environment
@@ -33,6 +34,9 @@ SUITES = {
     "rating": rating.run,
     "voting": voting.run,
     "sizing": sizing.run,
+    "training": training.run,
+    "training-scale": training.run_scaling,
+    "training-large": training.run_large,
 }
 NEED_LLAMA_CPP = {"generation", "quantizing", "accuracy"}
 

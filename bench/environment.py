@@ -16,6 +16,12 @@ from huggingface_hub import snapshot_download
 
 ROOT = Path(__file__).parents[1]
 ENGLISH = ROOT / "integration-tests/fixtures/english.txt"
+# Run in a new, small process, since a child starts with its parent's peak.
+PEAK_KILOBYTES = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def output_of(*command: object) -> str:

@@ -14,15 +14,8 @@ import torch
 from safetensors.torch import save_file
 from transformers import MistralConfig, MistralForCausalLM
 
-from .environment import Environment, output_of
+from .environment import PEAK_KILOBYTES, Environment, output_of
 from .figures import Figure, at_most, side_by_side, speedup, timed
-
-# Run in a new, small process, since a child starts with its parent's peak.
-PEAK_KILOBYTES = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def write_7b(folder: Path, tokenizer: Path) -> None:

@@ -33,6 +33,7 @@ mod predictor;
 mod prompts;
 mod quantize;
 mod rate;
+mod reward;
 mod room;
 mod scores;
 mod sharing;

@@ -4,7 +4,7 @@
 mod access;
 mod chats;
 mod resuming;
-mod server;
+pub(crate) mod server;
 mod shipping;
 mod verdicts;
 

@@ -23,7 +23,7 @@ use crate::harness::{Scratch, eventually};
 
 pub(super) const KEY: &str = "sk-knownOnlyToTheMockServer";
 /// In every chat of these tests, and in none of a stress check.
-pub(super) const MARK: &str = "Pomegranate";
+pub(crate) const MARK: &str = "Pomegranate";
 
 struct Shared {
     /// Those that were answered, and were about the tests' chats.
@@ -34,14 +34,14 @@ struct Shared {
     broken: Mutex<String>,
 }
 
-pub(super) struct Server {
+pub(crate) struct Server {
     pub(super) url: String,
     shared: Arc<Shared>,
     _task: JoinSet<()>,
 }
 
 impl Server {
-    pub(super) async fn start() -> Self {
+    pub(crate) async fn start() -> Self {
         let (paid, waiting, broken) = Default::default();
         let shared =
             Arc::new(Shared { paid, allowance: watch::Sender::new(usize::MAX), waiting, broken });
@@ -58,7 +58,7 @@ impl Server {
     }
 
     /// Each is named after its model.
-    pub(super) fn files<const N: usize>(
+    pub(crate) fn files<const N: usize>(
         &self,
         scratch: &Scratch,
         models: [&str; N],
@@ -70,7 +70,7 @@ impl Server {
         })
     }
 
-    pub(super) fn paid(&self) -> Vec<Value> {
+    pub(crate) fn paid(&self) -> Vec<Value> {
         self.shared.paid.lock().unwrap().clone()
     }
 

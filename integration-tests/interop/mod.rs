@@ -15,6 +15,7 @@ mod minio;
 mod old_nats;
 mod openai_schema;
 mod quota;
+mod reward;
 mod reward_trainer;
 mod transformers;
 

@@ -982,6 +982,8 @@ components:
         judge: { type: [string, "null"], description: The judge whose board this is }
         counting_judge: { type: [string, "null"], description: The judge whose verdicts may crown and retire }
         judges: { type: object, additionalProperties: { type: integer }, description: "On a judge's board, the verdicts of every judge" }
+        agreement: { oneOf: [{ $ref: "#/components/schemas/tiltyard.arena.v1.Agreement" }, { type: "null" }], description: "How often the judge chooses as people did, on votes that it was not trained on" }
+        agreement_summary: { type: [string, "null"], description: "That in words, or why it is not known" }
         champion: { type: [string, "null"], description: The same on every board }
         champion_reason: { type: string, description: "Why, or what is missing for there to be one" }
         rows: { type: array, items: { $ref: "#/components/schemas/Row" } }

@@ -158,7 +158,7 @@ async fn leader_of(context: &jetstream::Context, stream: &str) -> String {
 async fn until_every_stream_has_three_current_copies(context: &jetstream::Context) {
     eventually("the copies to catch up", async || {
         let names: Vec<String> = context.stream_names().try_collect().await.ok()?;
-        assert_eq!(names.len(), 21, "{names:?}");
+        assert_eq!(names.len(), 22, "{names:?}");
         for name in names {
             let info = context.get_stream(name).await.ok()?.cached_info().clone();
             assert_eq!(info.config.num_replicas, 3);

@@ -20,6 +20,7 @@ use crate::{
         nats_accounts::NatsAccounts,
         quantize::Quantize,
         rate::Rate,
+        reward::Command as RewardCommand,
         submit::{Submit, SubmitOptions},
         teardown::Teardown,
     },
@@ -57,6 +58,9 @@ pub(crate) enum Command {
     Demo(Demo),
     #[command(flatten)]
     Client(ClientCommand),
+    /// Trains a judge on your users' choices, or checks one against them
+    #[command(subcommand)]
+    Reward(RewardCommand),
     /// Quantizes a model into a folder, with no platform running
     Quantize(Quantize),
     /// Copies the event log, the votes and the keys into a new file, whether or not the platform is up

@@ -12,7 +12,7 @@ use crate::{
     client::Remote,
     commands::{
         action, arena, backup, chat, compare, demo, doctor, endpoint, export, keys, nats_accounts,
-        quantize, rate, report, scores, submit, teardown, up,
+        quantize, rate, report, reward, scores, submit, teardown, up,
     },
     on_demand::{Lifetime, Start, with_platform},
     output::{Output, note, print},
@@ -36,6 +36,10 @@ pub(crate) async fn run(
         }
         Command::Demo(demo) => demo::run(demo, output, &shutdown).await,
         Command::Quantize(quantize) => quantize::run(quantize, output, &shutdown).await,
+        Command::Reward(command) => {
+            let setting = reward::Setting { remote, data_dir: &data_dir, shutdown: &shutdown };
+            reward::run(command, setting, output).await
+        }
         Command::Console => up::console(&data_dir.resolve()?, output),
         Command::Backup { target, salvage } => {
             backup::save(target, salvage, &data_dir.resolve()?, &remote.trust, output, &shutdown)

@@ -74,9 +74,9 @@ impl BattleJudges {
             }
             Load::Ended(judge) => judge?,
         };
-        let scores = match chat {
-            Some(chat) => judge.scores(chat.into(), replies).await?,
-            None => Vec::new(),
+        let (trained_on, scores) = match chat.map(Conversation::from) {
+            Some(it) => (judge.was_trained_on(&it.chat), judge.scores(it, replies).await?),
+            None => (false, Vec::new()),
         };
         let all = &self.persona_chats[..];
         let chats = match persona_chat {
@@ -90,6 +90,7 @@ impl BattleJudges {
             fingerprint: judge.fingerprint().to_owned(),
             scores,
             chats,
+            trained_on,
         })
     }
 

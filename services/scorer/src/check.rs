@@ -24,9 +24,7 @@ use crate::{
 
 const HELD_OUT: &str = include_str!("../held-out.toml");
 
-/// Prints how well each local judge does on labelled replies, with no platform running
-#[derive(clap::Parser)]
-#[command(name = "check")]
+#[derive(clap::Args)]
 pub(crate) struct Check {
     /// A TOML file of labelled replies [default: the built-in ones]
     labelled: Option<PathBuf>,

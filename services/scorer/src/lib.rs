@@ -1,5 +1,5 @@
 //! The scorer: talks with each deployed model in the background, and has judges score its replies.
-//! It also does the work of experiments.
+//! It also does the work of experiments, and trains and checks judges.
 
 mod battles;
 mod check;
@@ -7,12 +7,13 @@ mod evaluation;
 mod experiments;
 mod judges;
 mod propriety;
+mod reward;
 mod script;
 
 use std::{process::ExitCode, sync::Arc};
 
-use anyhow::anyhow;
-use clap::{CommandFactory, FromArgMatches, Parser};
+use anyhow::Context;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use futures_util::{FutureExt, future::try_join};
 use tiltyard_cluster::ClusterSettings;
 use tiltyard_domain::event::Stage;
@@ -51,17 +52,35 @@ struct Arguments {
     service: ServiceSettings,
 }
 
+/// What it does with no platform running.
+#[derive(Subcommand)]
+enum Task {
+    /// Prints how well each local judge does on labelled replies
+    Check(Check),
+    /// Trains a judge, and reports in JSON lines; `tiltyard reward train` runs this
+    Train(reward::Train),
+    /// Has a judge decide a file of pairs, and reports in JSON lines; `tiltyard reward check` runs this
+    Agreement(reward::CheckPairs),
+}
+
 pub fn command() -> clap::Command {
-    Arguments::command().subcommand(Check::command())
+    Arguments::command()
+        .subcommands(Task::augment_subcommands(clap::Command::default()).get_subcommands())
 }
 
 pub fn main(all_settings: config::AllSettings) -> ExitCode {
     let given = config::matches(command(), all_settings);
-    if let Some((_, given)) = given.subcommand() {
-        let check = Check::from_arg_matches(given).unwrap_or_else(|error| error.exit());
+    if given.subcommand().is_some() {
+        let task = Task::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
+        let work = async {
+            match task {
+                Task::Check(check) => check.run().await,
+                Task::Train(train) => train.run().await,
+                Task::Agreement(check) => check.run().await,
+            }
+        };
         return process::run(|shutdown| async move {
-            let result = shutdown.run_until_cancelled(check.run()).await;
-            result.unwrap_or_else(|| Err(anyhow!("interrupted before the end")))
+            shutdown.run_until_cancelled(work).await.context("interrupted before the end")?
         });
     }
     let Arguments {

@@ -14,6 +14,7 @@ pub mod gpus;
 pub mod id;
 pub mod latency;
 pub mod memory;
+pub mod preference;
 pub mod progress;
 pub mod prompt;
 pub mod replies;

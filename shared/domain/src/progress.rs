@@ -19,6 +19,14 @@ pub enum Report {
     Progress { task: String, done_bytes: u64, total_bytes: u64 },
 }
 
+/// A line from one of our programs that works for another: reports, and then what came of the work.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Said<T> {
+    Report(Report),
+    Result { result: T },
+}
+
 impl Report {
     pub fn info(text: impl Into<String>) -> Self {
         Self::Line { level: Level::Info, text: text.into() }

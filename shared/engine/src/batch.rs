@@ -127,6 +127,16 @@ impl Batch<'_, '_> {
         self.cpu.attend(heads, &qkv.select(&kept), &queries)
     }
 
+    /// Those of a decoder's rows whose logits are wanted. After its last layer there are no others.
+    pub(crate) fn wanted_rows(&self, rows: &Rows) -> Rows {
+        let (mut wanted, mut end) = (Vec::new(), 0);
+        for run in self.runs.iter() {
+            end += run.tokens.len();
+            wanted.extend(end - run.wanted..end);
+        }
+        if rows.count() == wanted.len() { rows.clone() } else { rows.select(&wanted) }
+    }
+
     /// Counts the tokens as cached, once every layer has them.
     pub(crate) fn finish(self) {
         self.runs.iter_mut().for_each(|run| run.own.len += run.tokens.len());

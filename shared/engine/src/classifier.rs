@@ -10,7 +10,7 @@ use crate::{
     Model, ModelError, Tokenizer,
     architecture::Architecture,
     batch::{Cache, Run, round_to_blocks},
-    checkpoint::{CONFIG_FILE, TOKENIZER_FILE, read_json, read_small},
+    checkpoint::{CONFIG_FILE, Json, TOKENIZER_FILE, read_json, read_small},
     framing::{Framing, Input, Keep},
 };
 
@@ -31,8 +31,16 @@ pub struct Classifier {
 impl Classifier {
     pub fn load(folder: &Path, cpu: Cpu) -> Result<Self, ModelError> {
         let config = read_json(folder, CONFIG_FILE)?;
-        let architecture = Architecture::recognize(&config, Role::Reward)?;
-        let model = Model::assemble(folder, &config, &architecture, cpu)?;
+        Self::assemble(folder, &config, Architecture::recognize(&config, Role::Reward)?, cpu)
+    }
+
+    pub(crate) fn assemble(
+        folder: &Path,
+        config: &Json,
+        architecture: Architecture,
+        cpu: Cpu,
+    ) -> Result<Self, ModelError> {
+        let model = Model::assemble(folder, config, &architecture, cpu)?;
         let framing = Framing::from_bytes(&read_small(folder, TOKENIZER_FILE)?)?;
         Ok(Self { opening: model.tokenizer.encode("")?.len(), model, architecture, framing })
     }

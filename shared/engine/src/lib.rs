@@ -16,6 +16,7 @@ mod outline;
 pub mod prompter;
 mod reward;
 mod tokenizer;
+pub mod training;
 pub mod vocabulary;
 
 pub use self::{

@@ -6,6 +6,7 @@ use tiltyard_domain::{
     artifact::Footprint,
     chat::ChatRequest,
     memory::REWARD_PASS_TOKENS,
+    preference::TrainedOn,
     prompt::{Formatter, FormatterChoice, Rendered, Text},
     spec::GenerationParams,
 };
@@ -14,6 +15,7 @@ use tiltyard_kernels::Cpu;
 use crate::{
     Classifier, ModelError, Tokenizer,
     batch::{Cache, Run, round_to_blocks},
+    checkpoint::{TRAINED_ON_FILE, read_small},
     framing::{Input, Keep},
     generate::common_prefix,
     prompter::{
@@ -29,6 +31,7 @@ pub struct RewardModel {
     classifier: Arc<Classifier>,
     own_template: OwnTemplate,
     prompter: RewardPrompter,
+    trained_on: Arc<TrainedOn>,
 }
 
 impl RewardModel {
@@ -42,13 +45,21 @@ impl RewardModel {
         cpu: Cpu,
         formatter: &FormatterChoice,
     ) -> Result<Self, PromptError> {
-        let classifier = Classifier::load(folder, cpu)?;
+        Self::new(Classifier::load(folder, cpu)?, folder, formatter)
+    }
+
+    pub(crate) fn new(
+        classifier: Classifier,
+        folder: &Path,
+        formatter: &FormatterChoice,
+    ) -> Result<Self, PromptError> {
         classifier.architecture.check_is_reward()?;
         let context = classifier.model.dimensions.context;
         let formatter = formatter.settle(model_traits(folder, context)?.has_chat_template);
         let own_template = OwnTemplate::read(folder, classifier.tokenizer());
         let prompter = RewardPrompter::new(&own_template, context, formatter)?;
-        Ok(Self { classifier: Arc::new(classifier), own_template, prompter })
+        let trained_on = read_trained_on(folder)?.into();
+        Ok(Self { classifier: Arc::new(classifier), own_template, prompter, trained_on })
     }
 
     /// It then reads no more than the last `window` tokens of a text.
@@ -59,9 +70,17 @@ impl RewardModel {
 
     /// The same weights, which read chats through another formatter.
     pub fn with_formatter(&self, formatter: Formatter) -> Result<Self, PromptError> {
-        let own_template = self.own_template.clone();
-        let prompter = RewardPrompter::new(&own_template, self.prompter.context, formatter)?;
-        Ok(Self { classifier: Arc::clone(&self.classifier), own_template, prompter })
+        Ok(Self {
+            prompter: RewardPrompter::new(&self.own_template, self.prompter.context, formatter)?,
+            classifier: Arc::clone(&self.classifier),
+            own_template: self.own_template.clone(),
+            trained_on: Arc::clone(&self.trained_on),
+        })
+    }
+
+    /// Only a model that was trained here can tell.
+    pub fn was_trained_on(&self, chat: &ChatRequest) -> bool {
+        self.trained_on.has(chat)
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -142,7 +161,7 @@ impl RewardModel {
             inputs,
             shared_len,
             shared: Cache::new(dimensions, shared_len),
-            scores: Vec::new(),
+            logits: Vec::new(),
         }
     }
 
@@ -157,6 +176,15 @@ impl RewardModel {
     }
 }
 
+fn read_trained_on(folder: &Path) -> Result<TrainedOn, ModelError> {
+    let bytes = match read_small(folder, TRAINED_ON_FILE) {
+        Err(ModelError::MissingFile(_)) => return Ok(TrainedOn::default()),
+        found => found?,
+    };
+    TrainedOn::parse(&String::from_utf8_lossy(&bytes))
+        .map_err(|line| ModelError::malformed(TRAINED_ON_FILE, format!("line {line} is no digest")))
+}
+
 /// The scoring of one request's candidates, a pass at a time.
 pub struct Ranking {
     classifier: Arc<Classifier>,
@@ -165,7 +193,8 @@ pub struct Ranking {
     /// How many tokens at the start of the inputs are read once for all of them.
     shared_len: usize,
     shared: Cache,
-    scores: Vec<f32>,
+    /// Of each candidate that has been read.
+    logits: Vec<Vec<f32>>,
 }
 
 impl Ranking {
@@ -200,10 +229,16 @@ impl Ranking {
             self.classifier.model.forward(&mut [run]);
             return None;
         }
-        if let unread @ [_, ..] = &self.inputs[self.scores.len()..] {
-            let logits = self.classifier.pass(Some(&self.shared), unread);
-            self.scores.extend(logits.iter().filter_map(|logits| logits.last()));
+        if let unread @ [_, ..] = &self.inputs[self.logits.len()..] {
+            self.logits.extend(self.classifier.pass(Some(&self.shared), unread));
         }
-        (self.scores.len() == self.inputs.len()).then(|| self.scores.clone())
+        let scores = self.logits.iter().filter_map(|logits| logits.last().copied());
+        (self.logits.len() == self.inputs.len()).then(|| scores.collect())
+    }
+
+    /// Makes every pass that is left, and gives all of each candidate's logits.
+    pub(crate) fn into_logits(mut self) -> Vec<Vec<f32>> {
+        self.finish();
+        self.logits
     }
 }

@@ -1,6 +1,8 @@
-//! The files that people write: specs, votes, chats and character cards. Each reader takes bytes, and opens no file.
+//! The files that people write: specs, votes, chats, character cards and preference pairs.
+//! Each reader takes bytes, and opens no file.
 
 pub mod chats;
+pub mod pairs;
 pub mod spec;
 pub mod text;
 pub mod votes;

@@ -10,10 +10,8 @@ use std::{
     time::Duration,
 };
 
-use tiltyard_domain::{
-    failure::{Failure, Fault},
-    progress::Report,
-};
+use serde::de::DeserializeOwned;
+use tiltyard_domain::failure::{Failure, Fault};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,
@@ -80,16 +78,16 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 
 /// Runs one of Tiltyard's programs that reports in JSON lines, and stops it when `stop` is cancelled.
 /// Returns how it ended, and its error if it gave one.
-pub async fn run_reporting(
+pub async fn run_reporting<Line: DeserializeOwned>(
     mut command: Command,
     stop: &CancellationToken,
-    mut on_report: impl FnMut(Report),
+    mut on_line: impl FnMut(Line),
 ) -> io::Result<(ExitStatus, String)> {
     command.env(TETHERED, "1").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn()?;
     let mut lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
     while let Some(Ok(Some(line))) = stop.run_until_cancelled(lines.next_line()).await {
-        serde_json::from_str(&line).into_iter().for_each(&mut on_report);
+        serde_json::from_str(&line).into_iter().for_each(&mut on_line);
     }
     // Waiting closes its input, which stops it if it is still at work.
     let ended = child.wait_with_output().await?;

@@ -6,7 +6,7 @@ use fearless_simd::{dispatch, f32x16, prelude::*};
 
 use crate::{
     Cpu, Rows,
-    lanes::{dot, exp, sum_of, update},
+    lanes::{exp, sum_of, update},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,7 +41,7 @@ impl Cpu {
         assert_eq!(input.width(), weights.width());
         input.map(weights.count(), |input, output| {
             for (output, weights) in output.iter_mut().zip(weights.iter()) {
-                *output = dispatch!(self.level, simd => dot(simd, input, weights));
+                *output = self.dot(input, weights);
             }
         })
     }

@@ -28,6 +28,7 @@ mod matmul;
 mod prefetch;
 pub mod quantize;
 mod rows;
+mod vectors;
 
 pub use self::{
     attention::{Heads, LayerCache, Query},

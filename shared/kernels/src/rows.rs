@@ -40,6 +40,15 @@ impl Rows {
         spare.map_or_else(|| Self::zeros(count, width), |data| Self::new(width, data))
     }
 
+    /// Each row is the same row of every part. There must be a part.
+    pub fn side_by_side(parts: &[Self]) -> Self {
+        let row = |index| parts.iter().flat_map(move |part| part.row(index)).copied();
+        Self::new(
+            parts.iter().map(Self::width).sum(),
+            (0..parts[0].count()).flat_map(row).collect(),
+        )
+    }
+
     pub fn width(&self) -> usize {
         self.width
     }

@@ -14,6 +14,6 @@ pub use self::{
     endpoint::{EndpointClient, EndpointSettings},
     endpoint_error::EndpointError,
     error::{CallError, waiting_out_rate_limits},
-    predictor::{Completion, PredictorClient, RANKED_MAX},
+    predictor::{Completion, PredictorClient, RANKED_MAX, Ranking},
     router::{Connection, Locator, Route, Router, Target},
 };

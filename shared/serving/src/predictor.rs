@@ -21,9 +21,12 @@ use crate::{
 /// The most replies that are ranked at once, which is the largest `best_of`.
 pub const RANKED_MAX: usize = 64;
 
-#[derive(Deserialize)]
-pub(crate) struct Ranking {
-    pub(crate) scores: Vec<f32>,
+#[derive(Default, Deserialize)]
+pub struct Ranking {
+    pub scores: Vec<f32>,
+    /// Whether the reward model has learnt from this very chat.
+    #[serde(default)]
+    pub trained_on: bool,
     /// What the reward model read for the best reply.
     pub(crate) reward_input: Option<String>,
 }

@@ -19,6 +19,7 @@ use tiltyard_domain::{
 use tiltyard_log::{Catalog, Service, Unavailable};
 
 use crate::{
+    Ranking,
     endpoint::{EndpointClient, EndpointSettings, EndpointTarget, Endpoints},
     error::CallError,
     headers,
@@ -184,8 +185,8 @@ impl Route {
         chat: &ChatRequest,
         replies: &[&str],
         limit: Duration,
-    ) -> Result<Vec<f32>, CallError> {
-        Ok(self.predictor(&self.model(0).await?).await?.rank(chat, replies, limit).await?.scores)
+    ) -> Result<Ranking, CallError> {
+        self.predictor(&self.model(0).await?).await?.rank(chat, replies, limit).await
     }
 
     /// For a blend, `draw` picks the member: consecutive numbers go round them all.

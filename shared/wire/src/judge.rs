@@ -1,8 +1,12 @@
-//! What a judge is given: its address, and a chat with its truths.
+//! What a judge is given: its address, and a chat with its truths. And how well it agrees with people.
 
-use tiltyard_domain::{arena::conversations::Conversation, spec::Endpoint};
+use tiltyard_domain::{
+    arena::conversations::Conversation,
+    preference::{self, Check},
+    spec::Endpoint,
+};
 
-use crate::arena::{JudgeEndpoint, JudgedChat};
+use crate::arena::{Agreement, JudgeCheck, JudgeEndpoint, JudgedChat};
 
 impl From<Endpoint> for JudgeEndpoint {
     fn from(Endpoint { url, model, api_key, rubric }: Endpoint) -> Self {
@@ -21,5 +25,35 @@ impl From<JudgedChat> for Conversation {
     fn from(JudgedChat { conversation, truth, other_truths }: JudgedChat) -> Self {
         let truth = Some(truth).filter(|truth| !truth.trim().is_empty());
         Self { chat: conversation.unwrap_or_default().into(), truth, other_truths }
+    }
+}
+
+impl From<Check> for JudgeCheck {
+    fn from(Check { unseen, trained_on, unreadable, .. }: Check) -> Self {
+        let unseen = unseen.map(|it| Agreement {
+            agreement: it.agreement,
+            low: it.low,
+            high: it.high,
+            pairs: it.pairs,
+            prompts: it.prompts,
+            length_baseline: it.length_baseline,
+            people_prefer_longer: it.people_prefer_longer,
+        });
+        Self { unseen, trained_on, unreadable }
+    }
+}
+
+impl From<JudgeCheck> for Check {
+    fn from(JudgeCheck { unseen, trained_on, unreadable }: JudgeCheck) -> Self {
+        let unseen = unseen.map(|it| preference::Agreement {
+            agreement: it.agreement,
+            low: it.low,
+            high: it.high,
+            pairs: it.pairs,
+            prompts: it.prompts,
+            length_baseline: it.length_baseline,
+            people_prefer_longer: it.people_prefer_longer,
+        });
+        Self { unseen, all: None, trained_on, unreadable }
     }
 }

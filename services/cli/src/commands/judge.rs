@@ -14,30 +14,54 @@ use crate::output::note;
 const READY_LIMIT: Duration = Duration::from_hours(1);
 const READY_POLL: Duration = Duration::from_millis(500);
 
-/// A bare word that is no file or folder is taken for a submission's id, so that a slip is not
-/// looked for on the Hub. `None` leaves the choice to the platform.
+pub(super) enum Named<'a> {
+    Persona,
+    SpecFile(&'a Path),
+    /// A Hub name, or an absolute path.
+    RewardModel(String),
+    Submission(&'a str),
+}
+
+impl<'a> Named<'a> {
+    /// A bare word that is no file or folder is taken for a submission's id, so that a slip is not
+    /// looked for on the Hub.
+    pub(super) fn by(typed: &'a str) -> anyhow::Result<Self> {
+        ensure!(!typed.trim().is_empty(), "--judge is blank. Is a shell variable unset?");
+        let path = Path::new(typed);
+        let has_a_specs_name = Format::of(path).is_some() && !typed.contains("://");
+        Ok(if typed == PERSONA {
+            Self::Persona
+        } else if !path.is_dir() && (path.exists() || has_a_specs_name) {
+            Self::SpecFile(path)
+        } else if path.is_dir() || typed.contains('/') {
+            Self::RewardModel(locate(typed, &[Path::new("")]))
+        } else {
+            Self::Submission(typed)
+        })
+    }
+}
+
+/// `None` leaves the choice to the platform.
 pub(super) fn read(typed: Option<&str>) -> anyhow::Result<PrepareJudgeRequest> {
-    let Some(typed) = typed else { return Ok(PrepareJudgeRequest::default()) };
-    ensure!(!typed.trim().is_empty(), "--judge is blank. Is a shell variable unset?");
-    let path = Path::new(typed);
-    let format = Format::of(path).filter(|_| !typed.contains("://"));
-    let kind = if typed == PERSONA {
-        Kind::Persona(PersonaJudge {})
-    } else if !path.is_dir() && (path.exists() || format.is_some()) {
-        let endpoint = endpoint_in(path, format);
-        Kind::Endpoint(endpoint.with_context(|| format!("cannot use {typed} as a judge"))?)
-    } else if path.is_dir() || typed.contains('/') {
-        Kind::RewardModel(locate(typed, &[Path::new("")]))
-    } else {
-        return Ok(PrepareJudgeRequest { judge_submission_id: typed.to_owned(), judge: None });
+    let kind = match typed.map(Named::by).transpose()? {
+        None => return Ok(PrepareJudgeRequest::default()),
+        Some(Named::Submission(id)) => {
+            return Ok(PrepareJudgeRequest { judge_submission_id: id.to_owned(), judge: None });
+        }
+        Some(Named::Persona) => Kind::Persona(PersonaJudge {}),
+        Some(Named::RewardModel(name)) => Kind::RewardModel(name),
+        Some(Named::SpecFile(path)) => Kind::Endpoint(
+            endpoint_in(path)
+                .with_context(|| format!("cannot use {} as a judge", path.display()))?,
+        ),
     };
     Ok(PrepareJudgeRequest { judge: Some(Judge { kind: Some(kind) }), ..Default::default() })
 }
 
-fn endpoint_in(path: &Path, format: Option<Format>) -> anyhow::Result<JudgeEndpoint> {
+fn endpoint_in(path: &Path) -> anyhow::Result<JudgeEndpoint> {
     let mut bytes = Vec::new();
     File::open(path)?.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(read_endpoint(&bytes, format)?.into())
+    Ok(read_endpoint(&bytes, Format::of(path))?.into())
 }
 
 pub(super) fn is_persona(choice: &PrepareJudgeRequest) -> bool {

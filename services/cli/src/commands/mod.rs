@@ -17,6 +17,7 @@ pub(crate) mod nats_accounts;
 pub(crate) mod quantize;
 pub(crate) mod rate;
 pub(crate) mod report;
+pub(crate) mod reward;
 pub(crate) mod scores;
 pub(crate) mod submit;
 mod target;

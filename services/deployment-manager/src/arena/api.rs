@@ -38,6 +38,7 @@ pub(crate) struct Api {
 
 #[tonic::async_trait]
 impl ArenaService for Api {
+    type CheckJudgeStream = BoxStream<'static, Result<CheckJudgeResponse, Status>>;
     type ExportVotesStream = BoxStream<'static, Result<ExportVotesResponse, Status>>;
 
     async fn start_battle(
@@ -105,7 +106,13 @@ impl ArenaService for Api {
     ) -> Answer<LeaderboardResponse> {
         let (caller, request) = self.access.open(request).await?;
         let board = self.arena.board(request.board(), &request.judge).await?;
-        self.arena.leaderboard(&caller, &board, request).await.map(Response::new).map_err(to_status)
+        let mut shown =
+            self.arena.leaderboard(&caller, &board, request).await.map_err(to_status)?;
+        if let Some(judge) = board.judge() {
+            let known = self.arena.agreement_of_board(judge).await.map_err(to_status)?;
+            (shown.agreement, shown.agreement_summary) = (known.figure, known.summary);
+        }
+        Ok(Response::new(shown))
     }
 
     async fn head_to_head(
@@ -162,6 +169,17 @@ impl ArenaService for Api {
         let request = self.access.open_as_admin(request).await?;
         let among = parse_ids(&request.submission_ids)?;
         self.arena.judge_battle(request, &among).await.map(Response::new)
+    }
+
+    async fn check_judge(
+        &self,
+        request: Request<CheckJudgeRequest>,
+    ) -> Answer<Self::CheckJudgeStream> {
+        let (caller, request) = self.access.open(request).await?;
+        caller.must_be_admin()?;
+        let judge = self.arena.choose_judge(&request.judge_submission_id, request.judge).await?;
+        let progress = Arc::clone(&self.arena).check_on_request(judge);
+        Ok(Response::new(self.access.while_valid(&caller, progress)))
     }
 
     async fn export_votes(

@@ -4,7 +4,10 @@ use std::{pin::pin, sync::Arc};
 
 use futures_util::{Stream, TryStreamExt};
 use tiltyard_domain::arena::{Board, Winner, ledger::Vote};
-use tiltyard_formats::votes::{CSV_HEADER, Row, preference};
+use tiltyard_formats::{
+    pairs,
+    votes::{CSV_HEADER, Row},
+};
 use tiltyard_log::Unavailable;
 use tiltyard_wire::arena::{ExportFormat, ExportVotesResponse};
 
@@ -59,7 +62,7 @@ impl Arena {
             ExportFormat::Pairs => self.battles.of(vote).await?.and_then(|battle| {
                 let [a, b] = &battle.replies[..] else { return None };
                 let chat = battle.conversation?.into();
-                preference(vote, &chat, [&a.text, &b.text])
+                pairs::write(vote, &chat, [&a.text, &b.text])
             }),
         })
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tiltyard_domain::{
-    arena::judge::{CHOICES, Identity},
+    arena::judge::{CHOICES, Identity, public_name},
     id::SubmissionId,
     spec::{Endpoint, Source, source_on_main},
     submission,
@@ -15,7 +15,7 @@ use tiltyard_domain::{
 use tiltyard_log::{LogError, Topic};
 use tiltyard_wire::{
     arena::{self, JudgeEndpoint, PrepareJudgeRequest, PrepareJudgeResponse, judge::Kind},
-    internal::{JudgeAnswer, JudgeQuestion},
+    internal::{ChosenJudge, JudgeAnswer, JudgeQuestion, chosen_judge::Source as JudgeSource},
 };
 use tonic::Status;
 
@@ -39,6 +39,21 @@ pub(crate) enum Judge {
 pub(crate) enum ScorerJudge {
     Persona,
     RewardModel(Source),
+}
+
+impl Judge {
+    /// As experiments and checks record it. A report is forwarded, so its name has no path.
+    pub(crate) fn chosen(&self, identity: &Identity) -> ChosenJudge {
+        let source = match self {
+            Self::Endpoint(client, _) => {
+                Some(JudgeSource::EndpointModel(client.model().to_owned()))
+            }
+            Self::Deployed(id, _) => Some(JudgeSource::SubmissionId(id.to_string())),
+            Self::Scorer(judge) => judge.question().reward_model.map(JudgeSource::RewardModel),
+        };
+        let fingerprint = identity.fingerprint().unwrap_or_default().to_owned();
+        ChosenJudge { name: public_name(identity.plain_name()), fingerprint, source }
+    }
 }
 
 impl ScorerJudge {
@@ -81,18 +96,29 @@ impl Arena {
         &self,
         PrepareJudgeRequest { judge_submission_id, judge }: PrepareJudgeRequest,
     ) -> Result<PrepareJudgeResponse, Status> {
-        let identity = match self.choose_judge(&judge_submission_id, judge).await? {
-            Judge::Endpoint(client, _) => client.identity(),
-            Judge::Deployed(_, identity) => identity,
+        let judge = self.choose_judge(&judge_submission_id, judge).await?;
+        Ok(match self.identify_if_ready(&judge).await? {
+            Ok(identity) => {
+                let name = self.judge_names.of(&identity).await.map_err(to_status)?;
+                PrepareJudgeResponse { awaited: None, name }
+            }
+            Err(awaited) => PrepareJudgeResponse { awaited: Some(awaited), name: String::new() },
+        })
+    }
+
+    /// Who the judge is, or else what is awaited.
+    pub(crate) async fn identify_if_ready(
+        &self,
+        judge: &Judge,
+    ) -> Result<Result<Identity, String>, Status> {
+        Ok(match judge {
+            Judge::Endpoint(client, _) => Ok(client.identity()),
+            Judge::Deployed(_, identity) => Ok(identity.clone()),
             Judge::Scorer(judge) => match self.ask_scorer_once(&judge.question()).await? {
-                JudgeAnswer { awaited: awaited @ Some(_), .. } => {
-                    return Ok(PrepareJudgeResponse { awaited, name: String::new() });
-                }
-                answer => judge.identity(&answer),
+                JudgeAnswer { awaited: Some(awaited), .. } => Err(awaited),
+                answer => Ok(judge.identity(&answer)),
             },
-        };
-        let name = self.judge_names.of(&identity).await.map_err(to_status)?;
-        Ok(PrepareJudgeResponse { awaited: None, name })
+        })
     }
 
     pub(crate) async fn choose_judge(
@@ -137,7 +163,7 @@ impl Arena {
         })
     }
 
-    async fn deployed_judge(&self, typed: &str) -> Result<Judge, Status> {
+    pub(super) async fn deployed_judge(&self, typed: &str) -> Result<Judge, Status> {
         let unknown = || Status::not_found(format!("there is no judge {typed:?}. {CHOICES}"));
         let id: SubmissionId = typed.parse().map_err(|_| unknown())?;
         let submission = match self.bus.events.submission(&id).await {
@@ -178,10 +204,7 @@ impl Arena {
         }
     }
 
-    pub(crate) async fn ask_scorer_once(
-        &self,
-        question: &JudgeQuestion,
-    ) -> Result<JudgeAnswer, Status> {
+    async fn ask_scorer_once(&self, question: &JudgeQuestion) -> Result<JudgeAnswer, Status> {
         self.bus.ask(Topic::Scorer, question, REPLY_LIMIT).await.map_err(to_status)
     }
 }

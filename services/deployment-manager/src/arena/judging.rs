@@ -1,6 +1,5 @@
 //! Battles that a model decides.
 
-use futures_util::future::try_join;
 use tiltyard_domain::{
     arena::{
         Board, Winner, conversations::OTHER_TRUTHS_MAX, judge::Identity, ledger::Origin, verdict,
@@ -8,8 +7,8 @@ use tiltyard_domain::{
     chat::ChatRequest,
     failure::Failure,
     id::SubmissionId,
-    text::excerpt,
 };
+use tiltyard_serving::Ranking;
 use tiltyard_wire::{
     arena::{self, JudgeBattleRequest, JudgeBattleResponse, JudgedChat},
     internal::JudgeQuestion,
@@ -29,6 +28,13 @@ const TRUTH_MAX_BYTES: usize = 1000;
 /// A winner, or the answer that named none.
 type Ruling = Result<Winner, String>;
 
+pub(super) struct Judgement {
+    /// Of who ruled, since a folder can be trained again at any time.
+    pub(super) identity: Identity,
+    pub(super) ruling: Ruling,
+    pub(super) was_trained_on: bool,
+}
+
 impl Arena {
     pub(super) async fn judge_battle(
         &self,
@@ -44,7 +50,7 @@ impl Arena {
         let (battle_id, battle) = self.play(&board, chat.conversation.clone(), among, None).await?;
 
         let replies = [0, 1].map(|side| battle.replies[side].text.as_str());
-        let (identity, ruling) = self.rule(&judge, identity, chat, replies).await?;
+        let Judgement { identity, ruling, .. } = self.rule(&judge, chat, replies).await?;
         let name = match ruling {
             Ok(_) => self.judge_names.claim(&identity).await,
             Err(_) => self.judge_names.of(&identity).await,
@@ -53,6 +59,8 @@ impl Arena {
         if let Ok(winner) = ruling
             && let Some(vote) = battle.vote(&battle_id, winner, Origin::Judge(name.clone()))
         {
+            let chosen = judge.chosen(&identity);
+            self.agreements.set_judge_of(&name, &chosen).await.map_err(to_status)?;
             self.count(&vote).await?;
         }
         Ok(JudgeBattleResponse {
@@ -64,7 +72,7 @@ impl Arena {
     }
 
     /// Who the judge is, and the chat to play: that which was given, or one of the scorer's.
-    async fn ready(
+    pub(super) async fn ready(
         &self,
         judge: &Judge,
         given: JudgedChat,
@@ -85,26 +93,30 @@ impl Arena {
         Ok((judge.identity(&answer), answer.chats.into_iter().next().unwrap_or(given)))
     }
 
-    /// Also says who ruled, since a folder may have been trained again since the battle began.
-    async fn rule(
+    pub(super) async fn rule(
         &self,
         judge: &Judge,
-        expected: Identity,
         judged: JudgedChat,
         replies: [&str; 2],
-    ) -> Result<(Identity, Ruling), Status> {
+    ) -> Result<Judgement, Status> {
         let chat = ChatRequest::from(judged.conversation.clone().unwrap_or_default());
-        let ruling = match judge {
-            Judge::Endpoint(client, _) => ask_in_both_orders(client, &chat, replies).await,
-            Judge::Deployed(id, _) => self.rank(id, &chat, replies).await,
+        let (identity, ruling, was_trained_on) = match judge {
+            Judge::Endpoint(client, _) => {
+                let ruling = client.rule_in_both_orders(&chat, replies).await.map_err(to_status)?;
+                (client.identity(), ruling, false)
+            }
+            Judge::Deployed(id, identity) => {
+                let ranking = self.rank(id, &chat, replies).await.map_err(to_status)?;
+                (identity.clone(), by_score(&ranking.scores), ranking.trained_on)
+            }
             Judge::Scorer(judge) => {
                 let replies = replies.map(str::to_owned).into();
                 let question = JudgeQuestion { chat: Some(judged), replies, ..judge.question() };
                 let answer = self.ask_scorer(&question).await?;
-                return Ok((judge.identity(&answer), by_score(&answer.scores)));
+                (judge.identity(&answer), by_score(&answer.scores), answer.trained_on)
             }
         };
-        Ok((expected, ruling.map_err(to_status)?))
+        Ok(Judgement { identity, ruling, was_trained_on })
     }
 
     async fn rank(
@@ -112,8 +124,8 @@ impl Arena {
         ranker: &SubmissionId,
         chat: &ChatRequest,
         replies: [&str; 2],
-    ) -> Result<Ruling, Failure> {
-        Ok(by_score(&self.route(ranker).await?.rank(chat, &replies, REPLY_LIMIT).await?))
+    ) -> Result<Ranking, Failure> {
+        Ok(self.route(ranker).await?.rank(chat, &replies, REPLY_LIMIT).await?)
     }
 }
 
@@ -135,17 +147,4 @@ pub(crate) fn check_truths(
 fn by_score(scores: &[f32]) -> Ruling {
     let winner = scores.try_into().ok().and_then(verdict::by_score);
     winner.ok_or_else(|| format!("its scores are {scores:?}"))
-}
-
-async fn ask_in_both_orders(
-    judge: &tiltyard_serving::judge::Judge,
-    chat: &ChatRequest,
-    [a, b]: [&str; 2],
-) -> Result<Ruling, Failure> {
-    let in_order = async |replies| {
-        let ruling = judge.rule(chat, replies).await?;
-        Ok::<_, Failure>(ruling.winner.ok_or_else(|| excerpt(&ruling.reasons)))
-    };
-    let (forwards, backwards) = try_join(in_order([a, b]), in_order([b, a])).await?;
-    Ok(forwards.and_then(|forwards| Ok(verdict::of_both_orders(forwards, backwards?))))
 }

@@ -1,9 +1,11 @@
 //! The arena: plays battles, counts votes, rates the models and retires those that are surely worse.
 
+mod agreement;
 mod api;
 mod battle;
 mod boards;
 mod champion;
+mod check;
 mod disclosure;
 mod export;
 pub(crate) mod feed;
@@ -22,14 +24,14 @@ use tiltyard_domain::arena::ledger::Voter;
 use tiltyard_host::rate_limit::RateLimit;
 use tiltyard_log::{
     Bus, FeedbackLog, Service, UsageLog,
-    arena::{Battles, JudgeNames, RatingLog, VoteLog},
+    arena::{Agreements, Battles, JudgeNames, RatingLog, VoteLog},
 };
 use tiltyard_serving::{Router, judge::Judge};
 
+use self::{agreement::Upkeep, boards::Fits, champion::LatestDecision, judges::EndpointClients};
 pub(crate) use self::{
     api::Api, boards::Records, champion::CHAMPION, settings::Settings, voting::OPEN_FOR,
 };
-use self::{boards::Fits, champion::LatestDecision, judges::EndpointClients};
 use crate::lifecycle::expiry::Expiry;
 
 pub(crate) struct Arena {
@@ -40,6 +42,8 @@ pub(crate) struct Arena {
     judge: Option<Judge>,
     endpoint_clients: EndpointClients,
     judge_names: JudgeNames,
+    agreements: Agreements,
+    agreement_upkeep: Upkeep,
     battles: Battles,
     pub(crate) votes: VoteLog,
     pub(crate) feedback: FeedbackLog,
@@ -65,6 +69,8 @@ impl Arena {
             judge: settings.judge.judge()?,
             endpoint_clients: EndpointClients::default(),
             judge_names: JudgeNames::open(&bus).await?,
+            agreements: Agreements::open(&bus).await?,
+            agreement_upkeep: Upkeep::default(),
             battles: Battles::open(&bus).await?,
             votes: VoteLog::open(&bus, &service.data_dir).await?,
             feedback: FeedbackLog::open(&bus).await?,

@@ -45,6 +45,7 @@ impl ExperimentService for Api {
     ) -> Answer<GetExperimentResponse> {
         let (caller, request) = self.access.open(request).await?;
         let found = self.experiments.find(&caller, &request.experiment_id).await?;
+        self.experiments.refresh_agreement(&found).await.map_err(to_status)?;
         let experiment = Some(self.experiments.view(&found).await.map_err(to_status)?);
         Ok(Response::new(GetExperimentResponse { experiment }))
     }
@@ -65,6 +66,7 @@ impl ExperimentService for Api {
     async fn get_report(&self, request: Request<GetReportRequest>) -> Answer<GetReportResponse> {
         let (caller, request) = self.access.open(request).await?;
         let found = self.experiments.find(&caller, &request.experiment_id).await?;
+        self.experiments.refresh_agreement(&found).await.map_err(to_status)?;
         Ok(Response::new(GetReportResponse { html: self.experiments.report(&found).await? }))
     }
 

@@ -2,7 +2,7 @@
 
 use prost::Message;
 use tiltyard_domain::{
-    arena::judge::{DEFAULT_JUDGE, Identity, public_name},
+    arena::judge::DEFAULT_JUDGE,
     experiment::chats::{self, CHATS_MAX},
     spec::Endpoint,
 };
@@ -10,7 +10,7 @@ use tiltyard_formats::chats::{CHAT_MAX_BYTES, built_in};
 use tiltyard_wire::{
     arena::{self, JudgedChat, judge::Kind},
     experiments::PrepareExperimentRequest,
-    internal::{ChosenJudge, JudgeQuestion, chosen_judge::Source},
+    internal::{ChosenJudge, JudgeQuestion},
 };
 use tonic::Status;
 
@@ -38,11 +38,13 @@ impl Experiments {
         caller: &Caller,
         named: PrepareExperimentRequest,
     ) -> Result<Option<String>, Status> {
-        match self.choose_judge(caller, named).await? {
-            Judge::Scorer(judge) => {
-                Ok(self.arena.ask_scorer_once(&judge.question()).await?.awaited)
+        let judge = self.choose_judge(caller, named).await?;
+        match self.arena.identify_if_ready(&judge).await? {
+            // Before the experiment, since the platform may last no longer than that.
+            Ok(identity) => {
+                self.arena.refresh_agreement(&judge.chosen(&identity)).await.map_err(to_status)
             }
-            Judge::Endpoint(..) | Judge::Deployed(..) => Ok(None),
+            Err(awaited) => Ok(Some(awaited)),
         }
     }
 
@@ -53,13 +55,10 @@ impl Experiments {
         named: PrepareExperimentRequest,
         mut given: Vec<JudgedChat>,
     ) -> Result<Trial, Status> {
-        let mut endpoint = None;
-        let (identity, source) = match self.choose_judge(caller, named).await? {
-            Judge::Endpoint(client, at) => {
-                endpoint = at;
-                (client.identity(), Some(Source::EndpointModel(client.model().to_owned())))
-            }
-            Judge::Deployed(id, identity) => (identity, Some(Source::SubmissionId(id.to_string()))),
+        let judge = self.choose_judge(caller, named).await?;
+        let (identity, endpoint) = match &judge {
+            Judge::Endpoint(client, endpoint) => (client.identity(), endpoint.clone()),
+            Judge::Deployed(_, identity) => (identity.clone(), None),
             Judge::Scorer(judge) => {
                 let is_persona = matches!(judge, ScorerJudge::Persona);
                 given.iter().filter(|_| is_persona).try_for_each(check_truths)?;
@@ -67,10 +66,10 @@ impl Experiments {
                     JudgeQuestion { all_chats: is_persona && given.is_empty(), ..judge.question() };
                 let mut answer = self.arena.ask_scorer(&question).await?;
                 given.append(&mut answer.chats);
-                (judge.identity(&answer), question.reward_model.map(Source::RewardModel))
+                (judge.identity(&answer), None)
             }
         };
-        Ok(Trial { judge: chosen(&identity, source), endpoint, chats: to_play(given)? })
+        Ok(Trial { judge: judge.chosen(&identity), endpoint, chats: to_play(given)? })
     }
 
     async fn choose_judge(
@@ -93,12 +92,6 @@ impl Experiments {
         };
         allowed.map(|()| judge).map_err(to_status)
     }
-}
-
-/// A report is forwarded, so its name has no path.
-fn chosen(identity: &Identity, source: Option<Source>) -> ChosenJudge {
-    let fingerprint = identity.fingerprint().unwrap_or_default().to_owned();
-    ChosenJudge { name: public_name(identity.plain_name()), fingerprint, source }
 }
 
 fn to_play(given: Vec<JudgedChat>) -> Result<Vec<JudgedChat>, Status> {

@@ -55,7 +55,7 @@ impl Experiments {
                 experiment.id,
                 experiment.created_at.strftime("%F")
             ));
-            parts.push(plain(&summary::sentences(&experiment.design, findings).join(" ")));
+            parts.push(plain(&self.summary(experiment, findings).await?.0.join(" ")));
             parts.push(table(&findings.contenders, id));
         }
         if parts.len() == before {

@@ -3,6 +3,7 @@
 use tiltyard_domain::experiment::Phase;
 use tiltyard_log::{Unavailable, experiments::Experiment};
 use tiltyard_wire::{
+    arena::Agreement,
     experiments::{self, Contender, Outcome, Standing},
     internal::{ExperimentProgress, Findings},
     to_proto_time,
@@ -28,6 +29,10 @@ impl Experiments {
         let leader = findings.contenders.get(findings.leader as usize);
         let leader_if =
             |is_sure: bool| leader.filter(|_| is_sure).map(|it| it.submission_id.clone());
+        let (summary, agreement) = match outcome {
+            Some(_) => self.summary(of, &findings).await?,
+            None => Default::default(),
+        };
         let is_running = of.phase == Phase::Running;
         Ok(experiments::Experiment {
             experiment_id: of.id.to_string(),
@@ -43,13 +48,35 @@ impl Experiments {
             chats: of.design.chats,
             chats_played: findings.chats_played,
             chats_digest: of.design.chats_digest.clone(),
-            summary: outcome.map(|_| summary::sentences(&of.design, &findings)).unwrap_or_default(),
+            summary,
+            agreement,
             commands: commands(of, leader.filter(|_| outcome.is_some())),
             failure,
             activity: Some(progress.activity).filter(|it| is_running && !it.is_empty()),
             seconds_left: progress.seconds_left.filter(|_| is_running),
             contenders: best_first(findings),
         })
+    }
+
+    /// The verdict and all that qualifies it, with the judge's agreement with people.
+    pub(super) async fn summary(
+        &self,
+        of: &Experiment,
+        findings: &Findings,
+    ) -> Result<(Vec<String>, Option<Agreement>), Unavailable> {
+        let known =
+            self.arena.known_agreement(&of.design.judge.clone().unwrap_or_default()).await?;
+        let mut sentences = summary::sentences(&of.design, findings);
+        sentences.extend(known.summary);
+        Ok((sentences, known.figure))
+    }
+
+    /// For one that is looked at by itself. A list would set off a check of every judge there has been.
+    pub(super) async fn refresh_agreement(&self, of: &Experiment) -> Result<(), Unavailable> {
+        match of.design.judge.as_ref().filter(|_| of.findings.is_some()) {
+            Some(judge) => self.arena.refresh_agreement(judge).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     /// Puts the words in place of the codes, for as long as those are kept. Returns the experiment's own.

@@ -65,6 +65,7 @@ export default async function leaderboard({ me, query }) {
     top,
     errors,
     judgePicker(ratings),
+    ratings.agreement_summary && h("p", ratings.agreement_summary),
     ratings.votes === 0 && noVotes(board),
     standings(ratings, me, choice),
   ];

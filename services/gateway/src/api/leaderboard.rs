@@ -136,6 +136,8 @@ pub(super) async fn ranked(Reader(reader): Reader, Query(choice): Query<Choice>)
         "judge": board.judge,
         "counting_judge": board.counting_judge,
         "judges": board.judges,
+        "agreement": board.agreement,
+        "agreement_summary": board.agreement_summary,
         "champion": board.champion,
         "champion_reason": board.champion_reason,
         "rows": rows,

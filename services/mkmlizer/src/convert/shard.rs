@@ -1,12 +1,11 @@
 //! Writes the weight files, reading and rounding one piece of one tensor at a time.
 
-use std::{collections::HashMap, mem, path::Path};
+use std::{collections::HashMap, path::Path};
 
-use serde_json::json;
 use tiltyard_domain::{artifact::ManifestFile, failure::Failure};
 use tiltyard_engine::{
     ModelError,
-    checkpoint::{Json, Source},
+    checkpoint::{Source, safetensors_header},
 };
 use tiltyard_kernels::quantize::{Layout, Quantized};
 
@@ -54,7 +53,8 @@ impl<'a> ShardWriter<'a> {
         folder: &Path,
     ) -> Result<ManifestFile, Failure> {
         Sink::fill(folder, &shard.name, |sink| {
-            sink.push(&mut header(shard))?;
+            let listed = shard.entries.iter().map(|it| (&*it.name, it.dtype, &*it.shape));
+            sink.push(&mut safetensors_header(listed))?;
             let mut scales = HashMap::new();
             for entry in &shard.entries {
                 let source = &entry.source;
@@ -127,22 +127,6 @@ impl<'a> ShardWriter<'a> {
         self.meter.add(self.piece.len());
         Ok(source.read_at(start, &mut self.piece)?)
     }
-}
-
-fn header(shard: &Shard<'_>) -> Vec<u8> {
-    let mut header = Json::from_iter([("__metadata__".to_owned(), json!({"format": "pt"}))]);
-    let mut end = 0;
-    for entry in &shard.entries {
-        let next = end + entry.bytes();
-        let offsets = [mem::replace(&mut end, next), next];
-        header.insert(
-            entry.name.clone(),
-            json!({"dtype": entry.dtype, "shape": entry.shape, "data_offsets": offsets}),
-        );
-    }
-    let mut text = json!(header).to_string().into_bytes();
-    text.resize(text.len().next_multiple_of(8), b' ');
-    [&(text.len() as u64).to_le_bytes()[..], &text].concat()
 }
 
 fn not_finite(source: &Source<'_>) -> Failure {

@@ -23,6 +23,9 @@ pub(super) struct Scores {
     scores: Vec<f32>,
     /// What the reward model read for the best reply.
     reward_input: Option<String>,
+    /// Whether it has learnt from this very chat.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    trained_on: bool,
 }
 
 pub(super) async fn scores(
@@ -33,19 +36,20 @@ pub(super) async fn scores(
         return Err(PredictError::Invalid(format!("replies: send 1 to {RANKED_MAX}")));
     }
     if let Some(reward) = call.profile.reward.clone() {
+        let trained_on = reward.was_trained_on(&chat);
         let read = move |call: &Call| {
             let replies = Vec::from_iter(replies.iter().map(|reply| reply.trim()));
             Ok(reward.rank_replies(chat, &replies, &call.profile.params)?)
         };
         let (ranking, _held) = call.prepare(read).await?;
         let (scores, texts) = call.runner().score(ranking).await?;
-        return Ok(Scores { reward_input: text_of_best(&texts, &scores), scores });
+        return Ok(Scores { reward_input: text_of_best(&texts, &scores), scores, trained_on });
     }
     let mut scores = Vec::new();
     for reply in replies {
         scores.push(mean_logprob(call, chat.clone(), reply).await?);
     }
-    Ok(Scores { scores, reward_input: None })
+    Ok(Scores { scores, reward_input: None, trained_on: false })
 }
 
 /// Over as much of the reply as the model may say itself. An empty reply gets the lowest score.

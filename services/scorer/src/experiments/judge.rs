@@ -116,7 +116,8 @@ async fn score(
         Some(Source::SubmissionId(id)) => {
             let route = scorer.route_to(id, notebook.experiment).await?;
             let replies = Vec::from_iter(replies.iter().map(String::as_str));
-            route.rank(&conversation.chat, &replies, RANK_LIMIT).await.map_err(Failure::from)?
+            let ranking = route.rank(&conversation.chat, &replies, RANK_LIMIT).await;
+            ranking.map_err(Failure::from)?.scores
         }
         source => {
             let reward_model = match source {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tiltyard_domain::{
     arena::{conversations::Conversation, judge::CHOICES},
+    chat::ChatRequest,
     failure::{Failure, Fault},
     spec::{GenerationParams, Source},
 };
@@ -55,6 +56,10 @@ impl BattleJudge {
             Model::Persona(inference) => inference.fingerprint(),
             Model::Reward(reward) => &reward.fingerprint,
         }
+    }
+
+    pub(crate) fn was_trained_on(&self, chat: &ChatRequest) -> bool {
+        matches!(&self.model, Model::Reward(reward) if reward.model.was_trained_on(chat))
     }
 
     /// One for each reply. The higher is the better.

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use tiltyard_domain::{
     arena::judge::fingerprint,
     artifact::{MANIFEST_FILE, Manifest},
-    failure::{Failure, Fault},
+    failure::Failure,
     progress::Report,
     spec::Source,
 };
@@ -19,13 +19,10 @@ use tiltyard_engine::{
     Classifier, RewardModel,
     checkpoint::{CONFIG_FILE, read_json},
 };
-use tiltyard_host::process;
 use tiltyard_kernels::Cpu;
 use tiltyard_log::worker::Reporter;
-use tokio::process::Command;
-use tokio_util::sync::CancellationToken;
 
-use super::{Threads, faulty};
+use super::{Threads, faulty, quantize};
 
 pub(super) struct Loaded {
     pub(super) name: String,
@@ -112,7 +109,8 @@ impl JudgeCache {
         if is_folder || fingerprint_of(&artifact).is_none() {
             report(Report::info(format!("Fetching the judge {name}")));
             clear(&artifact).map_err(|error| self.disk(error))?;
-            quantize(source, kind, &artifact, report).await?;
+            let flags: &[&str] = if kind == Kind::RewardModel { &["--reward"] } else { &[] };
+            quantize(source.as_str().as_ref(), flags, &artifact, report).await?;
         }
         // One that has been damaged is then fetched again when it is next needed.
         read(artifact.clone()).await.inspect_err(|_| drop(clear(&artifact)))
@@ -148,37 +146,4 @@ fn clear(artifact: &Path) -> io::Result<()> {
     let others = fs::read_dir(artifact).into_iter().flatten().flatten().map(|entry| entry.path());
     let all = [artifact.join(MANIFEST_FILE)].into_iter().chain(others);
     all.filter(|path| path.is_file()).try_for_each(fs::remove_file)
-}
-
-async fn quantize(
-    source: &Source,
-    kind: Kind,
-    artifact: &Path,
-    report: &Reporter,
-) -> Result<(), Failure> {
-    let broken = |error| {
-        faulty(format!("cannot run tiltyard-mkmlizer, which belongs beside the scorer: {error}"))
-    };
-    let mut command = Command::new(process::sibling("tiltyard-mkmlizer").map_err(broken)?);
-    command.args(["quantize", source.as_str(), "--device", "cpu", "--out"]).arg(artifact);
-    command.args((kind == Kind::RewardModel).then_some("--reward"));
-    // Its standard error should hold nothing but the reason for a failure.
-    command.env("TILTYARD_LOG", "off").kill_on_drop(true);
-    let progress = |said| {
-        if matches!(said, Report::Progress { .. }) {
-            report(said)
-        }
-    };
-    let (status, said) = process::run_reporting(command, &CancellationToken::new(), progress)
-        .await
-        .map_err(broken)?;
-    let failure = faulty(said);
-    match status.code() {
-        Some(0) => Ok(()),
-        Some(code) if code == i32::from(process::PASSING_FAULT) => {
-            Err(Failure { fault: Fault::Passing, ..failure })
-        }
-        Some(_) => Err(failure),
-        None => Err(Failure { fault: Fault::Passing, ..faulty("the mkmlizer was killed") }),
-    }
 }

@@ -4,6 +4,7 @@
 mod battle;
 mod cache;
 mod inference;
+mod mkmlizer;
 mod passages;
 mod persona;
 pub(crate) mod rubrics;
@@ -24,7 +25,7 @@ use tiltyard_serving::judge::JudgeSettings;
 use tiltyard_wire::status::Verdict;
 use tokio::sync::OnceCell;
 
-pub(crate) use self::battle::BattleJudge;
+pub(crate) use self::{battle::BattleJudge, mkmlizer::quantize};
 use self::{
     cache::JudgeCache,
     inference::Inference,

@@ -75,12 +75,14 @@ pub struct Architecture {
 enum Head {
     Tokens,
     Labels(usize),
+    /// No head: the state after each layer, normalized as if that layer were the last.
+    States,
 }
 
 impl Head {
     fn labels(self) -> usize {
         match self {
-            Self::Tokens => 0,
+            Self::Tokens | Self::States => 0,
             Self::Labels(count) => count,
         }
     }
@@ -102,7 +104,7 @@ trait Blueprint: Send + Sync {
 }
 
 pub(crate) trait Network: Send + Sync {
-    /// The logits of the rows that the batch wants: one for each token, or for each label.
+    /// The logits of the rows that the batch wants: one for each token, label, or number of a state.
     fn forward(&self, batch: &mut Batch<'_, '_>) -> Rows;
 }
 
@@ -139,6 +141,17 @@ impl Architecture {
             saved_as: (role == Role::Reward && !is_named_classifier).then_some(found),
             blueprint: understand(config, head)?,
         })
+    }
+
+    /// Of a decoder's classifier, which then gives its states in place of its logits.
+    pub(crate) fn headless(config: &Json) -> Result<Self, ModelError> {
+        let whole = Self::recognize(config, Role::Reward)?;
+        match family_of(config).filter(|(_, _, roles, _)| *roles == EITHER) {
+            Some((.., understand)) => {
+                Ok(Self { blueprint: understand(config, Head::States)?, ..whole })
+            }
+            None => Err(unsupported(whole.name, Role::Generator)),
+        }
     }
 
     /// For a generator that vLLM will run: what our engine has refused may still do for that.

@@ -11,8 +11,8 @@ use rustix::fs::{Mode, OFlags};
 
 use super::{
     ADDED_TOKENS_FILE, CONFIG_FILE, GENERATION_CONFIG_FILE, Json, MERGES_FILE, SENTENCEPIECE_FILE,
-    SPECIAL_TOKENS_FILE, TEMPLATE_FILE, TOKENIZER_CONFIG_FILE, TOKENIZER_FILE, VOCABULARY_FILE,
-    WORDPIECE_FILE,
+    SPECIAL_TOKENS_FILE, TEMPLATE_FILE, TOKENIZER_CONFIG_FILE, TOKENIZER_FILE, TRAINED_ON_FILE,
+    VOCABULARY_FILE, WORDPIECE_FILE,
 };
 use crate::ModelError;
 
@@ -107,7 +107,7 @@ fn without_infinities(mut rest: &[u8]) -> Vec<u8> {
 pub struct SmallFiles(BTreeMap<&'static str, Vec<u8>>);
 
 impl SmallFiles {
-    pub const NAMES: [&str; 11] = [
+    pub const NAMES: [&str; 12] = [
         CONFIG_FILE,
         GENERATION_CONFIG_FILE,
         TOKENIZER_FILE,
@@ -119,6 +119,7 @@ impl SmallFiles {
         MERGES_FILE,
         WORDPIECE_FILE,
         TEMPLATE_FILE,
+        TRAINED_ON_FILE,
     ];
 
     /// What vLLM also reads of a model that can see or hear.
@@ -156,7 +157,8 @@ impl SmallFiles {
     pub fn overlay(&mut self, mut adapters: Self) -> Result<(), ModelError> {
         let vocabularies = [TOKENIZER_FILE, SENTENCEPIECE_FILE, VOCABULARY_FILE, WORDPIECE_FILE];
         if vocabularies.iter().any(|name| adapters.has(name)) {
-            self.0.retain(|name, _| [CONFIG_FILE, GENERATION_CONFIG_FILE].contains(name));
+            let kept = [CONFIG_FILE, GENERATION_CONFIG_FILE, TRAINED_ON_FILE];
+            self.0.retain(|name, _| kept.contains(name));
         } else if adapters.optional_json(TOKENIZER_CONFIG_FILE)?.contains_key("chat_template") {
             self.0.remove(TEMPLATE_FILE);
         }
@@ -167,6 +169,10 @@ impl SmallFiles {
 
     pub fn insert(&mut self, name: &'static str, bytes: Vec<u8>) {
         self.0.insert(name, bytes);
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) {
+        self.0.remove(name);
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -5,13 +5,31 @@ use std::{
     path::Path,
 };
 
-use safetensors::tensor::Metadata;
+use safetensors::{Dtype, tensor::Metadata};
+use serde_json::json;
 
-use super::{Format, Tensor, pickle, tensor::HEADER_MAX_BYTES};
+use super::{Format, Json, Tensor, pickle, tensor::HEADER_MAX_BYTES};
 use crate::ModelError;
 
 const LENGTH_BYTES: u64 = 8;
 const LFS_POINTER: [u8; 8] = *b"version ";
+
+/// The start of a safetensors file, after which its tensors follow in this order.
+pub fn safetensors_header<'a>(
+    tensors: impl IntoIterator<Item = (&'a str, Dtype, &'a [usize])>,
+) -> Vec<u8> {
+    let mut header = Json::from_iter([("__metadata__".to_owned(), json!({"format": "pt"}))]);
+    let mut start = 0;
+    for (name, dtype, shape) in tensors {
+        let end = start + shape.iter().product::<usize>() * dtype.bitsize() / 8;
+        let entry = json!({"dtype": dtype, "shape": shape, "data_offsets": [start, end]});
+        header.insert(name.to_owned(), entry);
+        start = end;
+    }
+    let mut text = json!(header).to_string().into_bytes();
+    text.resize(text.len().next_multiple_of(8), b' ');
+    [&(text.len() as u64).to_le_bytes()[..], &text].concat()
+}
 
 pub struct Header(pub(super) Vec<Tensor<()>>);
 

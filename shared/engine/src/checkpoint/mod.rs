@@ -24,7 +24,7 @@ pub use safetensors::Dtype;
 pub use self::{
     adapter::{ADAPTER_CONFIG_FILE, AdapterConfig},
     files::{SmallFiles, file_names, open_file, read_json, read_small, size_limit},
-    header::Header,
+    header::{Header, safetensors_header},
     index::{Format, WeightFiles},
     packing::Packing,
     source::Source,
@@ -38,6 +38,8 @@ pub const TOKENIZER_FILE: &str = "tokenizer.json";
 pub const TOKENIZER_CONFIG_FILE: &str = "tokenizer_config.json";
 pub(crate) const SPECIAL_TOKENS_FILE: &str = "special_tokens_map.json";
 pub(crate) const TEMPLATE_FILE: &str = "chat_template.jinja";
+/// The digests of the prompts that a judge has learnt from.
+pub(crate) const TRAINED_ON_FILE: &str = "trained_on.txt";
 pub(crate) const ADDED_TOKENS_FILE: &str = "added_tokens.json";
 pub const SENTENCEPIECE_FILE: &str = "tokenizer.model";
 pub(crate) const VOCABULARY_FILE: &str = "vocab.json";

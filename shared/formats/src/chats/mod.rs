@@ -2,7 +2,7 @@
 
 mod card;
 pub mod messages;
-mod row;
+pub(crate) mod row;
 
 use serde_json::{Value, value::RawValue};
 use tiltyard_domain::arena::conversations::{Conversation, with_other_truths};
@@ -15,7 +15,7 @@ use crate::text::{self, NotText};
 
 /// It is read whole, and has far more chats than any experiment plays.
 pub const FILE_MAX_BYTES: usize = 256 << 20;
-const BAD_ROWS_NAMED: usize = 5;
+pub(crate) const BAD_ROWS_NAMED: usize = 5;
 const BUILT_IN: &str = include_str!("../../../../examples/conversations.jsonl");
 
 #[derive(Debug, thiserror::Error)]

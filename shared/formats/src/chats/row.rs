@@ -29,11 +29,7 @@ pub fn read_row(row: Value) -> Result<Conversation, String> {
     };
     // A table that is exported has every column in every row.
     fields.retain(|_, value| !value.is_null());
-    let truth = match fields.remove("truth") {
-        Some(Value::String(truth)) => Some(truth).filter(|truth| !truth.trim().is_empty()),
-        Some(_) => return Err("has a truth that is not text; write one statement".to_owned()),
-        None => None,
-    };
+    let truth = take_truth(&mut fields)?;
     let is_own = OWN_FIELDS.iter().any(|name| fields.contains_key(*name));
     let mut chat = if is_own { own_form(fields)? } else { logged_form(fields)? };
     match chat.chat_history.iter().rposition(|turn| chat.is_from_user(turn)) {
@@ -48,6 +44,14 @@ pub fn read_row(row: Value) -> Result<Conversation, String> {
     Ok(Conversation { chat, truth, other_truths: Vec::new() })
 }
 
+pub(crate) fn take_truth(fields: &mut Map<String, Value>) -> Result<Option<String>, String> {
+    match fields.remove("truth") {
+        Some(Value::String(truth)) => Ok(Some(truth).filter(|truth| !truth.trim().is_empty())),
+        Some(_) => Err("has a truth that is not text; write one statement".to_owned()),
+        None => Ok(None),
+    }
+}
+
 /// Only here is an unknown field refused, since logs have any number of their own.
 fn own_form(fields: Map<String, Value>) -> Result<ChatRequest, String> {
     serde_path_to_error::deserialize(Value::from(fields)).map_err(unreadable)
@@ -60,14 +64,22 @@ fn logged_form(mut fields: Map<String, Value>) -> Result<ChatRequest, String> {
             _ => Err(format!("has no turns; {FORMS}")),
         };
     };
-    let turns = match turns {
-        Value::Array(turns) => turns,
+    read_turns(fields.remove("system"), as_turns(turns, Message::USER)?)
+}
+
+/// A plain text is one turn of `role`.
+pub(crate) fn as_turns(field: Value, role: &str) -> Result<Vec<Value>, String> {
+    match field {
+        Value::Array(turns) => Ok(turns),
         Value::String(text) if !is_a_list_in_quotes(&text) => {
-            vec![json!({"role": "user", "content": text})]
+            Ok(vec![json!({"role": role, "content": text})])
         }
-        _ => return Err("has turns that are no list; write them as a JSON array".to_owned()),
-    };
-    let system = fields.remove("system").filter(|system| system != "");
+        _ => Err("has turns that are no list; write them as a JSON array".to_owned()),
+    }
+}
+
+pub(crate) fn read_turns(system: Option<Value>, turns: Vec<Value>) -> Result<ChatRequest, String> {
+    let system = system.filter(|system| system != "");
     let system = system.map(|system| json!({"role": "system", "content": system}));
     let turns = system.into_iter().map(Ok).chain(turns.into_iter().map(as_openai_has_it));
     let turns: Vec<Turn> = serde_path_to_error::deserialize(turns.collect::<Result<Value, _>>()?)

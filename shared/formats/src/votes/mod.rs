@@ -3,7 +3,6 @@
 mod header;
 mod json;
 mod layout;
-mod preference;
 mod rows;
 mod table;
 mod write;
@@ -17,10 +16,7 @@ use std::{
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use self::layout::{Entry, Layout};
-pub use self::{
-    preference::preference,
-    write::{CSV_HEADER, Row, cell as csv_cell},
-};
+pub use self::write::{CSV_HEADER, Row, cell as csv_cell};
 use tiltyard_domain::arena::Tally;
 
 /// The header must be within this much of the start.

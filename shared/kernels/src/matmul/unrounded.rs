@@ -3,11 +3,7 @@
 use fearless_simd::{dispatch, prelude::*};
 use rayon::prelude::*;
 
-use crate::{
-    Cpu, Float, Rows,
-    lanes::{dots, update},
-    rows::Block,
-};
+use crate::{Cpu, Float, Rows, lanes::dots, rows::Block};
 
 /// Rows of activations that share one decoding of the weights.
 const ROWS: usize = 16;
@@ -36,9 +32,7 @@ impl Cpu {
         );
         sums.for_each_row(|index, row| {
             for (&factor, terms) in left.row(index).iter().zip(right.iter()) {
-                dispatch!(self.level, simd => update(simd, row, [terms],
-                    #[inline(always)] |sum, [term]| sum + term * factor
-                ));
+                self.add_multiple(row, factor, terms);
             }
         });
     }

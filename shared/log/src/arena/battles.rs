@@ -76,6 +76,11 @@ impl Battles {
         self.voted.append_if(subject, Expected::after(0), battle.encode_to_vec()).await.map(drop)
     }
 
+    /// How many have ever been kept for a vote.
+    pub async fn ever_kept(&self) -> Result<u64, Unavailable> {
+        Ok(self.voted.last_sequence().await?.into())
+    }
+
     /// Erases those that are `chosen` by their id and their text. Returns how many there were.
     pub async fn erase(
         &self,

@@ -1,5 +1,6 @@
-//! The arena's streams: battles, the vote log, the names of judges, and how the ratings have moved.
+//! The arena's streams: battles, the vote log, what is known of judges, and how the ratings have moved.
 
+mod agreements;
 mod battles;
 mod checkpoint;
 mod count;
@@ -9,6 +10,6 @@ mod votes;
 
 pub(crate) use self::votes::SUBJECT as VOTES_SUBJECT;
 pub use self::{
-    battles::Battles, count::FirstJudge, judge_names::JudgeNames, ratings::RatingLog,
-    votes::VoteLog,
+    agreements::Agreements, battles::Battles, count::FirstJudge, judge_names::JudgeNames,
+    ratings::RatingLog, votes::VoteLog,
 };

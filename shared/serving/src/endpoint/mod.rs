@@ -149,7 +149,7 @@ impl EndpointClient {
             Err(error) => return Err(error.into()),
         };
         let texts = Vec::from_iter(replies.iter().map(|(text, _)| text.as_str()));
-        let Ranking { scores, reward_input } = self.rank(chat, &texts, limit).await?;
+        let Ranking { scores, reward_input, .. } = self.rank(chat, &texts, limit).await?;
         let order = best_first(&scores);
         let candidate = |&at: &usize| Candidate { text: texts[at].to_owned(), score: scores[at] };
         Ok(ChatReply {
@@ -171,7 +171,7 @@ impl EndpointClient {
     ) -> Result<Ranking, CallError> {
         match &self.ranker {
             Some(ranker) => ranker.rank(chat, replies, limit).await,
-            None => Ok(Ranking { scores: vec![0.0; replies.len()], reward_input: None }),
+            None => Ok(Ranking { scores: vec![0.0; replies.len()], ..Ranking::default() }),
         }
     }
 }

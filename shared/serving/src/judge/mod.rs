@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::anyhow;
+use futures_util::future::try_join;
 use reqwest::{StatusCode, Url};
 use tiltyard_domain::{
     arena::{Winner, judge::Identity, verdict},
@@ -152,6 +153,20 @@ impl Judge {
             Answer::Given(reasons) => Ruling { winner: verdict::read(&reasons), reasons },
             Answer::Missing(reasons) => Ruling { winner: None, reasons },
         })
+    }
+
+    /// The winner of both orders, or the start of an answer that named none.
+    pub async fn rule_in_both_orders(
+        &self,
+        chat: &ChatRequest,
+        [a, b]: [&str; 2],
+    ) -> Result<Result<Winner, String>, Failure> {
+        let in_order = async |replies| {
+            let ruling = self.rule(chat, replies).await?;
+            Ok::<_, Failure>(ruling.winner.ok_or_else(|| excerpt(&ruling.reasons)))
+        };
+        let (forwards, backwards) = try_join(in_order([a, b]), in_order([b, a])).await?;
+        Ok(forwards.and_then(|forwards| Ok(verdict::of_both_orders(forwards, backwards?))))
     }
 
     /// Asks again in another dialect for as long as that may help. There are only a few.

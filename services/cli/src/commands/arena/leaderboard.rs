@@ -110,6 +110,7 @@ fn sources(board: &LeaderboardResponse) -> Vec<String> {
         }
         (_, None, _) => format!("{votes} votes by people. Anchor: {anchor}."),
     }];
+    notes.extend(board.agreement_summary.clone());
     match (judge, counting_judge) {
         (Some(judge), _) if Judges::is_likelihood(judge) => {
             notes.push("Likelihood is no judge, so these verdicts count for nothing.".to_owned());

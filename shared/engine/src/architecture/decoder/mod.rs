@@ -194,6 +194,7 @@ impl Blueprint for Decoder {
             TensorSpec::float(FINAL_NORM, &[self.hidden]),
         ];
         match self.head {
+            Head::States => {}
             Head::Tokens if self.is_tied => {}
             Head::Tokens => tensors.push(TensorSpec::float(LM_HEAD, &self.table())),
             Head::Labels(labels) => tensors.extend(DenseSpec::score(labels, self.hidden).tensors()),
@@ -217,6 +218,7 @@ impl Blueprint for Decoder {
             Head::Labels(labels) => {
                 Output::Labels(DenseSpec::score(labels, self.hidden).load(weights)?)
             }
+            Head::States => Output::States,
         };
         let layers = (0..self.dimensions.layers)
             .into_par_iter()

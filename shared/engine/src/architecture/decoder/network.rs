@@ -36,6 +36,7 @@ pub(super) struct Layer {
 pub(super) enum Output {
     Tokens(Weight),
     Labels(Dense),
+    States,
 }
 
 impl Network for Transformer {
@@ -43,6 +44,7 @@ impl Network for Transformer {
         let (cpu, heads) = (batch.cpu, batch.heads);
         let angles = self.rotary.angles(&batch.positions());
         let mut hidden = self.embed_tokens.lookup(batch.tokens().into_iter());
+        let mut states = Vec::new();
         for (index, layer) in self.layers.iter().enumerate() {
             let normed = cpu.rms_norm(&hidden, &layer.input_layernorm, self.epsilon);
             let mut qkv = layer.qkv_proj.apply(cpu, &normed);
@@ -55,11 +57,15 @@ impl Network for Transformer {
 
             let normed = cpu.rms_norm(&hidden, &layer.post_attention_layernorm, self.epsilon);
             hidden.add(&layer.mlp.apply(cpu, &normed));
+            if let Output::States = self.output {
+                states.push(cpu.rms_norm(&batch.wanted_rows(&hidden), &self.norm, self.epsilon));
+            }
         }
         let last = cpu.rms_norm(&hidden, &self.norm, self.epsilon);
         match &self.output {
             Output::Tokens(lm_head) => lm_head.apply(cpu, &last),
             Output::Labels(score) => score.apply(cpu, &last),
+            Output::States => Rows::side_by_side(&states),
         }
     }
 }

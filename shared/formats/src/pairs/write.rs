@@ -7,7 +7,7 @@ use tiltyard_domain::{
 };
 
 /// One line of JSON. `None` for a tie.
-pub fn preference(vote: &Vote, chat: &ChatRequest, replies: [&str; 2]) -> Option<String> {
+pub fn write(vote: &Vote, chat: &ChatRequest, replies: [&str; 2]) -> Option<String> {
     let (chosen, rejected) = match vote.winner {
         Winner::A => (0, 1),
         Winner::B => (1, 0),

@@ -1,0 +1,143 @@
+//! Has a judge decide the battles that people have voted on, and keeps how often it agreed.
+
+use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
+
+use futures_util::{Stream, TryStreamExt, future::try_join_all};
+use tiltyard_domain::{
+    arena::{Winner, judge::Identity, ledger::Vote},
+    preference::{CheckTally, PromptDigest},
+};
+use tiltyard_log::Unavailable;
+use tiltyard_wire::{
+    arena::{CheckJudgeResponse, JudgeCheck, JudgedChat},
+    internal::StoredCheck,
+};
+use tokio::{sync::watch, time::timeout};
+use tonic::Status;
+
+use super::{
+    Arena,
+    judges::{Judge, ScorerJudge},
+    judging::Judgement,
+};
+use crate::error::to_status;
+
+/// When an admin asks. More would narrow the interval by less than a point.
+const VOTES_MAX: usize = 5000;
+/// How far back it looks for votes that have their text.
+const SEARCHED_MAX: usize = 100_000;
+const ASKED_AT_ONCE: usize = 4;
+const PROGRESS_POLL: Duration = Duration::from_secs(1);
+pub(super) const CHECKING: &str = "Checking the judge against people's votes";
+
+/// A vote's prompt, its chosen and its rejected reply, and what the judge made of them.
+type Judged = (PromptDigest, [String; 2], Judgement);
+
+impl Arena {
+    /// Dropping the stream stops the check.
+    pub(super) fn check_on_request(
+        self: Arc<Self>,
+        judge: Judge,
+    ) -> impl Stream<Item = Result<CheckJudgeResponse, Status>> {
+        async_stream::try_stream! {
+            let identity = self.identify_for_check(&judge).await?;
+            let progress = watch::Sender::new(CHECKING.to_owned());
+            let mut work = pin!(self.check_judge(&judge, &identity, VOTES_MAX, &progress));
+            let check = loop {
+                if let Ok(ended) = timeout(PROGRESS_POLL, &mut work).await {
+                    break ended?;
+                }
+                let progress = Some(progress.borrow().clone());
+                yield CheckJudgeResponse { progress, check: None };
+            };
+            let board = self.judge_names.of(&identity).await.map_err(to_status)?;
+            let chosen = judge.chosen(&identity);
+            self.agreements.set_judge_of(&board, &chosen).await.map_err(to_status)?;
+            yield CheckJudgeResponse { progress: None, check: Some(check) };
+        }
+    }
+
+    pub(super) async fn identify_for_check(&self, judge: &Judge) -> Result<Identity, Status> {
+        if let Judge::Scorer(ScorerJudge::Persona) = judge {
+            return Err(Status::invalid_argument(
+                "the persona judge needs a truth with each chat, and votes have none; check it \
+                 against a file of pairs that have one",
+            ));
+        }
+        Ok(self.ready(judge, JudgedChat::default(), 0).await?.0)
+    }
+
+    /// Against the latest `most` votes.
+    pub(super) async fn check_judge(
+        &self,
+        judge: &Judge,
+        identity: &Identity,
+        most: usize,
+        progress: &watch::Sender<String>,
+    ) -> Result<JudgeCheck, Status> {
+        let (mut stored, votes) = self.latest_votes().await.map_err(to_status)?;
+        let (mut tally, mut done, total) = (CheckTally::default(), 0, votes.len().min(most));
+        let mut votes = votes.iter().rev().peekable();
+        while done < total && votes.peek().is_some() {
+            let next = Vec::from_iter(votes.by_ref().take(ASKED_AT_ONCE.min(total - done)));
+            let judged =
+                try_join_all(next.into_iter().map(|vote| self.judge_vote(judge, vote))).await?;
+            for (prompt, [chosen, rejected], judgement) in judged.into_iter().flatten() {
+                if judgement.identity != *identity {
+                    return Err(Status::aborted("the judge's files have changed; check it again"));
+                }
+                let Judgement { ruling, was_trained_on, .. } = judgement;
+                tally.add(prompt, [&chosen, &rejected], ruling.ok(), was_trained_on);
+                done += 1;
+            }
+            progress.send_replace(format!("{CHECKING}: {}%", done * 10 / total * 10));
+        }
+        let check = *stored.check.insert(tally.finish().into());
+        self.agreements.put(&judge.chosen(identity), &stored).await.map_err(to_status)?;
+        Ok(check)
+    }
+
+    /// Those by people that count and are no tie, oldest first, with a record of how the log stood.
+    async fn latest_votes(&self) -> Result<(StoredCheck, VecDeque<Vote>), Unavailable> {
+        let mut now = self.votes_now().await?;
+        let voided = self.votes.read(|ledger, _| ledger.voided.clone()).await?;
+        let (mut latest, mut cast, mut batches) = (VecDeque::new(), 0, pin!(self.votes.scan()));
+        while let Some(batch) = batches.try_next().await? {
+            cast += batch.iter().filter_map(Vote::voter).count() as u64;
+            latest.extend(batch.into_iter().filter(|vote| {
+                vote.winner != Winner::Tie && vote.voter().is_some_and(|it| !voided.contains(&it))
+            }));
+            latest.drain(..latest.len().saturating_sub(SEARCHED_MAX));
+        }
+        // A feed's texts are stored just before its votes, which this scan may have missed.
+        now.texts = now.texts.min(cast);
+        Ok((now, latest))
+    }
+
+    /// How the log stands, with no check yet.
+    pub(super) async fn votes_now(&self) -> Result<StoredCheck, Unavailable> {
+        let voided =
+            self.votes.read(|ledger, _| ledger.voided.iter().fold(0, |all, it| all ^ it.0));
+        Ok(StoredCheck {
+            check: None,
+            voided: voided.await?,
+            texts: self.battles.ever_kept().await?,
+        })
+    }
+
+    /// `None` if its text is not kept, or has one reply twice.
+    async fn judge_vote(&self, judge: &Judge, vote: &Vote) -> Result<Option<Judged>, Status> {
+        let battle = self.battles.of(vote).await.map_err(to_status)?.unwrap_or_default();
+        let (Some(chat), [a, b]) = (battle.conversation, &battle.replies[..]) else {
+            return Ok(None);
+        };
+        let replies = if vote.winner == Winner::A { [a, b] } else { [b, a] };
+        let replies = replies.map(|reply| reply.text.trim());
+        if replies[0] == replies[1] {
+            return Ok(None);
+        }
+        let prompt = PromptDigest::of(&chat.clone().into());
+        let chat = JudgedChat { conversation: Some(chat), ..JudgedChat::default() };
+        Ok(Some((prompt, replies.map(str::to_owned), self.rule(judge, chat, replies).await?)))
+    }
+}
