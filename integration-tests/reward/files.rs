@@ -83,16 +83,25 @@ async fn a_training_that_is_refused_says_why_and_writes_nothing() {
 }
 
 #[tokio::test]
-async fn a_training_that_is_interrupted_leaves_nothing() {
+async fn a_training_that_is_interrupted_leaves_nothing_and_one_that_was_killed_is_cleared() {
     let scratch = Scratch::new();
     let hub = MockHub::start(&[("base", &fixture("tiny-llama"))], Weights::Stalled).await;
     let (file, out) = (write(&scratch, "pairs", pairs(0..60)), scratch.path("judge"));
     let cli = Cli::default().with(&[("HF_ENDPOINT", &hub.url)]);
     let mut training = Running::start(&mut cli.command(&train(&file, "acme/base", &out)));
     hub.until_asked_for_weights(1).await;
-    assert!(Path::new(&out).exists());
+    assert!(cli.error(&train(&file, "acme/base", &out)).await.contains("another training"));
     send(Signal::INT, training.pid());
     assert!(!training.child.wait().await.unwrap().success() && !Path::new(&out).exists());
+
+    fs::create_dir_all(format!("{out}/.training/floats")).unwrap();
+    fs::write(format!("{out}/.training/floats/config.json"), "{").unwrap();
+    hub.set(Weights::Served);
+    cli.json(&train(&file, "acme/base", &out)).await;
+    assert!(files_under(&out).iter().all(|name| !name.starts_with('.')));
+    assert!(
+        fs::read_to_string(format!("{out}/README.md")).unwrap().contains("base_model: acme/base")
+    );
 }
 
 #[tokio::test]

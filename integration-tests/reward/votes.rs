@@ -69,8 +69,12 @@ async fn a_judge_is_trained_from_votes_and_then_held_to_those_that_it_never_saw(
     cast(&platform, &ids, "sour", pairs(140..180).map(reversed)).await;
     let page = platform.scratch.path("verdict.html");
     let compare = ["compare", &ids[0], &ids[1], "--judge", &judge, "--max-replies", "16"];
-    let found = platform.json(&[&compare[..], &["--report", &page]].concat()).await;
-    assert_eq!(found["agreement"]["pairs"], 80);
+    let id = platform.json(&compare).await["experiment_id"].take();
+    eventually("the new votes to be in the report", async || {
+        let found = platform.json(&["experiments", id.as_str()?, "--report", &page]).await;
+        (found["agreement"]["pairs"] == 80).then_some(())
+    })
+    .await;
     assert!(fs::read_to_string(&page).unwrap().contains("no better than chance"));
     for voter in ["app/sour-0", "app/sour-1"] {
         platform.json(&["arena", "void", "--voter", voter]).await;

@@ -67,16 +67,19 @@ impl BattleJudges {
     }
 
     pub(crate) async fn answer(&self, question: JudgeQuestion) -> Result<JudgeAnswer, Failure> {
-        let JudgeQuestion { reward_model, persona_chat, chat, replies, all_chats } = question;
+        let JudgeQuestion { reward_model, persona_chat, chat, replies, all_chats, only_unseen } =
+            question;
         let judge = match self.load(&Wanted::named(reward_model)?).await {
             Load::Awaited(what) => {
                 return Ok(JudgeAnswer { awaited: Some(what), ..JudgeAnswer::default() });
             }
             Load::Ended(judge) => judge?,
         };
-        let (trained_on, scores) = match chat.map(Conversation::from) {
-            Some(it) => (judge.was_trained_on(&it.chat), judge.scores(it, replies).await?),
-            None => (false, Vec::new()),
+        let chat = chat.map(Conversation::from);
+        let trained_on = chat.as_ref().is_some_and(|it| judge.was_trained_on(&it.chat));
+        let scores = match chat.filter(|_| !(trained_on && only_unseen)) {
+            Some(chat) => judge.scores(chat, replies).await?,
+            None => Vec::new(),
         };
         let all = &self.persona_chats[..];
         let chats = match persona_chat {

@@ -4,6 +4,7 @@ pub mod background;
 pub mod config;
 mod data_dir;
 mod folder_roots;
+pub mod judge_file;
 pub mod monitor;
 pub mod net;
 pub mod process;

@@ -1,10 +1,6 @@
 //! What a judge is given: its address, and a chat with its truths. And how well it agrees with people.
 
-use tiltyard_domain::{
-    arena::conversations::Conversation,
-    preference::{self, Check},
-    spec::Endpoint,
-};
+use tiltyard_domain::{arena::conversations::Conversation, preference, spec::Endpoint};
 
 use crate::arena::{Agreement, JudgeCheck, JudgeEndpoint, JudgedChat};
 
@@ -28,8 +24,9 @@ impl From<JudgedChat> for Conversation {
     }
 }
 
-impl From<Check> for JudgeCheck {
-    fn from(Check { unseen, trained_on, unreadable, .. }: Check) -> Self {
+impl From<preference::JudgeCheck> for JudgeCheck {
+    fn from(check: preference::JudgeCheck) -> Self {
+        let preference::JudgeCheck { unseen, trained_on, unreadable, .. } = check;
         let unseen = unseen.map(|it| Agreement {
             agreement: it.agreement,
             low: it.low,
@@ -43,7 +40,7 @@ impl From<Check> for JudgeCheck {
     }
 }
 
-impl From<JudgeCheck> for Check {
+impl From<JudgeCheck> for preference::JudgeCheck {
     fn from(JudgeCheck { unseen, trained_on, unreadable }: JudgeCheck) -> Self {
         let unseen = unseen.map(|it| preference::Agreement {
             agreement: it.agreement,
@@ -54,6 +51,6 @@ impl From<JudgeCheck> for Check {
             length_baseline: it.length_baseline,
             people_prefer_longer: it.people_prefer_longer,
         });
-        Self { unseen, all: None, trained_on, unreadable }
+        Self { unseen, all: unseen, trained_on, unreadable }
     }
 }

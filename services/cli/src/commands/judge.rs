@@ -1,11 +1,12 @@
 //! What `--judge` names, and the wait until the platform has it ready.
 
-use std::{fs::File, io::Read, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use tiltyard_domain::arena::judge::PERSONA;
-use tiltyard_formats::spec::{Format, SPEC_MAX_BYTES, read_endpoint};
-use tiltyard_wire::arena::{Judge, JudgeEndpoint, PersonaJudge, PrepareJudgeRequest, judge::Kind};
+use tiltyard_formats::spec::Format;
+use tiltyard_host::judge_file;
+use tiltyard_wire::arena::{Judge, PersonaJudge, PrepareJudgeRequest, judge::Kind};
 use tokio::time::{Instant, sleep};
 
 use super::target::locate;
@@ -26,7 +27,7 @@ impl<'a> Named<'a> {
     /// A bare word that is no file or folder is taken for a submission's id, so that a slip is not
     /// looked for on the Hub.
     pub(super) fn by(typed: &'a str) -> anyhow::Result<Self> {
-        ensure!(!typed.trim().is_empty(), "--judge is blank. Is a shell variable unset?");
+        ensure!(!typed.trim().is_empty(), "the judge is blank. Is a shell variable unset?");
         let path = Path::new(typed);
         let has_a_specs_name = Format::of(path).is_some() && !typed.contains("://");
         Ok(if typed == PERSONA {
@@ -50,18 +51,9 @@ pub(super) fn read(typed: Option<&str>) -> anyhow::Result<PrepareJudgeRequest> {
         }
         Some(Named::Persona) => Kind::Persona(PersonaJudge {}),
         Some(Named::RewardModel(name)) => Kind::RewardModel(name),
-        Some(Named::SpecFile(path)) => Kind::Endpoint(
-            endpoint_in(path)
-                .with_context(|| format!("cannot use {} as a judge", path.display()))?,
-        ),
+        Some(Named::SpecFile(path)) => Kind::Endpoint(judge_file::read(path)?.into()),
     };
     Ok(PrepareJudgeRequest { judge: Some(Judge { kind: Some(kind) }), ..Default::default() })
-}
-
-fn endpoint_in(path: &Path) -> anyhow::Result<JudgeEndpoint> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(read_endpoint(&bytes, Format::of(path))?.into())
 }
 
 pub(super) fn is_persona(choice: &PrepareJudgeRequest) -> bool {
@@ -81,7 +73,7 @@ pub(super) async fn until_ready(
         }
         ensure!(
             Instant::now() < deadline,
-            "the judge is still not ready; the platform goes on fetching it, so try again later"
+            "the judge is still not ready; the platform goes on with that, so try again later"
         );
         sleep(READY_POLL).await;
     }

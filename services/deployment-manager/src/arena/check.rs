@@ -23,7 +23,7 @@ use super::{
 use crate::error::to_status;
 
 /// When an admin asks. More would narrow the interval by less than a point.
-const VOTES_MAX: usize = 5000;
+const VOTES_MAX: u32 = 5000;
 /// How far back it looks for votes that have their text.
 const SEARCHED_MAX: usize = 100_000;
 const ASKED_AT_ONCE: usize = 4;
@@ -51,8 +51,10 @@ impl Arena {
                 yield CheckJudgeResponse { progress, check: None };
             };
             let board = self.judge_names.of(&identity).await.map_err(to_status)?;
-            let chosen = judge.chosen(&identity);
-            self.agreements.set_judge_of(&board, &chosen).await.map_err(to_status)?;
+            // A restored board has lost its judge. Any other knows better who gave its verdicts.
+            if self.agreements.judge_of(&board).await.map_err(to_status)?.is_none() {
+                self.agreements.set_judge_of(&board, &judge.chosen(&identity)).await.map_err(to_status)?;
+            }
             yield CheckJudgeResponse { progress: None, check: Some(check) };
         }
     }
@@ -67,16 +69,18 @@ impl Arena {
         Ok(self.ready(judge, JudgedChat::default(), 0).await?.0)
     }
 
-    /// Against the latest `most` votes.
+    /// Against the latest `window` votes.
     pub(super) async fn check_judge(
         &self,
         judge: &Judge,
         identity: &Identity,
-        most: usize,
+        window: u32,
         progress: &watch::Sender<String>,
     ) -> Result<JudgeCheck, Status> {
-        let (mut stored, votes) = self.latest_votes().await.map_err(to_status)?;
-        let (mut tally, mut done, total) = (CheckTally::default(), 0, votes.len().min(most));
+        let mark = Some(self.votes.mark().await.map_err(to_status)?);
+        let votes = self.latest_votes().await.map_err(to_status)?;
+        let (mut tally, mut done, total) =
+            (CheckTally::default(), 0, votes.len().min(window as usize));
         let mut votes = votes.iter().rev().peekable();
         while done < total && votes.peek().is_some() {
             let next = Vec::from_iter(votes.by_ref().take(ASKED_AT_ONCE.min(total - done)));
@@ -86,43 +90,31 @@ impl Arena {
                 if judgement.identity != *identity {
                     return Err(Status::aborted("the judge's files have changed; check it again"));
                 }
-                let Judgement { ruling, was_trained_on, .. } = judgement;
-                tally.add(prompt, [&chosen, &rejected], ruling.ok(), was_trained_on);
+                match judgement.was_trained_on {
+                    true => tally.leave_out_trained_on(),
+                    false => tally.add(prompt, [&chosen, &rejected], judgement.ruling.ok(), false),
+                }
                 done += 1;
             }
             progress.send_replace(format!("{CHECKING}: {}%", done * 10 / total * 10));
         }
-        let check = *stored.check.insert(tally.finish().into());
+        let check = tally.finish().into();
+        let stored = StoredCheck { check: Some(check), mark, window };
         self.agreements.put(&judge.chosen(identity), &stored).await.map_err(to_status)?;
         Ok(check)
     }
 
-    /// Those by people that count and are no tie, oldest first, with a record of how the log stood.
-    async fn latest_votes(&self) -> Result<(StoredCheck, VecDeque<Vote>), Unavailable> {
-        let mut now = self.votes_now().await?;
+    /// Those by people that count and are no tie, oldest first.
+    async fn latest_votes(&self) -> Result<VecDeque<Vote>, Unavailable> {
         let voided = self.votes.read(|ledger, _| ledger.voided.clone()).await?;
-        let (mut latest, mut cast, mut batches) = (VecDeque::new(), 0, pin!(self.votes.scan()));
+        let (mut latest, mut batches) = (VecDeque::new(), pin!(self.votes.scan()));
         while let Some(batch) = batches.try_next().await? {
-            cast += batch.iter().filter_map(Vote::voter).count() as u64;
             latest.extend(batch.into_iter().filter(|vote| {
                 vote.winner != Winner::Tie && vote.voter().is_some_and(|it| !voided.contains(&it))
             }));
             latest.drain(..latest.len().saturating_sub(SEARCHED_MAX));
         }
-        // A feed's texts are stored just before its votes, which this scan may have missed.
-        now.texts = now.texts.min(cast);
-        Ok((now, latest))
-    }
-
-    /// How the log stands, with no check yet.
-    pub(super) async fn votes_now(&self) -> Result<StoredCheck, Unavailable> {
-        let voided =
-            self.votes.read(|ledger, _| ledger.voided.iter().fold(0, |all, it| all ^ it.0));
-        Ok(StoredCheck {
-            check: None,
-            voided: voided.await?,
-            texts: self.battles.ever_kept().await?,
-        })
+        Ok(latest)
     }
 
     /// `None` if its text is not kept, or has one reply twice.
@@ -138,6 +130,6 @@ impl Arena {
         }
         let prompt = PromptDigest::of(&chat.clone().into());
         let chat = JudgedChat { conversation: Some(chat), ..JudgedChat::default() };
-        Ok(Some((prompt, replies.map(str::to_owned), self.rule(judge, chat, replies).await?)))
+        Ok(Some((prompt, replies.map(str::to_owned), self.rule(judge, chat, replies, true).await?)))
     }
 }

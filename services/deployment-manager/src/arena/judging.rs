@@ -50,7 +50,7 @@ impl Arena {
         let (battle_id, battle) = self.play(&board, chat.conversation.clone(), among, None).await?;
 
         let replies = [0, 1].map(|side| battle.replies[side].text.as_str());
-        let Judgement { identity, ruling, .. } = self.rule(&judge, chat, replies).await?;
+        let Judgement { identity, ruling, .. } = self.rule(&judge, chat, replies, false).await?;
         let name = match ruling {
             Ok(_) => self.judge_names.claim(&identity).await,
             Err(_) => self.judge_names.of(&identity).await,
@@ -93,11 +93,13 @@ impl Arena {
         Ok((judge.identity(&answer), answer.chats.into_iter().next().unwrap_or(given)))
     }
 
+    /// With `only_unseen`, it need not rule on a chat that it was trained on.
     pub(super) async fn rule(
         &self,
         judge: &Judge,
         judged: JudgedChat,
         replies: [&str; 2],
+        only_unseen: bool,
     ) -> Result<Judgement, Status> {
         let chat = ChatRequest::from(judged.conversation.clone().unwrap_or_default());
         let (identity, ruling, was_trained_on) = match judge {
@@ -111,7 +113,8 @@ impl Arena {
             }
             Judge::Scorer(judge) => {
                 let replies = replies.map(str::to_owned).into();
-                let question = JudgeQuestion { chat: Some(judged), replies, ..judge.question() };
+                let question =
+                    JudgeQuestion { chat: Some(judged), replies, only_unseen, ..judge.question() };
                 let answer = self.ask_scorer(&question).await?;
                 (judge.identity(&answer), by_score(&answer.scores), answer.trained_on)
             }

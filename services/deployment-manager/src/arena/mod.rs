@@ -28,10 +28,11 @@ use tiltyard_log::{
 };
 use tiltyard_serving::{Router, judge::Judge};
 
-use self::{agreement::Upkeep, boards::Fits, champion::LatestDecision, judges::EndpointClients};
 pub(crate) use self::{
-    api::Api, boards::Records, champion::CHAMPION, settings::Settings, voting::OPEN_FOR,
+    agreement::KnownAgreement, api::Api, boards::Records, champion::CHAMPION, settings::Settings,
+    voting::OPEN_FOR,
 };
+use self::{agreement::Upkeep, boards::Fits, champion::LatestDecision, judges::EndpointClients};
 use crate::lifecycle::expiry::Expiry;
 
 pub(crate) struct Arena {

@@ -55,7 +55,10 @@ impl Experiments {
                 experiment.id,
                 experiment.created_at.strftime("%F")
             ));
-            parts.push(plain(&self.summary(experiment, findings).await?.0.join(" ")));
+            let mut sentences = summary::sentences(&experiment.design, findings);
+            let known = self.agreement(experiment).await?;
+            sentences.extend(known.figure.and(known.summary));
+            parts.push(plain(&sentences.join(" ")));
             parts.push(table(&findings.contenders, id));
         }
         if parts.len() == before {

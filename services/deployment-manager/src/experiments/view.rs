@@ -3,13 +3,13 @@
 use tiltyard_domain::experiment::Phase;
 use tiltyard_log::{Unavailable, experiments::Experiment};
 use tiltyard_wire::{
-    arena::Agreement,
     experiments::{self, Contender, Outcome, Standing},
     internal::{ExperimentProgress, Findings},
     to_proto_time,
 };
 
 use super::{Experiments, summary};
+use crate::arena::KnownAgreement;
 
 impl Experiments {
     pub(super) async fn view(
@@ -29,10 +29,11 @@ impl Experiments {
         let leader = findings.contenders.get(findings.leader as usize);
         let leader_if =
             |is_sure: bool| leader.filter(|_| is_sure).map(|it| it.submission_id.clone());
-        let (summary, agreement) = match outcome {
-            Some(_) => self.summary(of, &findings).await?,
+        let (mut summary, known) = match outcome {
+            Some(_) => (summary::sentences(&of.design, &findings), self.agreement(of).await?),
             None => Default::default(),
         };
+        summary.extend(known.summary);
         let is_running = of.phase == Phase::Running;
         Ok(experiments::Experiment {
             experiment_id: of.id.to_string(),
@@ -49,7 +50,7 @@ impl Experiments {
             chats_played: findings.chats_played,
             chats_digest: of.design.chats_digest.clone(),
             summary,
-            agreement,
+            agreement: known.figure,
             commands: commands(of, leader.filter(|_| outcome.is_some())),
             failure,
             activity: Some(progress.activity).filter(|it| is_running && !it.is_empty()),
@@ -58,17 +59,9 @@ impl Experiments {
         })
     }
 
-    /// The verdict and all that qualifies it, with the judge's agreement with people.
-    pub(super) async fn summary(
-        &self,
-        of: &Experiment,
-        findings: &Findings,
-    ) -> Result<(Vec<String>, Option<Agreement>), Unavailable> {
-        let known =
-            self.arena.known_agreement(&of.design.judge.clone().unwrap_or_default()).await?;
-        let mut sentences = summary::sentences(&of.design, findings);
-        sentences.extend(known.summary);
-        Ok((sentences, known.figure))
+    /// Of its judge, with people.
+    pub(super) async fn agreement(&self, of: &Experiment) -> Result<KnownAgreement, Unavailable> {
+        self.arena.known_agreement(&of.design.judge.clone().unwrap_or_default()).await
     }
 
     /// For one that is looked at by itself. A list would set off a check of every judge there has been.

@@ -1,13 +1,8 @@
 //! `tiltyard-scorer agreement`.
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use tiltyard_domain::{
     arena::{Winner, verdict},
@@ -16,8 +11,7 @@ use tiltyard_domain::{
     progress::{Report, Said},
     spec::Source,
 };
-use tiltyard_formats::spec::{Format, SPEC_MAX_BYTES, read_endpoint};
-use tiltyard_host::{process::blocking, settings::DataDirSetting};
+use tiltyard_host::{judge_file, process::blocking, settings::DataDirSetting};
 use tiltyard_log::worker::Reporter;
 use tiltyard_serving::judge::Judge as EndpointJudge;
 
@@ -58,16 +52,13 @@ impl CheckPairs {
         let reporter: Reporter = Arc::new(report);
         let panel = || Panel::new(panel, &data_dir.resolve()?);
         let judge = match (endpoint_file, reward_model) {
-            (Some(path), _) => Judge::Endpoint(
-                endpoint_in(&path)
-                    .with_context(|| format!("cannot use {} as a judge", path.display()))?,
-            ),
+            (Some(path), _) => Judge::Endpoint(EndpointJudge::at(&judge_file::read(&path)?)?),
             (None, Some(source)) => {
                 Judge::Scoring(panel()?.reward_judge(&source, &reporter).await?)
             }
             (None, None) => {
                 ensure!(
-                    spool.all_have_truths,
+                    spool.all_have_truths(),
                     "the persona judge needs a truth with each pair, such as \"truth\": \"I run a bakery.\"; add them, or check another judge"
                 );
                 Judge::Scoring(panel()?.persona_judge(&reporter).await?)
@@ -115,10 +106,4 @@ impl Judge {
             }
         }
     }
-}
-
-fn endpoint_in(path: &Path) -> anyhow::Result<EndpointJudge> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(SPEC_MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    EndpointJudge::at(&read_endpoint(&bytes, Format::of(path))?)
 }

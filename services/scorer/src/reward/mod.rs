@@ -3,6 +3,7 @@
 mod check;
 mod spool;
 mod train;
+mod workspace;
 
 use std::io::{self, Write};
 

@@ -38,8 +38,8 @@ pub(super) struct PairsFile {
 
 pub(super) struct Spool {
     texts: Texts,
-    prompts: BTreeMap<PromptDigest, Prompt>,
-    pub(super) all_have_truths: bool,
+    /// With its truth, since the persona judge scores a reply by that.
+    prompts: BTreeMap<(PromptDigest, Option<String>), Prompt>,
 }
 
 struct Prompt {
@@ -80,7 +80,7 @@ impl Spool {
     /// `scratch` is an empty file.
     pub(super) fn fill(source: &PairsFile, scratch: File) -> anyhow::Result<Self> {
         let texts = Texts { file: scratch, bytes: 0 };
-        let mut spool = Self { texts, prompts: BTreeMap::new(), all_have_truths: true };
+        let mut spool = Self { texts, prompts: BTreeMap::new() };
         let mut read = || pairs::read(&mut File::open(&source.pairs)?, &mut |pair| spool.add(pair));
         if let same @ 1.. = read().with_context(|| format!("cannot use {}", source.called))? {
             report(Report::info(format!("Left out: {same} pairs that have one reply twice.")));
@@ -90,14 +90,14 @@ impl Spool {
     }
 
     fn add(&mut self, Pair { prompt, replies }: Pair) -> io::Result<()> {
-        self.all_have_truths &= prompt.truth.is_some();
-        let prompt = match self.prompts.entry(PromptDigest::of(&prompt.chat)) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let chat = self.texts.add(&JudgedChat::from(prompt).encode_to_vec())?;
-                new.insert(Prompt { chat, replies: BTreeMap::new(), pairs: Vec::new() })
-            }
-        };
+        let prompt =
+            match self.prompts.entry((PromptDigest::of(&prompt.chat), prompt.truth.clone())) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let chat = self.texts.add(&JudgedChat::from(prompt).encode_to_vec())?;
+                    new.insert(Prompt { chat, replies: BTreeMap::new(), pairs: Vec::new() })
+                }
+            };
         let digests = replies.each_ref().map(|reply| Sha256::digest(reply).into());
         for (digest, reply) in digests.into_iter().zip(replies) {
             if let Entry::Vacant(new) = prompt.replies.entry(digest) {
@@ -109,7 +109,11 @@ impl Spool {
     }
 
     pub(super) fn prompts(&self) -> usize {
-        self.prompts.len()
+        BTreeSet::from_iter(self.prompts.keys().map(|(digest, _)| digest)).len()
+    }
+
+    pub(super) fn all_have_truths(&self) -> bool {
+        self.prompts.keys().all(|(_, truth)| truth.is_some())
     }
 
     pub(super) fn pairs(&self) -> usize {

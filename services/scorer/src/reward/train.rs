@@ -1,22 +1,18 @@
 //! `tiltyard-scorer train`.
 
 use std::{
-    fs, io,
-    path::{self, Path, PathBuf},
+    fs,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::{Context, anyhow, ensure};
-use tempfile::TempDir;
 use tiltyard_domain::{
     preference::Training,
     progress::{Report, Said},
     spec::Source,
 };
-use tiltyard_engine::{
-    checkpoint::{CONFIG_FILE, file_names},
-    training::{Base, Head, PAIRS_MIN, PROMPTS_MIN, Trainer},
-};
+use tiltyard_engine::training::{Base, Head, PAIRS_MIN, PROMPTS_MIN, Trainer};
 use tiltyard_host::process::blocking;
 use tiltyard_kernels::Cpu;
 use tiltyard_log::worker::Reporter;
@@ -24,6 +20,7 @@ use tiltyard_log::worker::Reporter;
 use super::{
     report, say,
     spool::{PairsFile, Spool},
+    workspace::Workspace,
 };
 use crate::judges::quantize;
 
@@ -42,7 +39,7 @@ impl Train {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let Self { file, base: source, out } = self;
         let workspace = Workspace::open(&out)?;
-        let scratch = workspace.scratch().to_owned();
+        let scratch = workspace.scratch();
         let texts = tempfile::tempfile_in(&scratch)?;
         let spool = blocking(move || Spool::fill(&file, texts)).await?;
         let (pairs, prompts) = (spool.pairs(), spool.prompts());
@@ -119,50 +116,4 @@ fn model_card(base: &Source, training: &Training) -> String {
          whole text can tell from that whether it was one of them.\n",
         training.summary()
     )
-}
-
-/// A folder for work in progress, inside the output's. Unless something is kept, nothing is left.
-struct Workspace {
-    // Dropped in this order.
-    scratch: TempDir,
-    out: Out,
-}
-
-struct Out {
-    path: PathBuf,
-    existed: bool,
-}
-
-impl Drop for Out {
-    fn drop(&mut self) {
-        if !self.existed {
-            // That fails if it has anything in it.
-            fs::remove_dir(&self.path).ok();
-        }
-    }
-}
-
-impl Workspace {
-    fn open(out: &Path) -> anyhow::Result<Self> {
-        let existed = out.exists();
-        let is_free = !existed || fs::read_dir(out).is_ok_and(|mut all| all.next().is_none());
-        ensure!(is_free, "{} is not empty; give --out a new or empty folder", out.display());
-        let open = || {
-            let out = Out { path: path::absolute(out)?, existed };
-            fs::create_dir_all(&out.path)?;
-            io::Result::Ok(Self { scratch: tempfile::tempdir_in(&out.path)?, out })
-        };
-        open().with_context(|| format!("cannot write in {}", out.display()))
-    }
-
-    fn scratch(&self) -> &Path {
-        self.scratch.path()
-    }
-
-    /// The config goes last, since nothing takes a folder for a model without it.
-    fn keep(self, folder: &Path) -> anyhow::Result<()> {
-        let mut names = Vec::from_iter(file_names(folder)?);
-        names.sort_by_key(|name| name == CONFIG_FILE);
-        Ok(names.iter().try_for_each(|it| fs::rename(folder.join(it), self.out.path.join(it)))?)
-    }
 }

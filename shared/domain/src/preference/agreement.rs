@@ -49,6 +49,16 @@ pub struct Agreement {
 impl Agreement {
     /// `None` without a pair.
     pub fn of(comparisons: &[Comparison]) -> Option<Self> {
+        Self::widened(comparisons, 1.0)
+    }
+
+    /// Each fold trains the heads that score the others, so a chance likeness between two prompts
+    /// counts in both directions. Where there is nothing to learn, that can double the variance.
+    pub fn cross_validated(comparisons: &[Comparison]) -> Option<Self> {
+        Self::widened(comparisons, 2.0)
+    }
+
+    fn widened(comparisons: &[Comparison], variance_factor: f64) -> Option<Self> {
         let mut prompts = BTreeMap::<_, (f64, f64)>::new();
         for one in comparisons {
             let (points, pairs) = prompts.entry(one.prompt).or_default();
@@ -58,7 +68,8 @@ impl Agreement {
             |points: fn(&Comparison) -> f64| crate::replies::mean(comparisons.iter().map(points));
         let (agreement, longer) =
             (share(|one| one.points)?, share(Comparison::points_of_the_longer)?);
-        let [low, high] = interval(agreement, &Vec::from_iter(prompts.values().copied()));
+        let [low, high] =
+            interval(agreement, &Vec::from_iter(prompts.values().copied()), variance_factor);
         Some(Self {
             agreement,
             low,
@@ -91,7 +102,7 @@ impl Agreement {
 }
 
 /// `prompts` has the points and the pairs of each.
-fn interval(share: f64, prompts: &[(f64, f64)]) -> [f64; 2] {
+fn interval(share: f64, prompts: &[(f64, f64)], variance_factor: f64) -> [f64; 2] {
     let sum = |term: &dyn Fn(f64, f64) -> f64| -> f64 {
         prompts.iter().map(|&(points, pairs)| term(points, pairs)).sum()
     };
@@ -108,7 +119,7 @@ fn interval(share: f64, prompts: &[(f64, f64)]) -> [f64; 2] {
         true => (share * (1.0 - share) / variance).min(pairs),
         false => even_prompts,
     };
-    let weight = student_t(freedom).powi(2) / independent;
+    let weight = student_t(freedom).powi(2) * variance_factor / independent;
     let half_width = (weight * share * (1.0 - share) + weight.powi(2) / 4.0).sqrt();
     [-half_width, half_width]
         .map(|it| ((share + weight / 2.0 + it) / (1.0 + weight)).clamp(0.0, 1.0))
@@ -124,17 +135,18 @@ fn student_t(freedom: f64) -> f64 {
 pub struct CheckTally {
     unseen: Vec<Comparison>,
     trained_on: Vec<Comparison>,
+    left_out_trained_on: u32,
     unreadable: u32,
 }
 
 /// What came of checking a judge.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Check {
+pub struct JudgeCheck {
     /// On the pairs whose prompts it was not trained on.
     pub unseen: Option<Agreement>,
-    /// On those and the others.
+    /// On those and the others, if it was asked about them, as it is about a file's.
     pub all: Option<Agreement>,
-    /// How many pairs are among those others.
+    /// How many others there are.
     pub trained_on: u32,
     /// On so many more it named no winner.
     pub unreadable: u32,
@@ -160,17 +172,22 @@ impl CheckTally {
         list.push(Comparison { prompt, points, lengths });
     }
 
-    pub fn finish(self) -> Check {
-        Check {
+    /// For a pair that the judge was trained on, and has not been asked about.
+    pub fn leave_out_trained_on(&mut self) {
+        self.left_out_trained_on += 1;
+    }
+
+    pub fn finish(self) -> JudgeCheck {
+        JudgeCheck {
             unseen: Agreement::of(&self.unseen),
             all: Agreement::of(&[&self.unseen[..], &self.trained_on].concat()),
-            trained_on: self.trained_on.len() as u32,
+            trained_on: self.trained_on.len() as u32 + self.left_out_trained_on,
             unreadable: self.unreadable,
         }
     }
 }
 
-impl Check {
+impl JudgeCheck {
     /// Of people's votes, of which only the unseen count. Empty if there were none at all.
     pub fn summary_of_votes(&self) -> String {
         let Self { unseen, trained_on, .. } = self;
@@ -269,7 +286,7 @@ mod tests {
         ] {
             tally.add(PromptDigest(prompt), replies, winner, was_trained_on);
         }
-        let Check { unseen, all, trained_on, unreadable } = tally.finish();
+        let JudgeCheck { unseen, all, trained_on, unreadable } = tally.finish();
         let unseen = unseen.unwrap();
         assert_eq!((unseen.agreement, unseen.length_baseline, unseen.pairs), (0.25, 0.75, 2));
         assert_eq!((all.unwrap().agreement, trained_on, unreadable), (0.5, 1, 1));

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-pub use self::agreement::{Agreement, Check, CheckTally, Comparison};
+pub use self::agreement::{Agreement, CheckTally, Comparison, JudgeCheck};
 use crate::{arena::conversations::Conversation, chat::ChatRequest};
 
 /// Of one file, or of one training.
@@ -85,7 +85,7 @@ impl Training {
     pub fn summary(&self) -> String {
         let Self { agreement, layer, layers, regularization } = self;
         format!(
-            "{} Each pair was scored by a head that had not seen its prompt. The judge has {layer} of its base's {layers} layers, and a regularization of {regularization}.",
+            "{} Each pair was scored without learning from its prompt. The judge has {layer} of its base's {layers} layers, and a regularization of {regularization}.",
             agreement.summary()
         )
     }

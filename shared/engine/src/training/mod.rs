@@ -137,8 +137,9 @@ impl Trainer {
         }
         let (best, points) = selection.finish();
         let compare = |((prompt, lengths), points)| Comparison { prompt, points, lengths };
-        let agreement =
-            Agreement::of(&Vec::from_iter(prompts.into_iter().zip(points).map(compare)));
+        let agreement = Agreement::cross_validated(&Vec::from_iter(
+            prompts.into_iter().zip(points).map(compare),
+        ));
         Ok(Head {
             layer: best.layer,
             regularization: best.strength,

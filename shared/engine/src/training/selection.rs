@@ -163,6 +163,10 @@ fn standardize(rows: &mut Rows) -> Vec<f32> {
 #[cfg(test)]
 mod tests {
     use rand::RngExt;
+    use tiltyard_domain::{
+        chat::ChatRequest,
+        preference::{Agreement, Comparison, PromptDigest},
+    };
 
     use super::*;
 
@@ -171,7 +175,7 @@ mod tests {
     const REPEATS: usize = 5;
 
     /// Each prompt has one pair, voted on several times. In layer 2, `signal` is added to eight tiny columns.
-    fn select(seed: u64, signal: f32) -> (Candidate, f64) {
+    fn select(seed: u64, signal: f32) -> (Candidate, Agreement) {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let prompts = Vec::from_iter((0..PROMPTS).flat_map(|prompt| [prompt; REPEATS]));
         let mut selection = Selection::new(Cpu::best(), &prompts, PROMPTS);
@@ -187,20 +191,31 @@ mod tests {
             selection.try_layer(layer, Rows::new(WIDTH, (0..PROMPTS).flat_map(row).collect()));
         }
         let (best, shares) = selection.finish();
-        (best, shares.iter().sum::<f64>() / shares.len() as f64)
+        let compare = |(prompt, points): (usize, f64)| {
+            let chat = ChatRequest { memory: prompt.to_string(), ..ChatRequest::default() };
+            Comparison { prompt: PromptDigest::of(&chat), points, lengths: [1, 1] }
+        };
+        let all = Vec::from_iter(prompts.into_iter().zip(shares).map(compare));
+        (best, Agreement::cross_validated(&all).unwrap())
     }
 
     #[test]
     fn the_layer_with_the_signal_is_found_whatever_the_scale_of_its_columns() {
-        let (best, agreement) = select(1, 3.0);
+        let (best, Agreement { agreement, .. }) = select(1, 3.0);
         assert!(best.layer == 2 && agreement > 0.95, "{}, {agreement}", best.layer);
         assert!(best.weights[7] > 50.0 && best.weights[0] == 0.0, "{:?}", best.weights);
     }
 
     #[test]
-    fn noise_that_can_be_learnt_by_heart_is_reported_as_chance() {
-        const RUNS: u64 = 40;
-        let mean = (0..RUNS).map(|seed| select(seed, 0.0).1).sum::<f64>() / RUNS as f64;
-        assert!((mean - 0.5).abs() < 0.04, "{mean}");
+    fn noise_that_can_be_learnt_by_heart_is_rarely_taken_for_a_taste() {
+        const RUNS: u64 = 400;
+        let all = Vec::from_par_iter((0..RUNS).into_par_iter().map(|seed| select(seed, 0.0).1));
+        let mean = all.iter().map(|it| it.agreement).sum::<f64>() / RUNS as f64;
+        let above = all.iter().filter(|it| it.is_above_chance()).count() as u64;
+        let covered = all.iter().filter(|it| (it.low..it.high).contains(&0.5)).count() as u64;
+        println!(
+            "{above} of {RUNS} are above chance, and {covered} cover it; the mean is {mean:.3}"
+        );
+        assert!((mean - 0.5).abs() < 0.02 && above <= RUNS / 40 && covered >= RUNS * 19 / 20);
     }
 }

@@ -27,7 +27,11 @@ impl Agreements {
         subject("judge", &[name, fingerprint, submission].join("\n"))
     }
 
+    /// A check of fewer votes does not take the place of one of more.
     pub async fn put(&self, judge: &ChosenJudge, check: &StoredCheck) -> Result<(), Unavailable> {
+        if self.of(judge).await?.is_some_and(|stored| stored.window > check.window) {
+            return Ok(());
+        }
         self.0.append(Self::key(judge), check.encode_to_vec()).await
     }
 

@@ -76,9 +76,9 @@ impl Battles {
         self.voted.append_if(subject, Expected::after(0), battle.encode_to_vec()).await.map(drop)
     }
 
-    /// How many have ever been kept for a vote.
-    pub async fn ever_kept(&self) -> Result<u64, Unavailable> {
-        Ok(self.voted.last_sequence().await?.into())
+    /// Whether any has ever been kept for a vote.
+    pub async fn any_has_a_vote(&self) -> Result<bool, Unavailable> {
+        Ok(self.voted.last_sequence().await? > 0)
     }
 
     /// Erases those that are `chosen` by their id and their text. Returns how many there were.

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// A file of another layout is passed over, and the log is read in its place.
-const LAYOUT: u32 = 3;
+const LAYOUT: u32 = 4;
 
 #[derive(Message)]
 struct Checkpoint {
@@ -41,6 +41,8 @@ struct Checkpoint {
     guest_votes: u64,
     #[prost(fixed64, repeated, tag = "14")]
     voided: Vec<u64>,
+    #[prost(uint64, tag = "15")]
+    by_people: u64,
 }
 
 #[derive(Message)]
@@ -94,7 +96,7 @@ struct SavedTrace {
 }
 
 pub(super) async fn save(path: &Path, count: &Projection<VoteCount>) {
-    let VoteCount { ledger, first_judge, .. } = &count.state;
+    let VoteCount { ledger, first_judge, by_people, .. } = &count.state;
     let pairs = |tally: &Tally| {
         Vec::from_iter(tally.entries().map(|(a, b, Score { wins, losses, ties })| SavedPair {
             a: a.to_owned(),
@@ -120,6 +122,7 @@ pub(super) async fn save(path: &Path, count: &Projection<VoteCount>) {
     };
     let checkpoint = Checkpoint {
         layout: LAYOUT,
+        by_people: *by_people,
         blocs: ledger.blocs.of_keys.iter().map(bloc).collect(),
         guests: ledger.blocs.guests.counts().to_vec(),
         guest_votes: ledger.guest_votes,
@@ -168,6 +171,6 @@ pub(super) async fn load(path: &Path) -> Option<Projection<VoteCount>> {
         recent,
     };
     let voided = ledger.voided.clone();
-    let count = VoteCount { ledger, first_judge, voided, unsaved: 0 };
+    let count = VoteCount { ledger, first_judge, voided, by_people: saved.by_people, unsaved: 0 };
     Some(Projection::resume(count, Cursor { position, payload: last_payload }))
 }

@@ -18,6 +18,8 @@ pub(super) struct VoteCount {
     pub(super) first_judge: Option<FirstJudge>,
     /// If the ledger has other voters than these, it was counted before that was known.
     pub(super) voided: BTreeSet<Voter>,
+    /// All of people's votes, whether or not they rate a model.
+    pub(super) by_people: u64,
     /// Votes since the checkpoint.
     pub(super) unsaved: usize,
 }
@@ -40,6 +42,7 @@ impl VoteCount {
     ) {
         for vote in votes {
             self.ledger.count(vote);
+            self.by_people += u64::from(vote.voter().is_some());
             self.unsaved += 1;
         }
         let mut judges = self.ledger.judged.keys();

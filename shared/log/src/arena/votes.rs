@@ -14,7 +14,10 @@ use tiltyard_domain::{
     event::Sequence,
 };
 use tiltyard_host::DataDir;
-use tiltyard_wire::arena::{CountedVotes, Voiding};
+use tiltyard_wire::{
+    arena::{CountedVotes, Voiding},
+    internal::VotesMark,
+};
 use tokio::sync::Mutex;
 
 use super::{
@@ -77,6 +80,12 @@ impl VoteLog {
 
     pub async fn first_judge(&self) -> Result<Option<FirstJudge>, Unavailable> {
         Ok(self.catch_up(&mut *self.state.lock().await).await?.state.first_judge.clone())
+    }
+
+    pub async fn mark(&self) -> Result<VotesMark, Unavailable> {
+        let mut state = self.state.lock().await;
+        let VoteCount { by_people, voided, .. } = &self.catch_up(&mut state).await?.state;
+        Ok(VotesMark { by_people: *by_people, voided: voided.iter().fold(0, |all, it| all ^ it.0) })
     }
 
     /// Counts those of `votes` that the ledger takes, and says of each whether it did. They must fit

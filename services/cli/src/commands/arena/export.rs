@@ -51,8 +51,12 @@ pub(super) async fn run(
         None if !choice.is_human() => note(NO_JUDGE),
         None => {}
     }
+    note_left_out(ties, without_text);
+    Ok(())
+}
+
+pub(crate) fn note_left_out(ties: u64, without_text: u64) {
     if ties + without_text > 0 {
         note(&format!("Left out: {ties} ties, and {without_text} votes whose text is not kept."));
     }
-    Ok(())
 }

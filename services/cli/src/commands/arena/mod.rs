@@ -1,6 +1,6 @@
 //! `arena`, `leaderboard` and `promote`.
 
-mod export;
+pub(super) mod export;
 pub(crate) mod leaderboard;
 pub(crate) mod promote;
 mod run;

@@ -5,13 +5,13 @@ use std::{ffi::OsString, path::PathBuf};
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::Serialize;
 use tiltyard_domain::{
-    preference::{self, Agreement},
+    preference::{Agreement, JudgeCheck},
     spec::source_on_main,
 };
 use tiltyard_host::net::grpc::Clients;
 use tiltyard_wire::arena::{CheckJudgeRequest, PrepareJudgeRequest};
 
-use super::{NO_VOTES, Pairs, PairsFile, Setting};
+use super::{NO_VOTES, Pairs, PairsInput, Setting};
 use crate::{
     client::{answer, explain},
     commands::judge::{self, Named},
@@ -50,7 +50,7 @@ pub(super) async fn run(check: Check, setting: Setting<'_>, output: Output) -> a
     };
     ensure!(!summary.is_empty(), NO_VOTES);
     let agreement = agreement.with_context(|| format!("there is no figure. {summary}"))?;
-    let preference::Check { unseen, trained_on, unreadable, .. } = found;
+    let JudgeCheck { unseen, trained_on, unreadable, .. } = found;
     output.document(&Checked { agreement, trained_on, unseen, unreadable }, |_| summary)
 }
 
@@ -58,7 +58,7 @@ async fn against_a_file(
     judge: &str,
     pairs: PathBuf,
     Setting { data_dir, shutdown, .. }: Setting<'_>,
-) -> anyhow::Result<preference::Check> {
+) -> anyhow::Result<JudgeCheck> {
     let mut task: Vec<OsString> =
         vec!["agreement".into(), "--data-dir".into(), data_dir.resolve()?.root().into()];
     match Named::by(judge)? {
@@ -73,13 +73,13 @@ async fn against_a_file(
         ),
     }
     let task = Vec::from_iter(task.iter().map(OsString::as_os_str));
-    PairsFile::open(pairs, shutdown).await?.give_to_scorer(&task, shutdown).await
+    PairsInput::open(pairs, shutdown).await?.give_to_scorer(&task, shutdown).await
 }
 
 async fn against_votes(
     clients: &Clients,
     choice: PrepareJudgeRequest,
-) -> anyhow::Result<preference::Check> {
+) -> anyhow::Result<JudgeCheck> {
     let mut arena = clients.arena();
     if !judge::is_persona(&choice) {
         judge::until_ready(async || Ok(answer(arena.prepare_judge(choice.clone()).await)?.awaited))

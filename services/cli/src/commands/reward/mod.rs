@@ -5,13 +5,14 @@ mod train;
 
 use std::{
     ffi::OsStr,
+    fs::File,
     io,
+    os::fd::AsRawFd,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, bail, ensure};
 use serde::de::DeserializeOwned;
-use tempfile::NamedTempFile;
 use tiltyard_domain::progress::Said;
 use tiltyard_host::{
     net::grpc::Clients,
@@ -80,20 +81,20 @@ impl Setting<'_> {
 }
 
 /// Pairs that the scorer can open.
-enum PairsFile {
+enum PairsInput {
     Named(PathBuf),
-    /// With what messages call it.
-    Temporary(NamedTempFile, &'static str),
+    /// With what messages call it. It has no name, so people's chats cannot be left behind in it.
+    Temporary(File, &'static str),
 }
 
-impl PairsFile {
+impl PairsInput {
     async fn open(path: PathBuf, shutdown: &CancellationToken) -> anyhow::Result<Self> {
         // The scorer's own standard input is what ties it to this process.
         if path != Path::new("-") && path != Path::new("/dev/stdin") {
             return Ok(Self::Named(path));
         }
-        let file = NamedTempFile::new()?;
-        let mut copy = file.reopen()?;
+        let file = tempfile::tempfile()?;
+        let mut copy = file.try_clone()?;
         let copied = blocking(move || io::copy(&mut standard_input(), &mut copy));
         shutdown.run_until_cancelled(copied).await.context("interrupted")??;
         Ok(Self::Temporary(file, "standard input"))
@@ -106,8 +107,11 @@ impl PairsFile {
         shutdown: &CancellationToken,
     ) -> anyhow::Result<T> {
         let (path, called) = match self {
-            Self::Named(path) => (&**path, path.display().to_string()),
-            Self::Temporary(file, called) => (file.path(), (*called).to_owned()),
+            Self::Named(path) => (path.clone(), path.display().to_string()),
+            Self::Temporary(file, called) => {
+                let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+                (path.into(), (*called).to_owned())
+            }
         };
         let program = process::sibling("tiltyard-scorer")?;
         let mut command = tokio::process::Command::new(&program);

@@ -1,21 +1,25 @@
 //! `reward train`.
 
 use std::{
-    io::Write,
+    io::{self, Seek, SeekFrom, Write},
+    mem,
     path::{Path, PathBuf},
 };
 
 use anyhow::{anyhow, ensure};
 use serde::Serialize;
-use tempfile::NamedTempFile;
-use tiltyard_domain::{preference::Training, spec::source_on_main};
+use tempfile::tempfile;
+use tiltyard_domain::{
+    preference::{PAIRS_MAX, Training},
+    spec::source_on_main,
+};
 use tiltyard_host::net::grpc::Clients;
 use tiltyard_wire::arena::{Board, ExportFormat, ExportVotesRequest};
 
-use super::{NO_VOTES, Pairs, PairsFile, Setting};
+use super::{NO_VOTES, Pairs, PairsInput, Setting};
 use crate::{
     client::{answer, explain},
-    commands::target::locate,
+    commands::{arena::export::note_left_out, target::locate},
     output::{Output, note},
 };
 
@@ -43,7 +47,7 @@ pub(super) async fn run(train: Train, setting: Setting<'_>, output: Output) -> a
     let base = source_on_main(locate(&base, &[Path::new("")]).trim())
         .map_err(|why| anyhow!("--base {why}"))?;
     let file = match pairs.pairs {
-        Some(path) => PairsFile::open(path, shutdown).await?,
+        Some(path) => PairsInput::open(path, shutdown).await?,
         None => setting.with_platform(export_votes).await?,
     };
     let task = [
@@ -65,19 +69,25 @@ pub(super) async fn run(train: Train, setting: Setting<'_>, output: Output) -> a
     )
 }
 
-async fn export_votes(clients: &Clients) -> anyhow::Result<PairsFile> {
+async fn export_votes(clients: &Clients) -> anyhow::Result<PairsInput> {
     let (board, format) = (Board::Human.into(), ExportFormat::Pairs.into());
     let request = ExportVotesRequest { board, format, judge: String::new() };
     let mut chunks = answer(clients.arena().export_votes(request).await)?;
-    let (mut file, mut pairs, mut ties, mut without_text) = (NamedTempFile::new()?, 0, 0, 0);
+    let (mut file, mut starts, mut ties, mut without_text) = (tempfile()?, Vec::new(), 0, 0);
     while let Some(chunk) = chunks.message().await.map_err(explain)? {
         (ties, without_text) = (ties + chunk.ties, without_text + chunk.without_text);
-        pairs += chunk.lines.len();
-        writeln!(file, "{}", chunk.lines.join("\n"))?;
+        for line in chunk.lines {
+            starts.push(file.stream_position()?);
+            writeln!(file, "{line}")?;
+        }
     }
-    if ties + without_text > 0 {
-        note(&format!("Left out: {ties} ties, and {without_text} votes whose text is not kept."));
+    note_left_out(ties, without_text);
+    ensure!(!starts.is_empty(), NO_VOTES);
+    if let excess @ 1.. = starts.len().saturating_sub(PAIRS_MAX) {
+        note(&format!("Left out: the {excess} votes before the latest {PAIRS_MAX}."));
+        let mut all = mem::replace(&mut file, tempfile()?);
+        all.seek(SeekFrom::Start(starts[excess]))?;
+        io::copy(&mut all, &mut file)?;
     }
-    ensure!(pairs > 0, NO_VOTES);
-    Ok(PairsFile::Temporary(file, "the votes"))
+    Ok(PairsInput::Temporary(file, "the votes"))
 }
