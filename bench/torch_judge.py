@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer, logging
 
 FOLDS, INNER_FOLDS, DEALS = 3, 4, 3
 STRENGTHS = [30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001]
@@ -43,6 +43,8 @@ def differences(base: Path, pairs: Path, dtype: Any) -> tuple[Tensor, Tensor]:
     """By layer, pair and number; and each pair's prompt."""
     layers = AutoConfig.from_pretrained(base).num_hidden_layers
     first, last = math.ceil(layers / 4), math.ceil(2 * layers / 3)
+    # It would list the layers that are left out.
+    logging.set_verbosity_error()
     model = AutoModel.from_pretrained(base, dtype=dtype, num_hidden_layers=last)
     tokenizer = AutoTokenizer.from_pretrained(base)
     by_prompt = defaultdict(list)

@@ -236,9 +236,22 @@ impl Ranking {
         (self.logits.len() == self.inputs.len()).then(|| scores.collect())
     }
 
-    /// Makes every pass that is left, and gives all of each candidate's logits.
-    pub(crate) fn into_logits(mut self) -> Vec<Vec<f32>> {
-        self.finish();
-        self.logits
+    /// Takes over as much of what another ranking has read as this one starts with.
+    pub(crate) fn resume_from(&mut self, Context { tokens, cache }: &Context) {
+        let in_common = common_prefix(tokens, &self.inputs[0].tokens[..self.shared_len]);
+        self.shared.copy_from(cache, in_common);
     }
+
+    /// Makes every pass that is left, and gives all of each candidate's logits.
+    pub(crate) fn into_logits(mut self) -> (Vec<Vec<f32>>, Context) {
+        self.finish();
+        let tokens = self.inputs[0].tokens[..self.shared_len].to_vec();
+        (self.logits, Context { tokens, cache: self.shared })
+    }
+}
+
+/// What a ranking has read once for all of its candidates.
+pub(crate) struct Context {
+    tokens: Vec<u32>,
+    cache: Cache,
 }

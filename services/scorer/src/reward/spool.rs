@@ -13,6 +13,7 @@ use anyhow::Context;
 use prost::Message;
 use sha2::{Digest, Sha256};
 use tiltyard_domain::{
+    arena::conversations::Conversation,
     preference::{Choices, Pair, PromptDigest},
     progress::Report,
 };
@@ -25,7 +26,7 @@ use super::report;
 const PAIRS_AT_ONCE: usize = 256;
 /// A short prompt has too few tokens to keep every thread busy. A long one has enough, and is read
 /// alone, so that there is one large KV cache at a time.
-const BATCH_PROMPTS: usize = 4;
+const BATCH_PROMPTS: usize = 8;
 const BATCH_BYTES: u64 = 8 << 10;
 
 #[derive(clap::Args)]
@@ -38,8 +39,26 @@ pub(super) struct PairsFile {
 
 pub(super) struct Spool {
     texts: Texts,
-    /// With its truth, since the persona judge scores a reply by that.
-    prompts: BTreeMap<(PromptDigest, Option<String>), Prompt>,
+    prompts: BTreeMap<PromptKey, Prompt>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PromptKey {
+    /// A short digest of the character and of each turn, so that chats which start alike are neighbours.
+    path: Vec<[u8; 2]>,
+    digest: PromptDigest,
+    /// The persona judge scores a reply by it.
+    truth: Option<String>,
+}
+
+impl PromptKey {
+    fn of(Conversation { chat, truth, .. }: &Conversation) -> Self {
+        let (persona, turns) =
+            (chat.persona(), chat.chat_history.iter().map(|it| it.message.trim()));
+        let path =
+            [&*persona].into_iter().chain(turns).map(Sha256::digest).map(|it| [it[0], it[1]]);
+        Self { path: path.collect(), digest: PromptDigest::of(chat), truth: truth.clone() }
+    }
 }
 
 struct Prompt {
@@ -90,14 +109,13 @@ impl Spool {
     }
 
     fn add(&mut self, Pair { prompt, replies }: Pair) -> io::Result<()> {
-        let prompt =
-            match self.prompts.entry((PromptDigest::of(&prompt.chat), prompt.truth.clone())) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
-                    let chat = self.texts.add(&JudgedChat::from(prompt).encode_to_vec())?;
-                    new.insert(Prompt { chat, replies: BTreeMap::new(), pairs: Vec::new() })
-                }
-            };
+        let prompt = match self.prompts.entry(PromptKey::of(&prompt)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let chat = self.texts.add(&JudgedChat::from(prompt).encode_to_vec())?;
+                new.insert(Prompt { chat, replies: BTreeMap::new(), pairs: Vec::new() })
+            }
+        };
         let digests = replies.each_ref().map(|reply| Sha256::digest(reply).into());
         for (digest, reply) in digests.into_iter().zip(replies) {
             if let Entry::Vacant(new) = prompt.replies.entry(digest) {
@@ -109,11 +127,11 @@ impl Spool {
     }
 
     pub(super) fn prompts(&self) -> usize {
-        BTreeSet::from_iter(self.prompts.keys().map(|(digest, _)| digest)).len()
+        BTreeSet::from_iter(self.prompts.keys().map(|key| key.digest)).len()
     }
 
     pub(super) fn all_have_truths(&self) -> bool {
-        self.prompts.keys().all(|(_, truth)| truth.is_some())
+        self.prompts.keys().all(|key| key.truth.is_some())
     }
 
     pub(super) fn pairs(&self) -> usize {

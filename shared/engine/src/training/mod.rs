@@ -25,10 +25,11 @@ use tiltyard_kernels::{Cpu, Float, Rows};
 pub use self::base::Base;
 use self::selection::Selection;
 use crate::{
-    Classifier, ModelError, RewardModel,
+    Classifier, ModelError, Ranking, RewardModel,
     architecture::Architecture,
     checkpoint::{CONFIG_FILE, read_json},
     prompter::PromptError,
+    reward::Context,
 };
 
 /// With fewer, some fold of the cross-validation would have no prompt.
@@ -51,6 +52,7 @@ pub enum TrainingError {
 pub struct Trainer {
     cpu: Cpu,
     trunk: RewardModel,
+    latest: Option<Context>,
     layers: RangeInclusive<usize>,
     width: usize,
     /// For each of those layers: each pair's chosen state less its rejected one. They are on disk,
@@ -84,6 +86,7 @@ impl Trainer {
         Ok(Self {
             cpu,
             trunk: RewardModel::new(trunk, artifact, &FormatterChoice::default())?,
+            latest: None,
             layers: base.layers_tried(),
             width: base.width,
             differences: files.collect::<Result<_, _>>()?,
@@ -91,18 +94,21 @@ impl Trainer {
         })
     }
 
-    /// Reads these side by side, which takes a KV cache for each.
+    /// Reads these side by side, which takes a KV cache for each. What they have in common with the
+    /// last one of the call before, such as a character or earlier turns, is not read again.
     pub fn read(&mut self, all: &[Choices]) -> Result<(), TrainingError> {
-        let states = all.par_iter().map(|Choices { prompt, replies, .. }| {
-            let replies = Vec::from_iter(replies.iter().map(String::as_str));
-            let ranking = self.trunk.rank_replies(
-                prompt.chat.clone(),
-                &replies,
-                &GenerationParams::default(),
-            );
-            Ok(ranking?.into_logits())
+        let (trunk, latest) = (&self.trunk, self.latest.take());
+        let rankings = all.par_iter().map(move |Choices { prompt, replies, .. }| {
+            let (replies, params) =
+                (Vec::from_iter(replies.iter().map(String::as_str)), GenerationParams::default());
+            let mut ranking = trunk.rank_replies(prompt.chat.clone(), &replies, &params)?;
+            latest.iter().for_each(|context| ranking.resume_from(context));
+            Ok(ranking)
         });
-        let states: Vec<_> = states.collect::<Result<_, PromptError>>()?;
+        let rankings: Vec<_> = rankings.collect::<Result<_, PromptError>>()?;
+        let (states, mut contexts): (Vec<_>, Vec<_>) =
+            rankings.into_par_iter().map(Ranking::into_logits).unzip();
+        self.latest = contexts.pop();
         if !states.iter().flatten().flatten().all(|number| number.is_finite()) {
             return Err(TrainingError::NotFinite);
         }
@@ -125,8 +131,8 @@ impl Trainer {
 
     /// It must have read [`PROMPTS_MIN`] prompts.
     pub fn fit(self) -> Result<Head, TrainingError> {
-        let Self { cpu, trunk, layers, width, differences, prompts } = self;
-        drop(trunk);
+        let Self { cpu, trunk, latest, layers, width, differences, prompts } = self;
+        drop((trunk, latest));
         let trained_on = TrainedOn(prompts.iter().map(|&(prompt, _)| prompt).collect());
         let distinct = Vec::from_iter(trained_on.0.iter().copied());
         let number = |(prompt, _): &(_, _)| distinct.partition_point(|other| other < prompt);
