@@ -101,7 +101,9 @@ def run_scaling(environment: Environment) -> Iterator[Figure]:
         yield Figure(f"{pairs} pairs with prompts of {words} words", cost)
     few, many, long, longer = runs
     yield at_most("time of ten times the pairs", many.seconds / few.seconds, 11, "times")
-    yield at_most("memory of four times the text", longer.peak_bytes / long.peak_bytes, 1.2, "times")
+    yield at_most(
+        "memory of four times the text", longer.peak_bytes / long.peak_bytes, 1.2, "times"
+    )
 
 
 def run_large(environment: Environment) -> Iterator[Figure]:

@@ -55,7 +55,7 @@ async fn a_judge_learns_a_taste_and_the_same_pairs_give_the_same_bytes() {
         json!([60, 20, 40])
     );
     assert!(checked["unseen"]["high"].as_f64() < Some(0.5), "{checked}");
-    assert!(cli.text(&["reward", "check", &judge, &seen]).await.contains("That proves nothing"));
+    assert!(cli.text(&["reward", "check", &judge, &seen]).await.contains("proves nothing"));
 }
 
 #[tokio::test]

@@ -207,11 +207,11 @@ impl JudgeCheck {
             Some(rest) => {
                 let [share, low, high] = [rest.agreement, rest.low, rest.high].map(Some).map(percent);
                 format!(
-                    "That flatters it, since it was trained on the prompts of {trained_on} of them. On the other {} it agrees on {share} ({low} to {high}).",
+                    "The figure flatters it, since it was trained on the prompts of {trained_on} of them. On the other {} it agrees on {share} ({low} to {high}).",
                     rest.pairs
                 )
             }
-            None => "That proves nothing, since it was trained on all of those prompts.".to_owned(),
+            None => "The figure proves nothing, since it was trained on all of those prompts.".to_owned(),
         });
         self.sentences([all.map(|it| it.summary()), flattery])
     }
