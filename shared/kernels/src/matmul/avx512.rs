@@ -1,6 +1,6 @@
 //! The matrix kernel for AVX-512 with VNNI, where one instruction multiplies and adds a whole panel.
 
-use std::arch::x86_64::*;
+use std::arch::{asm, x86_64::*};
 
 use super::{
     avx2::{Cursor, STEP_PAIRS, widen},
@@ -28,7 +28,7 @@ pub(super) fn tile<const BITS: usize, const ROWS: usize>(
                     let weights = widen_whole::<BITS>(cursor.weights);
                     for (row, group) in group.iter_mut().enumerate() {
                         let inputs = _mm512_set1_epi32(cursor.inputs(row));
-                        group[pair % 2] = _mm512_dpwssd_epi32(group[pair % 2], weights, inputs);
+                        multiply_add(&mut group[pair % 2], weights, inputs);
                     }
                     cursor.advance::<BITS>();
                 }
@@ -46,6 +46,23 @@ pub(super) fn tile<const BITS: usize, const ROWS: usize>(
     for (sums, total) in sums.iter_mut().zip(totals) {
         // SAFETY: `sums` holds 16 floats.
         unsafe { _mm512_storeu_ps(sums.as_mut_ptr(), total) };
+    }
+}
+
+/// In assembly, since the compiler splits half of these into a multiply and an add. That shortens
+/// a chain that the other rows already hide, and costs a sixth of the speed.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn multiply_add(sum: &mut __m512i, weights: __m512i, inputs: __m512i) {
+    // SAFETY: this is a VNNI instruction, and it touches only the registers that are declared.
+    unsafe {
+        asm!(
+            "vpdpwssd {sum}, {weights}, {inputs}",
+            sum = inout(zmm_reg) *sum,
+            weights = in(zmm_reg) weights,
+            inputs = in(zmm_reg) inputs,
+            options(pure, nomem, nostack, preserves_flags),
+        );
     }
 }
 
