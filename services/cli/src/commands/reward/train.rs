@@ -1,8 +1,8 @@
 //! `reward train`.
 
 use std::{
+    fs::File,
     io::{self, Seek, SeekFrom, Write},
-    mem,
     path::{Path, PathBuf},
 };
 
@@ -73,21 +73,57 @@ async fn export_votes(clients: &Clients) -> anyhow::Result<PairsInput> {
     let (board, format) = (Board::Human.into(), ExportFormat::Pairs.into());
     let request = ExportVotesRequest { board, format, judge: String::new() };
     let mut chunks = answer(clients.arena().export_votes(request).await)?;
-    let (mut file, mut starts, mut ties, mut without_text) = (tempfile()?, Vec::new(), 0, 0);
+    let (mut votes, mut ties, mut without_text) = (Lines::new()?, 0, 0);
     while let Some(chunk) = chunks.message().await.map_err(explain)? {
         (ties, without_text) = (ties + chunk.ties, without_text + chunk.without_text);
-        for line in chunk.lines {
-            starts.push(file.stream_position()?);
-            writeln!(file, "{line}")?;
-        }
+        chunk.lines.iter().try_for_each(|line| votes.push(line))?;
     }
     note_left_out(ties, without_text);
-    ensure!(!starts.is_empty(), NO_VOTES);
-    if let excess @ 1.. = starts.len().saturating_sub(PAIRS_MAX) {
+    ensure!(!votes.starts.is_empty(), NO_VOTES);
+    if let excess @ 1.. = votes.starts.len().saturating_sub(PAIRS_MAX) {
         note(&format!("Left out: the {excess} votes before the latest {PAIRS_MAX}."));
-        let mut all = mem::replace(&mut file, tempfile()?);
-        all.seek(SeekFrom::Start(starts[excess]))?;
-        io::copy(&mut all, &mut file)?;
     }
-    Ok(PairsInput::Temporary(file, "the votes"))
+    Ok(PairsInput::Temporary(votes.into_last(PAIRS_MAX)?, "the votes"))
+}
+
+/// They wait on disk, since there may be more than memory holds.
+struct Lines {
+    file: File,
+    starts: Vec<u64>,
+}
+
+impl Lines {
+    fn new() -> io::Result<Self> {
+        Ok(Self { file: tempfile()?, starts: Vec::new() })
+    }
+
+    fn push(&mut self, line: &str) -> io::Result<()> {
+        self.starts.push(self.file.stream_position()?);
+        writeln!(self.file, "{line}")
+    }
+
+    fn into_last(mut self, count: usize) -> io::Result<File> {
+        let excess @ 1.. = self.starts.len().saturating_sub(count) else { return Ok(self.file) };
+        self.file.seek(SeekFrom::Start(self.starts[excess]))?;
+        let mut last = tempfile()?;
+        io::copy(&mut self.file, &mut last)?;
+        Ok(last)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_too_many_votes_the_latest_are_kept_whole() {
+        for (count, kept) in [(1, "c\n"), (2, "né\nc\n"), (3, "é\nné\nc\n"), (4, "é\nné\nc\n")]
+        {
+            let mut votes = Lines::new().unwrap();
+            ["é", "né", "c"].into_iter().try_for_each(|line| votes.push(line)).unwrap();
+            let mut file = votes.into_last(count).unwrap();
+            file.rewind().unwrap();
+            assert_eq!(io::read_to_string(file).unwrap(), kept);
+        }
+    }
 }
