@@ -49,8 +49,8 @@ pub(super) fn tile<const BITS: usize, const ROWS: usize>(
     }
 }
 
-/// In assembly, since the compiler splits half of these into a multiply and an add. That shortens
-/// a chain that the other rows already hide, and costs a sixth of the speed.
+/// In assembly, since the compiler splits half of these into a multiply and an add. On Zen 5 that
+/// costs a few per cent at int8 and a tenth at int4, and gains nothing even for a single row.
 #[inline]
 #[target_feature(enable = "avx512f,avx512vnni")]
 fn multiply_add(sum: &mut __m512i, weights: __m512i, inputs: __m512i) {
