@@ -80,10 +80,11 @@ async fn export_votes(clients: &Clients) -> anyhow::Result<PairsInput> {
     }
     note_left_out(ties, without_text);
     ensure!(!votes.starts.is_empty(), NO_VOTES);
-    if let excess @ 1.. = votes.starts.len().saturating_sub(PAIRS_MAX) {
+    let (latest, excess) = votes.into_last(PAIRS_MAX)?;
+    if excess > 0 {
         note(&format!("Left out: the {excess} votes before the latest {PAIRS_MAX}."));
     }
-    Ok(PairsInput::Temporary(votes.into_last(PAIRS_MAX)?, "the votes"))
+    Ok(PairsInput::Temporary(latest, "the votes"))
 }
 
 /// They wait on disk, since there may be more than memory holds.
@@ -102,12 +103,15 @@ impl Lines {
         writeln!(self.file, "{line}")
     }
 
-    fn into_last(mut self, count: usize) -> io::Result<File> {
-        let excess @ 1.. = self.starts.len().saturating_sub(count) else { return Ok(self.file) };
+    /// With the number of lines that are left out.
+    fn into_last(mut self, count: usize) -> io::Result<(File, usize)> {
+        let excess @ 1.. = self.starts.len().saturating_sub(count) else {
+            return Ok((self.file, 0));
+        };
         self.file.seek(SeekFrom::Start(self.starts[excess]))?;
         let mut last = tempfile()?;
         io::copy(&mut self.file, &mut last)?;
-        Ok(last)
+        Ok((last, excess))
     }
 }
 
@@ -121,7 +125,8 @@ mod tests {
         {
             let mut votes = Lines::new().unwrap();
             ["é", "né", "c"].into_iter().try_for_each(|line| votes.push(line)).unwrap();
-            let mut file = votes.into_last(count).unwrap();
+            let (mut file, excess) = votes.into_last(count).unwrap();
+            assert_eq!(excess + kept.lines().count(), 3);
             file.rewind().unwrap();
             assert_eq!(io::read_to_string(file).unwrap(), kept);
         }
