@@ -11,7 +11,7 @@ use crate::harness::{
 };
 
 /// A trainer's checkpoint of an adapter for the tiny model. `step` sets its weights.
-fn checkpoint(scratch: &Scratch, step: u8, base: &str) -> String {
+pub(crate) fn checkpoint(scratch: &Scratch, step: u8, base: &str) -> String {
     let folder = scratch.path(&format!("checkpoint-{step}"));
     fs::create_dir(&folder).unwrap();
     let config = json!({

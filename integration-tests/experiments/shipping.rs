@@ -5,7 +5,10 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::{column, statuses, text, write_chats};
-use crate::harness::{Platform, assert_in_order, edit, files_under, fixture, read_json};
+use crate::{
+    adapters::checkpoint,
+    harness::{MockHub, Platform, Weights, assert_in_order, edit, files_under, fixture, read_json},
+};
 
 const BRIEF: [&str; 2] = ["--set", "max_output_tokens=4"];
 
@@ -78,6 +81,31 @@ async fn a_folder_that_was_trained_again_is_not_taken_for_the_one_before() {
     });
     let after = compare(&model).await;
     assert!(after["experiment_id"] != before["experiment_id"] && !has_old(&after), "{after}");
+}
+
+#[tokio::test]
+async fn a_change_to_an_adapters_base_makes_a_new_experiment() {
+    let hub = MockHub::start(&[("base", &fixture("tiny-llama"))], Weights::Served).await;
+    let platform = Platform::start(&[("HF_ENDPOINT", &hub.url)]).await;
+    let (scratch, judge) = (&platform.scratch, fixture("tiny-reward"));
+    let (base, chats) = (scratch.copy_of("tiny-llama", "base"), write_chats(scratch, 2));
+    let compare = async |adapter: &str| {
+        let arguments =
+            ["compare", adapter, "--vary", "top_k=1,2", "--chats", &chats, "--judge", &judge];
+        text(&platform.json(&[&arguments[..], &BRIEF].concat()).await, "experiment_id").to_owned()
+    };
+
+    let on_folder = checkpoint(scratch, 1, &base);
+    let before = compare(&on_folder).await;
+    assert_eq!(compare(&on_folder).await, before);
+    edit(format!("{base}/model.safetensors"), |bytes| *bytes.iter_mut().rev().nth(1).unwrap() ^= 1);
+    assert_ne!(compare(&on_folder).await, before);
+
+    // This Hub has a new commit whenever it is asked, until it is held.
+    let on_hub = checkpoint(scratch, 2, "acme/base");
+    assert_ne!(compare(&on_hub).await, compare(&on_hub).await);
+    hub.hold_main();
+    assert_eq!(compare(&on_hub).await, compare(&on_hub).await);
 }
 
 #[tokio::test]

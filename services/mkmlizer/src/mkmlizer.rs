@@ -11,7 +11,7 @@ use tiltyard_domain::{
     artifact::{Manifest, Role},
     event::Version,
     failure::Failure,
-    spec::{Checkpoint, Scheme},
+    spec::{Checkpoint, Scheme, Source},
 };
 use tiltyard_host::{FolderRoots, process::blocking};
 use tiltyard_log::worker::unless_cancelled;
@@ -104,12 +104,18 @@ impl Mkmlizer {
         .await
     }
 
-    pub(crate) async fn newest_commit(
+    pub(crate) async fn open_base(
         &self,
-        repo: &str,
-        revision: Option<&str>,
-    ) -> Result<String, Failure> {
-        Ok(self.hub.snapshot(repo, revision.unwrap_or("main")).await?.commit)
+        wanted: &Wanted<'_>,
+        adapter: &Adapter,
+        task: &Task,
+    ) -> Result<(Source, Checkout), Failure> {
+        let (stated, fixed) = (wanted.checkpoint.base.as_ref(), wanted.version.base.as_ref());
+        let (source, revision) = adapter.base(stated, fixed, self.roots.as_ref())?;
+        let open = Checkout::open(&self.hub, &source, revision.as_deref(), wanted.downloads);
+        let base = unless_cancelled(&task.cancel, open).await;
+        let base = base.map_err(|failure| adapter::about_base(&source, failure))?;
+        Ok((source, base))
     }
 
     /// As [`Inspected::content_key`], from the Hub's listing alone. A folder has none, and
@@ -133,7 +139,7 @@ impl Mkmlizer {
         checkout: Checkout,
         task: &Task,
     ) -> Result<Inspected, Failure> {
-        let &Wanted { checkpoint, role, is_for_vllm, downloads, version } = wanted;
+        let &Wanted { checkpoint, role, is_for_vllm, downloads, .. } = wanted;
         let terms = Terms {
             role,
             is_for_vllm,
@@ -149,14 +155,8 @@ impl Mkmlizer {
                 };
             }
             let adapter = Adapter::read(checkout, task).await?;
-            let (source, revision) = adapter.base(
-                checkpoint.base.as_ref(),
-                version.base.as_ref(),
-                self.roots.as_ref(),
-            )?;
+            let (source, base) = self.open_base(wanted, &adapter, task).await?;
             let with_base = async {
-                let open = Checkout::open(&self.hub, &source, revision.as_deref(), downloads);
-                let base = unless_cancelled(&task.cancel, open).await?;
                 let adaptation = Adaptation::new(adapter, source.clone(), &base, downloads)?;
                 Inspected::new(name, base, Some(adaptation), terms, task).await
             };

@@ -196,7 +196,7 @@ impl Experiments {
 
 impl Candidate {
     /// Whether that one has surely the same weights and settings. Another experiment's could be
-    /// torn down at any time, and an adapter's base is not looked at.
+    /// torn down at any time, and the commit of an adapter's base is not in the answer.
     fn is_served_by(&self, submission: &Submission) -> bool {
         let (Some(version), Some(commits)) = (&self.version, &submission.commits) else {
             return false;
