@@ -12,7 +12,7 @@ TEST := cargo test --locked --workspace
 
 VERSION = $(lastword $(subst @, ,$(shell cargo pkgid tiltyard)))
 
-.PHONY: demo test dist interop chaos vllm gpu lint bench fixtures snapshot tools
+.PHONY: demo test dist interop chaos smollm3 vllm gpu lint bench fixtures snapshot tools
 
 demo:
 	cargo build --locked
@@ -31,6 +31,9 @@ interop: $(TOOLS)
 
 chaos: $(TOOLS)
 	$(TEST) the_long_run -- --ignored --nocapture --test-threads 1
+
+smollm3: $(TOOLS)
+	$(TEST) smollm3::$(ONLY) -- --ignored --nocapture --test-threads 1
 
 vllm: $(TOOLS) $(VLLM)
 	TILTYARD_VLLM=$(CACHE)/vllm/bin/vllm $(TEST) $(or $(ONLY),vllm::real) -- --ignored --nocapture --test-threads 1

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import (
     accuracy,
+    families,
     gateway,
     generation,
     memory,
@@ -23,6 +24,7 @@ from .environment import Environment
 
 SUITES = {
     "generation": generation.run,
+    "families": families.run,
     "ranking": ranking.run,
     "quantizing": quantizing.run,
     "pipeline": pipeline.run,
@@ -38,7 +40,7 @@ SUITES = {
     "training-scale": training.run_scaling,
     "training-large": training.run_large,
 }
-NEED_LLAMA_CPP = {"generation", "quantizing", "accuracy"}
+NEED_LLAMA_CPP = {"generation", "families", "quantizing", "accuracy"}
 
 
 def main() -> int:

@@ -32,13 +32,13 @@ def our_kl(environment: Environment, model: Path, scheme: str, windows: Any, ref
     return (reference.exp() * (reference - torch.stack(logits).log_softmax(-1))).sum(-1)
 
 
-def their_kl(environment: Environment, size: str, kinds: list[str]) -> Iterator[float]:
+def their_kl(environment: Environment, model: Path, kinds: list[str]) -> Iterator[float]:
     with environment.scratch() as scratch:
         options = ["-f", ENGLISH, "-c", WINDOW, "--chunks", WINDOWS, "-t", environment.threads]
         options += ["--kl-divergence-base", scratch / "float32"]
-        environment.llama("perplexity", "-m", environment.gguf(size, "f32"), *options)
+        environment.llama("perplexity", "-m", environment.gguf(model, "f32"), *options)
         for kind in kinds:
-            gguf = environment.gguf(size, kind)
+            gguf = environment.gguf(model, kind)
             report = environment.llama("perplexity", "-m", gguf, "--kl-divergence", *options)
             yield float(re.findall(r"Mean\s+KLD:\s+([\d.]+)", report)[0])
 
@@ -53,7 +53,7 @@ def run(environment: Environment) -> Iterator[Figure]:
             reference = original(windows).logits.log_softmax(-1)
             del original
         int8, int4 = (our_kl(environment, model, s, windows, reference) for s in ["int8", "int4"])
-        q8_0, q4_0 = their_kl(environment, size, ["Q8_0", "Q4_0"])
+        q8_0, q4_0 = their_kl(environment, model, ["Q8_0", "Q4_0"])
         yield at_most(f"{size} int8, all positions", float(int8.mean()), 0.01, "nats")
         eight, four = (float(kl[:, SECOND_HALF].mean()) for kl in (int8, int4))
         yield Figure(f"{size} int8, second halves", f"{eight:.4f} nats, Q8_0 {q8_0:.4f}")

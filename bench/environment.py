@@ -74,16 +74,16 @@ class Environment:
     def llama(self, program: str, *arguments: object) -> str:
         return output_of(self.llama_cpp / "build/bin" / f"llama-{program}", *arguments)
 
-    def gguf(self, size: str, kind: str) -> Path:
-        path = self.work / f"{size}-{kind}.gguf"
+    def gguf(self, model: Path, kind: str) -> Path:
+        path = self.work / f"{model.name}-{kind}.gguf"
         if not path.exists():
             unfinished = path.with_suffix(".part")
             if kind in ("bf16", "f32"):
                 converter = self.llama_cpp / "convert_hf_to_gguf.py"
                 options = ["--outtype", kind, "--outfile", unfinished]
-                output_of(sys.executable, converter, self.smollm2(size), *options)
+                output_of(sys.executable, converter, model, *options)
             else:
-                self.llama("quantize", self.gguf(size, "bf16"), unfinished, kind)
+                self.llama("quantize", self.gguf(model, "bf16"), unfinished, kind)
             unfinished.rename(path)
         return path
 

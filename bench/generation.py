@@ -87,7 +87,8 @@ def run(environment: Environment) -> Iterator[Figure]:
     rates = f"{multiply_adds / 1e9:.0f} G multiply-adds and {bytes_read / 1e9:.0f} GB a second"
     yield Figure("ceilings with AVX2", rates)
     for size, scheme, kind, rounds, targets in CASES:
-        model, gguf = environment.smollm2(size), environment.gguf(size, kind)
+        model = environment.smollm2(size)
+        gguf = environment.gguf(model, kind)
         tokenizer, shape = Tokenizer.from_file(str(model / "tokenizer.json")), Shape.of(model)
         prompt = tokenizer.encode(ENGLISH.read_text()).ids[:PROMPT]
         with (

@@ -56,7 +56,8 @@ def write_lora(folder: Path, base: Path) -> None:
 
 
 def run(environment: Environment) -> Iterator[Figure]:
-    model, gguf = environment.smollm2("1.7B"), environment.gguf("1.7B", "bf16")
+    model = environment.smollm2("1.7B")
+    gguf = environment.gguf(model, "bf16")
 
     def ours(scheme: str) -> float:
         with environment.scratch() as out:

@@ -3,14 +3,14 @@
 use std::{fs, path::Path};
 
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tiltyard_domain::prompt::Text;
 use tiltyard_engine::{Classifier, RewardModel};
 use tiltyard_kernels::Cpu;
 
 use crate::{
     accuracy::{Expected, largest_difference, load, mean_kl, score, score_text},
-    harness::{Scratch, files_under, fixture, set_in_config},
+    harness::{Platform, Scratch, assert_in_order, files_under, fixture, set_in_config},
 };
 
 /// What int8 may cost a logit of these models. On the same rounded weights, the interop tests hold
@@ -19,6 +19,13 @@ const ROUNDING_MAX: f32 = 0.05;
 
 fn expected() -> Expected {
     Expected::read(&fixture("families.safetensors"))
+}
+
+/// The fixtures whose layers are not all alike.
+pub(crate) fn mixed_generators() -> Vec<String> {
+    let names = Vec::<String>::deserialize(expected().input("generators")).unwrap();
+    assert!(!names.is_empty());
+    names
 }
 
 #[tokio::test]
@@ -40,6 +47,48 @@ async fn every_generator_agrees_with_transformers_under_each_setting() {
     }
 }
 
+/// Unrounded, since these are so narrow that eight bits would hide a mistake.
+#[tokio::test]
+async fn every_generator_whose_layers_differ_gives_the_logits_of_transformers() {
+    let (scratch, expected) = (Scratch::new(), expected());
+    let tokens = expected.tokens("tokens");
+    for name in mixed_generators() {
+        let artifact = scratch.quantize(&fixture(&name), &["--scheme", "none"]).await;
+        let reference = expected.rows(&format!("{name}.logits"));
+        for cpu in Cpu::available() {
+            let logits = load(&artifact, cpu).logits(&tokens);
+            let last = Vec::from_iter(logits.iter().skip(tokens.len() - reference.count()));
+            let error = largest_difference(&last, &reference);
+            assert!(error < 1e-3, "{name} on {cpu}: off by {error}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn of_a_model_that_can_see_only_the_text_model_is_taken_and_the_log_says_so() {
+    let (platform, scratch) = (Platform::start(&[]).await, Scratch::new());
+    // Where Mistral Small 3.1 has its only template.
+    let model = scratch.copy_of("tiny-ministral3", "seeing");
+    // Like Mistral's, it has a long system turn for a chat that brings none.
+    let template = "{{ '~' * 600 if messages[0].role != 'system' }}\
+        {% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[bot]";
+    fs::write(
+        format!("{model}/chat_template.json"),
+        json!({"chat_template": template}).to_string(),
+    )
+    .unwrap();
+    let record = platform.json(&["submit", &model, "--set", "max_output_tokens=4", "--wait"]).await;
+    let id = record["submission_id"].as_str().unwrap();
+    let log = platform.text(&["logs", id]).await;
+    assert_in_order(
+        &log,
+        &["only the text model", "Ministral3ForCausalLM", "leaving out multi_modal"],
+    );
+    assert!(!log.contains("does not use"), "{log}");
+    let reply = platform.json(&["chat", id, "-m", "Hi"]).await;
+    assert!(reply["model_input"].as_str().unwrap().ends_with("[user]Hi[bot]"), "{reply}");
+}
+
 #[tokio::test]
 async fn every_classifier_agrees_with_transformers_on_texts_and_pairs_of_any_length() {
     let (scratch, expected) = (Scratch::new(), expected());
@@ -47,6 +96,8 @@ async fn every_classifier_agrees_with_transformers_on_texts_and_pairs_of_any_len
     for (name, labels) in [
         ("llama-reward", &["LABEL_0"][..]),
         ("tiny-bert", &["LABEL_0", "LABEL_1"]),
+        ("tiny-deberta", &["LABEL_0", "LABEL_1"]),
+        ("tiny-modernbert", &["LABEL_0", "LABEL_1"]),
         ("tiny-roberta", &["contradiction", "entailment", "neutral"]),
     ] {
         let artifact = scratch.quantize(&fixture(name), &[]).await;
@@ -70,7 +121,7 @@ async fn every_classifier_agrees_with_transformers_on_texts_and_pairs_of_any_len
 #[tokio::test]
 async fn a_classifier_of_one_label_or_two_is_a_reward_model() {
     let (scratch, expected) = (Scratch::new(), expected());
-    for name in ["llama-reward", "tiny-bert"] {
+    for name in ["llama-reward", "tiny-bert", "tiny-deberta", "tiny-modernbert"] {
         let artifact = scratch.quantize(&fixture(name), &[]).await;
         let error = expected.reward_error(&format!("{name}.scores"), &artifact, Cpu::best());
         assert!(error < ROUNDING_MAX, "{name}: off by {error}");
@@ -83,9 +134,12 @@ async fn a_classifier_of_one_label_or_two_is_a_reward_model() {
 #[tokio::test]
 async fn no_text_from_a_user_or_a_reply_gives_a_classifier_a_control_token() {
     let scratch = Scratch::new();
-    for (name, control) in
-        [("tiny-reward", "<|endoftext|>"), ("llama-reward", "</s>"), ("tiny-bert", "[SEP]")]
-    {
+    for (name, control) in [
+        ("tiny-reward", "<|endoftext|>"),
+        ("llama-reward", "</s>"),
+        ("tiny-bert", "[SEP]"),
+        ("tiny-deberta", "[SEP]"),
+    ] {
         let artifact = scratch.quantize(&fixture(name), &[]).await;
         let reward = RewardModel::load(Path::new(&artifact), Cpu::best()).unwrap();
         let classifier = Classifier::load(Path::new(&artifact), Cpu::best()).unwrap();
@@ -93,7 +147,7 @@ async fn no_text_from_a_user_or_a_reply_gives_a_classifier_a_control_token() {
         // A cross-encoder reads the context and the candidate as a pair.
         let logit = |context: &str, candidate: &str| {
             let logits = match name {
-                "tiny-bert" => classifier.classify_pairs(&[(context, candidate)]),
+                "tiny-bert" | "tiny-deberta" => classifier.classify_pairs(&[(context, candidate)]),
                 _ => classifier.classify(&[&format!("{context}{candidate}")]),
             };
             *logits.unwrap()[0].last().unwrap()

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use serde::Deserialize;
 use serde_json::json;
-use tiltyard_domain::{artifact::Role, prompt::Text};
+use tiltyard_domain::prompt::Text;
 use tiltyard_engine::{
     Outline, Tokenizer,
     architecture::Architecture,
@@ -70,8 +70,9 @@ impl Folders {
         for case in &self.cases {
             let (files, about) =
                 (self.files(case), format!("{} with {}", case.saved, json!(case.written)));
-            let architecture =
-                Architecture::recognize(&files.json(CONFIG_FILE).unwrap(), Role::Reward).unwrap();
+            let mut config = files.json(CONFIG_FILE).unwrap();
+            let role = Architecture::likely_role(&config);
+            let architecture = Architecture::admit(&mut config, role).unwrap();
             let made = reconcile(&files, &architecture).unwrap();
             let is_told = made.warnings.iter().any(|text| text.contains("would garble"));
             assert_eq!(is_told, case.is_garbled, "{about}");

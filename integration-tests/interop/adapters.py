@@ -9,9 +9,10 @@ import warnings
 from pathlib import Path
 
 import torch
+import transformers
 from peft import IA3Config, LoraConfig, PromptTuningConfig, get_peft_model
 from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TEXT = (FIXTURES / "english.txt").read_text()[:150]
@@ -20,6 +21,10 @@ TIED, UNTIED, BIASED = "tiny-llama", "odd-llama", "biased-llama"
 ATTENTION = ["q_proj", "v_proj"]
 TABLES = ["embed_tokens", "lm_head"]
 ADDED = "<|pirate|>"
+FAMILIES = ["gemma3", "gemma4", "gemma4-moe", "ministral3", "phi3", "smollm3"]
+FAMILIES += ["qwen3-moe", "qwen3_5", "qwen3_5-moe"]
+MLP = ["gate_proj", "up_proj", "down_proj"]
+STACKS = ["experts.gate_up_proj", "experts.down_proj"]
 
 
 def lora(targets="all-linear", task="CAUSAL_LM", **settings):
@@ -56,6 +61,19 @@ CASES = {
     "biases": (BIASED, lora(ATTENTION, bias="all")),
     "lora-bias": (BIASED, lora(ATTENTION, lora_bias=True)),
     "mixtral": ("tiny-mixtral", lora(ATTENTION)),
+    "mixtral-experts": ("tiny-mixtral", lora()),
+    **{family: (f"tiny-{family}", lora()) for family in FAMILIES},
+    "by-old-names": ("tiny-qwen3-moe", lora([*ATTENTION, *MLP])),
+    "stacks": ("tiny-gemma4-moe", lora(ATTENTION, target_parameters=STACKS)),
+    "first-stack": ("tiny-qwen3_5-moe", lora(ATTENTION, target_parameters=STACKS[:1])),
+    "stacked-base": (
+        "tiny-qwen3-moe",
+        lora([], target_parameters=STACKS[1:], alpha_pattern={"down_proj": 30}),
+    ),
+    "added-wrapped": ("tiny-gemma3", lora(modules_to_save=TABLES)),
+    "reward-qwen3_5": ("tiny-qwen3_5", lora(task="SEQ_CLS")),
+    "reward-deberta": ("tiny-deberta", lora(["query_proj", "key_proj", "value_proj"], "SEQ_CLS")),
+    "reward-modernbert": ("tiny-modernbert", lora(task="SEQ_CLS")),
     "reward": (UNTIED, lora(task="SEQ_CLS")),
     "reward-gpt2": ("tiny-reward", lora(["c_attn", "c_proj"], "SEQ_CLS", use_dora=True)),
     "reward-bert": ("tiny-bert", lora(["query", "value"], "SEQ_CLS")),
@@ -66,24 +84,28 @@ CASES = {
 }
 
 
-def base_in_float32(name):
+def load(folder, **options):
+    name = json.loads((folder / "config.json").read_text())["architectures"][0]
+    return getattr(transformers, name).from_pretrained(folder, **options)
+
+
+def base_in_float32(name, is_stacked):
     """So that rounding the merged weights hides no mistake."""
-    folder = OUT / "bases" / name
-    is_classifier = "Classification" in (FIXTURES / name / "config.json").read_text()
-    kind = AutoModelForSequenceClassification if is_classifier else AutoModelForCausalLM
-    kind.from_pretrained(FIXTURES / name, dtype=torch.float32).save_pretrained(folder)
+    folder = OUT / ("stacked" if is_stacked else "bases") / name
+    model = load(FIXTURES / name, dtype=torch.float32)
+    model.save_pretrained(folder, save_original_format=not is_stacked)
     AutoTokenizer.from_pretrained(FIXTURES / name).save_pretrained(folder)
     return folder
 
 
 def run(name, base, config):
-    base, folder = base_in_float32(base), OUT / name
+    base, folder = base_in_float32(base, name == "stacked-base"), OUT / name
     tokenizer, text = AutoTokenizer.from_pretrained(base), TEXT
     if name.startswith("reward"):
         labels = {"num_labels": 1, "ignore_mismatched_sizes": True}
         model = AutoModelForSequenceClassification.from_pretrained(base, **labels)
     else:
-        model = AutoModelForCausalLM.from_pretrained(base)
+        model = load(base)
     if name.startswith("added"):
         tokenizer.add_tokens([ADDED])
         tokenizer.save_pretrained(folder)
@@ -94,7 +116,8 @@ def run(name, base, config):
         if parameter.requires_grad:
             parameter += 0.05 * torch.randn_like(parameter)
     model.save_pretrained(folder, safe_serialization=name != "pickled")
-    tokens = torch.tensor(tokenizer.encode(text))
+    limit = model.config.get_text_config().max_position_embeddings
+    tokens = torch.tensor(tokenizer.encode(text, truncation=True, max_length=limit))
     return {f"{name}.tokens": tokens.int(), f"{name}.logits": model(tokens[None]).logits[0]}
 
 

@@ -6,15 +6,18 @@ use serde_json::{Value, json};
 use tiltyard_domain::{
     chat::{ChatRequest, Message},
     prompt::{ChatTemplate, FormatterChoice, Overflow, SpecialTokens, Window},
+    spec::GenerationParams,
+    thoughts::Thinking,
 };
 use tiltyard_engine::{
     Tokenizer,
     prompter::{Prompter, preview},
 };
+use tiltyard_host::net::json::merged;
 
 use super::{succeed, tool};
 use crate::{
-    harness::{Scratch, fixture, repository},
+    harness::{Scratch, edit, fixture, repository},
     prompts::settings,
 };
 
@@ -114,6 +117,75 @@ fn render(template: &ChatTemplate, turns: &[(&str, &str)]) -> Result<String, Str
     rendered.map(|it| it.text.into()).map_err(|error| error.to_string())
 }
 
+/// A template that TRL ships, its markers with the one that ends a turn first, and whether it can think.
+const FAMILIES: [(&str, &str, bool); 10] = [
+    ("gemma3", "<end_of_turn> <start_of_turn>", false),
+    ("gemma4", "<turn|> <|turn> <|think|> <|channel> <channel|>", true),
+    ("gemma4_v10", "<turn|> <|turn> <|think|> <|channel> <channel|>", true),
+    ("qwen3", "<|im_end|> <|im_start|> <think> </think>", true),
+    ("qwen3_thinking_2507", "<|im_end|> <|im_start|> <think> </think>", true),
+    ("qwen3_5_think", "<|im_end|> <|im_start|> <think> </think>", true),
+    ("phi3_5", "<|end|> <|user|> <|assistant|> <|system|>", false),
+    ("phi4", "<|im_end|> <|im_start|> <|im_sep|>", false),
+    ("phi4_mini", "<|end|> <|user|> <|assistant|> <|system|>", false),
+    (
+        "mistral_medium_3_5",
+        "</s> [INST] [/INST] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [THINK] [/THINK]",
+        false,
+    ),
+];
+
+#[tokio::test]
+#[ignore = "make interop"]
+async fn with_a_bare_spec_each_familys_template_ends_a_reply_at_its_marker_and_at_no_tag() {
+    let scratch = Scratch::new();
+    let script = repository("integration-tests/interop/public_templates.py");
+    let printed = succeed(tool("python").args([&script, "[]", "{}"])).await;
+    let sources = printed.lines().map(|line| serde_json::from_str::<(String, String, Value)>(line));
+    let sources = BTreeMap::from_iter(sources.map(Result::unwrap).map(|(name, it, _)| (name, it)));
+    for (name, markers, can_think) in FAMILIES {
+        let (model, markers) =
+            (scratch.copy_of("tiny-mistral", name), Vec::from_iter(markers.split(' ')));
+        fs::write(format!("{model}/chat_template.jinja"), &sources[name]).unwrap();
+        edit(format!("{model}/tokenizer_config.json"), |bytes| {
+            let settings: Value = serde_json::from_slice(bytes).unwrap();
+            *bytes = merged(settings, json!({"extra_special_tokens": markers})).to_string().into();
+        });
+        let artifact = scratch.quantize(&model, &[]).await;
+        let (folder, bare) = (Path::new(&artifact), settings(&artifact, 65_536, json!({})));
+        let tokenizer = Tokenizer::load(folder).unwrap();
+        let warnings = preview(folder, &tokenizer, 65_536, &bare).unwrap().warnings.concat();
+        assert!(
+            !warnings.contains("no token for") && !warnings.contains("no embedding"),
+            "{name}: {warnings}"
+        );
+
+        let prompter = Prompter::load(folder, &tokenizer, 65_536, &bare).unwrap();
+        let ends = prompter.turn_end(&tokenizer, &ChatRequest::default());
+        let pieces = Vec::from_iter(ends.tokens.iter().map(|&token| tokenizer.piece(token)));
+        assert_eq!((&*pieces[0], &ends.words[..]), (markers[0], &[][..]), "{name}");
+        assert!(
+            !pieces.concat().to_lowercase().contains("think")
+                && !pieces.concat().contains("channel"),
+            "{name}"
+        );
+
+        let chat = ChatRequest {
+            chat_history: vec![Message::new(Message::USER, "Hi")],
+            ..Default::default()
+        };
+        let [off, on] = [None, Some(true)].map(|enable_thinking| {
+            let params = GenerationParams { enable_thinking, ..bare.generation.clone() };
+            String::from(prompter.prompt(&tokenizer, &chat, &params, Overflow::Cut).unwrap().text)
+        });
+        assert_eq!(
+            (Thinking::after(&off, false), off != on),
+            (Thinking::Possible, can_think),
+            "{name}"
+        );
+    }
+}
+
 #[tokio::test]
 #[ignore = "make interop"]
 async fn every_public_template_that_trl_ships_gives_the_text_that_transformers_gives() {
@@ -134,12 +206,18 @@ async fn every_public_template_that_trl_ships_gives_the_text_that_transformers_g
         let tokens = SpecialTokens { named: named.clone(), initials: ['<', '['].into() };
         let template =
             ChatTemplate::new(&source, tokens, SystemTime::now).map_err(|it| it.to_string());
-        for (chat, theirs) in CHATS.iter().zip(texts) {
+        let thinking = template.as_ref().map(ChatTemplate::with_thinking).map_err(String::clone);
+        let cases = [(&template, false), (&thinking, true)].map(|it| CHATS.map(|chat| (it, chat)));
+        for (&((template, thinks), chat), theirs) in cases.as_flattened().iter().zip(texts) {
             // Where a template refuses a chat or skips a turn, Tiltyard bends the chat instead.
             let has_all = |text: &String| {
                 chat.iter().all(|(_, said)| text.contains(said.trim().lines().last().unwrap()))
             };
-            let Some(theirs) = theirs.filter(has_all) else { continue };
+            let Some(mut theirs) = theirs.filter(has_all) else { continue };
+            if !thinks && chat[chat.len() - 1].0 != "assistant" {
+                theirs += template.as_ref().map_or("", ChatTemplate::skip_thinking);
+                assert_ne!(Thinking::after(&theirs, false), Thinking::Begun, "{name}");
+            }
             let ours = template.as_ref().map_err(String::clone).and_then(|it| render(it, chat));
             compared += 1;
             if ours.as_ref() != Ok(&theirs) {
@@ -148,5 +226,5 @@ async fn every_public_template_that_trl_ships_gives_the_text_that_transformers_g
         }
     }
     println!("{compared} chats under {} templates", printed.lines().count());
-    assert!(compared > 900 && differences.is_empty(), "{}", differences.join("\n"));
+    assert!(compared > 1800 && differences.is_empty(), "{}", differences.join("\n"));
 }

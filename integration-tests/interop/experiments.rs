@@ -93,14 +93,29 @@ async fn transformers_builds_the_same_prompt_from_an_export_of_each_kind_of_form
     let thinker = platform.scratch.copy_of("tiny-llama", "thinker");
     fs::copy(fixture("chat-templates/reasoning.jinja"), format!("{thinker}/chat_template.jinja"))
         .unwrap();
-    for (model, formatter) in
-        [(&fixture("tiny-mistral"), "pygmalion"), (&thinker, "chatml"), (&thinker, "chat_template")]
+    let always = platform.scratch.copy_of("tiny-llama", "always");
+    let template = "{% for m in messages %}{{ m.content }}\n{% endfor %}{{ '<think>\\n' }}\n";
+    fs::write(format!("{always}/chat_template.jinja"), template).unwrap();
+    for (number, (model, formatter, thinks)) in [
+        (&fixture("tiny-mistral"), "pygmalion", false),
+        (&thinker, "chatml", false),
+        (&thinker, "chat_template", false),
+        (&thinker, "chat_template", true),
+        (&always, "chat_template", false),
+    ]
+    .into_iter()
+    .enumerate()
     {
-        let settings = json!({"temperature": 0.6, "top_k": 7, "max_output_tokens": 6});
+        let settings = json!({"temperature": 0.6, "top_k": 7, "max_output_tokens": 6, "enable_thinking": thinks});
         let spec =
             json!({"model_repo": model, "formatter": formatter, "generation_params": settings});
         let id = platform.settle(&spec).await["submission_id"].take();
-        assert_exported(&platform, id.as_str().unwrap(), &platform.scratch.path(formatter)).await;
+        assert_exported(
+            &platform,
+            id.as_str().unwrap(),
+            &platform.scratch.path(&number.to_string()),
+        )
+        .await;
     }
 }
 

@@ -17,6 +17,6 @@ mod openai_schema;
 mod quota;
 mod reward;
 mod reward_trainer;
-mod transformers;
+pub(crate) mod transformers;
 
 use crate::harness::{succeed, tool};

@@ -1,6 +1,7 @@
 //! Real models from the Hub, and our artifacts in transformers.
 
 mod checkpoints;
+mod variations;
 
 use std::path::Path;
 
@@ -10,13 +11,14 @@ use tiltyard_kernels::{Cpu, Rows};
 use super::{succeed, tool};
 use crate::{
     accuracy::{Expected, load, mean_kl},
+    families::mixed_generators,
     harness::{Cli, Platform, Scratch, assert_in_order, fixture, repository},
 };
 
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 /// Has transformers run `job` on the models; their results are named by their place in the list.
-async fn reference(scratch: &Scratch, job: &str, models: &[&str]) -> Expected {
+pub(crate) async fn reference(scratch: &Scratch, job: &str, models: &[&str]) -> Expected {
     let (script, results) =
         (repository("integration-tests/interop/reference.py"), scratch.path("results.safetensors"));
     succeed(tool("python").args([&script, job, &results]).args(models)).await;
@@ -54,7 +56,7 @@ async fn smollm2_stays_within_a_hundredth_of_a_nat_in_our_engine_and_in_transfor
 async fn transformers_reads_every_kind_of_artifact_as_the_engine_does() {
     let (scratch, mut artifacts) = (Scratch::new(), Vec::new());
     let in_shards = Cli::default().with(&[("TILTYARD_SHARD_BYTES", "60000")]);
-    for name in [
+    let plain = [
         "tiny-llama",
         "odd-llama",
         "biased-llama",
@@ -62,10 +64,11 @@ async fn transformers_reads_every_kind_of_artifact_as_the_engine_does() {
         "tiny-mixtral",
         "tiny-qwen2",
         "tiny-qwen3",
-    ] {
+    ];
+    for name in plain.map(str::to_owned).into_iter().chain(mixed_generators()) {
         for scheme in ["int8", "int4", "none"] {
             let out = scratch.path(&format!("{name}-{scheme}"));
-            in_shards.text(&["quantize", &fixture(name), "--out", &out, "--scheme", scheme]).await;
+            in_shards.text(&["quantize", &fixture(&name), "--out", &out, "--scheme", scheme]).await;
             artifacts.push(out);
         }
     }
@@ -79,14 +82,16 @@ async fn transformers_reads_every_kind_of_artifact_as_the_engine_does() {
         let mut kls = Vec::from_iter(
             (0..ours.count()).map(|row| mean_kl(&theirs.select(&[row]), &ours.select(&[row]))),
         );
-        if artifact.contains("mixtral") {
+        if artifact.contains("mixtral") || artifact.contains("qwen3-moe") {
             // transformers rounds experts to bf16 as it unpacks them, which tips a near tie in a router.
             kls.sort_by(f64::total_cmp);
             kls.truncate(kls.len() * 99 / 100);
         }
         // All that differs is that the engine also rounds the head.
         let kl = kls.iter().sum::<f64>() / kls.len() as f64;
-        assert!(kl < 1e-4, "{artifact}: {kl} nats");
+        // And Gemma 4's experts, which is held to what int8 may cost any of these models.
+        let rounds_experts = artifact.contains("gemma4-moe-int");
+        assert!(kl < if rounds_experts { 0.002 } else { 1e-4 }, "{artifact}: {kl} nats");
     }
 }
 
@@ -94,7 +99,7 @@ async fn transformers_reads_every_kind_of_artifact_as_the_engine_does() {
 #[ignore = "make interop"]
 async fn transformers_reads_every_kind_of_classifier_as_the_engine_does() {
     let (scratch, mut artifacts) = (Scratch::new(), Vec::new());
-    for name in ["llama-reward", "tiny-bert", "tiny-roberta"] {
+    for name in ["llama-reward", "tiny-bert", "tiny-roberta", "tiny-deberta"] {
         for scheme in ["int8", "int4"] {
             artifacts.push(scratch.quantize(&fixture(name), &["--scheme", scheme]).await);
         }
@@ -135,6 +140,29 @@ async fn trained_cross_encoders_give_the_logits_of_transformers_and_their_older_
         let text =
             std::fs::read_to_string(fixture("english.txt")).unwrap() + " Café 字 🙂  [SEP]</s>";
         assert_eq!(made.encode(&text).unwrap(), classifier.tokenizer().encode(&text).unwrap());
+    }
+}
+
+/// No ModernBERT with a trained head can be fetched everywhere. The logits of a head of seeded noise
+/// are no measure for what rounding costs, so that model is held to transformers unrounded.
+#[tokio::test]
+#[ignore = "make interop"]
+async fn trained_deberta_and_modernbert_give_the_logits_of_transformers() {
+    let scratch = Scratch::new();
+    let (script, modernbert) =
+        (repository("integration-tests/interop/untrained_head.py"), scratch.path("modernbert"));
+    succeed(tool("python").args([&script, "answerdotai/ModernBERT-base", &modernbert])).await;
+    let cases =
+        [("cross-encoder/nli-deberta-v3-xsmall", "int8", 0.03), (&modernbert, "none", 0.001)];
+    let expected = reference(&scratch, "pairs", &cases.map(|(name, ..)| name)).await;
+    for (number, (name, scheme, share_of_spread)) in cases.into_iter().enumerate() {
+        let artifact = scratch.quantize(name, &["--scheme", scheme]).await;
+        let classifier = Classifier::load(Path::new(&artifact), Cpu::best()).unwrap();
+        let key = format!("{number}.pairs");
+        let (error, spread) =
+            (expected.pairs_error(&key, &classifier), spread(&expected.rows(&key)));
+        println!("{name} is off by at most {error:.4}, over a spread of {spread:.4}");
+        assert!(error < share_of_spread * spread);
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tiltyard_domain::{chat::ChatRequest, prompt::Overflow, spec::GenerationParams};
+use tiltyard_domain::{
+    chat::ChatRequest, prompt::Overflow, spec::GenerationParams, thoughts::Thinking,
+};
 use tiltyard_engine::{
     Outline,
     generate::Request,
@@ -74,6 +76,7 @@ impl Call {
         let prompt = prompter.prompt(tokenizer, chat, params, overflow)?;
         let turn_end = prompter.turn_end(tokenizer, chat);
         let mut request = self.request(prompt.tokens.clone(), params, chat.seed);
+        request.thinking = Thinking::after(&prompt.text, params.thinks());
         request.end_tokens.extend(turn_end.tokens);
         request.stop.extend(turn_end.words);
         let reward_input = self.reward_input(params, || RewardContext::Chat(chat.clone()));
@@ -97,18 +100,9 @@ impl Call {
         seed: Option<u64>,
     ) -> Request {
         Request {
-            prompt,
-            candidates: params.best_of as usize,
-            max_tokens: params.max_output_tokens as usize,
-            sampling: params.sampling.into(),
-            logit_bias: Vec::new(),
-            stop: params.stopping_words.clone(),
-            end_tokens: params.eos_token_id.clone(),
-            ignore_eos: false,
             seed: seed.unwrap_or_else(rand::random),
-            alternatives: 0,
-            score_prompt: false,
             cache_scope: self.cache_scope.clone(),
+            ..Request::new(prompt, params)
         }
     }
 }

@@ -66,7 +66,8 @@ pub(crate) fn greeting() -> (ChatRequest, TokenLimits) {
     let chat_history = vec![Message::new(Message::USER, "Hello!")];
     (
         ChatRequest { chat_history, ..ChatRequest::default() },
-        TokenLimits { max_output_tokens: Some(4), ..LIMITS },
+        // Without a memory, Mistral's templates put in a system turn that is longer than the usual limit.
+        TokenLimits { max_input_tokens: None, max_output_tokens: Some(4) },
     )
 }
 

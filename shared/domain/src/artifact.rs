@@ -68,10 +68,19 @@ pub(crate) fn measurements(bytes: u64, quantization_error: Option<f64>) -> Strin
 pub struct Footprint {
     /// One token's keys and values.
     pub token_bytes: u64,
+    /// The recurrent state of a prompt or a candidate, however long that is.
+    pub state_bytes: u64,
     /// The activations and logits of its largest pass.
     pub pass_bytes: u64,
     /// The most tokens that it can read.
     pub context: u32,
+}
+
+impl Footprint {
+    /// A recurrent state is budgeted as so many tokens.
+    pub fn state_tokens(self) -> u64 {
+        self.state_bytes.div_ceil(self.token_bytes.max(1))
+    }
 }
 
 /// A bucket and a prefix in it, which is named after the submission that stored the artifact.

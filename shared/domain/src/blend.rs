@@ -96,8 +96,10 @@ fn overridden(of: &Submission, member: &Member) -> Result<Spec, Failure> {
     let is_larger = given.max_input_tokens > Some(limits.max_input_tokens)
         || (!is_endpoint && given.max_output_tokens > Some(limits.max_output_tokens))
         || given.best_of > Some(limits.best_of);
-    let needs_tokens =
-        has_formatter || given.max_input_tokens.is_some() || !given.eos_token_id.is_empty();
+    let needs_tokens = has_formatter
+        || given.max_input_tokens.is_some()
+        || !given.eos_token_id.is_empty()
+        || given.enable_thinking.is_some();
     let problem = match (is_endpoint && needs_tokens, is_larger) {
         (true, _) => Some("sets what does not apply to an endpoint"),
         (_, true) => Some("raises best_of, max_input_tokens or max_output_tokens"),

@@ -23,6 +23,7 @@ pub mod sharing;
 pub mod spec;
 pub mod submission;
 pub mod text;
+pub mod thoughts;
 
 /// For property tests that try the same cases on every run.
 #[cfg(test)]

@@ -15,8 +15,15 @@ pub const BLOCK_TOKENS: u32 = 16;
 const POOL_OVERRUN_TOKENS: u32 = 2048;
 /// The most tokens of candidates that a reward model reads in one pass.
 pub const REWARD_PASS_TOKENS: u32 = 1024;
+/// The most candidates in that pass: enough to be bound by arithmetic, and few enough for their
+/// caches to stay small.
+pub const REWARD_PASS_TEXTS: u32 = 4;
+/// A prompt has its last recurrent state, and an earlier one from which the next prompt can resume.
+pub const PROMPT_STATES: u64 = 2;
 /// A pool has room for this many tokens, so that small requests can share batches.
 const POOL_MIN_TOKENS: u64 = 8192;
+/// And for this many recurrent states.
+const POOL_MIN_STATES: u64 = PROMPT_STATES + 16;
 /// Unless they would take more than this.
 const POOL_MIN_BYTES_MAX: u64 = 2 << 30;
 /// The program and its tokenizers.
@@ -56,11 +63,13 @@ impl Submission {
 pub fn pool_tokens(settings: &Settings, first: Footprint, has_reward: bool) -> u32 {
     let params = &settings.generation;
     let [input, output] = [params.max_input_tokens, params.max_output_tokens].map(u64::from);
+    let (best_of, state) = (u64::from(params.best_of), first.state_tokens());
     let reads_whole_chats = has_reward && settings.reward_formatter.needs_chat_template();
     let needs = [
-        input + u64::from(params.best_of) * output,
+        input + best_of * output + (PROMPT_STATES + best_of) * state,
         if reads_whole_chats { input.max(DEFAULT_INPUT_TOKENS.into()) + output } else { 0 },
-        POOL_MIN_TOKENS.min(POOL_MIN_BYTES_MAX / first.token_bytes.max(1)),
+        (POOL_MIN_TOKENS + POOL_MIN_STATES * state)
+            .min(POOL_MIN_BYTES_MAX / first.token_bytes.max(1)),
     ];
     needs.into_iter().fold(0, u64::max).try_into().unwrap_or(u32::MAX)
 }
@@ -98,7 +107,9 @@ impl Caches {
 
     /// One full text, or a shared start and one pass of candidates.
     pub fn reward_tokens(self, reward: Footprint) -> u32 {
-        self.reward_window(reward).saturating_add(REWARD_PASS_TOKENS)
+        let states = u64::from(1 + REWARD_PASS_TEXTS) * reward.state_tokens();
+        let tokens = self.reward_window(reward).saturating_add(REWARD_PASS_TOKENS);
+        tokens.saturating_add(states.try_into().unwrap_or(u32::MAX))
     }
 
     /// vLLM keeps 16 bits of a number where we keep 32, so this holds two full requests.
@@ -145,8 +156,12 @@ mod tests {
     use crate::spec::Draft;
 
     const LIMITS: CacheLimits = CacheLimits { tokens: None, prefix_bytes: 256 << 20 };
-    const MISTRAL: Footprint =
-        Footprint { token_bytes: 262_144, pass_bytes: 150_000_000, context: 32_768 };
+    const MISTRAL: Footprint = Footprint {
+        token_bytes: 262_144,
+        state_bytes: 0,
+        pass_bytes: 150_000_000,
+        context: 32_768,
+    };
 
     fn bare(reward_repo: Option<&str>) -> Settings {
         let reward_repo = reward_repo.map(str::to_owned);
@@ -161,6 +176,15 @@ mod tests {
         let model = ModelSize { artifact_bytes: 7_600_000_000, footprint: MISTRAL };
         let bytes = Caches { needed_tokens, limits: LIMITS }.service_bytes(Some(model), None);
         assert!((13_000_000_000..14_000_000_000).contains(&bytes), "{bytes}");
+    }
+
+    #[test]
+    fn every_candidate_of_a_recurrent_model_has_room_for_its_state() {
+        let model = Footprint { state_bytes: 100 * MISTRAL.token_bytes, ..MISTRAL };
+        let needed_tokens = pool_tokens(&bare(Some("a/r")), model, true);
+        assert_eq!(needed_tokens, 8192 + 4 * 512 + (2 + 4) * 100);
+        let caches = Caches { needed_tokens, limits: LIMITS };
+        assert_eq!(caches.reward_tokens(model) - caches.reward_tokens(MISTRAL), (1 + 4) * 100);
     }
 
     #[test]

@@ -3,142 +3,140 @@
 use std::{mem, ops::Range};
 
 use rayon::prelude::*;
-use tiltyard_domain::memory::BLOCK_TOKENS;
-use tiltyard_kernels::{Cpu, Heads, LayerCache, Query, Rows};
+use tiltyard_kernels::{Cpu, DeltaRun, Heads, Query, Rows};
 
-use crate::dimensions::Dimensions;
-
-/// The tokens' worth of memory that a cache of so many takes.
-pub(crate) fn round_to_blocks(tokens: usize) -> usize {
-    tokens.next_multiple_of(BLOCK_TOKENS as usize)
-}
-
-/// Every layer's keys and values for a run of tokens.
-pub(crate) struct Cache {
-    layers: Vec<LayerCache>,
-    len: usize,
-}
-
-impl Cache {
-    pub(crate) fn new(dimensions: Dimensions, capacity: usize) -> Self {
-        Self {
-            layers: (0..dimensions.layers)
-                .map(|_| LayerCache::new(dimensions.heads, capacity))
-                .collect(),
-            len: 0,
-        }
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Makes this empty cache a copy of the first `positions` of `other`.
-    pub(crate) fn copy_from(&mut self, other: &Self, positions: usize) {
-        self.layers
-            .iter_mut()
-            .zip(&other.layers)
-            .for_each(|(layer, other)| layer.copy_from(other, positions));
-        self.len = positions;
-    }
-}
+use crate::cache::Cache;
 
 /// New tokens that follow all of `shared` and then all of `own`, which they are added to.
 pub(crate) struct Run<'a> {
     pub(crate) shared: Option<&'a Cache>,
     pub(crate) own: &'a mut Cache,
     pub(crate) tokens: &'a [u32],
-    /// How many tokens need logits: the last ones, or under [`Sight::Whole`] the first.
+    /// How many tokens need logits: the last ones, or in a bidirectional network the first.
     pub(crate) wanted: usize,
 }
 
-/// What a token attends to.
-#[derive(Clone, Copy)]
-pub(crate) enum Sight {
-    /// Itself and what came before: so many positions in all, or every one.
-    Behind(Option<usize>),
-    /// All of its run.
-    Whole,
+impl Run<'_> {
+    /// The position of its first token.
+    fn start(&self) -> usize {
+        self.shared.map_or(0, Cache::len) + self.own.len()
+    }
 }
 
+/// It has a row for each token of each run, until it is [narrowed](Self::narrow).
 pub(crate) struct Batch<'runs, 'a> {
     pub(crate) cpu: Cpu,
-    pub(crate) heads: Heads,
-    pub(crate) runs: &'runs mut [Run<'a>],
     /// For each token, which text of a pair it belongs to. Empty if there are no pairs.
     pub(crate) types: &'runs [u32],
+    runs: &'runs mut [Run<'a>],
+    is_bidirectional: bool,
+    is_narrowed: bool,
 }
 
-impl Batch<'_, '_> {
+impl<'runs, 'a> Batch<'runs, 'a> {
+    pub(crate) fn new(
+        cpu: Cpu,
+        runs: &'runs mut [Run<'a>],
+        types: &'runs [u32],
+        is_bidirectional: bool,
+    ) -> Self {
+        Self { cpu, types, runs, is_bidirectional, is_narrowed: false }
+    }
+
     pub(crate) fn tokens(&self) -> Vec<usize> {
         self.runs.iter().flat_map(|run| run.tokens).map(|&token| token as usize).collect()
     }
 
+    /// For each token.
     pub(crate) fn positions(&self) -> Vec<usize> {
-        let positions = |run: &Run<'_>| {
-            let start = run.shared.map_or(0, Cache::len) + run.own.len;
-            start..start + run.tokens.len()
-        };
-        self.runs.iter().flat_map(positions).collect()
+        self.runs.iter().flat_map(|run| run.start()..run.start() + run.tokens.len()).collect()
     }
 
-    /// Caches each row's keys and values, and attends with its queries.
-    ///
-    /// After the last layer's keys nothing reads the rows whose logits are not wanted, so there they
-    /// are dropped, from the result and from `residual`.
-    pub(crate) fn attend(
-        &mut self,
-        layer: usize,
-        sight: Sight,
-        qkv: &Rows,
-        residual: &mut Rows,
-    ) -> Rows {
-        let firsts =
-            self.runs.iter().scan(0, |end, run| Some(mem::replace(end, *end + run.tokens.len())));
-        let firsts: Vec<_> = firsts.collect();
-        self.runs.par_iter_mut().zip(&firsts).for_each(|(run, &first)| {
-            run.own.layers[layer].extend(qkv.iter().skip(first).take(run.tokens.len()));
+    /// For each token, whether its text [is long](Cache::is_long).
+    pub(crate) fn are_long(&self) -> Vec<bool> {
+        self.runs.iter().flat_map(|run| run.tokens.iter().map(|_| run.own.is_long())).collect()
+    }
+
+    /// The rows of each run.
+    pub(crate) fn spans(&self) -> Vec<Range<usize>> {
+        let lengths = self.runs.iter().map(|run| self.offsets(run).len());
+        lengths.scan(0, |end, len| Some(mem::replace(end, *end + len)..*end)).collect()
+    }
+
+    /// Caches the keys and values with which each token's row ends.
+    pub(crate) fn remember(&mut self, slot: usize, qkv: &Rows) {
+        let spans = self.spans();
+        self.runs.par_iter_mut().zip(spans).for_each(|(run, span)| {
+            // Such a network reads a text in one pass, so all of its layers can use one slot.
+            if self.is_bidirectional {
+                run.own.keys[slot].clear();
+            }
+            run.own.keys[slot].extend(qkv.iter().skip(span.start).take(span.len()));
         });
-
-        let is_last = self.runs.first().is_some_and(|run| layer + 1 == run.own.layers.len());
-        let (mut kept, mut queries) = (Vec::new(), Vec::new());
-        for (run, first) in self.runs.iter().zip(firsts) {
-            let len = run.tokens.len();
-            let offsets: Range<usize> = match sight {
-                _ if !is_last => 0..len,
-                Sight::Behind(_) => len - run.wanted..len,
-                Sight::Whole => 0..run.wanted,
-            };
-            let (shared, own) =
-                (run.shared.map(|cache| &cache.layers[layer]), &run.own.layers[layer]);
-            queries.extend(offsets.clone().map(|offset| Query {
-                shared,
-                own,
-                visible: run.own.len + if let Sight::Whole = sight { len } else { offset + 1 },
-            }));
-            kept.extend(offsets.map(|offset| first + offset));
-        }
-        let window = if let Sight::Behind(window) = sight { window } else { None };
-        let heads = Heads { window, ..self.heads };
-        if kept.len() == qkv.count() {
-            return self.cpu.attend(heads, qkv, &queries);
-        }
-        *residual = residual.select(&kept);
-        self.cpu.attend(heads, &qkv.select(&kept), &queries)
     }
 
-    /// Those of a decoder's rows whose logits are wanted. After its last layer there are no others.
-    pub(crate) fn wanted_rows(&self, rows: &Rows) -> Rows {
-        let (mut wanted, mut end) = (Vec::new(), 0);
+    /// For each row. Its token sees itself, and others that are less than `window` away.
+    pub(crate) fn queries(
+        &self,
+        slot: usize,
+        heads: Heads,
+        window: Option<usize>,
+    ) -> Vec<Query<'_>> {
+        let (reach, scale) = (window.unwrap_or(usize::MAX), (heads.dim as f32).sqrt().recip());
+        let mut queries = Vec::new();
         for run in self.runs.iter() {
-            end += run.tokens.len();
-            wanted.extend(end - run.wanted..end);
+            let (shared, own) = (run.shared.map(|it| &it.keys[slot]), &run.own.keys[slot]);
+            queries.extend(self.offsets(run).map(|offset| {
+                let position = run.start() + offset;
+                let ahead = if self.is_bidirectional { run.tokens.len() - offset } else { 1 };
+                let seen = (position + 1).saturating_sub(reach)..position + ahead.min(reach);
+                Query { shared, own, seen, bias: None, scale }
+            }));
         }
-        if rows.count() == wanted.len() { rows.clone() } else { rows.select(&wanted) }
+        queries
+    }
+
+    /// Each run's way to the state in a recurrent slot.
+    pub(crate) fn states(&mut self, slot: usize) -> Vec<DeltaRun<'_>> {
+        let runs = self.runs.iter_mut().map(|run| DeltaRun {
+            shared: run.shared.map(|cache| &cache.states[slot]),
+            own: &mut run.own.states[slot],
+            rows: run.tokens.len(),
+        });
+        runs.collect()
+    }
+
+    /// Drops the rows whose logits are not wanted. Nothing reads them once the caches are filled.
+    pub(crate) fn narrow<'rows>(&mut self, all: impl IntoIterator<Item = &'rows mut Rows>) {
+        let wanted = self.wanted();
+        for rows in all.into_iter().filter(|rows| rows.count() != wanted.len()) {
+            *rows = rows.select(&wanted);
+        }
+        self.is_narrowed = true;
+    }
+
+    pub(crate) fn wanted_rows(&self, rows: &Rows) -> Rows {
+        if self.is_narrowed { rows.clone() } else { rows.select(&self.wanted()) }
     }
 
     /// Counts the tokens as cached, once every layer has them.
     pub(crate) fn finish(self) {
-        self.runs.iter_mut().for_each(|run| run.own.len += run.tokens.len());
+        self.runs.iter_mut().for_each(|run| run.own.advance(run.tokens.len()));
+    }
+
+    /// Which of a run's tokens have a row.
+    fn offsets(&self, run: &Run<'_>) -> Range<usize> {
+        if self.is_narrowed { self.wanted_offsets(run) } else { 0..run.tokens.len() }
+    }
+
+    fn wanted_offsets(&self, run: &Run<'_>) -> Range<usize> {
+        let len = run.tokens.len();
+        if self.is_bidirectional { 0..run.wanted } else { len - run.wanted..len }
+    }
+
+    fn wanted(&self) -> Vec<usize> {
+        let runs = self.runs.iter().zip(self.spans());
+        runs.flat_map(|(run, span)| self.wanted_offsets(run).map(move |it| span.start + it))
+            .collect()
     }
 }

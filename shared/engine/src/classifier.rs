@@ -3,19 +3,21 @@
 use std::path::Path;
 
 use rayon::prelude::*;
-use tiltyard_domain::{artifact::Role, memory::REWARD_PASS_TOKENS, prompt::Text};
+use tiltyard_domain::{
+    artifact::Role,
+    memory::{REWARD_PASS_TEXTS, REWARD_PASS_TOKENS},
+    prompt::Text,
+};
 use tiltyard_kernels::Cpu;
 
 use crate::{
     Model, ModelError, Tokenizer,
     architecture::Architecture,
-    batch::{Cache, Run, round_to_blocks},
+    batch::Run,
+    cache::{Cache, round_to_blocks},
     checkpoint::{CONFIG_FILE, Json, TOKENIZER_FILE, read_json, read_small},
     framing::{Framing, Input, Keep},
 };
-
-/// Enough rows to be bound by arithmetic, and few enough for their caches to stay small.
-const TEXTS_PER_PASS: usize = 4;
 
 /// The artifact of any supported `...ForSequenceClassification` model.
 ///
@@ -128,12 +130,13 @@ impl Classifier {
     /// If there is a `shared` cache, their first tokens are already in it.
     pub(crate) fn pass(&self, shared: Option<&Cache>, inputs: &[Input]) -> Vec<Vec<f32>> {
         let (start, limit) = (shared.map_or(0, Cache::len), REWARD_PASS_TOKENS as usize);
-        let totals = inputs.iter().take(TEXTS_PER_PASS).scan(0, |total, input| {
+        let totals = inputs.iter().take(REWARD_PASS_TEXTS as usize).scan(0, |total, input| {
             *total += round_to_blocks(input.tokens.len() - start);
             Some(*total)
         });
         let inputs = &inputs[..totals.take_while(|&total| total <= limit).count().max(1)];
-        let cache = |input: &Input| Cache::new(self.model.dimensions, input.tokens.len() - start);
+        let cache =
+            |Input { tokens, .. }: &Input| self.model.cache(tokens.len() - start, tokens.len());
         let mut caches: Vec<_> = inputs.iter().map(cache).collect();
         let mut runs = Vec::new();
         for (input, own) in inputs.iter().zip(&mut caches) {

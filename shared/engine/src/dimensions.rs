@@ -9,7 +9,7 @@ pub struct Dimensions {
     /// The most tokens that the model can read.
     pub context: usize,
     pub(crate) layers: usize,
-    /// Without a window, which each layer chooses for itself.
+    /// Those of most layers.
     pub(crate) heads: Heads,
     /// Whether tokens also see those after them, so that texts can share no work.
     pub(crate) is_bidirectional: bool,

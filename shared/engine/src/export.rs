@@ -17,10 +17,6 @@ use crate::{
     prompter::{PromptError, Prompter, own_template},
 };
 
-/// We ask every template for an answer without thoughts, and a plain server does not.
-const THINKING_OFF: &str = "{% if add_generation_prompt and enable_thinking is not defined %}\
-    {% set enable_thinking = false %}{% endif %}\n";
-
 pub struct Export {
     /// The name and the text of each.
     pub files: [(&'static str, String); 3],
@@ -44,10 +40,11 @@ impl Export {
         let template = match settings.formatter.to_chat_template(opening.as_deref()) {
             Some(template) => template,
             None => {
-                let bends = own_template::load(folder, &tokenizer)?.warnings().into_iter();
+                let own = prompter.template(params);
+                let bends = own.iter().flat_map(|own| own.warnings());
                 caveats.extend(bends.map(|bend| format!("In Tiltyard, {bend}.")));
-                let own = own_template::source(folder)?;
-                if own.contains("enable_thinking") { THINKING_OFF.to_owned() + &own } else { own }
+                let skip_thinking = own.map_or("", |own| own.skip_thinking());
+                with_thinking_set(own_template::source(folder)?, params.thinks(), skip_thinking)
             }
         };
         // A program that looks there first would find the old one.
@@ -64,6 +61,25 @@ impl Export {
         ];
         Ok(Self { files, caveats })
     }
+}
+
+/// We tell every template whether the model is to think, and a plain server does not.
+fn with_thinking_set(mut source: String, thinks: bool, skip_thinking: &str) -> String {
+    if !skip_thinking.is_empty() {
+        // Jinja drops one line break from a template's end.
+        source = format!(
+            "{}{{{{ {} if add_generation_prompt and not enable_thinking else '' }}}}",
+            source.strip_suffix('\n').unwrap_or(&source),
+            json!(skip_thinking)
+        );
+    }
+    if !source.contains("enable_thinking") {
+        return source;
+    }
+    format!(
+        "{{% if add_generation_prompt and enable_thinking is not defined %}}\
+         {{% set enable_thinking = {thinks} %}}{{% endif %}}\n{source}"
+    )
 }
 
 /// What a template must write first to get the tokens that we do. SentencePiece puts a space before
@@ -127,5 +143,8 @@ fn caveats(params: &GenerationParams, stops: &BTreeSet<&String>, window: usize) 
     let window = format!(
         "Tiltyard cuts a long chat to {window} tokens. A plain server reads it whole, or refuses it."
     );
-    best_of.into_iter().chain(penalties).chain(stops).chain([window]).collect()
+    let thoughts = params.thinks().then(|| {
+        "The model thinks first. A plain server leaves its thoughts in the reply, unless it has a reasoning parser.".to_owned()
+    });
+    best_of.into_iter().chain(penalties).chain(stops).chain(thoughts).chain([window]).collect()
 }

@@ -4,6 +4,7 @@
 
 pub mod architecture;
 mod batch;
+mod cache;
 pub mod checkpoint;
 mod classifier;
 mod dimensions;

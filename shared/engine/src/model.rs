@@ -8,7 +8,8 @@ use tiltyard_kernels::{Cpu, Rows};
 use crate::{
     ModelError, Tokenizer,
     architecture::{Architecture, Dimensions, Network},
-    batch::{Batch, Cache, Run},
+    batch::{Batch, Run},
+    cache::{Cache, CacheLayout},
     checkpoint::{CONFIG_FILE, Json, Packing, Tensors, Weights, read_json},
     outline::{Outline, tokens_at},
 };
@@ -20,6 +21,7 @@ pub struct Model {
     pub(crate) cpu: Cpu,
     end_tokens: Vec<u32>,
     pub(crate) pad_token: Option<u32>,
+    pub(crate) cache_layout: Arc<CacheLayout>,
     network: Box<dyn Network>,
 }
 
@@ -47,7 +49,17 @@ impl Model {
         let (outline, network) = rayon::join(outline, || architecture.load(&weights));
         let Outline { tokenizer, dimensions, footprint, end_tokens } = outline?;
         let pad_token = tokens_at(config, "pad_token_id").next();
-        Ok(Self { tokenizer, dimensions, footprint, cpu, end_tokens, pad_token, network: network? })
+        let (cache_layout, network) = (architecture.cache_layout().into(), network?);
+        Ok(Self {
+            tokenizer,
+            dimensions,
+            footprint,
+            cpu,
+            end_tokens,
+            pad_token,
+            cache_layout,
+            network,
+        })
     }
 
     pub fn outline(&self) -> Outline {
@@ -57,8 +69,13 @@ impl Model {
 
     /// The logits after each token, which must all be in the vocabulary and fit the context.
     pub fn logits(&self, tokens: &[u32]) -> Rows {
-        let own = &mut Cache::new(self.dimensions, tokens.len());
+        let own = &mut self.cache(tokens.len(), tokens.len());
         self.forward(&mut [Run { shared: None, own, tokens, wanted: tokens.len() }])
+    }
+
+    /// As [`Cache::new`].
+    pub(crate) fn cache(&self, capacity: usize, text_tokens: usize) -> Cache {
+        Cache::new(&self.cache_layout, capacity, text_tokens)
     }
 
     pub(crate) fn forward(&self, runs: &mut [Run<'_>]) -> Rows {
@@ -67,7 +84,7 @@ impl Model {
 
     /// `types` tells, for each token of each run, which text of its pair it belongs to.
     pub(crate) fn forward_pairs(&self, runs: &mut [Run<'_>], types: &[u32]) -> Rows {
-        let mut batch = Batch { cpu: self.cpu, heads: self.dimensions.heads, runs, types };
+        let mut batch = Batch::new(self.cpu, runs, types, self.dimensions.is_bidirectional);
         let logits = self.network.forward(&mut batch);
         batch.finish();
         logits

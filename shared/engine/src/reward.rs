@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use tiltyard_domain::{
     artifact::Footprint,
     chat::ChatRequest,
-    memory::REWARD_PASS_TOKENS,
+    memory::{REWARD_PASS_TEXTS, REWARD_PASS_TOKENS},
     preference::TrainedOn,
     prompt::{Formatter, FormatterChoice, Rendered, Text},
     spec::GenerationParams,
@@ -14,7 +14,8 @@ use tiltyard_kernels::Cpu;
 
 use crate::{
     Classifier, ModelError, Tokenizer,
-    batch::{Cache, Run, round_to_blocks},
+    batch::Run,
+    cache::{Cache, round_to_blocks},
     checkpoint::{TRAINED_ON_FILE, read_small},
     framing::{Input, Keep},
     generate::common_prefix,
@@ -140,7 +141,7 @@ impl RewardModel {
     }
 
     fn ranking(&self, mut inputs: Vec<Input>, texts: Vec<String>) -> Ranking {
-        let dimensions = self.classifier.model.dimensions;
+        let model = &self.classifier.model;
         for Input { tokens, types } in &mut inputs {
             let excess = tokens.len().saturating_sub(self.prompter.context);
             tokens.drain(..excess);
@@ -149,18 +150,17 @@ impl RewardModel {
         let in_common = |Input { tokens, .. }: &Input| {
             common_prefix(&inputs[0].tokens, tokens).min(tokens.len() - 1)
         };
-        let shared_len = inputs
-            .iter()
-            .map(in_common)
-            .min()
-            .filter(|_| !dimensions.is_bidirectional)
-            .unwrap_or(0);
+        let longest = inputs.iter().map(|input| input.tokens.len()).max().unwrap_or(0);
+        let is_long = |tokens| model.cache_layout.is_long(tokens);
+        let can_share = !model.dimensions.is_bidirectional
+            && inputs.iter().all(|input| is_long(input.tokens.len()) == is_long(longest));
+        let shared_len = inputs.iter().map(in_common).min().filter(|_| can_share).unwrap_or(0);
         Ranking {
             classifier: Arc::clone(&self.classifier),
             texts,
             inputs,
             shared_len,
-            shared: Cache::new(dimensions, shared_len),
+            shared: model.cache(shared_len, longest),
             logits: Vec::new(),
         }
     }
@@ -208,7 +208,10 @@ impl Ranking {
         let own =
             self.inputs.iter().map(|input| round_to_blocks(input.tokens.len() - self.shared_len));
         let in_one_pass = own.clone().sum::<usize>().min(REWARD_PASS_TOKENS as usize);
-        round_to_blocks(self.shared_len) + own.fold(in_one_pass, usize::max)
+        let states = 1 + self.inputs.len().min(REWARD_PASS_TEXTS as usize);
+        round_to_blocks(self.shared_len)
+            + own.fold(in_one_pass, usize::max)
+            + states * self.classifier.model.footprint.state_tokens() as usize
     }
 
     /// Makes every pass that is left.
@@ -239,7 +242,7 @@ impl Ranking {
     /// Takes over as much of what another ranking has read as this one starts with.
     pub(crate) fn resume_from(&mut self, Context { tokens, cache }: &Context) {
         let in_common = common_prefix(tokens, &self.inputs[0].tokens[..self.shared_len]);
-        self.shared.copy_from(cache, in_common);
+        self.shared.resume_from(cache, in_common);
     }
 
     /// Makes every pass that is left, and gives all of each candidate's logits.

@@ -7,7 +7,12 @@ use std::convert::identity;
 
 use fearless_simd::{f32x16, prelude::*};
 
-const LANES: usize = 16;
+pub(crate) const LANES: usize = 16;
+
+/// Exactly one line of the CPU's cache, so that no load straddles two.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(align(64))]
+pub(crate) struct Line(pub(crate) [f32; LANES]);
 
 /// Adding this to a float below 2^22 rounds it to an integer, ties to even, and leaves that integer
 /// in the low bits.

@@ -18,8 +18,10 @@ macro_rules! with_const {
     };
 }
 
+mod activation;
 mod attention;
 mod cpu;
+mod delta;
 mod float;
 mod lanes;
 mod layers;
@@ -31,10 +33,11 @@ mod rows;
 mod vectors;
 
 pub use self::{
+    activation::Activation,
     attention::{Heads, LayerCache, Query},
     cpu::Cpu,
+    delta::{DeltaHeads, DeltaRun, DeltaState},
     float::Float,
-    layers::Gelu,
     matmul::Matrix,
     rows::Rows,
 };

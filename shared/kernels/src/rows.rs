@@ -85,6 +85,26 @@ impl Rows {
         )
     }
 
+    /// The same part of each row.
+    pub fn columns(&self, columns: Range<usize>) -> Self {
+        self.gather(&[columns])
+    }
+
+    /// These parts of each row, one after the other.
+    pub fn gather(&self, parts: &[Range<usize>]) -> Self {
+        self.map(parts.iter().map(Range::len).sum(), |input, mut output| {
+            for part in parts {
+                let (cells, rest) = output.split_at_mut(part.len());
+                cells.copy_from_slice(&input[part.clone()]);
+                output = rest;
+            }
+        })
+    }
+
+    pub fn scale(&mut self, factor: f32) {
+        self.for_each_row(|_, row| row.iter_mut().for_each(|number| *number *= factor));
+    }
+
     pub fn add(&mut self, other: &Self) {
         assert_eq!((self.width, self.data.len()), (other.width, other.data.len()));
         self.for_each_row(|index, row| {
@@ -108,6 +128,10 @@ impl Rows {
     pub fn add_bias(&mut self, bias: &[f32]) {
         assert_eq!(self.width, bias.len());
         self.for_each_row(|_, row| row.iter_mut().zip(bias).for_each(|(sum, term)| *sum += term));
+    }
+
+    pub(crate) fn numbers(&self) -> &[f32] {
+        &self.data
     }
 
     /// New rows of the given width, each filled from one of these.
@@ -160,6 +184,14 @@ impl Drop for Rows {
 
 pub(crate) fn rows_per_task(width: usize) -> usize {
     NUMBERS_PER_TASK.div_ceil(width)
+}
+
+/// Whether the numbers, row by row, are the expected ones but for rounding.
+#[cfg(test)]
+pub(crate) fn is_close(ours: &Rows, expected: impl IntoIterator<Item = f64>) -> bool {
+    let expected = Vec::from_iter(expected);
+    let is_near = |(&a, b): (&f32, &f64)| (f64::from(a) - b).abs() <= 1e-4 * (1.0 + b.abs());
+    ours.data.len() == expected.len() && ours.data.iter().zip(&expected).all(is_near)
 }
 
 pub(crate) struct Block<'a> {

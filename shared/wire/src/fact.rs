@@ -289,9 +289,14 @@ fn write_model(model: StoredModel) -> events::StoredModel {
         digest: model.digest,
         key: model.key,
         seal: model.seal,
-        footprint: model.footprint.map(|Footprint { token_bytes, pass_bytes, context }| {
-            events::Footprint { token_bytes, pass_bytes, context }
-        }),
+        footprint: model.footprint.map(
+            |Footprint { token_bytes, state_bytes, pass_bytes, context }| events::Footprint {
+                token_bytes,
+                state_bytes,
+                pass_bytes,
+                context,
+            },
+        ),
     }
 }
 
@@ -306,9 +311,14 @@ fn read_model(model: events::StoredModel) -> Option<StoredModel> {
         digest: model.digest,
         key: model.key,
         seal: model.seal,
-        footprint: model.footprint.map(|events::Footprint { token_bytes, pass_bytes, context }| {
-            Footprint { token_bytes, pass_bytes, context }
-        }),
+        footprint: model.footprint.map(
+            |events::Footprint { token_bytes, state_bytes, pass_bytes, context }| Footprint {
+                token_bytes,
+                state_bytes,
+                pass_bytes,
+                context,
+            },
+        ),
     })
 }
 

@@ -106,6 +106,7 @@ fn is_version_1(spec: &events::Spec) -> bool {
         && reward_formatter.bot_template.is_some()
         && params.stopping_words.is_some()
         && params.best_of.is_some()
+        && params.enable_thinking.is_none()
         && params.max_input_tokens.is_some_and(|tokens| tokens <= INPUT_TOKENS_MAX)
         && params.max_output_tokens.is_some_and(|tokens| tokens <= OUTPUT_TOKENS_MAX)
 }

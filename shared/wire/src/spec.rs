@@ -160,6 +160,7 @@ impl From<GivenParams> for events::GenerationParams {
             best_of: params.best_of,
             max_output_tokens: params.max_output_tokens,
             eos_token_id: params.eos_token_id,
+            enable_thinking: params.enable_thinking,
             ..params.sampling.into()
         }
     }
@@ -174,6 +175,7 @@ impl From<events::GenerationParams> for GivenParams {
             best_of: given.best_of,
             max_output_tokens: given.max_output_tokens,
             eos_token_id: given.eos_token_id,
+            enable_thinking: given.enable_thinking,
         }
     }
 }

@@ -173,6 +173,14 @@ function samplingFields({ generation_params: defaults, sampling_labels: labels }
       ),
     );
   const number = { type: "number", step: "any" };
+  const thinking = h(
+    "select",
+    { name: "enable_thinking", value: earlier?.enable_thinking ? "on" : "off" },
+    options([
+      ["off", "Off"],
+      ["on", "On, for a model that can"],
+    ]),
+  );
   const onchange = ({ target }) => set(STYLES[target.value]);
   const styles = Object.keys(STYLES).map((name) => [name, name]);
   const element = h(
@@ -191,6 +199,7 @@ function samplingFields({ generation_params: defaults, sampling_labels: labels }
       "More parameters",
       fields(Object.fromEntries(others), number),
       fields(LISTS, { spellcheck: "false" }, "A JSON list."),
+      field("Thinking", thinking, "Neither judges nor voters see a model's thoughts."),
     ),
   );
   function set(given = {}) {
@@ -209,5 +218,9 @@ function samplingFields({ generation_params: defaults, sampling_labels: labels }
     }
   }
   set(earlier);
-  return { element, value: () => Object.fromEntries(Object.entries(inputs).map(read)) };
+  const value = () => ({
+    ...Object.fromEntries(Object.entries(inputs).map(read)),
+    enable_thinking: thinking.value === "on" || undefined,
+  });
+  return { element, value };
 }

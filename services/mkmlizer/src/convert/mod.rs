@@ -5,7 +5,7 @@ pub(crate) mod plan;
 mod shard;
 mod sink;
 
-use std::{fs, path::PathBuf, time::Instant};
+use std::{cell::LazyCell, fs, path::PathBuf, time::Instant};
 
 use serde::Serialize;
 use serde_json::json;
@@ -135,7 +135,8 @@ impl Conversion {
     fn open_tensors(&self) -> Result<Tensors, Failure> {
         let (folder, WeightFiles { format, names, .. }) =
             (&self.model.checkout.folder, &self.model.weight_files);
-        let wanted = self.model.architecture.wanted_names();
+        // They are many, and only a pickle needs them.
+        let wanted = LazyCell::new(|| self.model.architecture.wanted_names());
         let is_wanted = |name: &str| wanted.contains(name);
         let mut tensors = Tensors::of(&self.model.weight_files);
         for name in names {

@@ -1,9 +1,10 @@
 //! Makes one tokenizer of all that a model's files say about it.
 
+use serde_json::Value;
 use tiltyard_engine::{
     ModelError, Tokenizer,
     architecture::Architecture,
-    checkpoint::{SENTENCEPIECE_FILE, SmallFiles, TOKENIZER_FILE},
+    checkpoint::{SENTENCEPIECE_FILE, SmallFiles, TOKENIZER_CONFIG_FILE, TOKENIZER_FILE},
     vocabulary::{self, Reconciled},
 };
 
@@ -19,6 +20,11 @@ pub(super) fn prepare(
     let is_made = !files.has(TOKENIZER_FILE);
     let Reconciled { json, warnings } = vocabulary::reconcile(files, architecture)?;
     files.insert(TOKENIZER_FILE, json);
+    if let Some(class) = vocabulary::class_to_name(architecture) {
+        let mut settings = files.optional_json(TOKENIZER_CONFIG_FILE)?;
+        settings.insert("tokenizer_class".to_owned(), class.into());
+        files.insert(TOKENIZER_CONFIG_FILE, format!("{:#}\n", Value::from(settings)).into());
+    }
     for warning in warnings {
         task.warn(format!("the tokenizer of {name}: {warning}"));
     }

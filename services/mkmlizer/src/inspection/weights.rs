@@ -75,6 +75,8 @@ impl Inspected {
         let (mut bytes, mut numbers) = (0, 0);
         for (spec, source) in self.architecture.sources(&headers)? {
             used.insert(&source.tensor.name);
+            // An adapter may have taken its experts out of it.
+            used.extend(spec.stack_name().and_then(|it| headers.find(it)).map(|it| &*it.name));
             if !spec.is_packed {
                 (bytes, numbers) = (bytes + source.bytes, numbers + spec.numbers() as usize);
             }
@@ -82,7 +84,17 @@ impl Inspected {
         let is_unused = |name: &&str| {
             !used.contains(name) && !BUFFERS.iter().any(|buffer| name.ends_with(buffer))
         };
-        let unused: Vec<_> = headers.names().filter(is_unused).collect();
+        let is_spare = self.architecture.is_spare();
+        let (spare, unused): (Vec<_>, Vec<_>) =
+            headers.names().filter(is_unused).partition(|name| is_spare(name));
+        if self.architecture.is_unwrapped() && !spare.is_empty() {
+            task.warn(format!(
+                "taking only the text model of {}, as a {}, which cannot see or hear; leaving out {}",
+                self.name,
+                self.architecture.name,
+                in_brief(&spare)
+            ));
+        }
         if !unused.is_empty() {
             task.warn(format!(
                 "leaving out tensors that {} does not use: {}",

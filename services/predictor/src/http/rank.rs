@@ -1,7 +1,7 @@
 //! `:rank`, which scores given replies to a chat in the way that the model's own candidates are.
 
 use serde::{Deserialize, Serialize};
-use tiltyard_domain::{chat::ChatRequest, prompt::Overflow};
+use tiltyard_domain::{chat::ChatRequest, prompt::Overflow, spec::GenerationParams};
 use tiltyard_engine::generate::{Request, common_prefix};
 use tiltyard_serving::RANKED_MAX;
 
@@ -55,8 +55,9 @@ pub(super) async fn scores(
 /// Over as much of the reply as the model may say itself. An empty reply gets the lowest score.
 async fn mean_logprob(call: &Call, chat: ChatRequest, reply: String) -> Result<f32, PredictError> {
     let prepare = move |call: &Call| {
-        let (Order { request, .. }, prompt) =
-            call.chat_order(&chat, &call.profile.params, Overflow::Cut)?;
+        // The reply comes without thoughts.
+        let params = GenerationParams { enable_thinking: None, ..call.profile.params.clone() };
+        let (Order { request, .. }, prompt) = call.chat_order(&chat, &params, Overflow::Cut)?;
         let mut tokens =
             call.prompter()?.continued(&call.model()?.tokenizer, &prompt, reply.trim())?;
         let start = common_prefix(&prompt.tokens, &tokens).max(1);

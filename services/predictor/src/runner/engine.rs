@@ -11,14 +11,14 @@ use std::{
 use rayon::ThreadPool;
 use tiltyard_engine::{
     Model, Ranking,
-    generate::{Checked, Output, Scheduler},
+    generate::{Checked, Output, Scheduler, Words},
 };
 use tokio::sync::oneshot;
 
 use super::pool::Lease;
 use crate::error::PredictError;
 
-type OnText = Box<dyn Fn(&str) + Send>;
+type OnText = Box<dyn Fn(Words) + Send>;
 type Scores = (Vec<f32>, Vec<String>);
 
 /// The thread ends when this is dropped.

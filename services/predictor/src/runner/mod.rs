@@ -169,7 +169,7 @@ impl Runner {
         updates: &UnboundedSender<Update>,
     ) -> Result<Output, PredictError> {
         let updates = updates.clone();
-        let on_text = move |text: &str| drop(updates.send(Update::Text(text.to_owned())));
+        let on_text = move |words| drop(updates.send(Update::Text(words)));
         match generator {
             Generator::Own(_) => self.engine.generate(request, lease, Box::new(on_text)).await,
             Generator::Remote(vllm) => {

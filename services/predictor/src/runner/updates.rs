@@ -1,13 +1,13 @@
 //! What comes back for a request.
 
-use tiltyard_engine::generate::{Output, Reply};
+use tiltyard_engine::generate::{Output, Reply, Words};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::error::PredictError;
 
 pub(crate) enum Update {
     /// More of the first candidate.
-    Text(String),
+    Text(Words),
     Done(Result<Ranked, PredictError>),
 }
 
@@ -29,15 +29,23 @@ impl Ranked {
     }
 
     pub(super) fn by_reward(output: Output, scores: Vec<f32>, texts: &[String]) -> Self {
-        Self { best_reward_input: text_of_best(texts, &scores), output, scores }
+        let mut ranked = Self { best_reward_input: None, output, scores };
+        ranked.best_reward_input = ranked.order().first().map(|&best| texts[best].clone());
+        ranked
     }
 
-    /// Ties keep their order.
     pub(crate) fn best_first(&self) -> Vec<(&Reply, f32)> {
-        let mut ranked: Vec<_> =
-            self.output.replies.iter().zip(self.scores.iter().copied()).collect();
-        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-        ranked
+        self.order().into_iter().map(|at| (&self.output.replies[at], self.scores[at])).collect()
+    }
+
+    /// Any answer beats none, whatever their scores. Ties keep their order.
+    fn order(&self) -> Vec<usize> {
+        let has_none = |at: usize| self.output.replies[at].is_only_thoughts();
+        let mut order = Vec::from_iter(0..self.scores.len());
+        order.sort_by(|&a, &b| {
+            has_none(a).cmp(&has_none(b)).then(self.scores[b].total_cmp(&self.scores[a]))
+        });
+        order
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod answer;
 mod process;
+mod replies;
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
@@ -18,12 +19,15 @@ use tiltyard_domain::{
 };
 use tiltyard_engine::{
     Outline,
-    generate::{Output, Request, Sampler, Scored},
+    generate::{Output, Request, Sampler, Scored, Words},
 };
 use tiltyard_serving::client::{Client, ClientError, Response};
 
-use self::answer::{Answer, Replies};
 pub(crate) use self::process::VllmProcess;
+use self::{
+    answer::Answer,
+    replies::{Replies, is_decoded_here},
+};
 use crate::{error::PredictError, priority::Priority};
 
 const HEALTH_LIMIT: Duration = Duration::from_secs(5);
@@ -97,7 +101,7 @@ impl Vllm {
         &self,
         request: &Request,
         priority: Priority,
-        on_text: impl Fn(&str),
+        on_text: impl Fn(Words),
     ) -> Result<Output, PredictError> {
         let prompt = if request.score_prompt {
             self.score_prompt(request, priority).await?
@@ -105,10 +109,13 @@ impl Vllm {
             Vec::new()
         };
         let body = self.completion(request, priority);
-        let mut replies = Replies::new(body.n, request.alternatives);
+        let mut replies =
+            Replies::new(body.n, request, &self.model.tokenizer, &body.stop_token_ids);
         if request.max_tokens > 0 {
             let mut events = pin!(self.send(&body).await?.events(EVENT_MAX_BYTES));
-            while let Some(event) = events.next().await {
+            while !replies.are_cut_short()
+                && let Some(event) = events.next().await
+            {
                 match event {
                     // Whether anything is missing shows below.
                     Err(ClientError::CutShort) => break,
@@ -119,7 +126,7 @@ impl Vllm {
             }
             replies.check_finished()?;
         }
-        let replies = replies.into_all().cycle().take(request.candidates).collect();
+        let replies = replies.into_all().into_iter().cycle().take(request.candidates).collect();
         Ok(Output { prompt, cached_tokens: 0, replies })
     }
 
@@ -166,7 +173,7 @@ impl Vllm {
             },
             logit_bias: request.logit_bias.iter().copied().collect(),
             seed: spread(request.seed),
-            stop: &request.stop,
+            stop: if is_decoded_here(request) { &[] } else { &request.stop },
             stop_token_ids,
             ignore_eos: request.ignore_eos,
             skip_special_tokens: true,

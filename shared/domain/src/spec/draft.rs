@@ -177,6 +177,7 @@ impl Draft {
                 let of_tokens = [
                     ("generation_params.max_input_tokens", params.max_input_tokens.is_some()),
                     ("generation_params.eos_token_id", !params.eos_token_id.is_empty()),
+                    ("generation_params.enable_thinking", params.enable_thinking.is_some()),
                 ];
                 let remedy =
                     "does not apply to an endpoint, which gets whole messages; leave it out";

@@ -29,7 +29,11 @@ pub struct Params<Picks, Count, Words> {
     pub eos_token_id: Vec<u32>,
     pub max_input_tokens: Count,
     pub best_of: Count,
+    /// Thoughts count towards it.
     pub max_output_tokens: Count,
+    /// Whether the model thinks before it answers. Once settled, it is true or absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enable_thinking: Option<bool>,
 }
 
 impl Default for GivenParams {
@@ -41,6 +45,7 @@ impl Default for GivenParams {
             max_input_tokens: None,
             best_of: None,
             max_output_tokens: None,
+            enable_thinking: None,
         }
     }
 }
@@ -53,7 +58,11 @@ impl From<&GenerationParams> for GivenParams {
 }
 
 impl<Picks, Count, Words> Params<Picks, Count, Words> {
-    /// The same end tokens, with all else replaced.
+    pub fn thinks(&self) -> bool {
+        self.enable_thinking == Some(true)
+    }
+
+    /// The same end tokens and thinking, with all else replaced.
     fn with<P, C, W>(
         &self,
         sampling: P,
@@ -68,6 +77,7 @@ impl<Picks, Count, Words> Params<Picks, Count, Words> {
             max_input_tokens,
             best_of,
             max_output_tokens,
+            enable_thinking: self.thinks().then_some(true),
         }
     }
 }
@@ -87,7 +97,8 @@ impl GivenParams {
         ];
         let words = self.stopping_words.as_ref().or(other.stopping_words.as_ref()).cloned();
         let ends = if self.eos_token_id.is_empty() { other } else { self };
-        ends.with(self.sampling.or(other.sampling), words, sizes)
+        let enable_thinking = self.enable_thinking.or(other.enable_thinking);
+        Self { enable_thinking, ..ends.with(self.sampling.or(other.sampling), words, sizes) }
     }
 
     pub(super) fn check(&self, prefix: &str, problems: &mut Problems) {

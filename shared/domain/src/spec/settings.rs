@@ -5,6 +5,8 @@ use crate::prompt::{Formatter, FormatterChoice};
 
 pub const DEFAULT_INPUT_TOKENS: u32 = 8192;
 const DEFAULT_OUTPUT_TOKENS: u32 = 512;
+/// With room for thoughts, without whose end there is no answer at all.
+const DEFAULT_THINKING_TOKENS: u32 = 4096;
 /// With a reward model. Likelihood alone prefers a short dodge to an answer, so without one it is 1.
 const DEFAULT_BEST_OF: u32 = 4;
 /// A reply of up to this many tokens keeps all of its room, however small the context.
@@ -44,7 +46,8 @@ impl Spec {
         let formatter = self.formatter.settle(model.has_chat_template);
         let line_break = formatter.has_one_line_turns().then(|| "\n".to_owned());
         let stops = given.stopping_words.clone().unwrap_or_else(|| Vec::from_iter(line_break));
-        let output = given.max_output_tokens.unwrap_or(DEFAULT_OUTPUT_TOKENS.min(context / 2));
+        let usual = if given.thinks() { DEFAULT_THINKING_TOKENS } else { DEFAULT_OUTPUT_TOKENS };
+        let output = given.max_output_tokens.unwrap_or(usual.min(context / 2));
         let input = (given.max_input_tokens)
             .unwrap_or(DEFAULT_INPUT_TOKENS.min(room_for_prompt(context, output)));
         let best_of = given.best_of.unwrap_or(if reward.is_some() { DEFAULT_BEST_OF } else { 1 });

@@ -5,16 +5,17 @@
 
 use serde_json::json;
 
-use super::{Architecture, config::require, mixtral, rope};
+use super::{Architecture, config::require, mixtral, rope, smollm3};
 use crate::{ModelError, checkpoint::Json};
 
 /// A `model_type`, another name for one of its settings, and the setting. The other name wins.
-const ALIASES: [(&str, &str, &str); 5] = [
+const ALIASES: [(&str, &str, &str); 6] = [
     ("gpt2", "hidden_size", "n_embd"),
     ("gpt2", "max_position_embeddings", "n_positions"),
     ("gpt2", "num_attention_heads", "n_head"),
     ("gpt2", "num_hidden_layers", "n_layer"),
     ("mixtral", "num_experts", "num_local_experts"),
+    ("qwen3_moe", "num_local_experts", "num_experts"),
 ];
 
 pub(super) fn resolve_aliases(config: &mut Json, model_type: &str) {
@@ -29,9 +30,15 @@ pub(super) fn resolve_aliases(config: &mut Json, model_type: &str) {
 pub(super) fn check(config: &Json, architecture: &Architecture) -> Result<(), ModelError> {
     let is_causal = !architecture.dimensions().is_bidirectional;
     require(config, "is_causal", &[is_causal.into()])?;
-    require(config, "per_layer_config", &[json!({})])?;
+    // Gemma 4 reads this itself.
+    if !architecture.model_type.starts_with("gemma4") {
+        require(config, "per_layer_config", &[json!({})])?;
+    }
     require(config, "configuration_files", &[json!([])])?;
-    let is_mixtral = architecture.model_type == "mixtral";
-    let default_theta = if is_mixtral { mixtral::DEFAULT_THETA } else { rope::DEFAULT_THETA };
+    let default_theta = match architecture.model_type.as_str() {
+        "mixtral" => mixtral::DEFAULT_THETA,
+        "smollm3" => smollm3::DEFAULT_THETA,
+        _ => rope::DEFAULT_THETA,
+    };
     rope::check_layouts_agree(config, default_theta)
 }

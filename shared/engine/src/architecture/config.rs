@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use tiltyard_kernels::Gelu;
+use tiltyard_kernels::Activation;
 
 use crate::{
     ModelError,
@@ -51,6 +51,23 @@ impl TryFrom<f32> for Epsilon {
     }
 }
 
+/// Within a range in which no formula here overflows a float.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+pub(super) struct Positive(pub(super) f64);
+
+impl TryFrom<f64> for Positive {
+    type Error = String;
+
+    fn try_from(number: f64) -> Result<Self, String> {
+        if (1e-6..=1e12).contains(&number) {
+            Ok(Self(number))
+        } else {
+            Err(format!("{number} is not from 1e-6 to 1e12"))
+        }
+    }
+}
+
 pub(super) fn parse<T: DeserializeOwned>(config: &Json) -> Result<T, ModelError> {
     serde_path_to_error::deserialize(config).map_err(invalid)
 }
@@ -86,13 +103,56 @@ pub(super) fn flag(config: &Json, setting: &'static str) -> Result<bool, ModelEr
     Ok(config.get(setting).is_some_and(|value| value == true))
 }
 
-pub(super) fn gelu(setting: &'static str, name: &str) -> Result<Gelu, ModelError> {
-    match name {
-        "gelu" | "gelu_python" => Ok(Gelu::Exact),
+/// SiLU if the setting is absent or null.
+pub(super) fn activation(config: &Json, setting: &'static str) -> Result<Activation, ModelError> {
+    let Some(name) = config.get(setting).filter(|name| !name.is_null()) else {
+        return Ok(Activation::Silu);
+    };
+    match name.as_str().unwrap_or_default() {
+        "silu" | "swish" => Ok(Activation::Silu),
+        "gelu" | "gelu_python" => Ok(Activation::Gelu),
         "gelu_new" | "gelu_fast" | "gelu_accurate" | "gelu_pytorch_tanh" | "gelu_python_tanh" => {
-            Ok(Gelu::Tanh)
+            Ok(Activation::GeluTanh)
         }
-        other => Err(ModelError::setting(setting, format_args!("{other:?}"))),
+        "tanh" => Ok(Activation::Tanh),
+        _ => Err(ModelError::setting(setting, name)),
+    }
+}
+
+/// An entry of `layer_types`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+pub(super) enum LayerType {
+    #[serde(rename = "full_attention", alias = "attention")]
+    Full,
+    #[serde(rename = "sliding_attention")]
+    Sliding,
+    #[serde(rename = "linear_attention")]
+    Linear,
+}
+
+impl LayerType {
+    /// For each layer, whether it is of this type and not of full attention. Without `layer_types`,
+    /// `by_default` decides.
+    pub(super) fn marks(
+        self,
+        config: &Json,
+        layers: usize,
+        by_default: impl Fn(usize) -> bool,
+    ) -> Result<Vec<bool>, ModelError> {
+        #[derive(Deserialize)]
+        struct Settings {
+            layer_types: Option<Vec<LayerType>>,
+        }
+        match parse::<Settings>(config)?.layer_types {
+            None => Ok((0..layers).map(by_default).collect()),
+            Some(types) if types.len() != layers => {
+                Err(invalid("layer_types must have one entry for each of num_hidden_layers"))
+            }
+            Some(types) if types.iter().any(|it| ![self, Self::Full].contains(it)) => {
+                Err(ModelError::setting("layer_types", &config["layer_types"]))
+            }
+            Some(types) => Ok(types.into_iter().map(|it| it == self).collect()),
+        }
     }
 }
 

@@ -7,8 +7,10 @@ use crate::checkpoint::Packing;
 
 /// The most tokens in one pass of a generator: a piece of a prompt, and 128 candidates.
 const GENERATOR_PASS_TOKENS: usize = 256;
+/// Caches are budgeted in tokens, so a token must count for something even if no layer has keys.
+const TOKEN_MIN_BYTES: usize = 64;
 /// vLLM gives each GPU a part of these layers' inputs, and of the others' outputs.
-const SPLIT_BY_INPUTS: [&str; 3] = [".o_proj.", ".down_proj.", ".w2."];
+const SPLIT_BY_INPUTS: [&str; 4] = [".o_proj.", ".out_proj.", ".down_proj.", ".w2."];
 
 /// How many weights one token is multiplied with.
 #[derive(Debug, Clone, Copy, Default)]
@@ -22,7 +24,8 @@ impl Architecture {
     pub fn footprint(&self) -> Footprint {
         /// How many times its widest layer a token's activations can take at once.
         const WIDTHS: usize = 8;
-        let Dimensions { vocabulary, context, layers, heads, is_bidirectional } = self.dimensions();
+        let Dimensions { vocabulary, context, is_bidirectional, .. } = self.dimensions();
+        let layout = self.cache_layout();
         let tensors = self.tensors().into_iter().filter(|it| !is_table(it));
         let activations = WIDTHS * tensors.flat_map(|tensor| tensor.shape).max().unwrap_or(0);
         let floats = match self.labels.is_empty() {
@@ -31,7 +34,8 @@ impl Architecture {
             false => REWARD_PASS_TOKENS as usize * activations,
         };
         Footprint {
-            token_bytes: (layers * heads.cache_bytes()) as u64,
+            token_bytes: layout.token_bytes().max(TOKEN_MIN_BYTES) as u64,
+            state_bytes: layout.state_bytes() as u64,
             pass_bytes: (floats * size_of::<f32>()) as u64,
             context: context.try_into().unwrap_or(u32::MAX),
         }

@@ -37,6 +37,7 @@ impl Architecture {
             model_type: model_type.to_owned(),
             labels: Vec::new(),
             saved_as: None,
+            wrapper: None,
             blueprint: Box::new(Foreign { name: name.to_owned(), dimensions }),
         }))
     }
@@ -63,7 +64,7 @@ fn dimensions(config: &Json) -> Result<Dimensions, ModelError> {
         vocabulary: size(&["vocab_size"]).unwrap_or(SIZE_MAX),
         context: size(&contexts).unwrap_or(DEFAULT_CONTEXT),
         layers,
-        heads: Heads { queries, keys, dim, window: None },
+        heads: Heads { queries, keys, dim },
         is_bidirectional: false,
     })
 }

@@ -6,16 +6,16 @@
 use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
-use tiltyard_kernels::{Gelu, Heads, Rows};
+use tiltyard_kernels::{Activation, Heads, Rows};
 
 use super::{
     Blueprint, Dimensions, Head, Network, TensorSpec, Understood,
-    config::{Epsilon, Layers, Size, gelu, invalid, parse, require, with_defaults},
+    config::{Epsilon, Layers, Size, activation, invalid, parse, require, with_defaults},
     parts::{Dense, DenseSpec, LayerNorm, LayerNormSpec, Linear},
 };
 use crate::{
     ModelError,
-    batch::{Batch, Sight},
+    batch::Batch,
     checkpoint::{Json, Table, Weights},
 };
 
@@ -31,12 +31,11 @@ struct Config {
     n_head: Size,
     n_inner: Option<Size>,
     layer_norm_epsilon: Epsilon,
-    activation_function: String,
 }
 
 struct Gpt2Spec {
     config: Config,
-    gelu: Gelu,
+    activation: Activation,
     score: DenseSpec,
 }
 
@@ -47,12 +46,13 @@ pub(super) fn understand(json: &Json, head: Head) -> Understood {
         "vocab_size": 50_257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12,
         "layer_norm_epsilon": 1e-5, "activation_function": "gelu_new",
     });
-    let config: Config = parse(&with_defaults(json, defaults))?;
+    let json = &with_defaults(json, defaults);
+    let config: Config = parse(json)?;
     if !config.n_embd.0.is_multiple_of(config.n_head.0) {
         return Err(invalid("n_head must divide n_embd"));
     }
     Ok(Box::new(Gpt2Spec {
-        gelu: gelu("activation_function", &config.activation_function)?,
+        activation: activation(json, "activation_function")?,
         score: DenseSpec::score(head.labels(), config.n_embd.0),
         config,
     }))
@@ -64,6 +64,7 @@ impl Config {
             name: format!("transformer.{name}"),
             width: self.n_embd.0,
             epsilon: self.layer_norm_epsilon.0,
+            has_bias: true,
         }
     }
 
@@ -111,12 +112,7 @@ impl Blueprint for Gpt2Spec {
             vocabulary: config.vocab_size.0,
             context: config.n_positions.0,
             layers: config.n_layer.0,
-            heads: Heads {
-                queries: heads,
-                keys: heads,
-                dim: config.n_embd.0 / heads,
-                window: None,
-            },
+            heads: Heads { queries: heads, keys: heads, dim: config.n_embd.0 / heads },
             is_bidirectional: false,
         }
     }
@@ -149,7 +145,8 @@ impl Blueprint for Gpt2Spec {
             blocks: blocks.collect::<Result<_, _>>()?,
             ln_f: config.norm("ln_f").load(weights)?,
             score: self.score.load(weights)?,
-            gelu: self.gelu,
+            activation: self.activation,
+            heads: self.dimensions().heads,
         }))
     }
 }
@@ -160,7 +157,8 @@ struct Gpt2 {
     blocks: Vec<Block>,
     ln_f: LayerNorm,
     score: Dense,
-    gelu: Gelu,
+    activation: Activation,
+    heads: Heads,
 }
 
 struct Block {
@@ -178,12 +176,17 @@ impl Network for Gpt2 {
         let mut hidden = self.wte.lookup(batch.tokens().into_iter());
         hidden.add(&self.wpe.lookup(batch.positions().into_iter()));
         for (index, block) in self.blocks.iter().enumerate() {
-            let qkv = block.c_attn.apply(cpu, &block.ln_1.apply(cpu, &hidden));
-            let attended = batch.attend(index, Sight::Behind(None), &qkv, &mut hidden);
+            let mut qkv = block.c_attn.apply(cpu, &block.ln_1.apply(cpu, &hidden));
+            batch.remember(index, &qkv);
+            if index + 1 == self.blocks.len() {
+                batch.narrow([&mut hidden, &mut qkv]);
+            }
+            let attended = cpu.attend(self.heads, &qkv, &batch.queries(index, self.heads, None));
             hidden.add(&block.attn_proj.apply(cpu, &attended));
 
-            let inner = block.c_fc.weight.apply(cpu, &block.ln_2.apply(cpu, &hidden));
-            hidden.add(&block.mlp_proj.apply(cpu, &cpu.gelu(self.gelu, &inner, &block.c_fc.bias)));
+            let mut inner = block.c_fc.apply(cpu, &block.ln_2.apply(cpu, &hidden));
+            cpu.activate(self.activation, &mut inner);
+            hidden.add(&block.mlp_proj.apply(cpu, &inner));
         }
         self.score.apply(cpu, &self.ln_f.apply(cpu, &hidden))
     }

@@ -7,15 +7,17 @@ use super::{
     config::{flag, with_defaults},
     decoder::{Decoder, GatedSpec},
 };
-use crate::checkpoint::Json;
+use crate::{ModelError, checkpoint::Json};
 
 pub(super) fn understand(config: &Json, head: Head) -> Understood {
     let defaults = json!({"intermediate_size": 11_008, "max_position_embeddings": 2048});
     let config = &with_defaults(config, defaults);
+    Ok(Box::new(decoder(config, head)?))
+}
+
+pub(super) fn decoder(config: &Json, head: Head) -> Result<Decoder, ModelError> {
     let mut decoder = Decoder::plain(config, head)?;
-    decoder.has_qkv_bias = flag(config, "attention_bias")?;
-    decoder.has_output_bias = decoder.has_qkv_bias;
-    decoder.feed_forward =
-        Box::new(GatedSpec { has_bias: flag(config, "mlp_bias")?, ..decoder.gated });
-    Ok(Box::new(decoder))
+    decoder.read_attention_bias(config)?;
+    decoder.set_feed_forward(GatedSpec { has_bias: flag(config, "mlp_bias")?, ..decoder.gated });
+    Ok(decoder)
 }

@@ -1,30 +1,43 @@
-//! The model families that Tiltyard knows. Each is one file, and one line of `FAMILIES`.
+//! The model families that Tiltyard knows. Each is one module, and one line in `families.rs`.
 
 mod admission;
 mod bert;
 mod config;
 mod costs;
+mod deberta;
 mod decoder;
+mod encoder;
+mod families;
 mod foreign;
+mod gemma3;
+mod gemma4;
 mod gpt2;
 mod llama;
+mod ministral3;
 mod mistral;
 mod mixtral;
+mod modernbert;
 mod parts;
+mod phi3;
 mod qwen2;
 mod qwen3;
+mod qwen3_5;
+mod qwen3_5_moe;
+mod qwen3_moe;
 mod roberta;
 mod rope;
+mod smollm3;
 mod spec;
 #[cfg(test)]
 mod tests;
+mod wrapper;
 
 use std::collections::HashSet;
 
-use serde_json::Value;
-use tiltyard_domain::{artifact::Role, text::excerpt};
+use tiltyard_domain::artifact::Role;
 use tiltyard_kernels::Rows;
 
+use self::families::{EITHER, class, describe, family_of, name_in, named_role, unsupported};
 pub(crate) use self::spec::spellings;
 pub use self::{
     costs::Arithmetic,
@@ -34,29 +47,11 @@ pub use crate::dimensions::Dimensions;
 use crate::{
     ModelError,
     batch::Batch,
+    cache::CacheLayout,
     checkpoint::{CONFIG_FILE, Json, Source, Tensors, WeightFiles, Weights},
 };
 
-/// The start of its classes' names, its `model_type`, what it can be, and how its config is read.
-type Family = (&'static str, &'static str, &'static [Role], fn(&Json, Head) -> Understood);
 type Understood = Result<Box<dyn Blueprint>, ModelError>;
-
-const EITHER: &[Role] = &[Role::Generator, Role::Reward];
-
-const FAMILIES: &[Family] = &[
-    ("Llama", "llama", EITHER, llama::understand),
-    ("Mistral", "mistral", EITHER, mistral::understand),
-    // The name under which transformers saves a Mistral that has `layer_types`.
-    ("Ministral", "ministral", EITHER, mistral::understand),
-    ("Mixtral", "mixtral", EITHER, mixtral::understand),
-    ("Qwen2", "qwen2", EITHER, qwen2::understand),
-    ("Qwen3", "qwen3", EITHER, qwen3::understand),
-    ("GPT2", "gpt2", &[Role::Reward], gpt2::understand),
-    ("Bert", "bert", &[Role::Reward], bert::understand),
-    ("Roberta", "roberta", &[Role::Reward], roberta::understand),
-];
-
-const CLASSIFIER: &str = "ForSequenceClassification";
 
 /// A `config.json` that has been understood in full.
 pub struct Architecture {
@@ -67,6 +62,8 @@ pub struct Architecture {
     pub(crate) labels: Vec<String>,
     /// What the config calls a classifier, if that is no classifier's class.
     saved_as: Option<String>,
+    /// The `model_type` that it was submitted within, as the text model of one that can also see.
+    pub(crate) wrapper: Option<&'static str>,
     blueprint: Box<dyn Blueprint>,
 }
 
@@ -94,8 +91,18 @@ trait Blueprint: Send + Sync {
     fn tensors(&self) -> Vec<TensorSpec>;
     fn load(&self, weights: &Weights) -> Result<Box<dyn Network>, ModelError>;
 
+    fn cache_layout(&self) -> CacheLayout {
+        let Dimensions { heads, layers, is_bidirectional, .. } = self.dimensions();
+        CacheLayout::of_full_attention(heads, if is_bidirectional { 1 } else { layers })
+    }
+
     /// The linear layers that stay floats, as the `ignore` list of compressed-tensors has them.
     fn unpacked(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    /// Parts of the names of tensors that checkpoints have, and that the network never reads.
+    fn spare(&self) -> Vec<String> {
         Vec::new()
     }
 
@@ -109,13 +116,17 @@ pub(crate) trait Network: Send + Sync {
 }
 
 impl Architecture {
-    /// Of a submitted checkpoint, whose config it rewrites into the keys that artifacts have.
+    /// Of a submitted checkpoint, whose config it rewrites into the keys that artifacts have, unless
+    /// it refuses it.
     pub fn admit(config: &mut Json, role: Role) -> Result<Self, ModelError> {
-        if let Some(&(_, model_type, ..)) = family_of(config) {
-            admission::resolve_aliases(config, model_type);
+        let (mut own, wrapper) = wrapper::text_model(config)?;
+        if let Some(&(_, model_type, ..)) = family_of(&own) {
+            admission::resolve_aliases(&mut own, model_type);
         }
-        let architecture = Self::recognize(config, role)?;
-        admission::check(config, &architecture).map(|()| architecture)
+        let architecture = Self { wrapper, ..Self::recognize(&own, role)? };
+        admission::check(&own, &architecture)?;
+        *config = own;
+        Ok(architecture)
     }
 
     /// Of an artifact, or of a config that has been admitted. Refuses any setting of the family that
@@ -125,7 +136,7 @@ impl Architecture {
             .ok_or_else(|| ModelError::malformed(CONFIG_FILE, "it has no model_type"))?;
         // With tied embeddings, a classifier has every tensor of a generator, and cannot write.
         let is_named_classifier = named_role(config) == Some(Role::Reward);
-        let suits = |(_, _, roles, _): &&Family| {
+        let suits = |(_, _, roles, _): &&families::Family| {
             roles.contains(&role) && (role == Role::Reward || !is_named_classifier)
         };
         let Some(family) = family_of(config).filter(suits) else {
@@ -139,6 +150,7 @@ impl Architecture {
             model_type: model_type.to_owned(),
             labels,
             saved_as: (role == Role::Reward && !is_named_classifier).then_some(found),
+            wrapper: None,
             blueprint: understand(config, head)?,
         })
     }
@@ -172,7 +184,8 @@ impl Architecture {
     /// What a model is for, going by the name of its class, or else by whether it has labels.
     pub fn likely_role(config: &Json) -> Role {
         let has_labels = ["id2label", "num_labels"].iter().any(|key| config.contains_key(*key));
-        let can_write = family_of(config).is_none_or(|(_, _, roles, _)| *roles == EITHER);
+        let can_write =
+            family_of(config).is_none_or(|(_, _, roles, _)| roles.contains(&Role::Generator));
         let by_config = if can_write && !has_labels { Role::Generator } else { Role::Reward };
         named_role(config).unwrap_or(by_config)
     }
@@ -191,6 +204,21 @@ impl Architecture {
 
     pub fn tensors(&self) -> Vec<TensorSpec> {
         self.blueprint.tensors()
+    }
+
+    pub(crate) fn cache_layout(&self) -> CacheLayout {
+        self.blueprint.cache_layout()
+    }
+
+    /// Whether it was submitted as the text model of one that can also see or hear.
+    pub fn is_unwrapped(&self) -> bool {
+        self.wrapper.is_some()
+    }
+
+    /// Tells the tensors that belong in a checkpoint of its family, but have no bearing on text.
+    pub fn is_spare(&self) -> impl Fn(&str) -> bool + use<> {
+        let own = self.blueprint.spare();
+        move |name| wrapper::is_beside_text(name) || own.iter().any(|part| name.contains(part))
     }
 
     /// Each tensor that it needs, and where the checkpoint has it.
@@ -249,47 +277,4 @@ impl Architecture {
     pub(crate) fn load(&self, weights: &Weights) -> Result<Box<dyn Network>, ModelError> {
         self.blueprint.load(weights)
     }
-}
-
-/// transformers goes by `model_type` alone, since trainers rename the class, as FSDP does.
-fn family_of(config: &Json) -> Option<&'static Family> {
-    if let Some(stated) = config.get("model_type").filter(|stated| !stated.is_null()) {
-        return FAMILIES.iter().find(|(_, model_type, ..)| stated == model_type);
-    }
-    let (named, _) = name_in(config)?.split_once("For")?;
-    // The first Llama conversions spelt it LLaMA.
-    FAMILIES.iter().find(|(stem, ..)| stem.eq_ignore_ascii_case(named))
-}
-
-fn named_role(config: &Json) -> Option<Role> {
-    let name = name_in(config)?;
-    let says = |words: [&str; 2]| words.iter().any(|word| name.contains(word));
-    let generator = says(["CausalLM", "LMHead"]).then_some(Role::Generator);
-    says(["Classification", "Reward"]).then_some(Role::Reward).or(generator)
-}
-
-fn class((stem, ..): &Family, role: Role) -> String {
-    format!("{stem}{}", if role == Role::Reward { CLASSIFIER } else { "ForCausalLM" })
-}
-
-/// What a config says that its model is, for a message.
-fn describe(config: &Json) -> Option<String> {
-    let model_type = config.get("model_type").and_then(Value::as_str).map(excerpt);
-    match (name_in(config).map(excerpt), model_type) {
-        (Some(name), Some(model_type)) => Some(format!("{name} (model_type {model_type})")),
-        (name, model_type) => name.or(model_type),
-    }
-}
-
-fn unsupported(found: String, role: Role) -> ModelError {
-    let in_role = FAMILIES.iter().filter(|(_, _, roles, _)| roles.contains(&role));
-    ModelError::UnsupportedArchitecture {
-        found,
-        role: if role == Role::Reward { "a reward model" } else { "a generator" },
-        supported: Vec::from_iter(in_role.map(|family| class(family, role))).join(", "),
-    }
-}
-
-fn name_in(config: &Json) -> Option<&str> {
-    config.get("architectures")?[0].as_str()
 }

@@ -1,11 +1,13 @@
 //! Layers that several architectures share. Each has a spec, which lists its tensors and loads it.
 
+use std::{fmt::Display, ops::Range};
+
 use tiltyard_kernels::{Cpu, Rows};
 
 use super::TensorSpec;
 use crate::{
     ModelError,
-    checkpoint::{Weight, Weights},
+    checkpoint::{Table, Weight, Weights},
 };
 
 /// Packed linear layers that read the same input, and so run as one.
@@ -63,7 +65,7 @@ impl Linear {
     }
 }
 
-/// A linear layer that is small and decides much, so that it is never rounded.
+/// A linear layer that artifacts store as floats.
 pub(super) struct DenseSpec {
     pub(super) name: String,
     /// Outputs, then inputs.
@@ -72,9 +74,13 @@ pub(super) struct DenseSpec {
 }
 
 impl DenseSpec {
+    pub(super) fn unbiased(name: impl Display, shape: [usize; 2]) -> Self {
+        Self { name: name.to_string(), shape, has_bias: false }
+    }
+
     /// The head of a classifier that reads from left to right.
     pub(super) fn score(labels: usize, hidden: usize) -> Self {
-        Self { name: "score".to_owned(), shape: [labels, hidden], has_bias: false }
+        Self::unbiased("score", [labels, hidden])
     }
 
     pub(super) fn tensors(&self) -> Vec<TensorSpec> {
@@ -84,13 +90,23 @@ impl DenseSpec {
     }
 
     pub(super) fn load(&self, weights: &Weights) -> Result<Dense, ModelError> {
+        self.read(weights).map(|(table, bias)| Dense { weight: table.rows(), bias })
+    }
+
+    /// For a large one, which is rounded now.
+    pub(super) fn load_as_linear(&self, weights: &Weights) -> Result<Linear, ModelError> {
+        self.read(weights).map(|(table, bias)| Linear { weight: weights.linear(&table), bias })
+    }
+
+    fn read(&self, weights: &Weights) -> Result<(Table, Vec<f32>), ModelError> {
         let Self { name, shape, has_bias } = self;
-        let weight = weights.table(&format!("{name}.weight"), *shape)?.lookup(0..shape[0]);
+        let table = weights.table(&format!("{name}.weight"), *shape)?;
         let bias = has_bias.then(|| weights.vector(&format!("{name}.bias"), shape[0]));
-        Ok(Dense { weight, bias: bias.transpose()?.unwrap_or_default() })
+        Ok((table, bias.transpose()?.unwrap_or_default()))
     }
 }
 
+/// A linear layer that is small and decides much, so that it is never rounded.
 pub(super) struct Dense {
     weight: Rows,
     bias: Vec<f32>,
@@ -109,24 +125,66 @@ fn with_bias(mut rows: Rows, bias: &[f32]) -> Rows {
     rows
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct RmsNormSpec {
+    pub(super) width: usize,
+    pub(super) epsilon: f32,
+    /// What is added to the stored weights: 1 in a family that stores them around zero.
+    pub(super) offset: f32,
+}
+
+impl RmsNormSpec {
+    pub(super) fn tensor(self, name: impl Display) -> TensorSpec {
+        TensorSpec::float(format_args!("{name}.weight"), &[self.width])
+    }
+
+    pub(super) fn load(self, weights: &Weights, name: impl Display) -> Result<RmsNorm, ModelError> {
+        let mut weight = weights.vector(&format!("{name}.weight"), self.width)?;
+        weight.iter_mut().for_each(|number| *number += self.offset);
+        Ok(RmsNorm { weight, epsilon: self.epsilon })
+    }
+
+    /// One that has no tensor, and multiplies every number by `gain`.
+    pub(super) fn unlearnt(self, gain: f32) -> RmsNorm {
+        RmsNorm { weight: vec![gain; self.width], epsilon: self.epsilon }
+    }
+}
+
+pub(super) struct RmsNorm {
+    pub(super) weight: Vec<f32>,
+    pub(super) epsilon: f32,
+}
+
+impl RmsNorm {
+    pub(super) fn apply(&self, cpu: Cpu, input: &Rows) -> Rows {
+        cpu.rms_norm(input, &self.weight, self.epsilon)
+    }
+
+    /// In place, to each head in these columns.
+    pub(super) fn apply_to_heads(&self, cpu: Cpu, rows: &mut Rows, columns: Range<usize>) {
+        cpu.rms_norm_heads(rows, columns, &self.weight, self.epsilon);
+    }
+}
+
 pub(super) struct LayerNormSpec {
     pub(super) name: String,
     pub(super) width: usize,
     pub(super) epsilon: f32,
+    pub(super) has_bias: bool,
 }
 
 impl LayerNormSpec {
-    fn names(&self) -> [String; 2] {
-        ["weight", "bias"].map(|part| format!("{}.{part}", self.name))
-    }
-
-    pub(super) fn tensors(&self) -> [TensorSpec; 2] {
-        self.names().map(|name| TensorSpec::float(name, &[self.width]))
+    pub(super) fn tensors(&self) -> Vec<TensorSpec> {
+        let parts = ["weight"].into_iter().chain(self.has_bias.then_some("bias"));
+        parts
+            .map(|part| TensorSpec::float(format_args!("{}.{part}", self.name), &[self.width]))
+            .collect()
     }
 
     pub(super) fn load(&self, weights: &Weights) -> Result<LayerNorm, ModelError> {
-        let [weight, bias] = self.names().map(|name| weights.vector(&name, self.width));
-        Ok(LayerNorm { weight: weight?, bias: bias?, epsilon: self.epsilon })
+        let vector = |part| weights.vector(&format!("{}.{part}", self.name), self.width);
+        let bias = if self.has_bias { vector("bias")? } else { vec![0.0; self.width] };
+        Ok(LayerNorm { weight: vector("weight")?, bias, epsilon: self.epsilon })
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{ModelError, checkpoint::Json};
 
 pub(super) fn understand(config: &Json, head: Head) -> Understood {
     let mut decoder = decoder(config, head)?;
-    decoder.has_qkv_bias = true;
+    decoder.attention().for_each(|attention| attention.has_qkv_bias = true);
     Ok(Box::new(decoder))
 }
 
@@ -29,7 +29,8 @@ pub(super) fn decoder(config: &Json, head: Head) -> Result<Decoder, ModelError> 
     let mut decoder = Decoder::plain(config, head)?;
     if flag(config, "use_sliding_window")? {
         // Despite its name, it counts the layers that have no window.
-        decoder.slide(config, parse::<Window>(config)?.max_window_layers)?;
+        let first = parse::<Window>(config)?.max_window_layers;
+        decoder.slide(config, |layer| layer >= first)?;
     }
     Ok(decoder)
 }

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{
     Head, Understood,
-    bert::{EncoderSpec, Variant},
-    config::{parse, with_defaults},
+    config::{invalid, parse, with_defaults},
+    encoder::EncoderSpec,
 };
 use crate::checkpoint::Json;
 
@@ -17,10 +17,13 @@ pub(super) fn understand(config: &Json, head: Head) -> Understood {
     }
     let config = &with_defaults(config, json!({"vocab_size": 50_265, "pad_token_id": 1}));
     let Padding { pad_token_id } = parse(config)?;
-    let variant = Variant {
-        trunk: "roberta",
-        head: ["classifier.dense", "classifier.out_proj"],
-        padding: Some(pad_token_id.into()),
-    };
-    Ok(Box::new(EncoderSpec::new(config, head, variant)?))
+    let mut encoder = EncoderSpec::plain(config, head)?;
+    encoder.trunk = "roberta";
+    encoder.head = ["classifier.dense", "classifier.out_proj"];
+    encoder.padding = Some(pad_token_id.into());
+    encoder.context = encoder.context.saturating_sub(usize::from(pad_token_id) + 1);
+    if encoder.context == 0 {
+        return Err(invalid("pad_token_id leaves none of max_position_embeddings"));
+    }
+    Ok(Box::new(encoder))
 }

@@ -7,14 +7,17 @@ pub const LM_HEAD: &str = "lm_head.weight";
 
 /// A checkpoint that was saved from the trunk of a model has its names without one of these, and
 /// one that was saved from a trainer's wrapper around it has one more.
-const TRUNKS: [&str; 4] = ["model.", "transformer.", "bert.", "roberta."];
+const TRUNKS: [&str; 6] =
+    ["model.", "transformer.", "bert.", "roberta.", "deberta.", "language_model."];
 /// Part of a name in artifacts, and what else checkpoints have for it.
-const RENAMINGS: [(&str, &str); 3] = [
+const RENAMINGS: [(&str, &str); 4] = [
     // These came over from TensorFlow.
     ("LayerNorm.weight", "LayerNorm.gamma"),
     ("LayerNorm.bias", "LayerNorm.beta"),
     // As transformers 5 has Mixtral in memory.
     (".block_sparse_moe.", ".mlp."),
+    // Within a model that can also see.
+    ("model.", "model.language_model."),
 ];
 
 /// A tensor that a checkpoint must have.
@@ -58,6 +61,15 @@ impl TensorSpec {
         Self { fallback: Some(fallback), ..self }
     }
 
+    /// Where it lies if a checkpoint keeps all experts in one tensor.
+    pub(crate) fn stack(&self) -> Option<&Fallback> {
+        self.fallback.as_ref().filter(|other| other.shape.len() > self.shape.len())
+    }
+
+    pub fn stack_name(&self) -> Option<&str> {
+        self.stack().map(|stack| stack.name.as_str())
+    }
+
     pub fn numbers(&self) -> u64 {
         self.shape.iter().map(|&size| size as u64).product()
     }
@@ -71,7 +83,7 @@ impl TensorSpec {
 /// Every name under which transformers would find a tensor, its own first.
 pub(crate) fn spellings(name: &str) -> Vec<String> {
     let renamings = RENAMINGS.iter().filter(|(ours, _)| name.contains(ours));
-    let renamed = renamings.map(|(ours, other)| name.replace(ours, other));
+    let renamed = renamings.map(|(ours, other)| name.replacen(ours, other, 1));
     let whole: Vec<_> = [name.to_owned()].into_iter().chain(renamed).collect();
     let bare =
         whole.iter().filter_map(|name| TRUNKS.iter().find_map(|trunk| name.strip_prefix(trunk)));

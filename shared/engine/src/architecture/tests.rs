@@ -1,7 +1,7 @@
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::{rope::Rope, *};
+use super::{families::FAMILIES, rope::Rope, *};
 
 fn object(value: Value) -> Json {
     serde_json::from_value(value).unwrap()
@@ -79,8 +79,53 @@ fn a_setting_that_would_be_got_wrong_is_refused_by_name() {
         ("LlamaForCausalLM", json!({"head_dim": 7}), "cannot be rotated"),
         ("LlamaForCausalLM", json!({"num_hidden_layers": 513}), "not from 1 to 512"),
         ("MistralForCausalLM", json!({"layer_types": ["full_attention"]}), "layer_types"),
-        ("MixtralForCausalLM", json!({"num_local_experts": 1025}), "the limit is 2048"),
+        ("MixtralForCausalLM", json!({"num_local_experts": 32_769}), "the limit is 65536"),
         ("MixtralForCausalLM", json!({"num_experts_per_tok": 9}), "num_experts_per_tok"),
+        (
+            "MistralForCausalLM",
+            json!({"layer_types": ["linear_attention", "attention"]}),
+            "layer_types",
+        ),
+        (
+            "Gemma3ForCausalLM",
+            json!({"use_bidirectional_attention": true}),
+            "use_bidirectional_attention",
+        ),
+        ("Gemma3ForCausalLM", json!({"rope_parameters": linear}), "must have full_attention"),
+        (
+            "Gemma3ForCausalLM",
+            json!({"rope_scaling": {"type": "linear", "factor": 2}}),
+            "must have a rope_type",
+        ),
+        ("Gemma3ForConditionalGeneration", json!({"model_type": "gemma3"}), "no text_config"),
+        (
+            "Gemma4ForCausalLM",
+            json!({"use_bidirectional_attention": "all"}),
+            "use_bidirectional_attention",
+        ),
+        (
+            "Gemma4ForCausalLM",
+            json!({"per_layer_config": {"1": {"skip": ["mlp"]}}}),
+            "per_layer_config.1.skip",
+        ),
+        ("Gemma4ForCausalLM", json!({"num_kv_shared_layers": 1}), "a type of layer with no keys"),
+        ("Gemma4ForCausalLM", json!({"vocab_size_per_layer_input": 99}), "less than vocab_size"),
+        ("Gemma4ForSequenceClassification", json!({}), "not supported as a reward model"),
+        ("Ministral3ForCausalLM", json!({"rope_parameters": linear}), "llama_4_scaling_beta"),
+        (
+            "Phi3ForCausalLM",
+            json!({"rope_scaling": {"type": "su", "short_factor": [1], "long_factor": [1]}}),
+            "for each pair",
+        ),
+        ("Qwen3_5ForCausalLM", json!({"linear_num_key_heads": 5}), "must divide"),
+        ("SmolLM3ForCausalLM", json!({"no_rope_layers": [1]}), "no_rope_layers"),
+        ("DebertaV2ForSequenceClassification", json!({"embedding_size": 16}), "embedding_size"),
+        ("DebertaV2ForSequenceClassification", json!({"conv_kernel_size": 2}), "must be odd"),
+        (
+            "ModernBertForSequenceClassification",
+            json!({"classifier_pooling": "max"}),
+            "classifier_pooling",
+        ),
         ("BertForSequenceClassification", json!({"is_decoder": true}), "is_decoder"),
         ("BertForSequenceClassification", json!({"id2label": {"1": "good"}}), "id2label"),
         ("GPT2ForSequenceClassification", json!({"activation_function": "relu"}), "relu"),
@@ -128,12 +173,39 @@ fn a_classifier_is_no_generator_though_it_may_have_the_tensors_of_one() {
 }
 
 #[test]
+fn a_wrapped_text_model_takes_its_labels_its_tying_and_more_end_tokens_from_outside() {
+    let inner = json!({"eos_token_id": 1, "tie_word_embeddings": true, "num_labels": 7});
+    let mut config = object(json!({
+        "model_type": "gemma3", "architectures": ["Gemma3ForSequenceClassification"], "num_labels": 1,
+        "eos_token_id": [1, 106], "tie_word_embeddings": false, "text_config": inner, "vision_config": {},
+    }));
+    let before = config.clone();
+    assert!(Architecture::admit(&mut config, Role::Generator).is_err() && config == before);
+    Architecture::admit(&mut config, Role::Reward).unwrap().export(&mut config);
+    let expected = json!({
+        "model_type": "gemma3_text", "architectures": ["Gemma3TextForSequenceClassification"],
+        "num_labels": 1, "eos_token_id": [1, 106], "tie_word_embeddings": false,
+    });
+    assert_eq!(config, object(expected));
+}
+
+#[test]
+fn only_layers_with_keys_of_their_own_count_towards_a_tokens_memory() {
+    let footprint = |config| recognize(&object(config)).unwrap().footprint();
+    let qwen = footprint(json!({"model_type": "qwen3_5_text"}));
+    assert_eq!(qwen.token_bytes, 8 * 2 * 4 * 256 * 4);
+    assert_eq!(qwen.state_bytes, 24 * (32 * 128 * 128 + 3 * 8192) * 4);
+    let gemma = footprint(json!({"model_type": "gemma4_text", "num_kv_shared_layers": 24}));
+    assert_eq!((gemma.token_bytes, gemma.state_bytes), (2 * 4 * (5 * 256 + 512) * 4, 0));
+}
+
+#[test]
 fn yarn_without_a_factor_stretches_its_original_context_over_the_whole() {
     let angles = |factor: Value| {
         let yarn =
             json!({"type": "yarn", "factor": factor, "original_max_position_embeddings": 64});
         let config = object(json!({"rope_scaling": yarn, "rope_theta": 1e4}));
-        Rope::read(&config, 512).unwrap().rotary(16).angles(&[1, 511])
+        Rope::read(&config, 512, 16).unwrap().rotary().angles(&[1, 511], &[false; 2])
     };
     assert_eq!(angles(Value::Null), angles(json!(8)));
 }
@@ -171,12 +243,15 @@ const KEYS: &str = "vocab_size hidden_size intermediate_size num_hidden_layers n
     num_key_value_heads head_dim max_position_embeddings rms_norm_eps sliding_window layer_types \
     use_sliding_window max_window_layers num_local_experts num_experts_per_tok attention_bias \
     tie_word_embeddings rope_theta rope_scaling n_embd n_head n_inner num_labels id2label pad_token_id \
-    num_experts is_causal";
+    num_experts is_causal rope_parameters partial_rotary_factor sliding_window_pattern global_head_dim \
+    num_kv_shared_layers per_layer_config hidden_size_per_layer_input enable_moe_block attention_k_eq_v \
+    linear_num_key_heads linear_conv_kernel_dim full_attention_interval no_rope_layers decoder_sparse_step \
+    relative_attention position_buckets conv_kernel_size type_vocab_size local_attention";
 const ROPE_KEYS: &str = "factor rope_theta low_freq_factor original_max_position_embeddings \
-    attention_factor mscale mscale_all_dim beta_fast beta_slow truncate";
+    attention_factor mscale mscale_all_dim beta_fast beta_slow truncate partial_rotary_factor short_factor";
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3000, ..ProptestConfig::default() })]
 
     #[test]
     fn a_config_is_refused_or_means_the_same_once_exported(
@@ -184,8 +259,9 @@ proptest! {
         is_classifier: bool,
         changes in settings(KEYS, any_value()),
     ) {
-        let class = format!("{}{}", family.0, if is_classifier { CLASSIFIER } else { "ForCausalLM" });
-        let mut config = small(&class, changes);
+        let class = class(&family, if is_classifier { Role::Reward } else { Role::Generator });
+        let mut config = small(&class, json!({"model_type": family.1, "num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 8}));
+        config.extend(object(changes));
         let role = Architecture::likely_role(&config);
         let Ok(architecture) = Architecture::admit(&mut config, role) else { return Ok(()) };
         let shapes = |architecture: &Architecture| {
@@ -195,6 +271,7 @@ proptest! {
         let before = shapes(&architecture);
         prop_assert!(before.iter().all(|(_, shape)| numbers(shape) > 0));
         prop_assert_eq!(before.iter().map(|(_, shape)| numbers(shape)).sum::<u128>(), architecture.parameters().into());
+        prop_assert!(architecture.footprint().token_bytes > 0);
         architecture.export(&mut config);
         prop_assert_eq!(shapes(&recognize(&config).unwrap()), before);
     }
@@ -202,19 +279,20 @@ proptest! {
     #[test]
     fn rope_settings_are_refused_or_give_finite_angles_that_either_exported_layout_repeats(
         key in select(&["rope_scaling", "rope_parameters"][..]),
-        kind in select(&["default", "linear", "dynamic", "llama3", "yarn"][..]),
+        kind in select(&["default", "linear", "dynamic", "llama3", "yarn", "longrope", "proportional"][..]),
         changes in settings(ROPE_KEYS, prop_oneof![any_value(), (-7.0..13.0).prop_map(|power| json!(10f64.powf(power)))]),
     ) {
         let mut scaling = object(json!({"type": kind, "factor": 4, "low_freq_factor": 1, "high_freq_factor": 4}));
+        scaling.extend(["short_factor", "long_factor"].map(|key| (key.to_owned(), json!(vec![key.len(); 8]))));
         scaling.extend(object(changes));
-        let Ok(rope) = Rope::read(&object(json!({key: scaling, "rope_theta": 1e4})), 512) else { return Ok(()) };
-        let angles = |rope: &Rope| rope.rotary(16).angles(&[0, 1, 511]);
+        let Ok(rope) = Rope::read(&object(json!({key: scaling, "rope_theta": 1e4})), 512, 16) else { return Ok(()) };
+        let angles = |rope: &Rope| rope.rotary().angles(&[0, 1, 511], &[false, false, true]);
         prop_assert!(angles(&rope).iter().flatten().all(|number| number.is_finite()));
         for layout in [&["rope_parameters"][..], &["rope_scaling", "rope_theta"]] {
             let mut exported = Json::new();
             rope.export(&mut exported);
             exported.retain(|key, _| layout.contains(&key.as_str()));
-            prop_assert_eq!(angles(&Rope::read(&exported, 512).unwrap()), angles(&rope));
+            prop_assert_eq!(angles(&Rope::read(&exported, 512, 16).unwrap()), angles(&rope));
         }
     }
 }

@@ -8,18 +8,19 @@ use std::{
 };
 
 use rustix::fs::{Mode, OFlags};
+use tiltyard_domain::artifact::INDEX_FILE;
 
 use super::{
-    ADDED_TOKENS_FILE, CONFIG_FILE, GENERATION_CONFIG_FILE, Json, MERGES_FILE, SENTENCEPIECE_FILE,
-    SPECIAL_TOKENS_FILE, TEMPLATE_FILE, TOKENIZER_CONFIG_FILE, TOKENIZER_FILE, TRAINED_ON_FILE,
-    VOCABULARY_FILE, WORDPIECE_FILE,
+    ADDED_TOKENS_FILE, CONFIG_FILE, GENERATION_CONFIG_FILE, Json, MERGES_FILE,
+    PROCESSOR_TEMPLATE_FILE, SENTENCEPIECE_FILE, SPECIAL_TOKENS_FILE, TEMPLATE_FILE,
+    TOKENIZER_CONFIG_FILE, TOKENIZER_FILE, TRAINED_ON_FILE, VOCABULARY_FILE, WORDPIECE_FILE,
 };
 use crate::ModelError;
 
 /// The most that a file other than weights may hold: several times the largest that models have.
 pub fn size_limit(file: &str) -> u64 {
     match file {
-        TOKENIZER_FILE => 100 << 20,
+        TOKENIZER_FILE | INDEX_FILE => 100 << 20,
         SENTENCEPIECE_FILE | VOCABULARY_FILE | MERGES_FILE | WORDPIECE_FILE => 16 << 20,
         _ => 8 << 20,
     }
@@ -107,7 +108,7 @@ fn without_infinities(mut rest: &[u8]) -> Vec<u8> {
 pub struct SmallFiles(BTreeMap<&'static str, Vec<u8>>);
 
 impl SmallFiles {
-    pub const NAMES: [&str; 12] = [
+    pub const NAMES: [&str; 13] = [
         CONFIG_FILE,
         GENERATION_CONFIG_FILE,
         TOKENIZER_FILE,
@@ -119,16 +120,13 @@ impl SmallFiles {
         MERGES_FILE,
         WORDPIECE_FILE,
         TEMPLATE_FILE,
+        PROCESSOR_TEMPLATE_FILE,
         TRAINED_ON_FILE,
     ];
 
     /// What vLLM also reads of a model that can see or hear.
-    pub const PROCESSOR_NAMES: [&str; 4] = [
-        "preprocessor_config.json",
-        "processor_config.json",
-        "video_preprocessor_config.json",
-        "chat_template.json",
-    ];
+    pub const PROCESSOR_NAMES: [&str; 3] =
+        ["preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"];
 
     /// Those of [`Self::NAMES`] that the folder has.
     pub fn read(folder: &Path) -> Result<Self, ModelError> {
@@ -157,7 +155,8 @@ impl SmallFiles {
     pub fn overlay(&mut self, mut adapters: Self) -> Result<(), ModelError> {
         let vocabularies = [TOKENIZER_FILE, SENTENCEPIECE_FILE, VOCABULARY_FILE, WORDPIECE_FILE];
         if vocabularies.iter().any(|name| adapters.has(name)) {
-            let kept = [CONFIG_FILE, GENERATION_CONFIG_FILE, TRAINED_ON_FILE];
+            let kept =
+                [CONFIG_FILE, GENERATION_CONFIG_FILE, PROCESSOR_TEMPLATE_FILE, TRAINED_ON_FILE];
             self.0.retain(|name, _| kept.contains(name));
         } else if adapters.optional_json(TOKENIZER_CONFIG_FILE)?.contains_key("chat_template") {
             self.0.remove(TEMPLATE_FILE);

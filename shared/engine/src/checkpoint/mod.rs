@@ -38,6 +38,8 @@ pub const TOKENIZER_FILE: &str = "tokenizer.json";
 pub const TOKENIZER_CONFIG_FILE: &str = "tokenizer_config.json";
 pub(crate) const SPECIAL_TOKENS_FILE: &str = "special_tokens_map.json";
 pub(crate) const TEMPLATE_FILE: &str = "chat_template.jinja";
+/// Where the processor of a model that can see has its chat template.
+pub(crate) const PROCESSOR_TEMPLATE_FILE: &str = "chat_template.json";
 /// The digests of the prompts that a judge has learnt from.
 pub(crate) const TRAINED_ON_FILE: &str = "trained_on.txt";
 pub(crate) const ADDED_TOKENS_FILE: &str = "added_tokens.json";

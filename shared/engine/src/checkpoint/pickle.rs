@@ -15,10 +15,11 @@ use tiltyard_domain::text::excerpt;
 
 use super::{
     Tensor, open_file,
-    tensor::{HEADER_MAX_BYTES, Place, TENSORS_MAX},
+    tensor::{Place, TENSORS_MAX},
 };
 use crate::ModelError;
 
+const PICKLE_MAX_BYTES: u64 = 8 << 20;
 /// What the values of a pickle may take up while it is interpreted.
 const VALUES_MAX_BYTES: u64 = 256 << 20;
 /// Tensors that are not stored row by row are rearranged in memory, all of a file's at once.
@@ -30,7 +31,7 @@ fn limits(one: u64, all: u64) -> ParseLimits {
 }
 
 pub(super) fn describe(name: &str, file: impl Read + Seek) -> Result<Vec<Tensor<()>>, ModelError> {
-    let limits = limits(HEADER_MAX_BYTES, VALUES_MAX_BYTES);
+    let limits = limits(PICKLE_MAX_BYTES, VALUES_MAX_BYTES);
     let contents = anamnesis::parse_pth_front_matter_from_reader_with_limits(file, &limits);
     let tensors = contents.map_err(refusal(name))?.tensors.into_iter().map(|tensor| {
         let dtype = tensor.dtype.to_safetensors_dtype().map_err(refusal(name))?;

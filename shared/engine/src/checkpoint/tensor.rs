@@ -7,10 +7,10 @@ use tiltyard_kernels::Float;
 
 use crate::ModelError;
 
-/// Mixtral 8x22B has 1,739, and three times as many once it is packed.
-pub(super) const TENSORS_MAX: usize = 30_000;
-/// Mixtral 8x22B in a single file would need a thirtieth of this.
-pub(super) const HEADER_MAX_BYTES: u64 = 8 << 20;
+/// The most experts that a model may have are 589,824 tensors once they are packed.
+pub(super) const TENSORS_MAX: usize = 600_000;
+/// Qwen3-235B, packed into a single file, would need a quarter of this.
+pub(super) const HEADER_MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Clone)]
 pub struct Tensor<P = Place> {

@@ -97,7 +97,8 @@ impl<P> Tensors<P> {
 
     /// Under whichever of its names the checkpoint has it.
     pub fn find(&self, name: &str) -> Option<&Tensor<P>> {
-        spellings(name).iter().find_map(|name| self.by_name.get(name))
+        let respelt = || spellings(name).iter().find_map(|name| self.by_name.get(name));
+        self.by_name.get(name).or_else(respelt)
     }
 
     pub(crate) fn get(&self, name: &str, shape: &[usize]) -> Result<&Tensor<P>, ModelError> {

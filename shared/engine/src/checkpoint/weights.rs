@@ -43,9 +43,27 @@ impl Weights {
         Ok(tensor.float()?.decode(&tensor.read()?))
     }
 
-    pub(crate) fn table(&self, name: &str, [rows, width]: [usize; 2]) -> Result<Table, ModelError> {
-        let tensor = self.tensors.get(name, &[rows, width])?;
+    /// With a row for each step along the first axis.
+    pub(crate) fn table<const AXES: usize>(
+        &self,
+        name: &str,
+        shape: [usize; AXES],
+    ) -> Result<Table, ModelError> {
+        let (tensor, width) = (self.tensors.get(name, &shape)?, shape[1..].iter().product());
         Ok(Table { float: tensor.float()?, width, bytes: tensor.read()?.into() })
+    }
+
+    /// One of a stack of linear layers that are stored as floats.
+    pub(crate) fn of_stack(
+        &self,
+        name: &str,
+        shape: [usize; 3],
+        index: usize,
+    ) -> Result<Weight, ModelError> {
+        let tensor = self.tensors.get(name, &shape)?;
+        let mut bytes = vec![0; tensor.bytes / shape[0]];
+        tensor.read_at(index * bytes.len(), &mut bytes)?;
+        Ok(self.linear(&Table { float: tensor.float()?, width: shape[2], bytes: bytes.into() }))
     }
 
     /// A table as a linear layer, with one output for each row.
@@ -147,6 +165,10 @@ impl Table {
 
     pub(crate) fn count(&self) -> usize {
         self.bytes.len() / (self.width * self.float.bytes())
+    }
+
+    pub(crate) fn rows(&self) -> Rows {
+        self.lookup(0..self.count())
     }
 
     pub(crate) fn lookup(&self, indices: impl ExactSizeIterator<Item = usize>) -> Rows {

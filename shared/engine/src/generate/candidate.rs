@@ -5,21 +5,18 @@ use std::borrow::Cow;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Finish, Reply, Request, Scored, named, reply_text::ReplyText, sampler::History};
-use crate::{
-    Model,
-    batch::{Cache, Run},
-};
+use super::{Finish, Reply, Request, Scored, Transcript, Words, named, sampler::History};
+use crate::{Model, batch::Run, cache::Cache};
 
 pub(super) struct Candidate {
     /// Dropped as soon as the reply is finished.
     cache: Option<Cache>,
     random: ChaCha8Rng,
     tokens: Vec<u32>,
-    /// The text of the first `decoded_tokens`, which ends with a whole character.
-    decoded: ReplyText,
-    decoded_tokens: usize,
-    reply: Reply,
+    transcript: Transcript,
+    /// With the token that ended it.
+    scored: Vec<Scored>,
+    finish: Finish,
 }
 
 impl Candidate {
@@ -28,12 +25,12 @@ impl Candidate {
         random.set_stream(index as u64);
         Self {
             cache: (request.max_tokens > 0)
-                .then(|| Cache::new(model.dimensions, request.max_tokens)),
+                .then(|| model.cache(request.max_tokens, request.prompt.len())),
             random,
             tokens: Vec::new(),
-            decoded: ReplyText::default(),
-            decoded_tokens: 0,
-            reply: Reply { text: String::new(), tokens: Vec::new(), finish: Finish::Length },
+            transcript: Transcript::new(request.thinking),
+            scored: Vec::new(),
+            finish: Finish::Length,
         }
     }
 
@@ -41,10 +38,37 @@ impl Candidate {
         self.cache.is_some()
     }
 
-    /// Its last token, to be run through the model; `None` once it is finished.
-    pub(super) fn run<'a>(&'a mut self, prompt: &'a Cache) -> Option<Run<'a>> {
-        let tokens = std::slice::from_ref(self.tokens.last()?);
-        Some(Run { shared: Some(prompt), own: self.cache.as_mut()?, tokens, wanted: 1 })
+    pub(super) fn len(&self) -> usize {
+        self.tokens.len()
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        !self.scored.is_empty()
+    }
+
+    /// Whether the model has read all of it, so that its next token is to be chosen.
+    pub(super) fn is_due(&self) -> bool {
+        self.cache.as_ref().is_some_and(|cache| cache.len() == self.tokens.len())
+    }
+
+    /// Has the model read its tokens again, into a fresh cache.
+    pub(super) fn forget(&mut self, fresh: impl FnOnce() -> Cache) {
+        self.cache = self.cache.take().map(|_| fresh());
+    }
+
+    /// What the model has yet to read of it, which is its last token unless it has forgotten more.
+    /// Those are taken out of `prefill_budget`. `None` once it is finished.
+    pub(super) fn run<'a>(
+        &'a mut self,
+        prompt: &'a Cache,
+        prefill_budget: &mut usize,
+    ) -> Option<Run<'a>> {
+        let own = self.cache.as_mut()?;
+        let unread = &self.tokens[own.len()..];
+        let earlier = unread.len().checked_sub(1)?.min(*prefill_budget);
+        *prefill_budget -= earlier;
+        let wanted = usize::from(earlier + 1 == unread.len());
+        Some(Run { shared: Some(prompt), own, tokens: &unread[..earlier + wanted], wanted })
     }
 
     pub(super) fn advance(
@@ -57,50 +81,28 @@ impl Candidate {
         let history = History { prompt: &request.prompt, generated: &self.tokens };
         let biased = biased(named(model, logits), &request.logit_bias);
         let token = request.sampling.pick(model.cpu, &biased, history, self.random.random());
-        self.reply.tokens.push(Scored::new(model, logits, token, request.alternatives));
+        self.scored.push(Scored::new(model, logits, token, request.alternatives));
 
         let mut stopped = end_tokens.contains(&token);
         if !stopped {
             self.tokens.push(token);
-            (self.reply.text, stopped) = self.decode(model, token).settled(&request.stop);
+            stopped = self.transcript.push_token(&model.tokenizer, token, &request.stop);
         }
         if stopped {
-            self.reply.finish = Finish::Stop;
+            self.finish = Finish::Stop;
         }
         if stopped || self.tokens.len() == request.max_tokens {
             self.cache = None;
         }
     }
 
-    /// Whole characters are decoded once and kept. Decoding from the start would lose them: byte
-    /// fallback turns a whole run of byte tokens into U+FFFD if any of it is unfinished.
-    fn decode(&mut self, model: &Model, token: u32) -> Cow<'_, ReplyText> {
-        let fresh = model.tokenizer.continuation(&self.tokens[self.decoded_tokens..]);
-        if fresh.ends_with(char::REPLACEMENT_CHARACTER) {
-            let mut unfinished = self.decoded.clone();
-            unfinished.push(&fresh);
-            return Cow::Owned(unfinished);
-        }
-        self.decoded.push(&fresh);
-        if let Some(spelling) = model.tokenizer.special(token) {
-            self.decoded.push_special(spelling);
-        }
-        self.decoded_tokens = self.tokens.len();
-        Cow::Borrowed(&self.decoded)
-    }
-
-    /// The text that no later token can take back.
-    pub(super) fn final_text(&self, stop: &[String]) -> &str {
-        let text = &self.reply.text;
-        if self.is_running() {
-            &text[..self.decoded.certain_len(stop).min(text.len())]
-        } else {
-            text
-        }
+    /// As [`Transcript::fresh`].
+    pub(super) fn fresh(&mut self, stop: &[String]) -> Words {
+        self.transcript.fresh(stop, self.cache.is_none())
     }
 
     pub(super) fn into_reply(self) -> Reply {
-        self.reply
+        Reply::new(self.transcript, self.scored, self.finish)
     }
 }
 

@@ -2,23 +2,25 @@
 
 use rayon::prelude::*;
 
-use super::{Output, Request, Scored, candidate::Candidate};
+use super::{Output, Request, Scored, Words, candidate::Candidate};
 use crate::{
     Model,
-    batch::{Cache, Run},
+    batch::Run,
+    cache::{Bookmark, Cache, REWIND_TOKENS},
 };
 
 pub(super) struct Generation {
     pub(super) request: Request,
     end_tokens: Vec<u32>,
-    /// The prompt's keys and values, which every candidate reads.
+    /// The prompt's, which every candidate reads.
     prompt: Cache,
+    /// For a model with recurrent states: where a later prompt can resume from.
+    bookmark: Option<Bookmark>,
     cached_tokens: usize,
     prompt_scores: Vec<Scored>,
     candidates: Vec<Candidate>,
     /// What [`Self::runs`] last asked of the model.
     pending: Pending,
-    streamed_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -39,32 +41,49 @@ impl Generation {
             end_tokens,
             cached_tokens: prompt.len(),
             prompt,
+            bookmark: None,
             prompt_scores: Vec::new(),
             pending: Pending::Candidates,
-            streamed_bytes: 0,
         }
     }
 
-    /// Its part of the next batch. Tokens of the prompt are taken out of `prefill_budget`.
-    pub(super) fn runs(&mut self, prefill_budget: &mut usize) -> Vec<Run<'_>> {
-        let unread = &self.request.prompt[self.prompt.len()..];
-        if unread.is_empty() {
+    /// Its part of the next batch. Tokens that are known already are taken out of `prefill_budget`.
+    pub(super) fn runs(&mut self, model: &Model, prefill_budget: &mut usize) -> Vec<Run<'_>> {
+        self.reread_if_long(model);
+        let (read, len) = (self.prompt.len(), self.request.prompt.len());
+        if read == len {
             self.pending = Pending::Candidates;
-            return self
-                .candidates
-                .iter_mut()
-                .filter_map(|candidate| candidate.run(&self.prompt))
-                .collect();
+            let candidates = self.candidates.iter_mut();
+            return candidates.filter_map(|it| it.run(&self.prompt, prefill_budget)).collect();
         }
-        let tokens = &unread[..unread.len().min(*prefill_budget)];
+        let mut end = len;
+        if !self.prompt.states.is_empty() && self.bookmark.is_none() {
+            match len.saturating_sub(REWIND_TOKENS) {
+                place if read < place => end = place,
+                _ => self.bookmark = Some(self.prompt.bookmark()),
+            }
+        }
+        let tokens = &self.request.prompt[read..end.min(read + *prefill_budget)];
         *prefill_budget -= tokens.len();
-        let wanted = if self.request.score_prompt {
-            tokens.len()
-        } else {
-            usize::from(tokens.len() == unread.len())
+        let wanted = match self.candidates.iter().any(Candidate::has_begun) {
+            true => 0,
+            false if self.request.score_prompt => tokens.len(),
+            false => usize::from(read + tokens.len() == len),
         };
         self.pending = Pending::Prompt { logits: wanted };
         vec![Run { shared: None, own: &mut self.prompt, tokens, wanted }]
+    }
+
+    /// With LongRoPE, a text that has just become long is read again from its start, as in transformers.
+    fn reread_if_long(&mut self, model: &Model) {
+        let len = self.request.prompt.len();
+        let running = self.candidates.iter().filter(|candidate| candidate.is_running());
+        let text_tokens = len + running.map(Candidate::len).max().unwrap_or(0);
+        if !self.prompt.is_long() && model.cache_layout.is_long(text_tokens) {
+            (self.prompt, self.bookmark) = (model.cache(len, text_tokens), None);
+            let fresh = || model.cache(self.request.max_tokens, text_tokens);
+            self.candidates.iter_mut().for_each(|candidate| candidate.forget(fresh));
+        }
     }
 
     /// Takes the logits that its runs wanted from the front of `rows`.
@@ -74,7 +93,7 @@ impl Generation {
         rows: &mut impl Iterator<Item = &'a [f32]>,
     ) {
         let Self { request, end_tokens, .. } = self;
-        let running = self.candidates.iter_mut().filter(|candidate| candidate.is_running());
+        let running = self.candidates.iter_mut().filter(|candidate| candidate.is_due());
         let steps: Vec<_> = match self.pending {
             Pending::Candidates => running.zip(rows).collect(),
             Pending::Prompt { logits } => {
@@ -97,12 +116,8 @@ impl Generation {
     }
 
     /// What the first candidate has said since this was last called.
-    pub(super) fn fresh_text(&mut self) -> &str {
-        let text =
-            self.candidates.first().map(|candidate| candidate.final_text(&self.request.stop));
-        let fresh = text.and_then(|text| text.get(self.streamed_bytes..)).unwrap_or_default();
-        self.streamed_bytes += fresh.len();
-        fresh
+    pub(super) fn fresh_words(&mut self) -> Words {
+        self.candidates.first_mut().map(|it| it.fresh(&self.request.stop)).unwrap_or_default()
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -111,7 +126,8 @@ impl Generation {
     }
 
     /// Also gives back the request and its prompt's cache.
-    pub(super) fn finish(self) -> (Output, Request, Cache) {
+    pub(super) fn finish(mut self) -> (Output, Request, Cache) {
+        self.prompt.put_aside(self.bookmark);
         let replies = self.candidates.into_iter().map(Candidate::into_reply).collect();
         (
             Output { prompt: self.prompt_scores, cached_tokens: self.cached_tokens, replies },

@@ -6,9 +6,17 @@ mod prefix_cache;
 mod reply_text;
 mod sampler;
 mod scheduler;
+mod transcript;
 
-pub use self::{prefix_cache::common_prefix, sampler::Sampler, scheduler::Scheduler};
-use crate::{Model, Outline, batch::round_to_blocks};
+use tiltyard_domain::{memory::PROMPT_STATES, spec::GenerationParams, thoughts::Thinking};
+
+pub use self::{
+    prefix_cache::common_prefix,
+    sampler::Sampler,
+    scheduler::Scheduler,
+    transcript::{Transcript, Words},
+};
+use crate::{Model, Outline, cache::round_to_blocks};
 
 #[derive(Debug, Clone)]
 pub struct Request {
@@ -25,6 +33,7 @@ pub struct Request {
     pub end_tokens: Vec<u32>,
     /// Whether to go on past both kinds.
     pub ignore_eos: bool,
+    pub thinking: Thinking,
     /// With the rest of the request, this fixes the replies, whatever else is in the batch.
     pub seed: u64,
     /// How many of the likeliest tokens to report at each position.
@@ -55,22 +64,45 @@ pub enum RequestError {
 }
 
 impl Request {
+    /// For a plain text to be continued, with a seed of 0.
+    pub fn new(prompt: Vec<u32>, params: &GenerationParams) -> Self {
+        Self {
+            prompt,
+            candidates: params.best_of as usize,
+            max_tokens: params.max_output_tokens as usize,
+            sampling: params.sampling.into(),
+            logit_bias: Vec::new(),
+            stop: params.stopping_words.clone(),
+            end_tokens: params.eos_token_id.clone(),
+            ignore_eos: false,
+            thinking: Thinking::Unsought,
+            seed: 0,
+            alternatives: 0,
+            score_prompt: false,
+            cache_scope: String::new(),
+        }
+    }
+
     /// Makes sure that it can run on `model` within so many tokens of KV cache.
     pub fn check(self, model: &Outline, cache_tokens: usize) -> Result<Checked, RequestError> {
         let crate::architecture::Dimensions { vocabulary, context, .. } = model.dimensions;
         let (prompt, least) = (self.prompt.len(), self.max_tokens.min(1));
         let mut tokens = self.prompt.iter().chain(self.logit_bias.iter().map(|(token, _)| token));
+        let states = (PROMPT_STATES + self.candidates as u64)
+            .saturating_mul(model.footprint.state_tokens()) as usize;
+        let free = cache_tokens.saturating_sub(states);
         if prompt == 0 {
             Err(RequestError::EmptyPrompt)
         } else if let Some(&token) = tokens.find(|&&token| token as usize >= vocabulary) {
             Err(RequestError::UnknownToken { token, vocabulary })
         } else if prompt + least > context {
             Err(RequestError::TooLong { prompt, context })
-        } else if prompt + least * self.candidates > cache_tokens {
+        } else if prompt + least * self.candidates > free {
             Err(RequestError::TooLarge { prompt, limit: cache_tokens })
         } else {
-            let room = (context - prompt).min((cache_tokens - prompt) / self.candidates.max(1));
-            Ok(Checked(Self { max_tokens: self.max_tokens.min(room), ..self }))
+            let room = (context - prompt).min((free - prompt) / self.candidates.max(1));
+            let request = Self { max_tokens: self.max_tokens.min(room), ..self };
+            Ok(Checked { request, state_tokens: states })
         }
     }
 
@@ -88,17 +120,23 @@ impl Request {
 
 /// A request that has passed [`Request::check`].
 #[derive(Debug)]
-pub struct Checked(Request);
+pub struct Checked {
+    request: Request,
+    /// What all of its recurrent states count for.
+    state_tokens: usize,
+}
 
 impl Checked {
     pub fn request(&self) -> &Request {
-        &self.0
+        &self.request
     }
 
     /// The KV cache that it holds while it runs, in whole blocks.
     pub fn cache_tokens(&self) -> usize {
-        round_to_blocks(self.0.prompt.len())
-            + self.0.candidates * round_to_blocks(self.0.max_tokens)
+        let Request { prompt, candidates, max_tokens, .. } = &self.request;
+        round_to_blocks(prompt.len())
+            + candidates * round_to_blocks(*max_tokens)
+            + self.state_tokens
     }
 }
 
@@ -113,13 +151,25 @@ pub struct Output {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Reply {
+    /// Without its thoughts.
     pub text: String,
+    pub thoughts: String,
     /// All that were sampled, including those that ended the reply.
     pub tokens: Vec<Scored>,
     pub finish: Finish,
 }
 
 impl Reply {
+    pub fn new(transcript: Transcript, tokens: Vec<Scored>, finish: Finish) -> Self {
+        let Words { thoughts, answer } = transcript.into_words();
+        Self { text: answer, thoughts, tokens, finish }
+    }
+
+    /// Whether it ended before it came to an answer.
+    pub fn is_only_thoughts(&self) -> bool {
+        self.text.is_empty() && !self.thoughts.is_empty()
+    }
+
     pub fn mean_logprob(&self) -> f32 {
         self.tokens.iter().map(|token| token.logprob).sum::<f32>() / self.tokens.len().max(1) as f32
     }

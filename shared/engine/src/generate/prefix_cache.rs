@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
-use crate::batch::{Cache, round_to_blocks};
+use crate::cache::Cache;
 
 pub(super) struct PrefixCache {
     /// Oldest first.
     entries: VecDeque<Entry>,
-    max_tokens: usize,
+    max_bytes: usize,
 }
 
 struct Entry {
@@ -17,28 +17,32 @@ struct Entry {
 }
 
 impl PrefixCache {
-    pub(super) fn new(max_tokens: usize) -> Self {
-        Self { entries: VecDeque::new(), max_tokens }
+    pub(super) fn new(max_bytes: usize) -> Self {
+        Self { entries: VecDeque::new(), max_bytes }
     }
 
     /// Fills an empty cache with the longest start of `prompt` that is known in `scope`. The last
     /// token is always left to be run, since its logits are needed.
     pub(super) fn recall(&self, scope: &str, prompt: &[u32], into: &mut Cache) {
         let own = self.entries.iter().filter(|entry| entry.scope == scope);
-        let matches = own.map(|entry| (common_prefix(&entry.prompt, prompt), &entry.cache));
+        let matches = own.map(|entry| {
+            let in_common = common_prefix(&entry.prompt, &prompt[..prompt.len() - 1]);
+            (into.resumable(&entry.cache, in_common), &entry.cache)
+        });
         if let Some((len, cache)) = matches.max_by_key(|(len, _)| *len) {
-            into.copy_from(cache, len.min(prompt.len() - 1));
+            into.resume_from(cache, len);
         }
     }
 
-    pub(super) fn keep(&mut self, scope: String, prompt: Vec<u32>, cache: Cache) {
-        if round_to_blocks(prompt.len()) > self.max_tokens {
+    /// `cache` may have been set back to before the prompt's end.
+    pub(super) fn keep(&mut self, scope: String, mut prompt: Vec<u32>, cache: Cache) {
+        if cache.len() == 0 || cache.bytes() > self.max_bytes {
             return;
         }
+        prompt.truncate(cache.len());
         self.entries.retain(|entry| entry.scope != scope || !prompt.starts_with(&entry.prompt));
         self.entries.push_back(Entry { scope, prompt, cache });
-        let room = |entry: &Entry| round_to_blocks(entry.prompt.len());
-        while self.entries.iter().map(room).sum::<usize>() > self.max_tokens {
+        while self.entries.iter().map(|entry| entry.cache.bytes()).sum::<usize>() > self.max_bytes {
             self.entries.pop_front();
         }
     }

@@ -19,6 +19,19 @@ impl ReplyText {
         self.push(spelling);
     }
 
+    pub(super) fn spelt(&self) -> &str {
+        &self.spelt
+    }
+
+    pub(super) fn slice(&self, bytes: Range<usize>) -> Self {
+        let within = |at: usize| at.clamp(bytes.start, bytes.end) - bytes.start;
+        let specials = self.specials.iter().map(|it| within(it.start)..within(it.end));
+        Self {
+            specials: specials.filter(|special| !special.is_empty()).collect(),
+            spelt: self.spelt[bytes].to_owned(),
+        }
+    }
+
     /// What is shown of it, up to its earliest stop, and whether it has one. An unfinished last
     /// character, which decodes as U+FFFD, is left out.
     pub(super) fn settled(&self, stops: &[String]) -> (String, bool) {
@@ -36,7 +49,7 @@ impl ReplyText {
     }
 
     /// How many bytes of what is shown no later token can take back.
-    pub(super) fn certain_len(&self, stops: &[String]) -> usize {
+    pub(super) fn certain_len(&self, stops: &[impl AsRef<str>]) -> usize {
         before_partial_stop(&self.shown(before_partial_stop(&self.spelt, stops)), stops)
     }
 
@@ -51,10 +64,10 @@ impl ReplyText {
 }
 
 /// The length of `text` without an end that a stop starts with.
-fn before_partial_stop(text: &str, stops: &[String]) -> usize {
-    let longest = stops.iter().map(String::len).max().unwrap_or(0);
+fn before_partial_stop(text: &str, stops: &[impl AsRef<str>]) -> usize {
+    let longest = stops.iter().map(|stop| stop.as_ref().len()).max().unwrap_or(0);
     let could_be_a_stop = |&at: &usize| {
-        text.get(at..).is_some_and(|end| stops.iter().any(|stop| stop.starts_with(end)))
+        text.get(at..).is_some_and(|end| stops.iter().any(|stop| stop.as_ref().starts_with(end)))
     };
     (text.len().saturating_sub(longest)..text.len()).find(could_be_a_stop).unwrap_or(text.len())
 }

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::{Checked, Output, Request, generation::Generation, prefix_cache::PrefixCache};
-use crate::{Model, batch::Cache};
+use super::{Checked, Output, Request, Words, generation::Generation, prefix_cache::PrefixCache};
+use crate::Model;
 
 /// Prompt tokens in one step: enough to be bound by arithmetic, and few enough that a new request
 /// does not stall the running ones for long.
@@ -22,12 +22,12 @@ pub struct Scheduler<'model, T> {
 impl<'model, T> Scheduler<'model, T> {
     /// Recent prompts may hold `prefix_bytes`. The caller bounds the KV cache of what it adds.
     pub fn new(model: &'model Model, prefix_bytes: usize) -> Self {
-        let prefixes = PrefixCache::new(prefix_bytes / model.footprint.token_bytes as usize);
+        let prefixes = PrefixCache::new(prefix_bytes);
         Self { model, prefixes, waiting: VecDeque::new(), running: Vec::new() }
     }
 
     pub fn add(&mut self, tag: T, request: Checked) {
-        self.waiting.push_back((tag, request.0));
+        self.waiting.push_back((tag, request.request));
     }
 
     /// Abandons the requests that nobody is waiting for.
@@ -42,7 +42,7 @@ impl<'model, T> Scheduler<'model, T> {
 
     /// One pass through the model. `on_text` hears what each request's first candidate adds.
     /// Returns the requests that have finished.
-    pub fn step(&mut self, mut on_text: impl FnMut(&T, &str)) -> Vec<(T, Output)> {
+    pub fn step(&mut self, mut on_text: impl FnMut(&T, Words)) -> Vec<(T, Output)> {
         if self.is_idle() {
             return Vec::new();
         }
@@ -51,15 +51,15 @@ impl<'model, T> Scheduler<'model, T> {
         let mut runs: Vec<_> = self
             .running
             .iter_mut()
-            .flat_map(|(_, generation)| generation.runs(&mut budget))
+            .flat_map(|(_, generation)| generation.runs(self.model, &mut budget))
             .collect();
         let logits = self.model.forward(&mut runs);
         let mut rows = logits.iter();
         for (tag, generation) in &mut self.running {
             generation.advance(self.model, &mut rows);
-            match generation.fresh_text() {
-                "" => {}
-                text => on_text(tag, text),
+            let words = generation.fresh_words();
+            if !words.is_empty() {
+                on_text(tag, words);
             }
         }
         let finished = self.running.extract_if(.., |(_, generation)| generation.is_finished());
@@ -78,7 +78,7 @@ impl<'model, T> Scheduler<'model, T> {
             let running = self.running.iter().map(|(_, generation)| generation.request.candidates);
             self.running.is_empty() || running.sum::<usize>() + next.candidates <= CANDIDATES_MAX
         }) {
-            let mut cache = Cache::new(self.model.dimensions, request.prompt.len());
+            let mut cache = self.model.cache(request.prompt.len(), request.prompt.len());
             if !request.score_prompt {
                 self.prefixes.recall(&request.cache_scope, &request.prompt, &mut cache);
             }

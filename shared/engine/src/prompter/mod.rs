@@ -5,7 +5,7 @@ mod preview;
 mod reward;
 mod sample;
 
-use std::{path::Path, sync::Arc};
+use std::{borrow::Cow, path::Path, sync::Arc};
 
 use tiltyard_domain::{
     chat::{ChatRequest, Dropped},
@@ -99,8 +99,14 @@ impl Prompter {
         let count_tokens = &|text: &Text| encode(text).map_or(0, |tokens| tokens.len());
         let window = Window { max_tokens: self.window(params), count_tokens, overflow };
         let Rendered { text, dropped } =
-            self.formatter.render(chat, self.own_template.as_deref(), window)?;
+            self.formatter.render(chat, self.template(params).as_deref(), window)?;
         Ok(Prompt { tokens: encode(&text)?, text, dropped })
+    }
+
+    /// The model's own, if the formatter uses that.
+    pub(crate) fn template(&self, params: &GenerationParams) -> Option<Cow<'_, ChatTemplate>> {
+        let own = self.own_template.as_deref()?;
+        Some(if params.thinks() { Cow::Owned(own.with_thinking()) } else { Cow::Borrowed(own) })
     }
 
     /// The tokens of `prompt` and `reply` as one text. Alone, a reply could get other tokens.

@@ -9,15 +9,14 @@ use super::PromptError;
 use crate::{
     ModelError, Tokenizer,
     checkpoint::{
-        Json, SPECIAL_TOKENS_FILE, TEMPLATE_FILE, TOKENIZER_CONFIG_FILE, read_optional_json,
-        read_small,
+        Json, PROCESSOR_TEMPLATE_FILE, SPECIAL_TOKENS_FILE, TEMPLATE_FILE, TOKENIZER_CONFIG_FILE,
+        read_optional_json, read_small,
     },
 };
 
 /// Whether it has one, even one that does not work.
 pub(super) fn exists(folder: &Path) -> Result<bool, ModelError> {
-    let config = read_optional_json(folder, TOKENIZER_CONFIG_FILE)?;
-    Ok(folder.join(TEMPLATE_FILE).exists() || in_config(&config) != Err(TemplateError::Missing))
+    Ok(folder.join(TEMPLATE_FILE).exists() || in_json(folder)? != Err(TemplateError::Missing))
 }
 
 /// A model's chat template, or why it cannot be used. That matters only to a formatter that needs it.
@@ -46,10 +45,7 @@ pub(crate) fn source(folder: &Path) -> Result<String, PromptError> {
     match read_small(folder, TEMPLATE_FILE) {
         Ok(bytes) => Ok(String::from_utf8(bytes)
             .map_err(|error| ModelError::malformed(TEMPLATE_FILE, error))?),
-        Err(ModelError::MissingFile(_)) => {
-            let config = read_optional_json(folder, TOKENIZER_CONFIG_FILE)?;
-            Ok(in_config(&config).map_err(RenderError::from)?.to_owned())
-        }
+        Err(ModelError::MissingFile(_)) => Ok(in_json(folder)?.map_err(RenderError::from)?),
         Err(error) => Err(error.into()),
     }
 }
@@ -62,6 +58,15 @@ pub(crate) fn load(folder: &Path, tokenizer: &Tokenizer) -> Result<ChatTemplate,
     tokens.extend(named_tokens(&config));
     let tokens = SpecialTokens { named: tokens, initials: tokenizer.control_initials() };
     Ok(ChatTemplate::new(&source, tokens, SystemTime::now).map_err(RenderError::from)?)
+}
+
+/// The tokenizer's, or else the processor's, which is the only one that Mistral Small 3.1 has.
+fn in_json(folder: &Path) -> Result<Result<String, TemplateError>, ModelError> {
+    let read = |file| read_optional_json(folder, file).map(|it| in_config(&it).map(str::to_owned));
+    match read(TOKENIZER_CONFIG_FILE)? {
+        Err(TemplateError::Missing) => read(PROCESSOR_TEMPLATE_FILE),
+        found => Ok(found),
+    }
 }
 
 /// One template, or a list of named ones.

@@ -51,10 +51,15 @@ pub fn preview(
     let prompt = prompter.prompt(tokenizer, &sample::chat(), params, Overflow::Cut)?;
     let window = prompter.window(params);
 
-    let mut warnings = match &prompter.own_template {
+    let mut warnings = match prompter.template(params) {
         Some(template) => template.warnings(),
         None => Vec::from_iter(unused_format(folder, tokenizer, &prompt.tokens)),
     };
+    if params.thinks() && !prompter.own_template.as_ref().is_some_and(|own| own.can_think()) {
+        let unheard = "generation_params.enable_thinking changes nothing in the prompt; only a \
+                       model's own chat template can ask it to think, and only if it knows how";
+        warnings.push(unheard.to_owned());
+    }
     warnings.extend(foreign_markup("formatter", &settings.formatter, tokenizer));
     if let Some(words) =
         unknown_markers(params.stopping_words.iter().map(String::as_str), tokenizer)

@@ -15,8 +15,9 @@ use crate::{
     ModelError, Tokenizer,
     architecture::{Architecture, EMBEDDING},
     checkpoint::{
-        CONFIG_FILE, Dtype, GENERATION_CONFIG_FILE, Json, Packing, SmallFiles, TEMPLATE_FILE,
-        TOKENIZER_CONFIG_FILE, TRAINED_ON_FILE, Tensors, safetensors_header,
+        CONFIG_FILE, Dtype, GENERATION_CONFIG_FILE, Json, PROCESSOR_TEMPLATE_FILE, Packing,
+        SmallFiles, TEMPLATE_FILE, TOKENIZER_CONFIG_FILE, TRAINED_ON_FILE, Tensors,
+        safetensors_header,
     },
     prompter::own_template,
 };
@@ -60,6 +61,7 @@ impl Base {
         of_tokenizer.shift_remove("chat_template");
         files.insert(TOKENIZER_CONFIG_FILE, pretty(of_tokenizer));
         files.remove(GENERATION_CONFIG_FILE);
+        files.remove(PROCESSOR_TEMPLATE_FILE);
 
         let tensors = Tensors::open(artifact)?;
         let embedding = tensors.find(EMBEDDING).and_then(|table| table.shape.last().copied());

@@ -13,6 +13,8 @@ use crate::{
 const END_OF_TEXT: &str = "<|endoftext|>";
 /// How Qwen cuts a text into words before it merges within them.
 const QWEN_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+/// The same for Qwen3.5, whose words keep their combining marks.
+const QWEN3_5_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 pub(super) fn read(files: &SmallFiles) -> Result<Vocabulary, ModelError> {
     let ids: BTreeMap<String, u32> = serde_json::from_slice(files.get(VOCABULARY_FILE)?)
@@ -70,6 +72,12 @@ pub(super) fn qwen2(vocabulary: Vocabulary, settings: &Settings) -> Draft {
     let steps = [words(QWEN_WORDS), bytes(settings, false)];
     draft.json["normalizer"] = json!({"type": "NFC"});
     draft.json["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": steps});
+    draft
+}
+
+pub(super) fn qwen3_5(vocabulary: Vocabulary, settings: &Settings) -> Draft {
+    let mut draft = Draft { resets_special_tokens: false, ..qwen2(vocabulary, settings) };
+    draft.json["pre_tokenizer"]["pretokenizers"][0] = words(QWEN3_5_WORDS);
     draft
 }
 

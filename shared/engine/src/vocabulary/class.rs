@@ -2,7 +2,7 @@
 
 use tiltyard_domain::text::excerpt;
 
-use super::{Draft, Settings, Vocabulary, byte_level, sentencepiece, wordpiece};
+use super::{Draft, Settings, Vocabulary, byte_level, sentencepiece, unigram, wordpiece};
 
 /// How a class builds a tokenizer around a vocabulary.
 type Recipe = fn(Vocabulary, &Settings) -> Draft;
@@ -15,6 +15,8 @@ pub(super) enum Class {
     Pieces(Recipe),
     /// BPE over bytes.
     Bytes(Recipe),
+    /// SentencePiece's Unigram.
+    Unigram(Recipe),
     /// WordPiece.
     Words(Recipe),
     /// With the reason why its rules are not known.
@@ -24,10 +26,13 @@ pub(super) enum Class {
 impl Class {
     pub(super) fn choose(model_type: &str, settings: &Settings) -> Self {
         let named = Self::named(settings);
+        // transformers has no class of its own for these.
+        let is_unlisted =
+            matches!(model_type, "llama" | "smollm3") || model_type.starts_with("gemma4");
         if settings.names_own_code() {
             // transformers passes over the code where it has a class of its own to use.
             match named {
-                None if model_type != "llama" => {}
+                None if !is_unlisted => {}
                 None | Some(Self::Unknown(_)) => {
                     let reason = "it names the repository's own code, which is never run";
                     return Self::Unknown(reason.to_owned());
@@ -37,9 +42,15 @@ impl Class {
         }
         match (model_type, named) {
             // For these, transformers does not trust the name.
-            ("mistral" | "ministral" | "mixtral", _) => Self::Generic,
-            ("qwen2", _) | ("qwen3", None) => Self::Bytes(byte_level::qwen2),
+            ("mistral" | "mistral3" | "ministral" | "ministral3" | "mixtral", _)
+            | ("modernbert" | "phi3", _) => Self::Generic,
+            ("qwen2", _) | ("qwen3" | "qwen3_moe", None) => Self::Bytes(byte_level::qwen2),
+            ("qwen3_5" | "qwen3_5_moe" | "qwen3_5_moe_text", _) | ("qwen3_5_text", None) => {
+                Self::Bytes(byte_level::qwen3_5)
+            }
             (_, Some(class)) => class,
+            ("gemma3" | "gemma3_text", None) => Self::Pieces(sentencepiece::gemma),
+            ("deberta-v2", None) => Self::Unigram(unigram::deberta),
             ("gpt2", None) => Self::Bytes(byte_level::gpt2),
             ("roberta", None) => Self::Bytes(byte_level::roberta),
             ("bert", None) => Self::Words(wordpiece::bert),
@@ -53,9 +64,12 @@ impl Class {
             "TokenizersBackend" | "PreTrainedTokenizer" | "BloomTokenizer" => Self::Generic,
             "LlamaTokenizer" => Self::Pieces(sentencepiece::llama),
             "CodeLlamaTokenizer" => Self::Pieces(sentencepiece::code_llama),
+            "GemmaTokenizer" => Self::Pieces(sentencepiece::gemma),
+            "DebertaV2Tokenizer" => Self::Unigram(unigram::deberta),
             "GPT2Tokenizer" => Self::Bytes(byte_level::gpt2),
             "GPTNeoXTokenizer" => Self::Bytes(byte_level::gpt_neox),
             "Qwen2Tokenizer" => Self::Bytes(byte_level::qwen2),
+            "Qwen3_5Tokenizer" => Self::Bytes(byte_level::qwen3_5),
             "RobertaTokenizer" | "BartTokenizer" => Self::Bytes(byte_level::roberta),
             "BertTokenizer" | "ElectraTokenizer" => Self::Words(wordpiece::bert),
             "DistilBertTokenizer" => Self::Words(wordpiece::distilbert),

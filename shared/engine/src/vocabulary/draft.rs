@@ -18,6 +18,8 @@ pub(super) struct Vocabulary {
     pub(super) unknown: Option<String>,
     /// Tokens that the file marks as never to be split.
     pub(super) added: Vec<Added>,
+    /// The step in which SentencePiece rewrites characters, if the file has one.
+    pub(super) character_map: Option<Value>,
 }
 
 pub(super) struct Draft {

@@ -66,7 +66,9 @@ pub(super) fn settle_types(
     settings: &Settings,
     model_type: &str,
 ) -> Result<bool> {
-    if model_type != "bert" || settings.gives_types().unwrap_or(draft.gives_types) {
+    if !matches!(model_type, "bert" | "deberta-v2")
+        || settings.gives_types().unwrap_or(draft.gives_types)
+    {
         return Ok(false);
     }
     let mut frame = serde_json::to_value(tokenizer.get_post_processor())?;

@@ -13,6 +13,7 @@ mod sentencepiece;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod unigram;
 mod wordpiece;
 
 use std::panic::{self, AssertUnwindSafe};
@@ -48,11 +49,18 @@ pub fn reconcile(
 ) -> Result<Reconciled, ModelError> {
     let settings = Settings::read(files)?;
     settings.check(architecture)?;
+    let model_type = architecture.wrapper.unwrap_or(&architecture.model_type);
     if files.has(TOKENIZER_FILE) {
-        saved::reconcile(files, settings, &architecture.model_type)
+        saved::reconcile(files, settings, model_type)
     } else {
-        convert(files, &settings, &architecture.model_type)
+        convert(files, &settings, model_type)
     }
+}
+
+/// The `tokenizer_class` that an artifact must name. transformers passes over the wrong one of
+/// Qwen3.5's releases only while the text model is within its wrapper.
+pub fn class_to_name(architecture: &Architecture) -> Option<&'static str> {
+    (architecture.wrapper == Some("qwen3_5")).then_some("Qwen3_5Tokenizer")
 }
 
 /// For a checkpoint that has only the files from before `tokenizer.json`.
@@ -75,6 +83,7 @@ fn convert(
         Class::Pieces(recipe) => recipe(sentencepiece::read(files)?, settings),
         Class::Bytes(recipe) => recipe(byte_level::read(files)?, settings),
         Class::Words(recipe) => recipe(wordpiece::read(files, settings)?, settings),
+        Class::Unigram(_) => return Err(refusal(SENTENCEPIECE_FILE, "it is not of the BPE kind")),
         Class::Unknown(reason) => return Err(refusal(TOKENIZER_CONFIG_FILE, reason)),
     };
     let finished = without_panics(|| {

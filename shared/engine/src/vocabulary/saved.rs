@@ -82,6 +82,7 @@ impl Saved<'_> {
             }
             (Class::Unknown(reason), _) => return Err(reason),
             (Class::Pieces(recipe) | Class::Bytes(recipe), ModelWrapper::BPE(_))
+            | (Class::Unigram(recipe), ModelWrapper::Unigram(_))
             | (Class::Words(recipe), ModelWrapper::WordPiece(_)) => recipe,
             _ => return Err(GARBLED.to_owned()),
         };
@@ -107,13 +108,16 @@ impl Saved<'_> {
     }
 
     fn vocabulary(&self) -> Vocabulary {
-        let model = &self.json["model"];
+        let (model, normalizer) = (&self.json["model"], &self.json["normalizer"]);
+        let mut steps =
+            normalizer["normalizers"].as_array().into_iter().flatten().chain([normalizer]);
         Vocabulary {
             source: TOKENIZER_FILE,
             ids: model["vocab"].clone(),
             merges: model["merges"].clone(),
             unknown: model["unk_token"].as_str().map(str::to_owned),
             added: Vec::new(),
+            character_map: steps.find(|step| step["type"] == "Precompiled").cloned(),
         }
     }
 
@@ -152,7 +156,7 @@ impl Saved<'_> {
     fn fix_mistral_regex(&self, json: &mut Value) -> bool {
         let applies = self.settings.flag("fix_mistral_regex", false)
             && self.settings.is_from_before_version_5
-            && matches!(self.model_type, "mistral" | "ministral")
+            && matches!(self.model_type, "mistral" | "mistral3" | "ministral")
             && self.tokenizer.get_vocab_size(true) > TEKKEN_SIZE;
         let Some(words) = json.pointer_mut("/pre_tokenizer/pretokenizers/0").filter(|_| applies)
         else {

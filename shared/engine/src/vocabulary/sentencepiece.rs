@@ -98,6 +98,19 @@ pub(super) fn code_llama(vocabulary: Vocabulary, settings: &Settings) -> Draft {
     Draft { defaults, frame, ..draft(vocabulary, steps) }
 }
 
+pub(super) fn gemma(vocabulary: Vocabulary, _: &Settings) -> Draft {
+    let defaults = &[
+        ("unk_token", "<unk>"),
+        ("bos_token", "<bos>"),
+        ("eos_token", "<eos>"),
+        ("pad_token", "<pad>"),
+        ("mask_token", "<mask>"),
+    ];
+    let spaces = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
+    let steps = json!({"normalizer": spaces, "decoder": decoder(false)});
+    Draft { defaults, ..draft(vocabulary, steps) }
+}
+
 /// As transformers reads it for Mistral, or when no class is named, which follows the file's own settings.
 pub(super) fn as_trained(files: &SmallFiles, settings: &Settings) -> Result<Draft, ModelError> {
     let mut model = Model::read(files)?;
@@ -131,7 +144,7 @@ pub(super) fn as_trained(files: &SmallFiles, settings: &Settings) -> Result<Draf
 
 /// `json` has the steps before and after the vocabulary's own.
 fn draft(vocabulary: Vocabulary, mut json: Value) -> Draft {
-    let Vocabulary { source, ids, merges, unknown, added } = vocabulary;
+    let Vocabulary { source, ids, merges, unknown, added, .. } = vocabulary;
     json["model"] =
         json!({"type": "BPE", "unk_token": unknown, "fuse_unk": true, "byte_fallback": true});
     (json["model"]["vocab"], json["model"]["merges"]) = (ids, merges);
@@ -230,6 +243,7 @@ impl Model {
             merges: merges.iter().map(|merge| json!([merge.left, merge.right])).collect(),
             unknown: unknown.map(|piece| piece.text.clone()),
             added: self.marked(whole),
+            character_map: None,
         }
     }
 

@@ -34,8 +34,14 @@ pub(super) const FORMATTER_FIELDS: [&str; 7] = [
 ];
 
 pub(super) fn parameters() -> impl Iterator<Item = &'static str> {
-    let others =
-        ["stopping_words", "eos_token_id", "max_input_tokens", "best_of", "max_output_tokens"];
+    let others = [
+        "stopping_words",
+        "eos_token_id",
+        "max_input_tokens",
+        "best_of",
+        "max_output_tokens",
+        "enable_thinking",
+    ];
     Sampling::PARAMETERS.iter().map(|parameter| parameter.name).chain(others)
 }
 
@@ -78,6 +84,7 @@ pub(super) fn parameter(name: &str) -> Option<&'static str> {
     match name {
         "max_new_tokens" | "max_tokens" => Some("max_output_tokens"),
         "stop" | "stop_strings" | "stop_sequences" => Some("stopping_words"),
+        "thinking" => Some("enable_thinking"),
         "do_sample" => Some("do_sample"),
         _ => parameters().find(|known| *known == name),
     }

@@ -83,6 +83,7 @@ fn assign(
         "max_input_tokens" => params.max_input_tokens = Some(value::count(value)?),
         "best_of" => params.best_of = Some(value::count(value)?),
         "max_output_tokens" => params.max_output_tokens = Some(value::count(value)?),
+        "enable_thinking" => params.enable_thinking = Some(value::flag(value)?),
         "stopping_words" => {
             let (mut words, mut seen) = (value::list(value, value::text)?, HashSet::new());
             let has_empty = words.iter().any(String::is_empty);
@@ -110,6 +111,7 @@ fn reset(params: &mut GivenParams, name: &str) {
         "best_of" => params.best_of = None,
         "max_output_tokens" => params.max_output_tokens = None,
         "eos_token_id" => params.eos_token_id.clear(),
+        "enable_thinking" => params.enable_thinking = None,
         _ => Sampling::parameter(name).into_iter().for_each(|it| it.unset(&mut params.sampling)),
     }
 }

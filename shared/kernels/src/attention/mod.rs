@@ -11,11 +11,11 @@ use std::{convert::identity, ops::Range, ptr};
 use fearless_simd::{dispatch, f32x16, prelude::*};
 use rayon::prelude::*;
 
+use self::cache::LINE;
 pub use self::cache::LayerCache;
-use self::cache::{LINE, Line};
 use crate::{
     Cpu, Rows,
-    lanes::{exponentiate, sum_of},
+    lanes::{Line, exponentiate, sum_of},
     prefetch::{CACHE_LINE, Prefetcher},
     rows::Block,
 };
@@ -30,8 +30,6 @@ pub struct Heads {
     /// Divides `queries`.
     pub keys: usize,
     pub dim: usize,
-    /// How many positions a token sees, its own included; `None` for all.
-    pub window: Option<usize>,
 }
 
 impl Heads {
@@ -41,12 +39,17 @@ impl Heads {
     }
 }
 
-/// What one row attends to: all of `shared`, then the first `visible` positions of `own`.
-#[derive(Clone, Copy)]
+/// What one row attends to, and how.
+#[derive(Clone)]
 pub struct Query<'a> {
     pub shared: Option<&'a LayerCache>,
     pub own: &'a LayerCache,
-    pub visible: usize,
+    /// The positions that it sees, of which those of `own` follow those of `shared`.
+    pub seen: Range<usize>,
+    /// For each head in turn, what is added to its product with each key that it sees.
+    pub bias: Option<&'a [f32]>,
+    /// What the sums are multiplied by before the softmax.
+    pub scale: f32,
 }
 
 impl Query<'_> {
@@ -112,7 +115,8 @@ fn attend_block<S: Simd>(
         .clone()
         .flat_map(|row| rows.row(row)[block.column..][..group * dim].chunks(dim))
         .collect();
-    let patches = patches(queries, block.column / (group * dim), group);
+    let key_head = block.column / (group * dim);
+    let (patches, origins) = patches(queries, key_head, group);
     let stride = patches.iter().map(|patch| patch.column + LINE).max().unwrap_or(1);
 
     // Shared patches come first, so the scores of own tokens overwrite their padding.
@@ -123,10 +127,14 @@ fn attend_block<S: Simd>(
 
     let mut totals = Vec::with_capacity(vectors.len());
     for (reader, scores) in scores.chunks_exact_mut(stride).enumerate() {
-        let query = &queries[reader / group];
-        let end = query.shared_len() + query.visible;
-        let start = end.saturating_sub(heads.window.unwrap_or(end));
-        exponentiate(simd, &mut scores[start..end], (dim as f32).sqrt().recip());
+        let (Query { seen, bias, scale, .. }, origin) =
+            (&queries[reader / group], origins[reader / group]);
+        let (start, end) = (seen.start - origin, seen.end - origin);
+        if let Some(bias) = bias {
+            let bias = &bias[(key_head * group + reader % group) * seen.len()..];
+            scores[start..end].iter_mut().zip(bias).for_each(|(score, bias)| *score += bias);
+        }
+        exponentiate(simd, &mut scores[start..end], *scale);
         totals.push(sum_of(simd, &scores[start..end], 0.0, identity));
         scores[..start].fill(0.0);
         scores[end..].fill(0.0);
@@ -153,35 +161,45 @@ fn attend_block<S: Simd>(
     }
 }
 
-/// In the order of their positions, for each reader.
-fn patches<'a>(queries: &[Query<'a>], head: usize, group: usize) -> Vec<Patch<'a>> {
-    let mut patches = Vec::new();
-    let mut add = |cache: &'a LayerCache, readers: Range<usize>, columns: Range<usize>| {
-        patches.extend(columns.clone().step_by(LINE).zip(cache.blocks(head)).map(
-            |(column, (keys, values))| Patch {
+/// The blocks that any query sees, in the order of their positions for each reader. Also gives, for
+/// each query, the position that the first column of its scores stands for.
+fn patches<'a>(queries: &[Query<'a>], head: usize, group: usize) -> (Vec<Patch<'a>>, Vec<usize>) {
+    let seen_by = |queries: &[Query<'_>]| {
+        let all = queries.iter().map(|query| query.seen.clone());
+        all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+    };
+    let (mut patches, mut origins) = (Vec::new(), Vec::new());
+    let is_family = |a: &Query<'_>, b: &Query<'_>| match (a.shared, b.shared) {
+        (Some(a), Some(b)) => ptr::eq(a, b),
+        _ => ptr::eq(a.own, b.own),
+    };
+    for family in queries.chunk_by(is_family) {
+        // A block may begin before the first position that is seen.
+        let origin = seen_by(family).start.saturating_sub(LINE - 1);
+        // The cache begins at the position `offset`, and the queries at the row `first`.
+        let mut add = |cache: &'a LayerCache,
+                       offset: usize,
+                       queries: &[Query<'_>],
+                       first: usize| {
+            let Range { start, end } = seen_by(queries);
+            let [start, end] = [start, end].map(|it| it.saturating_sub(offset).min(cache.len()));
+            patches.extend(cache.blocks(head, start..end).map(|(position, keys, values)| Patch {
                 keys,
                 values,
-                readers: readers.clone(),
-                column,
-                positions: LINE.min(columns.end - column),
-            },
-        ));
-    };
-    let mut first = 0;
-    for family in
-        queries.chunk_by(|a, b| a.shared.map(ptr::from_ref) == b.shared.map(ptr::from_ref))
-    {
-        let shared_len = family[0].shared_len();
+                readers: first * group..(first + queries.len()) * group,
+                column: offset + position - origin,
+                positions: LINE.min(end - position),
+            }));
+        };
         if let Some(shared) = family[0].shared {
-            add(shared, first..first + family.len() * group, 0..shared_len);
+            add(shared, 0, family, origins.len());
         }
         for run in family.chunk_by(|a, b| ptr::eq(a.own, b.own)) {
-            let visible = run.iter().map(|query| query.visible).max().unwrap_or(0);
-            add(run[0].own, first..first + run.len() * group, shared_len..shared_len + visible);
-            first += run.len() * group;
+            add(run[0].own, run[0].shared_len(), run, origins.len());
+            origins.extend(run.iter().map(|_| origin));
         }
     }
-    patches
+    (patches, origins)
 }
 
 /// The dot products of `N` queries with the patch's keys.

@@ -99,7 +99,7 @@ fn changes_nothing(
         "response_format" => value["type"] == "text",
         "modalities" => *value == json!(["text"]),
         "audio" => all.get("modalities").is_none_or(|wanted| *wanted == json!(["text"])),
-        "chat_template_kwargs" => *value == json!({"enable_thinking": false}),
+        "chat_template_kwargs" => *value == json!({"enable_thinking": params.thinks()}),
         _ if OFF_AT_ZERO.contains(&name) => value.as_f64().is_some_and(|number| number <= 0.0),
         _ if OFF_AT_ONE.contains(&name) => value.as_f64() == Some(1.0),
         _ if PENALTY_TUNING.contains(&name) => params.sampling.repetition_penalty == 1.0,

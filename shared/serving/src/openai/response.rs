@@ -4,6 +4,7 @@
 //! their words.
 
 use serde_json::Value;
+use tiltyard_domain::thoughts;
 
 /// In the codes and the messages of Azure, OpenAI, LiteLLM, OpenRouter and DashScope.
 const FILTER_MARKS: [&str; 7] = [
@@ -18,7 +19,6 @@ const FILTER_MARKS: [&str; 7] = [
 /// In those of OpenAI, vLLM, llama.cpp and Anthropic.
 const LENGTH_MARKS: [&str; 4] =
     ["context_length_exceeded", "context length", "context size", "prompt is too long"];
-const THINKING: [&str; 2] = ["<think>", "</think>"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ending {
@@ -55,21 +55,11 @@ impl Completion {
             Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
             _ => message["refusal"].as_str().unwrap_or_default().to_owned(),
         };
-        let text = without_thinking(&content).trim();
+        let text = thoughts::answer_in(&content).trim();
         let has_thought = text.is_empty()
             || text != content.trim()
             || ["reasoning", "reasoning_content"].iter().any(|field| message[field].is_string());
         Some(Self { text: text.to_owned(), ending, has_thought })
-    }
-}
-
-/// The opening tag may be missing, since some templates put it into the prompt.
-fn without_thinking(content: &str) -> &str {
-    let [opening, closing] = THINKING;
-    match content.rsplit_once(closing) {
-        Some((_, answer)) => answer,
-        None if content.trim_start().starts_with(opening) => "",
-        None => content,
     }
 }
 

@@ -9,7 +9,7 @@ use axum::{
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tiltyard_domain::chat::Dropped;
-use tiltyard_engine::generate::{Finish, Reply};
+use tiltyard_engine::generate::{Finish, Reply, Words};
 use tiltyard_host::net::json::merged;
 use tiltyard_serving::openai::Options;
 use tokio::sync::OwnedSemaphorePermit;
@@ -33,7 +33,7 @@ pub(super) trait Wording: Send + 'static {
     fn whole_delta(&self, ranked: &Ranked, reply: &Reply) -> Value;
 
     /// The same for the next part of a choice that is streamed as it is written.
-    fn delta(&mut self, text: &str) -> Value;
+    fn delta(&mut self, words: Words) -> Value;
 }
 
 /// One prompt that is being answered.
@@ -189,14 +189,14 @@ impl Answer {
                 let Job { mut updates, plan: Plan { mut wording, prompt_tokens, dropped, is_live } } = job?;
                 let ranked = loop {
                     match updates.next().await {
-                        Update::Text(text) if is_live => yield chunk(wording.delta(&text), index, None),
+                        Update::Text(words) if is_live => yield chunk(wording.delta(words), index, None),
                         Update::Text(_) => {}
                         Update::Done(result) => break result?,
                     }
                 };
                 self.count_logprobs(0, &ranked)?;
                 for (reply, _) in ranked.best_first().into_iter().take(self.choices) {
-                    let rest = if is_live { wording.delta("") } else { wording.whole_delta(&ranked, reply) };
+                    let rest = if is_live { wording.delta(Words::default()) } else { wording.whole_delta(&ranked, reply) };
                     yield merged(chunk(rest, index, Some(finish_reason(reply))), json!({"dropped": dropped}));
                     index += 1;
                 }

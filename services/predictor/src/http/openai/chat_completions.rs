@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tiltyard_domain::prompt::Overflow;
 use tiltyard_engine::{
     Tokenizer,
-    generate::{Reply, Scored},
+    generate::{Reply, Scored, Words},
 };
 use tiltyard_formats::chats::messages::{Turn, to_chat};
 use tiltyard_host::net::json::merged;
@@ -90,14 +90,19 @@ impl Wording for Chat {
         json!({"delta": message(reply), "logprobs": self.logprobs(reply)})
     }
 
-    fn delta(&mut self, text: &str) -> Value {
+    fn delta(&mut self, Words { thoughts, answer }: Words) -> Value {
         let is_first = !std::mem::replace(&mut self.has_begun, true);
-        self.held.push_str(text);
+        self.held.push_str(&answer);
         let content: String = self.held.drain(..self.held.trim_end().len()).collect();
         let content = if self.has_spoken { &content } else { content.trim_start() };
         self.has_spoken |= !content.is_empty();
         // Clients join the strings of all deltas, so the role comes only once.
-        json!({"delta": if is_first { json!({"role": "assistant", "content": content}) } else { json!({"content": content}) }})
+        let delta = if is_first {
+            json!({"role": "assistant", "content": content})
+        } else {
+            json!({"content": content})
+        };
+        json!({"delta": with_thoughts(delta, &thoughts)})
     }
 }
 
@@ -120,5 +125,13 @@ impl Chat {
 }
 
 fn message(reply: &Reply) -> Value {
-    json!({"role": "assistant", "content": reply.text.trim()})
+    with_thoughts(json!({"role": "assistant", "content": reply.text.trim()}), reply.thoughts.trim())
+}
+
+/// In the field that DeepSeek's API began, and that most clients fold away.
+fn with_thoughts(mut message: Value, thoughts: &str) -> Value {
+    if !thoughts.is_empty() {
+        message["reasoning_content"] = thoughts.into();
+    }
+    message
 }

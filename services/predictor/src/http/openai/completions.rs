@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use tiltyard_domain::spec::{GenerationParams, Problems, Sampling};
 use tiltyard_engine::{
     Outline,
-    generate::{Reply, Scored},
+    generate::{Reply, Scored, Words},
     prompter::RewardContext,
 };
 use tiltyard_serving::openai::Options;
@@ -164,8 +164,8 @@ impl Wording for Completions {
         self.choice(ranked, reply)
     }
 
-    fn delta(&mut self, text: &str) -> Value {
-        json!({"text": mem::take(&mut self.echoed) + text, "logprobs": null})
+    fn delta(&mut self, words: Words) -> Value {
+        json!({"text": mem::take(&mut self.echoed) + &words.answer, "logprobs": null})
     }
 }
 

@@ -58,12 +58,12 @@ pub(super) struct Message {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Ending {
     /// With the opening of the bot's reply.
-    Open,
+    Open { thinks: bool },
     /// With its last turn, as in training.
     Closed,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Jinja(Environment<'static>);
 
 impl Jinja {
@@ -107,12 +107,15 @@ impl Jinja {
                 None => context! { role, content },
             })
             .collect();
-        let is_open = ending == Ending::Open;
+        let enable_thinking = match ending {
+            Ending::Open { thinks } => Value::from(thinks),
+            // Trainers leave it unset.
+            Ending::Closed => Value::UNDEFINED,
+        };
         let variables = context! {
             messages,
-            add_generation_prompt => is_open,
-            // A chat's reply should be an answer, not thoughts. Trainers leave this unset.
-            enable_thinking => if is_open { Value::from(false) } else { Value::UNDEFINED },
+            add_generation_prompt => ending != Ending::Closed,
+            enable_thinking,
             tools => (),
             documents => (),
         };

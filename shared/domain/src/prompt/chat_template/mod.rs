@@ -11,11 +11,13 @@ use std::{
 pub use self::jinja::TemplateError;
 use self::jinja::{Ending, Jinja, Message};
 use super::{Content, Text, Turn};
+use crate::thoughts::to_skip_thinking;
 
 const SYSTEM: &str = "system";
 const USER: &str = "user";
 const ASSISTANT: &str = "assistant";
 const END_OF_THOUGHTS: &str = "</think>";
+const UNTHINKING: Ending = Ending::Open { thinks: false };
 
 /// What a template needs to know of its tokenizer.
 #[derive(Debug, Clone, Default)]
@@ -26,7 +28,7 @@ pub struct SpecialTokens {
     pub initials: BTreeSet<char>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ChatTemplate {
     jinja: Jinja,
     control_initials: BTreeSet<char>,
@@ -37,6 +39,10 @@ pub struct ChatTemplate {
     takes_repeats: bool,
     /// Whether it takes a reply apart at [`END_OF_THOUGHTS`].
     splits_thoughts: bool,
+    /// Whether it asks for thoughts before a reply.
+    thinks: bool,
+    /// For a template that cannot be told not to: what ends the thoughts before they begin.
+    skip_thinking: &'static str,
 }
 
 impl ChatTemplate {
@@ -59,18 +65,35 @@ impl ChatTemplate {
             takes_bot_alone: takes(&[ASSISTANT]),
             takes_repeats: takes(&[USER, USER, ASSISTANT, ASSISTANT, USER]),
             splits_thoughts: splits_thoughts(&jinja),
+            thinks: false,
+            skip_thinking: (jinja.render(&samples(&[USER]), UNTHINKING))
+                .map_or("", |prompt| to_skip_thinking(&prompt)),
             jinja,
         })
     }
 
+    /// The same template, which lets the model think before it answers.
+    pub fn with_thinking(&self) -> Self {
+        Self { thinks: true, ..self.clone() }
+    }
+
+    /// Whether [`Self::with_thinking`] makes any difference.
+    pub fn can_think(&self) -> bool {
+        self.with_thinking().example() != self.example()
+    }
+
+    /// What is added to the template's own prompt while thinking is off.
+    pub fn skip_thinking(&self) -> &'static str {
+        self.skip_thinking
+    }
+
     /// A short exchange, to show the markup that the model was tuned on.
     pub fn example(&self) -> Result<Text, TemplateError> {
-        self.run(&samples(&[USER, ASSISTANT, USER]), Ending::Open)
+        self.run(&samples(&[USER, ASSISTANT, USER]), Ending::Open { thinks: self.thinks })
     }
 
     /// How chats are bent to suit the template.
     pub fn warnings(&self) -> Vec<String> {
-        let thinks = self.example().is_ok_and(|text| text.trim_end().ends_with("<think>"));
         [
             (!self.takes_system, "has no system turn, so the memory opens the first user turn"),
             (
@@ -78,7 +101,11 @@ impl ChatTemplate {
                 "demands turns that alternate, the user's first, so a user turn may be put before a \
                  bot's greeting and consecutive turns of one speaker joined",
             ),
-            (thinks, "opens each reply with <think>, so the reply will be thoughts, not an answer"),
+            (
+                !self.thinks && !self.skip_thinking.is_empty(),
+                "cannot turn thinking off, so each prompt ends with empty thoughts; set \
+                 enable_thinking to let the model think",
+            ),
         ]
         .into_iter()
         .filter(|(applies, _)| *applies)
@@ -95,7 +122,11 @@ impl ChatTemplate {
         if turns.chain([content.memory, content.prompt]).map(str::len).sum::<usize>() > max_bytes {
             return Err(TemplateError::Exhausted);
         }
-        let ending = if content.reply.is_some() { Ending::Closed } else { Ending::Open };
+        let ending = if content.reply.is_some() {
+            Ending::Closed
+        } else {
+            Ending::Open { thinks: self.thinks }
+        };
         self.run(&self.messages(content), ending)
     }
 
@@ -103,15 +134,18 @@ impl ChatTemplate {
     /// that changes the text, only the characters that could start a control token are marked.
     fn run(&self, messages: &[Message], ending: Ending) -> Result<Text, TemplateError> {
         let is_visible = |c: char| !c.is_whitespace();
+        let suffix = if ending == UNTHINKING { self.skip_thinking } else { "" };
+        let render =
+            |messages: &[Message]| self.jinja.render(messages, ending).map(|it| it + suffix);
         let with_marks = |mark: &dyn Fn(&Message) -> String| {
             let marked = messages.iter().map(|message| Message {
                 role: message.role,
                 name: message.name.as_ref().map(|name| marks::mark(name, is_visible)),
                 content: mark(message),
             });
-            self.jinja.render(&Vec::from_iter(marked), ending).map(|text| marks::read(&text))
+            render(&Vec::from_iter(marked)).map(|text| marks::read(&text))
         };
-        let exact = self.jinja.render(messages, ending)?;
+        let exact = render(messages)?;
         match with_marks(&|message| marks::mark(&message.content, is_visible)) {
             Ok(text) if *text == exact => Ok(text),
             _ => with_marks(&|message| self.mark_initials(message)),
@@ -171,13 +205,13 @@ fn splits_thoughts(jinja: &Jinja) -> bool {
     let (mut messages, reply) =
         (samples(&[USER, ASSISTANT, USER]), format!("<think>\nHm.\n\n{END_OF_THOUGHTS}Yes."));
     messages[1].content.clone_from(&reply);
-    jinja.render(&messages, Ending::Open).is_ok_and(|text| !text.contains(&reply))
+    jinja.render(&messages, UNTHINKING).is_ok_and(|text| !text.contains(&reply))
 }
 
 /// Some templates refuse a role, and others skip it in silence.
 fn probe(jinja: &Jinja, roles: &[&'static str]) -> Result<(), TemplateError> {
     let messages = samples(roles);
-    let text = jinja.render(&messages, Ending::Open)?.to_lowercase();
+    let text = jinja.render(&messages, UNTHINKING)?.to_lowercase();
     let has_all = messages.iter().all(|message| text.contains(&message.content.to_lowercase()));
     if has_all { Ok(()) } else { Err(TemplateError::LosesMessages) }
 }

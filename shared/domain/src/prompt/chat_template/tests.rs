@@ -162,12 +162,20 @@ fn replies_are_closed_as_in_training_after_a_chat_that_is_cut_once_for_all() {
 }
 
 #[test]
-fn thinking_is_turned_off_or_else_is_a_warning() {
-    let optional = format!("{TURNS}{{{{ '<think>' if enable_thinking is not false }}}}");
-    assert_eq!(&*render(&optional, &chat("", "", &["hi"]), 512).unwrap(), "<a>hi<a>");
-    assert_eq!(load(&optional).unwrap().warnings(), [""; 0]);
-    let warnings = load(&format!("{TURNS}<think>\n\n")).unwrap().warnings();
-    assert!(warnings[0].contains("thoughts"), "{warnings:?}");
+fn thinking_is_off_unless_it_is_asked_for_even_where_a_template_has_no_switch() {
+    let prompts = |source: &str| {
+        let off = load(source).unwrap();
+        [off.with_thinking(), off].map(|template| {
+            let rendered = own().render(&chat("", "", &["hi"]), Some(&template), characters(512));
+            (String::from(rendered.unwrap().text), template.warnings().len(), template.can_think())
+        })
+    };
+    let [on, off] = prompts(&format!("{TURNS}{{{{ '<think>' if enable_thinking is not false }}}}"));
+    assert_eq!((&*on.0, off), ("<a>hi<a><think>", ("<a>hi<a>".to_owned(), 0, true)));
+    let [on, off] = prompts(&format!("{TURNS}<think>\n\n"));
+    assert_eq!((&*on.0, on.1), ("<a>hi<a><think>\n", 0));
+    assert_eq!(off, ("<a>hi<a><think>\n\n</think>\n\n".to_owned(), 1, true));
+    assert!(!prompts(TURNS)[1].2);
 }
 
 proptest! {

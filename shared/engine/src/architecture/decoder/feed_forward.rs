@@ -1,6 +1,6 @@
 //! The half of a layer that works on each token alone.
 
-use tiltyard_kernels::{Cpu, Rows};
+use tiltyard_kernels::{Activation, Cpu, Rows};
 
 use crate::{
     ModelError,
@@ -17,36 +17,48 @@ pub(crate) trait FeedForwardSpec: Send + Sync {
     fn load(&self, weights: &Weights, layer: &str) -> Result<Box<dyn FeedForward>, ModelError>;
 
     /// Patterns for its linear layers that stay floats.
-    fn unpacked(&self) -> &'static [&'static str] {
-        &[]
+    fn unpacked(&self) -> Vec<&'static str> {
+        Vec::new()
     }
 }
 
 pub(crate) trait FeedForward: Send + Sync {
-    fn apply(&self, cpu: Cpu, input: &Rows) -> Rows;
+    /// `normed` is `hidden` after the layer's norm.
+    fn apply(&self, cpu: Cpu, normed: &Rows, hidden: &Rows) -> Rows;
 }
 
-/// SwiGLU.
+/// A gated linear unit, such as SwiGLU.
 #[derive(Clone, Copy)]
 pub(crate) struct GatedSpec {
     pub(crate) hidden: usize,
     pub(crate) intermediate: usize,
+    pub(crate) activation: Activation,
     pub(crate) has_bias: bool,
+    /// Whether one tensor has both the gate and the way up.
+    pub(crate) is_fused: bool,
 }
 
-pub(crate) struct GatedLinears([LinearSpec; 2]);
+pub(crate) struct GatedLinears([LinearSpec; 2], Activation);
 
 impl GatedSpec {
+    /// Of the gate, the way up and the way down.
+    pub(crate) const USUAL_NAMES: [&str; 3] = ["gate_proj", "up_proj", "down_proj"];
+
     pub(crate) fn named(self, prefix: &str, [gate, up, down]: [&str; 3]) -> GatedLinears {
-        let Self { hidden, intermediate, has_bias } = self;
-        GatedLinears([
-            LinearSpec::new(prefix, &[(gate, intermediate), (up, intermediate)], hidden, has_bias),
+        let Self { hidden, intermediate, activation, has_bias, is_fused } = self;
+        let gate_up = match is_fused {
+            true => &[("gate_up_proj", 2 * intermediate)][..],
+            false => &[(gate, intermediate), (up, intermediate)],
+        };
+        let linears = [
+            LinearSpec::new(prefix, gate_up, hidden, has_bias),
             LinearSpec::new(prefix, &[(down, hidden)], intermediate, has_bias),
-        ])
+        ];
+        GatedLinears(linears, activation)
     }
 
-    fn as_mlp(self, layer: &str) -> GatedLinears {
-        self.named(&format!("{layer}.mlp"), ["gate_proj", "up_proj", "down_proj"])
+    pub(crate) fn as_mlp(self, layer: &str) -> GatedLinears {
+        self.named(&format!("{layer}.mlp"), Self::USUAL_NAMES)
     }
 }
 
@@ -55,9 +67,13 @@ impl GatedLinears {
         self.0.iter().flat_map(LinearSpec::tensors).collect()
     }
 
-    pub(crate) fn load(&self, weights: &Weights) -> Result<Box<dyn FeedForward>, ModelError> {
-        let [gate_up, down] = &self.0;
-        Ok(Box::new(Gated { gate_up: gate_up.load(weights)?, down: down.load(weights)? }))
+    pub(crate) fn load(&self, weights: &Weights) -> Result<Gated, ModelError> {
+        let Self([gate_up, down], activation) = self;
+        Ok(Gated {
+            gate_up: gate_up.load(weights)?,
+            activation: *activation,
+            down: down.load(weights)?,
+        })
     }
 }
 
@@ -67,17 +83,24 @@ impl FeedForwardSpec for GatedSpec {
     }
 
     fn load(&self, weights: &Weights, layer: &str) -> Result<Box<dyn FeedForward>, ModelError> {
-        self.as_mlp(layer).load(weights)
+        Ok(Box::new(self.as_mlp(layer).load(weights)?))
     }
 }
 
-struct Gated {
-    gate_up: Linear,
-    down: Linear,
+pub(crate) struct Gated {
+    pub(crate) gate_up: Linear,
+    pub(crate) activation: Activation,
+    pub(crate) down: Linear,
+}
+
+impl Gated {
+    pub(crate) fn of(&self, cpu: Cpu, input: &Rows) -> Rows {
+        self.down.apply(cpu, &cpu.glu(self.activation, &self.gate_up.apply(cpu, input)))
+    }
 }
 
 impl FeedForward for Gated {
-    fn apply(&self, cpu: Cpu, input: &Rows) -> Rows {
-        self.down.apply(cpu, &cpu.swiglu(&self.gate_up.apply(cpu, input)))
+    fn apply(&self, cpu: Cpu, normed: &Rows, _: &Rows) -> Rows {
+        self.of(cpu, normed)
     }
 }

@@ -1,71 +1,79 @@
 //! The decoder's forward pass.
 
-use tiltyard_kernels::Rows;
+use tiltyard_kernels::{Cpu, Rows};
 
-use super::FeedForward;
+use super::{layer::Layer, layer_inputs::LayerInputs};
 use crate::{
     architecture::{
         Network,
-        parts::{Dense, Linear},
+        parts::{Dense, RmsNorm},
         rope::Rotary,
     },
-    batch::{Batch, Sight},
+    batch::Batch,
     checkpoint::{Table, Weight},
 };
 
 pub(super) struct Transformer {
     pub(super) embed_tokens: Table,
+    pub(super) embedding_scale: f32,
+    pub(super) layer_inputs: Option<LayerInputs>,
+    pub(super) rotaries: Vec<Rotary>,
     pub(super) layers: Vec<Layer>,
-    pub(super) norm: Vec<f32>,
+    /// The last layer that adds to the caches.
+    pub(super) last_to_remember: usize,
+    pub(super) norm: RmsNorm,
     pub(super) output: Output,
-    pub(super) epsilon: f32,
-    pub(super) rotary: Rotary,
-}
-
-pub(super) struct Layer {
-    pub(super) input_layernorm: Vec<f32>,
-    pub(super) qkv_proj: Linear,
-    /// The weights of every query head and then of every key head; empty if there are none.
-    pub(super) head_norms: Vec<f32>,
-    pub(super) window: Option<usize>,
-    pub(super) o_proj: Linear,
-    pub(super) post_attention_layernorm: Vec<f32>,
-    pub(super) mlp: Box<dyn FeedForward>,
 }
 
 pub(super) enum Output {
-    Tokens(Weight),
+    Tokens { lm_head: Weight, cap: Option<f32> },
     Labels(Dense),
     States,
 }
 
 impl Network for Transformer {
     fn forward(&self, batch: &mut Batch<'_, '_>) -> Rows {
-        let (cpu, heads) = (batch.cpu, batch.heads);
-        let angles = self.rotary.angles(&batch.positions());
-        let mut hidden = self.embed_tokens.lookup(batch.tokens().into_iter());
+        let (cpu, tokens) = (batch.cpu, batch.tokens());
+        let (positions, are_long) = (batch.positions(), batch.are_long());
+        let mut angles =
+            Vec::from_iter(self.rotaries.iter().map(|it| it.angles(&positions, &are_long)));
+        let mut hidden = self.embed_tokens.lookup(tokens.iter().copied());
+        hidden.scale(self.embedding_scale);
+        let mut inputs = self.layer_inputs.as_ref().map(|it| it.apply(cpu, &tokens, &hidden));
         let mut states = Vec::new();
         for (index, layer) in self.layers.iter().enumerate() {
-            let normed = cpu.rms_norm(&hidden, &layer.input_layernorm, self.epsilon);
-            let mut qkv = layer.qkv_proj.apply(cpu, &normed);
-            if !layer.head_norms.is_empty() {
-                cpu.rms_norm_heads(&mut qkv, heads.dim, &layer.head_norms, self.epsilon);
+            let mut read =
+                layer.mixer.read(batch, &layer.before_mixer.apply(cpu, &hidden), &angles);
+            if index == self.last_to_remember {
+                batch.narrow(
+                    [&mut hidden, &mut read].into_iter().chain(&mut angles).chain(&mut inputs),
+                );
             }
-            cpu.rotate(&mut qkv, heads.queries + heads.keys, &angles);
-            let attended = batch.attend(index, Sight::Behind(layer.window), &qkv, &mut hidden);
-            hidden.add(&layer.o_proj.apply(cpu, &attended));
+            hidden.add(&normed(cpu, &layer.after_mixer, layer.mixer.mix(batch, &read)));
 
-            let normed = cpu.rms_norm(&hidden, &layer.post_attention_layernorm, self.epsilon);
-            hidden.add(&layer.mlp.apply(cpu, &normed));
+            let fed = layer.mlp.apply(cpu, &layer.before_mlp.apply(cpu, &hidden), &hidden);
+            hidden.add(&normed(cpu, &layer.after_mlp, fed));
+            if let Some((gate, inputs)) = layer.input_gate.as_ref().zip(inputs.as_ref()) {
+                hidden.add(&gate.apply(cpu, &hidden, inputs, index));
+            }
+            layer.scale.into_iter().for_each(|scale| hidden.scale(scale));
             if let Output::States = self.output {
-                states.push(cpu.rms_norm(&batch.wanted_rows(&hidden), &self.norm, self.epsilon));
+                states.push(self.norm.apply(cpu, &batch.wanted_rows(&hidden)));
             }
         }
-        let last = cpu.rms_norm(&hidden, &self.norm, self.epsilon);
+        let last = self.norm.apply(cpu, &hidden);
         match &self.output {
-            Output::Tokens(lm_head) => lm_head.apply(cpu, &last),
+            Output::Tokens { lm_head, cap } => {
+                let mut logits = lm_head.apply(cpu, &last);
+                cap.iter().for_each(|&cap| cpu.soft_cap(&mut logits, cap));
+                logits
+            }
             Output::Labels(score) => score.apply(cpu, &last),
             Output::States => Rows::side_by_side(&states),
         }
     }
+}
+
+fn normed(cpu: Cpu, norm: &Option<RmsNorm>, rows: Rows) -> Rows {
+    norm.as_ref().map(|norm| norm.apply(cpu, &rows)).unwrap_or(rows)
 }

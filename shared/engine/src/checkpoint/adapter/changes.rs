@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::AdapterConfig;
 use crate::{architecture::spellings, checkpoint::Tensor};
 
 /// What peft wraps a model in.
@@ -42,18 +43,16 @@ const ENDINGS: [(&str, &str, Part); 11] = [
 ];
 
 /// All that an adapter has for one tensor.
+#[derive(Clone)]
 pub(super) struct Change<P> {
     /// The tensor's name in the trainer's model.
     pub(super) name: String,
+    /// The name that the config's patterns are matched with.
+    pub(super) layer: String,
     pub(super) parts: BTreeMap<Part, Tensor<P>>,
 }
 
 impl<P> Change<P> {
-    /// The name that the config's patterns are matched with.
-    pub(super) fn layer(&self) -> &str {
-        self.name.rsplit_once('.').map_or(&self.name, |(layer, _)| layer)
-    }
-
     pub(super) fn replacement(&self) -> Option<&Tensor<P>> {
         self.parts.get(&Part::Saved).or(self.parts.get(&Part::Frozen))
     }
@@ -62,14 +61,20 @@ impl<P> Change<P> {
 pub(super) struct Changes<P>(BTreeMap<String, Change<P>>);
 
 impl<P: Clone> Changes<P> {
-    pub(super) fn of<'a>(tensors: impl Iterator<Item = &'a Tensor<P>>) -> Self
+    pub(super) fn of<'a>(
+        tensors: impl Iterator<Item = &'a Tensor<P>>,
+        config: &AdapterConfig,
+    ) -> Self
     where
         P: 'a,
     {
         let mut changes = BTreeMap::new();
         for tensor in tensors.filter(|tensor| !tensor.name.contains(".original_module.")) {
             let (name, part) = target_of(&tensor.name);
-            let empty = Change { name: name.clone(), parts: BTreeMap::new() };
+            let name = stack_of_experts(&name, config).unwrap_or(name);
+            let module = name.rsplit_once('.').filter(|_| !config.targets_parameter(&name));
+            let layer = module.map_or(&*name, |(module, _)| module).to_owned();
+            let empty = Change { name: name.clone(), layer, parts: BTreeMap::new() };
             changes.entry(name).or_insert(empty).parts.insert(part, tensor.clone());
         }
         Self(changes)
@@ -83,9 +88,21 @@ impl<P: Clone> Changes<P> {
         spellings(name).iter().find_map(|name| self.0.remove(name))
     }
 
-    pub(super) fn first(&self) -> Option<&Change<P>> {
-        self.0.values().next()
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Change<P>> {
+        self.0.values()
     }
+}
+
+/// peft wraps the module of experts once for each stack that it adapts, that of the gates first, and
+/// names the factors by the wrapper alone.
+fn stack_of_experts(name: &str, config: &AdapterConfig) -> Option<String> {
+    let stack = |block, stack| format!("{block}.experts.{stack}");
+    if let Some(block) = name.strip_suffix(".experts.base_layer.weight") {
+        return Some(stack(block, "gate_up_proj"));
+    }
+    let block = name.strip_suffix(".experts.weight")?;
+    let stacks = ["down_proj", "gate_up_proj"].map(|it| stack(block, it));
+    stacks.into_iter().find(|name| config.targets_parameter(name))
 }
 
 fn target_of(name: &str) -> (String, Part) {

@@ -16,13 +16,12 @@ use crate::{
 /// EVA gives every layer a pattern of its own.
 const PATTERNS_MAX: usize = 4096;
 /// Each of these changes what the adapter computes, in a way that merging here would not.
-const VARIANTS: [&str; 8] = [
+const VARIANTS: [&str; 7] = [
     "alora_invocation_tokens",
     "arrow_config",
     "kasa_config",
     "layer_replication",
     "megatron_config",
-    "target_parameters",
     "use_bdlora",
     "use_qalora",
 ];
@@ -40,6 +39,7 @@ struct Fields {
     rank_pattern: Option<Json>,
     alpha_pattern: Option<Json>,
     trainable_token_indices: Option<TokenIndices>,
+    target_parameters: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +60,8 @@ pub struct AdapterConfig {
     rank: ByLayer,
     alpha: ByLayer,
     token_indices: Option<TokenIndices>,
+    /// Tensors that are adapted by their own names, since they are not the weights of linear layers.
+    parameters: Vec<String>,
 }
 
 /// A number that some layers have their own value of. The first pattern that matches counts.
@@ -92,7 +94,13 @@ impl AdapterConfig {
             rank: ByLayer::new(fields.r, fields.rank_pattern)?,
             alpha: ByLayer::new(fields.lora_alpha, fields.alpha_pattern)?,
             token_indices: fields.trainable_token_indices,
+            parameters: fields.target_parameters.unwrap_or_default(),
         })
+    }
+
+    pub(super) fn targets_parameter(&self, name: &str) -> bool {
+        let mut before = self.parameters.iter().filter_map(|target| name.strip_suffix(target));
+        before.any(|start| start.is_empty() || start.ends_with('.'))
     }
 
     /// The rank of a layer's update, and the factor by which that is added.
@@ -207,13 +215,13 @@ mod tests {
             ("peft_type", json!("IA3")),
             ("task_type", json!("SEQ_2_SEQ_LM")),
             ("init_lora_weights", json!("pissa_niter_4")),
-            ("target_parameters", json!(["experts.down_proj"])),
+            ("layer_replication", json!([[0, 2]])),
             ("use_qalora", json!(true)),
         ] {
             let error = parse(json!({setting: value})).err().unwrap().to_string();
             assert!(error.contains(&format!("{setting} to {value}")), "{error}");
         }
-        assert!(parse(json!({"target_parameters": [], "init_lora_weights": "Gaussian"})).is_ok());
+        assert!(parse(json!({"layer_replication": [], "init_lora_weights": "Gaussian"})).is_ok());
     }
 
     proptest! {

@@ -17,6 +17,8 @@ const PIECE_NUMBERS: usize = 1 << 20;
 
 pub(super) struct Merged<P = Place> {
     pub(super) start: Tensor<P>,
+    /// Where its own rows begin in `start`, which may be a stack of experts.
+    pub(super) first_row: usize,
     /// The format that it is read in.
     pub(super) float: Float,
     pub(super) update: Option<Update<P>>,
@@ -33,9 +35,18 @@ pub(super) struct Update<P> {
     pub(super) scale: f32,
     /// Whether the tensor has a column for each output, and not a row.
     pub(super) is_transposed: bool,
+    pub(super) stacked: Option<Stacked>,
     /// With DoRA, each output's weights are then scaled to this length.
     pub(super) magnitude: Option<Tensor<P>>,
     pub(super) column_squares: OnceLock<Vec<f64>>,
+}
+
+/// For factors that hold those of all experts: `down` one below the other, and `up` interleaved.
+#[derive(Clone, Copy)]
+pub(super) struct Stacked {
+    pub(super) experts: usize,
+    /// Where the tensor's rows begin among those of all experts.
+    pub(super) first_row: usize,
 }
 
 impl Computed for Merged {
@@ -53,7 +64,7 @@ impl Computed for Merged {
 
 impl Merged {
     fn rows(&self, range: Range<usize>) -> Result<Rows, ModelError> {
-        let mut rows = read_rows(&self.start, range.clone())?;
+        let mut rows = read_rows(&self.start, shifted(&range, self.first_row))?;
         if let Some(update) = &self.update {
             update.add_to(&mut rows, range.clone())?;
             update.rescale(&mut rows, range.clone(), &self.start)?;
@@ -73,6 +84,9 @@ impl Merged {
 
 impl Update<Place> {
     fn add_to(&self, rows: &mut Rows, range: Range<usize>) -> Result<(), ModelError> {
+        if let Some(Stacked { experts, first_row }) = self.stacked {
+            return self.add_to_experts(rows, shifted(&range, first_row), experts);
+        }
         let (rank, inputs) = (self.down.shape[0], self.down.shape[1]);
         let (mut left, right) = if self.is_transposed {
             let columns = (0..rank).map(|row| {
@@ -85,6 +99,28 @@ impl Update<Place> {
         };
         left.iter_mut().flatten().for_each(|factor| *factor *= self.scale);
         Cpu::best().add_product(rows, &left, &right);
+        Ok(())
+    }
+
+    /// `range` counts the rows of all experts.
+    fn add_to_experts(
+        &self,
+        rows: &mut Rows,
+        range: Range<usize>,
+        experts: usize,
+    ) -> Result<(), ModelError> {
+        let (outputs, rank) = (self.up.shape[0], self.down.shape[0] / experts);
+        for expert in range.start / outputs..range.end.div_ceil(outputs) {
+            let first = expert * outputs;
+            let own = range.start.max(first)..range.end.min(first + outputs);
+            let up = read_rows(&self.up, own.start - first..own.end - first)?;
+            let left = up.iter().flat_map(|row| row[expert..].iter().step_by(experts)).copied();
+            let right = read_rows(&self.down, expert * rank..(expert + 1) * rank)?;
+            let mut product = Rows::zeros(own.len(), rows.width());
+            Cpu::best().add_product(&mut product, &Rows::new(rank, left.collect()), &right);
+            let places = Vec::from_iter(own.map(|row| row - range.start));
+            rows.add_at(&places, &vec![self.scale; places.len()], &product);
+        }
         Ok(())
     }
 
@@ -128,6 +164,10 @@ impl Update<Place> {
         }
         Ok(self.column_squares.get_or_init(|| sums))
     }
+}
+
+fn shifted(range: &Range<usize>, by: usize) -> Range<usize> {
+    range.start + by..range.end + by
 }
 
 /// A vector is one row.

@@ -1,0 +1,118 @@
+//! Windows, recurrent states and shared keys, as candidates fork them and later prompts resume them.
+
+use tiltyard_domain::spec::GenerationParams;
+use tiltyard_engine::{
+    Model,
+    generate::{Output, Request, RequestError, Scheduler},
+};
+use tiltyard_kernels::Cpu;
+
+use crate::{
+    accuracy::{load, log_softmax},
+    families::mixed_generators,
+    harness::{Scratch, fixture},
+};
+
+const PREFIX_BYTES: usize = 1 << 20;
+
+/// For three candidates, which never end early.
+pub(crate) fn request(prompt: &[u32], max_output_tokens: u32) -> Request {
+    let params = GenerationParams { best_of: 3, max_output_tokens, ..GenerationParams::default() };
+    Request { ignore_eos: true, ..Request::new(prompt.to_vec(), &params) }
+}
+
+/// Runs the requests together, and gives their outputs in the same order.
+pub(crate) fn run(
+    model: &Model,
+    scheduler: &mut Scheduler<'_, usize>,
+    all: &[Request],
+) -> Vec<Output> {
+    for (number, request) in all.iter().enumerate() {
+        scheduler.add(number, request.clone().check(&model.outline(), 1 << 20).unwrap());
+    }
+    let mut outputs = Vec::new();
+    while !scheduler.is_idle() {
+        outputs.extend(scheduler.step(|_, _| ()));
+    }
+    outputs.sort_by_key(|(number, _)| *number);
+    outputs.into_iter().map(|(_, output)| output).collect()
+}
+
+pub(crate) fn alone(model: &Model, request: Request) -> Output {
+    run(model, &mut Scheduler::new(model, 0), &[request]).remove(0)
+}
+
+fn prompt(len: u32) -> Vec<u32> {
+    (0..len).map(|at| 3 + at * at % 381).collect()
+}
+
+/// The replies to the shorter prompt outgrow the windows, and make Phi-3's text long.
+#[tokio::test]
+async fn each_candidate_goes_on_as_its_whole_text_would_whatever_else_is_in_the_batch() {
+    let scratch = Scratch::new();
+    for name in mixed_generators() {
+        let model = load(&scratch.quantize(&fixture(&name), &[]).await, Cpu::best());
+        let requests = [request(&prompt(30), 100), request(&prompt(300), 5), request(&[7], 3)];
+        let together = run(&model, &mut Scheduler::new(&model, 0), &requests);
+        for (request, output) in requests.into_iter().zip(together) {
+            for reply in &output.replies {
+                let mut text = request.prompt.clone();
+                for scored in &reply.tokens {
+                    let logits = model.logits(&text);
+                    let expected = log_softmax(logits.row(text.len() - 1))[scored.token as usize];
+                    let error = (f64::from(scored.logprob) - expected).abs();
+                    assert!(error < 1e-4, "{name} after {} tokens: off by {error}", text.len());
+                    text.push(scored.token);
+                }
+            }
+            assert_ne!(output.replies[0], output.replies[1], "{name}");
+            assert_eq!(output, alone(&model, request), "{name}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_cached_prompt_is_resumed_where_it_can_be_and_changes_no_reply() {
+    let (scratch, first) = (Scratch::new(), prompt(200));
+    let next_turn = [&first[..196], &[9; 30]].concat();
+    let same_start = [&first[..50], &[9; 100]].concat();
+    let short = [&first[..50], &[9; 2]].concat();
+    for (name, expected) in [
+        ("tiny-smollm3", [199, 196, 50, 50]),
+        // A window has long left the fiftieth token behind.
+        ("tiny-gemma4", [199, 196, 0, 0]),
+        // A recurrent state was kept for 16 tokens before the end.
+        ("tiny-qwen3_5", [184, 184, 0, 0]),
+        // A short text is rotated otherwise.
+        ("tiny-phi3", [199, 196, 50, 0]),
+    ] {
+        let model = load(&scratch.quantize(&fixture(name), &[]).await, Cpu::best());
+        let cached = [&first, &next_turn, &same_start, &short].map(|second| {
+            let scheduler = &mut Scheduler::new(&model, PREFIX_BYTES);
+            run(&model, scheduler, &[request(&first, 4)]);
+            let output = run(&model, scheduler, &[request(second, 4)]).remove(0);
+            assert_eq!(output.replies, alone(&model, request(second, 4)).replies, "{name}");
+            output.cached_tokens
+        });
+        assert_eq!(cached, expected, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn recurrent_states_count_against_the_pool_and_the_prefix_cache() {
+    let scratch = Scratch::new();
+    let model = load(&scratch.quantize(&fixture("tiny-qwen3_5"), &[]).await, Cpu::best());
+    let (footprint, request) = (model.footprint, request(&prompt(32), 16));
+    let states = (2 + 3) * footprint.state_tokens() as usize;
+    let check = |pool| request.clone().check(&model.outline(), pool);
+    assert_eq!(check(1 << 20).unwrap().cache_tokens(), 32 + 3 * 16 + states);
+    assert_eq!(check(32 + 3 * 5 + states).unwrap().request().max_tokens, 5);
+    assert!(matches!(check(32 + 3 * 16), Err(RequestError::TooLarge { .. })));
+
+    let entry_bytes = (32 * footprint.token_bytes + footprint.state_bytes) as usize;
+    let cached = [entry_bytes, entry_bytes - 1].map(|bytes| {
+        let scheduler = &mut Scheduler::new(&model, bytes);
+        [(); 2].map(|()| run(&model, scheduler, std::slice::from_ref(&request))[0].cached_tokens)
+    });
+    assert_eq!(cached, [[0, 16], [0, 0]]);
+}
