@@ -76,10 +76,16 @@ async fn transformers_scores_a_judge_of_each_family_as_we_do() {
     let file = write(&scratch, "pairs", (0..120).map(pair));
     let dated = "{{ strftime_now('%f') }}{% for m in messages %}[{{ m.role }}] {{ m.content }}{% endfor %}.";
     for (family, template) in [
+        ("tiny-gemma3", None),
+        ("tiny-ministral3", None),
         ("tiny-mistral", None),
         ("tiny-mixtral", None),
+        ("tiny-phi3", None),
         ("tiny-qwen2", Some(dated.to_owned())),
         ("tiny-qwen3", fs::read_to_string(fixture("chat-templates/reasoning.jinja")).ok()),
+        ("tiny-qwen3-moe", None),
+        ("tiny-qwen3_5", None),
+        ("tiny-smollm3", None),
         ("llama-reward", None),
     ] {
         let (base, judge) =

@@ -719,7 +719,7 @@ paths:
         token when there is one candidate and no logprobs, and otherwise one piece for each choice. The
         answer's dropped says which old turns did not fit. If the system message and the latest turn do
         not, the error's code is context_length_exceeded. The model "arena" gives the two replies of a
-        blind battle as its choices, and their battle_id.
+        blind battle as its choices, and their battle_id. A model's thoughts come as reasoning_content.
       requestBody:
         required: true
         content: { application/json: { schema: { $ref: "#/components/schemas/CompletionRequest" } } }
