@@ -39,7 +39,8 @@ async fn it_lives_a_whole_life_and_thinks_only_when_a_spec_asks() {
     let thinker = platform.json(&[&["resubmit", &id][..], &longer].concat()).await;
     let thinker = thinker["submission_id"].as_str().unwrap();
     for (model, thinks) in [(&*id, false), (thinker, true)] {
-        let question = json!([{"role": "user", "content": "What is the capital of France?"}]);
+        let words = "What is the capital of France? Answer in one word.";
+        let question = json!([{"role": "user", "content": words}]);
         let request = json!({"model": model, "messages": question});
         let answer = Api::admin(&platform).post("/v1/chat/completions", request).await.ok();
         let (choice, message) = (&answer["choices"][0], &answer["choices"][0]["message"]);

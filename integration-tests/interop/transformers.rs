@@ -82,8 +82,9 @@ async fn transformers_reads_every_kind_of_artifact_as_the_engine_does() {
         let mut kls = Vec::from_iter(
             (0..ours.count()).map(|row| mean_kl(&theirs.select(&[row]), &ours.select(&[row]))),
         );
-        if artifact.contains("mixtral") || artifact.contains("qwen3-moe") {
-            // transformers rounds experts to bf16 as it unpacks them, which tips a near tie in a router.
+        if ["mixtral", "qwen3-moe", "qwen3_5-moe"].iter().any(|it| artifact.contains(it)) {
+            // transformers rounds experts as it unpacks them, and the engine rounds activations.
+            // Either can tip a near tie in a router.
             kls.sort_by(f64::total_cmp);
             kls.truncate(kls.len() * 99 / 100);
         }

@@ -58,6 +58,10 @@ impl Class {
         }
     }
 
+    pub(super) fn is_named_llama(settings: &Settings) -> bool {
+        settings.class() == Some("LlamaTokenizer") && !settings.names_own_code()
+    }
+
     /// The one that `tokenizer_class` names.
     pub(super) fn named(settings: &Settings) -> Option<Self> {
         Some(match settings.class()? {

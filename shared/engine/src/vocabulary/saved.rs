@@ -77,7 +77,7 @@ impl Saved<'_> {
         let recipe = match (class, self.tokenizer.get_model()) {
             (Class::Generic, _) => return Ok(None),
             // transformers knows of this one mistake, which many repositories have.
-            (Class::Pieces(_), _) if is_over_bytes && !self.settings.names_own_code() => {
+            (Class::Pieces(_), _) if is_over_bytes && Class::is_named_llama(&self.settings) => {
                 return Ok(None);
             }
             (Class::Unknown(reason), _) => return Err(reason),
