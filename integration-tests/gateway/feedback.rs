@@ -26,6 +26,15 @@ async fn a_conversation_has_one_verdict_which_is_private_unless_marked_and_outli
     assert_eq!(changed["conversation_id"], "_bot_Unit%5F9_a%5Fbot_1767323045678");
     assert_eq!(changed["messages"][1]["sent_date"], "2026-01-02 03:04:05.678");
     ada.post(&path, verdict("shy", false, false)).await.ok();
+    let mut fickle = verdict("fickle", true, true);
+    fickle["bot_name"] = "灯".repeat(45).into();
+    ada.post(&path, fickle.clone()).await.ok();
+    fickle
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| ["bot_name", "user_id", "started_at"].contains(&&**key));
+    bob.post(&format!("{path}/withdraw"), fickle.clone()).await.refused(403, "another developer's");
+    ada.post(&format!("{path}/withdraw"), fickle).await.ok();
     bob.post(&path, verdict("bob", false, true)).await.refused(403, "another developer's");
     ada.post(&path, json!({"thumbs_up": true, "chat_history": []}))
         .await

@@ -2,6 +2,7 @@
 
 mod access;
 mod arena;
+mod chat;
 mod connections;
 mod feedback;
 mod guests;

@@ -69,6 +69,10 @@ call("post", "/champion/auto")
 assert call("post", "/models/{id}/promote")["champion"] == MODEL
 call("post", "/models/{id}/chat", {"chat_history": turns})
 call("post", "/feedback/{id}", {"thumbs_up": True, "chat_history": turns})
+call("post", "/feedback/{id}/withdraw", {"started_at": "2026-01-02T03:04:05Z"})
+call("post", "/cards", {"card": {"name": "Mira", "description": "A keeper."}})
+assert MODEL in call("get", "/names", query=f"models={MODEL}")["names"]
+call("post", "/ratings.csv", {"models": [MODEL]})
 call(
     "post",
     "/v1/chat/completions",
@@ -84,6 +88,7 @@ experiment = call("post", "/experiments", comparison)["experiment_id"]
 while call("get", "/experiments/{id}", id=experiment)["status"] == "running":
     time.sleep(0.5)
 call("get", "/experiments/{id}/report", id=experiment)
+call("get", "/experiments/{id}/details", id=experiment)
 call("post", "/experiments/{id}/teardown", id=experiment)
 for order in ("evaluate", "deactivate", "redeploy", "teardown"):
     for method in ("get", "post"):

@@ -81,6 +81,20 @@ paths:
           content:
             application/json: { schema: { $ref: "#/components/schemas/Presets" } }
         default: { $ref: "#/components/responses/Error" }
+  /names:
+    get:
+      operationId: nameModels
+      tags: [Submissions]
+      summary: Each model's name and version, and the settings in which it differs from its siblings
+      security: [{ bearer: [] }, { developerKey: [] }, {}]
+      parameters:
+        - { name: models, in: query, required: true, schema: { type: string }, description: "Up to 100 ids, separated by commas" }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.gateway.v1.NameModelsResponse" } }
+        default: { $ref: "#/components/responses/Error" }
   /models/submit:
     post:
       operationId: submit
@@ -344,14 +358,21 @@ paths:
       summary: One turn, with every candidate
       parameters:
         - { $ref: "#/components/parameters/Id" }
+        - { name: stream, in: query, schema: { type: boolean }, description: "Gives events: text while a single candidate is written, and then reply or error" }
       requestBody:
         required: true
-        content: { application/json: { schema: { $ref: "#/components/schemas/Conversation" } } }
+        content:
+          application/json:
+            schema:
+              allOf:
+                - { $ref: "#/components/schemas/Conversation" }
+                - properties: { card: { $ref: "#/components/schemas/Card" } }
       responses:
         "200":
           description: Success
           content:
             application/json: { schema: { $ref: "#/components/schemas/ChatReply" } }
+            text/event-stream: { schema: { type: string } }
         default: { $ref: "#/components/responses/Error" }
   /feedback/{id}:
     get:
@@ -415,6 +436,28 @@ paths:
         - { $ref: "#/components/parameters/Judge" }
         - { $ref: "#/components/parameters/StartDate" }
         - { $ref: "#/components/parameters/EndDate" }
+      responses:
+        "200":
+          description: Success
+          content:
+            text/csv: { schema: { type: string } }
+        default: { $ref: "#/components/responses/Error" }
+    post:
+      operationId: exportSomeRatings
+      tags: [Ratings]
+      summary: The same of these models, in their order
+      security: [{ bearer: [] }, { developerKey: [] }, {}]
+      parameters:
+        - { $ref: "#/components/parameters/Board" }
+        - { $ref: "#/components/parameters/Judge" }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [models]
+              properties: { models: { type: array, items: { type: string } } }
       responses:
         "200":
           description: Success
@@ -521,6 +564,30 @@ paths:
           content:
             application/json: { schema: { $ref: "#/components/schemas/tiltyard.arena.v1.PromoteResponse" } }
         default: { $ref: "#/components/responses/Error" }
+  /feedback/{id}/withdraw:
+    post:
+      operationId: withdrawFeedback
+      tags: [Chat]
+      summary: Takes back the thumb on one conversation
+      parameters:
+        - { $ref: "#/components/parameters/Id" }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [started_at]
+              properties:
+                bot_name: { type: string }
+                user_id: { type: string }
+                started_at: { type: string, format: date-time }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { type: object } }
+        default: { $ref: "#/components/responses/Error" }
   /leaderboard:
     get:
       operationId: getLeaderboard
@@ -617,6 +684,19 @@ paths:
           content:
             text/html: { schema: { type: string } }
         default: { $ref: "#/components/responses/Error" }
+  /experiments/{id}/details:
+    get:
+      operationId: getReportDetails
+      tags: [Experiments]
+      summary: What its report has besides its verdict
+      parameters:
+        - { $ref: "#/components/parameters/ExperimentId" }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/tiltyard.experiments.v1.ReportDetails" } }
+        default: { $ref: "#/components/responses/Error" }
   /experiments/{id}/teardown:
     post:
       operationId: teardownExperiment
@@ -629,6 +709,26 @@ paths:
           description: Success
           content:
             application/json: { schema: { $ref: "#/components/schemas/tiltyard.experiments.v1.TeardownExperimentResponse" } }
+        default: { $ref: "#/components/responses/Error" }
+  /cards:
+    post:
+      operationId: readCard
+      tags: [Battles]
+      summary: A character card of up to 12 MiB, as a small one that gives the same chats
+      security: [{ bearer: [] }, { developerKey: [] }, {}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [card]
+              properties: { card: { $ref: "#/components/schemas/Card" } }
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json: { schema: { type: object } }
         default: { $ref: "#/components/responses/Error" }
   /battles:
     post:
@@ -892,7 +992,7 @@ components:
         baseline: { type: [string, object], description: Likewise }
         set: { type: object, description: A value for each setting to change }
         vary: { type: object, additionalProperties: { type: array }, description: The values of each setting to vary }
-        chats: { type: array, items: { $ref: "#/components/schemas/LoggedChat" } }
+        chats: { type: [array, string], items: { $ref: "#/components/schemas/LoggedChat" }, description: "Or a file of up to 32 MiB, in base64" }
         card: { $ref: "#/components/schemas/Card" }
         judge:
           type: [string, object]

@@ -70,6 +70,18 @@ pub(crate) struct Reader(pub(crate) Visitor);
 /// Somebody who may vote.
 pub(crate) struct Voter(pub(crate) Visitor);
 
+/// Somebody who may do either.
+pub(crate) struct Onlooker(pub(crate) Visitor);
+
+impl FromRequestParts<Shared> for Onlooker {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Shared) -> Result<Self, ApiError> {
+        let admit = |to| Visitor::admit(parts, gateway, to);
+        admit(Public::Leaderboard).or_else(|_| admit(Public::Voting)).map(Self)
+    }
+}
+
 impl FromRequestParts<Shared> for Reader {
     type Rejection = ApiError;
 

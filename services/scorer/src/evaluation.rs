@@ -223,8 +223,9 @@ fn truncation<'a>(conversations: impl Iterator<Item = &'a Conversation>) -> Opti
 }
 
 fn narrate(job: &Job, card: &Scorecard) {
-    let ReplyMetrics { replies, repetition, empty_ratio, speaks_for_user_ratio, truncation } =
-        &card.metrics;
+    let ReplyMetrics {
+        replies, repetition, empty_ratio, speaks_for_user_ratio, truncation, ..
+    } = &card.metrics;
     let repetition = repetition.map_or("none".to_owned(), |overlap| format!("{overlap:.3}"));
     job.log(format!("{replies} replies: repetition {repetition}, empty {empty_ratio:.3}, speaking for the user {speaks_for_user_ratio:.3}"));
     if let Some(Truncation { prompt_ratio, reply_ratio }) = truncation {

@@ -134,6 +134,15 @@ pub struct ChatReply {
     pub hit_limit: bool,
 }
 
+/// One part of a reply that is streamed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChatUpdate {
+    /// More of the only candidate. With several, the best is not known until the end.
+    Text(String),
+    Reply(ChatReply),
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Candidate {
     pub text: String,

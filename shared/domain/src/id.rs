@@ -55,6 +55,10 @@ impl SubmissionId {
         &self.0
     }
 
+    pub fn version(&self) -> u32 {
+        self.0.rsplit_once("_v").and_then(|(_, digits)| digits.parse().ok()).unwrap_or_default()
+    }
+
     pub fn service(&self) -> ServiceName {
         ServiceName(self.0.replace('_', "-"))
     }

@@ -18,7 +18,8 @@ pub struct ReplyMetrics {
     pub empty_ratio: f64,
     /// Share of replies that go on to write the user's turn.
     pub speaks_for_user_ratio: f64,
-    /// `None` where it was not measured.
+    /// These two are `None` where they were not measured.
+    pub mean_characters: Option<f64>,
     pub truncation: Option<Truncation>,
 }
 
@@ -56,6 +57,7 @@ impl ReplyMetrics {
             speaks_for_user_ratio: mean(
                 replies().map(|(reply, user)| speaks_for(reply, user).into()),
             )?,
+            mean_characters: mean(replies().map(|(reply, _)| reply.chars().count() as f64)),
             truncation: None,
         })
     }
@@ -122,6 +124,11 @@ mod tests {
         let metrics =
             measure(&[&["Hi.You: hello", "User: hi", "I ask you: why?", "ThankYou: a song"]]);
         assert_eq!(metrics.unwrap().speaks_for_user_ratio, 0.5);
+    }
+
+    #[test]
+    fn length_is_counted_in_characters() {
+        assert_eq!(measure(&[&["灯台"], &["Ahoy"]]).unwrap().mean_characters, Some(3.0));
     }
 
     #[test]

@@ -49,7 +49,8 @@ type Conversation = (String, String, Option<(i64, i32)>);
 struct Verdict {
     sequence: Sequence,
     messages: usize,
-    thumbs_up: bool,
+    /// `None` once it is withdrawn. Its text is still there to be erased.
+    thumbs_up: Option<bool>,
     public: bool,
 }
 
@@ -117,7 +118,8 @@ impl FeedbackLog {
             Vec::from_iter(all.into_iter().flat_map(HashMap::values).copied())
         };
         let verdicts = self.read(own).await?;
-        let shown = verdicts.iter().filter(|one| one.public || !public_only);
+        let shown =
+            verdicts.iter().filter(|one| one.thumbs_up.is_some() && (one.public || !public_only));
         let mut older =
             Vec::from_iter(shown.filter(|one| before.is_none_or(|before| one.sequence < before)));
         older.sort_unstable_by_key(|one| one.sequence);
@@ -161,7 +163,7 @@ impl Fold for Index {
         let verdict = Verdict {
             sequence: message.sequence,
             messages: item.messages.len(),
-            thumbs_up,
+            thumbs_up: (!item.withdrawn).then_some(thumbs_up),
             public,
         };
         self.by_submission.entry(submission_id).or_default().insert(conversation, verdict);
@@ -171,8 +173,8 @@ impl Fold for Index {
 fn count<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Thumbs {
     let mut thumbs = Thumbs::default();
     for verdict in verdicts {
-        thumbs.thumbs_up += u64::from(verdict.thumbs_up);
-        thumbs.thumbs_down += u64::from(!verdict.thumbs_up);
+        thumbs.thumbs_up += u64::from(verdict.thumbs_up == Some(true));
+        thumbs.thumbs_down += u64::from(verdict.thumbs_up == Some(false));
     }
     thumbs
 }

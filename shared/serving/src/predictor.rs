@@ -3,11 +3,11 @@
 use std::{fs::File, sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, stream};
-use reqwest::header::HeaderMap;
+use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tiltyard_domain::{
-    chat::{ChatReply, ChatRequest, TokenLimits},
+    chat::{ChatReply, ChatRequest, ChatUpdate, TokenLimits},
     id::ServiceName,
     text::excerpt,
 };
@@ -103,6 +103,27 @@ impl PredictorClient {
             return Err(CallError::Malformed { problem, body: excerpt(&reply.model_output) });
         }
         Ok(reply)
+    }
+
+    /// Dropping the result stops the generation.
+    pub(crate) async fn stream_chat(
+        mut self,
+        request: &ChatRequest,
+        limit: Duration,
+    ) -> Result<impl Stream<Item = Result<ChatUpdate, CallError>> + use<>, CallError> {
+        self.headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
+        let route = format!("/v1/models/{}:predict", self.service);
+        let response = self.post(&route, json!(request).to_string(), limit).await?;
+        if !response.is_stream() {
+            return Ok(stream::iter([read(response).await.map(ChatUpdate::Reply)]).left_stream());
+        }
+        let updates = response.events(REPLY_MAX_BYTES).map(move |event| {
+            let (_held_to_the_end, event) = (&self.lease, event?);
+            // Any other event tells of a failure.
+            serde_json::from_str(&event)
+                .map_err(|_| CallError::Failed { status: 500, body: excerpt(&event) })
+        });
+        Ok(updates.right_stream())
     }
 
     /// What the submission's ranker makes of these replies to `chat`.

@@ -11,7 +11,7 @@ use reqwest::header::{HeaderMap, HeaderValue};
 use serde_json::Value;
 use tiltyard_domain::{
     blend::{self, Roll},
-    chat::{ChatReply, ChatRequest, TokenLimits},
+    chat::{ChatReply, ChatRequest, ChatUpdate, TokenLimits},
     id::{Developer, ServiceName, SubmissionId},
     spec::{Kind, Member, Spec},
     submission::Submission,
@@ -151,6 +151,18 @@ impl Route {
 
     pub async fn chat(&self, chat: &ChatRequest, limit: Duration) -> Result<ChatReply, CallError> {
         self.connect(draw(chat.seed, chat.chat_history.len())).await?.chat(chat, None, limit).await
+    }
+
+    /// Dropping the result stops the generation.
+    pub async fn stream_chat(
+        &self,
+        chat: ChatRequest,
+        limit: Duration,
+    ) -> Result<BoxStream<'static, Result<ChatUpdate, CallError>>, CallError> {
+        Ok(match self.connect(draw(chat.seed, chat.chat_history.len())).await? {
+            Connection::Predictor(client) => client.stream_chat(&chat, limit).await?.boxed(),
+            Connection::Endpoint(client) => client.stream_chat(chat, limit).boxed(),
+        })
     }
 
     /// As [`PredictorClient::complete`].

@@ -1,6 +1,11 @@
 //! What a judge is given: its address, and a chat with its truths. And how well it agrees with people.
 
-use tiltyard_domain::{arena::conversations::Conversation, preference, spec::Endpoint};
+use tiltyard_domain::{
+    arena::conversations::Conversation,
+    experiment::chats::{CHATS_MAX, CHATS_MAX_BYTES},
+    preference,
+    spec::Endpoint,
+};
 
 use crate::arena::{Agreement, JudgeCheck, JudgeEndpoint, JudgedChat};
 
@@ -52,5 +57,23 @@ impl From<JudgeCheck> for preference::JudgeCheck {
             people_prefer_longer: it.people_prefer_longer,
         });
         Self { unseen, all: unseen, trained_on, unreadable }
+    }
+}
+
+impl JudgedChat {
+    /// As many as one experiment takes, with a warning if that is not all. The order of distinct
+    /// chats is that of their digests, so the first are a fair sample.
+    pub fn sample(distinct: Vec<Conversation>) -> (Vec<Self>, Option<String>) {
+        let (count, mut bytes) = (distinct.len(), 0);
+        let fits = |chat: &Self| {
+            bytes += prost::Message::encoded_len(chat);
+            bytes <= CHATS_MAX_BYTES
+        };
+        let all = distinct.into_iter().take(CHATS_MAX).map(Into::into);
+        let sample = Vec::from_iter(all.take_while(fits));
+        let warning = (sample.len() < count).then(|| {
+            format!("An experiment takes a sample of {} of these {count} chats", sample.len())
+        });
+        (sample, warning)
     }
 }

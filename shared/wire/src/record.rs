@@ -53,6 +53,7 @@ impl From<&Submission> for status::Record {
             speaks_for_user_ratio: metrics.map(|metrics| metrics.speaks_for_user_ratio),
             truncated_prompt_ratio: truncation.map(|cut| cut.prompt_ratio),
             truncated_reply_ratio: truncation.map(|cut| cut.reply_ratio),
+            mean_reply_characters: metrics.and_then(|metrics| metrics.mean_characters),
             pinned: submission.is_pinned,
             on_trial_in: submission.on_trial_in.as_ref().map(ToString::to_string),
             ..what_it_is(submission)
@@ -115,6 +116,13 @@ fn what_it_is(submission: &Submission) -> status::Record {
         },
         quantization_error: model.and_then(|model| model.quantization_error),
         ..Default::default()
+    }
+}
+
+impl status::Record {
+    /// Of the stress check, in seconds.
+    pub fn median_latency(&self) -> Option<f64> {
+        self.stress_check.as_ref()?.percentiles.get(&50).copied()
     }
 }
 

@@ -56,7 +56,8 @@ fn version_of_kind(event: &Kind) -> u32 {
         )
         | Kind::Scored(
             events::Scored { truncated_prompt_ratio: Some(_), .. }
-            | events::Scored { truncated_reply_ratio: Some(_), .. },
+            | events::Scored { truncated_reply_ratio: Some(_), .. }
+            | events::Scored { mean_reply_characters: Some(_), .. },
         ) => 2,
         Kind::Retired(
             events::Retired { judge: Some(_), .. } | events::Retired { rival: Some(_), .. },

@@ -40,6 +40,7 @@ impl From<Scorecard> for events::Scored {
             speaks_for_user_ratio: metrics.speaks_for_user_ratio,
             truncated_prompt_ratio: metrics.truncation.map(|cut| cut.prompt_ratio),
             truncated_reply_ratio: metrics.truncation.map(|cut| cut.reply_ratio),
+            mean_reply_characters: metrics.mean_characters,
             scores: scores.iter().map(Into::into).collect(),
             run,
             safety_floor,
@@ -56,6 +57,7 @@ impl From<events::Scored> for Scorecard {
                 repetition: scored.repetition,
                 empty_ratio: scored.empty_reply_ratio,
                 speaks_for_user_ratio: scored.speaks_for_user_ratio,
+                mean_characters: scored.mean_reply_characters,
                 truncation: (scored.truncated_prompt_ratio.zip(scored.truncated_reply_ratio))
                     .map(|(prompt_ratio, reply_ratio)| Truncation { prompt_ratio, reply_ratio }),
             },

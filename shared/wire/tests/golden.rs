@@ -110,6 +110,14 @@ fn settings_that_the_models_settled_replay() {
 }
 
 #[test]
+fn thinking_and_the_length_of_replies_replay() {
+    let record = Record::from(&replay(facts_of(include_str!("thinking.golden"))));
+    let expected =
+        json!({"generation_params": {"enable_thinking": true}, "mean_reply_characters": 87.5});
+    assert_has(&json!(record), &expected);
+}
+
+#[test]
 fn retiring_and_waiting_replay() {
     let state = continued(include_str!("upkeep.golden"));
     let expected = json!({"status": "pending", "stage": "deploy", "pinned": false, "waiting": {"code": "memory_budget_full"}});

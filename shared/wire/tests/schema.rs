@@ -23,6 +23,7 @@ const UNRELEASED_FIELDS: &[&str] = &[
     "Fact.promoted",
     "Fact.promotion_ended",
     "Fact.referenced",
+    "GenerationParams.enable_thinking",
     "Pinned.model_base",
     "Pinned.reward_base",
     "Quantized.service",
@@ -30,6 +31,7 @@ const UNRELEASED_FIELDS: &[&str] = &[
     "Retired.judge",
     "Retired.margin",
     "Retired.rival",
+    "Scored.mean_reply_characters",
     "Scored.truncated_prompt_ratio",
     "Scored.truncated_reply_ratio",
     "Spec.base_repo",
@@ -110,6 +112,7 @@ fn an_acceptance_needs_version_2_only_if_version_1_would_serve_it_differently() 
         ("max_output_tokens", json!(129)),
         ("quantization", json!("none")),
         ("base_repo", json!("a/base")),
+        ("enable_thinking", json!(true)),
     ];
     for (field, value) in open.map(|field| (field, Value::Null)).into_iter().chain(beyond) {
         let mut spec = stated.clone();

@@ -67,7 +67,7 @@ impl ExperimentService for Api {
         let (caller, request) = self.access.open(request).await?;
         let found = self.experiments.find(&caller, &request.experiment_id).await?;
         self.experiments.refresh_agreement(&found).await.map_err(to_status)?;
-        Ok(Response::new(GetReportResponse { html: self.experiments.report(&found).await? }))
+        self.experiments.report(&found).await.map(Response::new)
     }
 
     async fn teardown_experiment(

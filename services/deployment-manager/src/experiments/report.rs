@@ -12,9 +12,13 @@ use tiltyard_domain::{
 use tiltyard_log::{LogError, experiments::Experiment};
 use tiltyard_wire::{
     PlayedChat,
+    admin::{Change, ChatMessage},
     arena::JudgedChat,
     events,
-    experiments::{self, Contender, Outcome, Standing},
+    experiments::{
+        self, Contender, Effect, Example, ExampleReply, GetReportResponse, Outcome, OwnSettings,
+        ReportDetails, Standing,
+    },
     internal::Findings,
 };
 use tonic::Status;
@@ -31,44 +35,11 @@ struct Report {
     experiment: experiments::Experiment,
     date: String,
     opponent: String,
-    effects: Vec<Effect>,
-    /// For each contender that did not fail, its label and the settings that not all have alike.
-    settings: Vec<(String, Vec<(String, String)>)>,
-    /// The leader's label, and that of the rival which it is shown beside.
-    sides: [String; 2],
-    wins: Vec<Example>,
-    losses: Vec<Example>,
-}
-
-/// How the contenders with one value of a varied setting did, on average.
-struct Effect {
-    key: String,
-    value: String,
-    contenders: usize,
-    win_rate: Option<f64>,
-    controlled: Option<f64>,
-}
-
-struct Example {
-    persona: String,
-    earlier_turns: usize,
-    /// Each speaker, and their message.
-    turns: Vec<(String, String)>,
-    truth: String,
-    /// The leader's, then its rival's.
-    replies: [Shown; 2],
-    /// An endpoint's, each with the label of the reply that it saw as A.
-    reasons: Vec<(String, String)>,
-}
-
-#[derive(Default)]
-struct Shown {
-    text: String,
-    note: String,
+    details: ReportDetails,
 }
 
 impl Experiments {
-    pub(super) async fn report(&self, of: &Experiment) -> Result<String, Status> {
+    pub(super) async fn report(&self, of: &Experiment) -> Result<GetReportResponse, Status> {
         let Some(findings) = &of.findings else {
             return Err(Status::failed_precondition(format!(
                 "{0} has not finished, so it has no report; `tiltyard experiments {0}` shows where it stands",
@@ -76,7 +47,8 @@ impl Experiments {
             )));
         };
         let report = self.gather_report(of, findings).await.map_err(to_status)?;
-        report.render().map_err(|error| Status::unknown(error.to_string()))
+        let html = report.render().map_err(|error| Status::unknown(error.to_string()))?;
+        Ok(GetReportResponse { html, details: Some(report.details) })
     }
 
     async fn gather_report(
@@ -103,7 +75,7 @@ impl Experiments {
                 let mut played = PlayedChat::default();
                 let entries = self.transcripts.played(&of.id, Some(number)).await?;
                 entries.into_iter().filter_map(|entry| entry.content).for_each(|it| played.add(it));
-                shown.push(example(chat, &played, pair, &sides));
+                shown.push(example(chat, &played, pair));
             }
         }
         let mut settings = Vec::new();
@@ -114,12 +86,14 @@ impl Experiments {
         Ok(Report {
             date: of.created_at.strftime("%F").to_string(),
             opponent: summary::opponent(&findings.contenders),
-            effects: effects(&findings.contenders),
-            settings: differing(settings),
+            details: ReportDetails {
+                effects: effects(&findings.contenders),
+                settings: differing(settings),
+                sides: sides.into(),
+                wins,
+                losses,
+            },
             experiment,
-            sides,
-            wins,
-            losses,
         })
     }
 
@@ -150,18 +124,19 @@ fn flatten(path: &str, value: Value, into: &mut BTreeMap<String, Value>) {
     }
 }
 
-fn differing(all: Vec<(String, BTreeMap<String, Value>)>) -> Vec<(String, Vec<(String, String)>)> {
+fn differing(all: Vec<(String, BTreeMap<String, Value>)>) -> Vec<OwnSettings> {
     let differs =
         |(name, value): &(&String, &Value)| all.iter().any(|(_, it)| it.get(*name) != Some(value));
     let shown = |(name, value): (&String, &Value)| match value.as_str() {
         Some(source) if name.ends_with("_repo") => {
-            (name.clone(), without_folders(source).to_owned())
+            Change { key: name.clone(), value: without_folders(source).to_owned() }
         }
-        _ => (name.clone(), value.to_string()),
+        _ => Change { key: name.clone(), value: value.to_string() },
     };
-    let of_each = all
-        .iter()
-        .map(|(label, own)| (label.clone(), own.iter().filter(differs).map(shown).collect()));
+    let of_each = all.iter().map(|(label, own)| OwnSettings {
+        label: label.clone(),
+        settings: own.iter().filter(differs).map(shown).collect(),
+    });
     of_each.collect()
 }
 
@@ -179,49 +154,43 @@ fn effects(contenders: &[Contender]) -> Vec<Effect> {
         Effect {
             key: key.clone(),
             value: value.clone(),
-            contenders: having().filter(|one| one.win_rate.is_some()).count(),
+            contenders: having().filter(|one| one.win_rate.is_some()).count() as u32,
             win_rate: mean(having().filter_map(|one| one.win_rate)),
-            controlled: mean(having().filter_map(|one| one.length_controlled_win_rate)),
+            length_controlled_win_rate: mean(
+                having().filter_map(|one| one.length_controlled_win_rate),
+            ),
         }
     };
     settings.into_iter().map(effect).collect()
 }
 
-fn example(
-    judged: &JudgedChat,
-    played: &PlayedChat,
-    [a, b]: [usize; 2],
-    sides: &[String; 2],
-) -> Example {
+fn example(judged: &JudgedChat, played: &PlayedChat, [a, b]: [usize; 2]) -> Example {
     let chat = ChatRequest::from(judged.conversation.clone().unwrap_or_default());
     let earlier_turns = chat.chat_history.len().saturating_sub(TURNS_SHOWN);
     let turns =
         chat.chat_history.iter().zip(chat.speakers()).skip(earlier_turns).map(|(turn, name)| {
             let usual = if chat.is_from_user(turn) { "User" } else { &chat.bot_name };
-            (name.unwrap_or(usual).to_owned(), turn.message.clone())
+            ChatMessage { sender: name.unwrap_or(usual).to_owned(), message: turn.message.clone() }
         });
-    let shown = |one| {
-        let Some(reply) = played.replies.get(&one) else { return Shown::default() };
+    let shown = |order @ [one, _]: [usize; 2]| {
+        let Some(reply) = played.replies.get(&one) else { return ExampleReply::default() };
         let notes = [
             played.scores.get(&one).map(|score| format!("score {score:.2}")),
             reply.hit_limit.then(|| "cut off at its limit".to_owned()),
             reply.refusal.as_ref().map(|why| format!("no reply, because {why}")),
         ];
-        Shown {
+        ExampleReply {
             text: reply.text.clone(),
             note: Vec::from_iter(notes.into_iter().flatten()).join(", "),
+            reasons: played.verdicts.get(&order).map(|verdict| verdict.reasons.clone()),
         }
     };
-    let reasons = [[a, b], [b, a]].into_iter().zip(sides).filter_map(|(order, first)| {
-        Some((first.clone(), played.verdicts.get(&order)?.reasons.clone()))
-    });
     Example {
         persona: chat.persona(),
-        earlier_turns,
+        earlier_turns: earlier_turns as u32,
         turns: turns.collect(),
         truth: judged.truth.clone(),
-        replies: [a, b].map(shown),
-        reasons: reasons.collect(),
+        replies: [[a, b], [b, a]].map(shown).into(),
     }
 }
 

@@ -7,13 +7,14 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use jiff::Timestamp;
+use tiltyard_domain::chat::ChatUpdate;
 use tiltyard_log::{Bus, FeedbackLog};
 use tiltyard_serving::{Completion, Router};
 use tiltyard_wire::gateway::{gateway_service_server::GatewayService, *};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
-use super::feedback;
+use super::{feedback, names};
 use crate::{
     access::{Access, lookup},
     arena::{Arena, CHAMPION},
@@ -37,6 +38,7 @@ pub(crate) struct Gateway {
 #[tonic::async_trait]
 impl GatewayService for Gateway {
     type CompleteStream = BoxStream<'static, Result<CompleteResponse, Status>>;
+    type StreamChatStream = BoxStream<'static, Result<StreamChatResponse, Status>>;
 
     async fn identify(&self, request: Request<IdentifyRequest>) -> Answer<IdentifyResponse> {
         let (caller, _) = self.access.open(request).await?;
@@ -60,6 +62,31 @@ impl GatewayService for Gateway {
     async fn list_models(&self, request: Request<ListModelsRequest>) -> Answer<ListModelsResponse> {
         let (caller, _) = self.access.open(request).await?;
         Ok(Response::new(ListModelsResponse { models: self.models(&caller).await? }))
+    }
+
+    async fn name_models(&self, request: Request<NameModelsRequest>) -> Answer<NameModelsResponse> {
+        let (caller, request) = self.access.open(request).await?;
+        let names = names::of(&self.bus, &caller, &request.submission_ids).await?;
+        Ok(Response::new(NameModelsResponse { names }))
+    }
+
+    async fn stream_chat(
+        &self,
+        request: Request<StreamChatRequest>,
+    ) -> Answer<Self::StreamChatStream> {
+        let (caller, request) = self.access.open(request).await?;
+        let chat = request.chat.unwrap_or_default();
+        // Not the champion by that name, since the reply shows how the model is prompted.
+        let id = parse_id(&chat.submission_id)?;
+        let route = self.resolve(&caller, id.as_str()).await?.1.for_developer(&caller.name);
+        let updates = route.stream_chat(chat.into(), CHAT_LIMIT).await.map_err(unanswered)?;
+        let parts = updates.map_err(unanswered).map_ok(|update| match update {
+            ChatUpdate::Text(text) => StreamChatResponse { text, reply: None },
+            ChatUpdate::Reply(reply) => {
+                StreamChatResponse { text: String::new(), reply: Some(reply.into()) }
+            }
+        });
+        Ok(Response::new(self.access.while_valid(&caller, parts)))
     }
 
     async fn complete(&self, request: Request<CompleteRequest>) -> Answer<Self::CompleteStream> {

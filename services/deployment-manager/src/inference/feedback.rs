@@ -6,7 +6,7 @@ use tiltyard_domain::{chat::ChatRequest, id::Developer, spec::Problems};
 use tiltyard_wire::{from_proto_time, gateway::Feedback, to_proto_time};
 
 const ITEM_MAX_BYTES: usize = 32 << 10;
-const NAME_MAX_BYTES: usize = 128;
+const NAME_MAX_CHARS: usize = 128;
 
 /// Fills in what was left out, or gives every reason to refuse it.
 pub(super) fn complete(
@@ -21,13 +21,14 @@ pub(super) fn complete(
     ] {
         if name.is_empty() {
             *name = default;
-        } else if name.len() > NAME_MAX_BYTES {
-            problems.add(field, format!("is too long; use at most {NAME_MAX_BYTES} bytes"));
+        } else if name.chars().count() > NAME_MAX_CHARS {
+            problems.add(field, format!("is too long; use at most {NAME_MAX_CHARS} characters"));
         }
     }
     // Chaiverse's client cannot rank a model whose conversations lack either speaker.
     let has_spoken = |is_user| item.messages.iter().any(|one| one.from_user == is_user);
-    if !has_spoken(true) || !has_spoken(false) {
+    let is_a_dialogue = has_spoken(true) && has_spoken(false);
+    if !is_a_dialogue && !item.withdrawn {
         problems.add("chat_history", "needs a message from the user and one from the bot");
     }
 

@@ -3,5 +3,6 @@
 pub(crate) mod api;
 mod feedback;
 mod models;
+mod names;
 pub(crate) mod refusals;
 pub(crate) mod visitors;

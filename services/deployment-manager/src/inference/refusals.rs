@@ -41,6 +41,10 @@ pub(crate) fn unanswered(error: CallError) -> Status {
             status(Failure::from(error).to_string())
         }
         CallError::Unavailable(failure) => Status::unavailable(failure.to_string()),
+        // Its own words would tell of sockets and addresses.
+        CallError::Unreachable(_) => Status::unavailable(
+            "the model has stopped answering; the platform restarts it, so try again shortly",
+        ),
         _ => Status::unavailable(format!(
             "{error}; the platform restarts a predictor that has died, so try again shortly"
         )),

@@ -4,13 +4,13 @@ use axum::Json;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tiltyard_domain::text::excerpt;
-use tiltyard_formats::chats::{Card, read_row};
+use tiltyard_formats::chats::read_row;
 use tiltyard_wire::{
     admin::ChatRequest,
     arena::{self, StartBattleRequest, StartBattleResponse, VoteRequest, VoteResponse},
 };
 
-use super::Reply;
+use super::{Reply, cards};
 use crate::{
     error::ApiError,
     extract::{Body, Id},
@@ -38,8 +38,7 @@ fn take<T: DeserializeOwned + Default>(row: &mut Value, name: &str) -> Result<T,
 
 /// A row in any form, which may have a `card`.
 pub(super) fn read_chat(mut row: Value) -> Result<ChatRequest, String> {
-    let card = row.get_mut("card").map(Value::take).filter(|card| !card.is_null());
-    let card = card.map(Card::from_field).transpose().map_err(|error| format!("card: {error}"))?;
+    let card = cards::take(&mut row)?;
     let chat = read_row(row).map_err(|problem| format!("the chat {problem}"))?.chat;
     Ok(match card {
         Some(card) => card.cast(chat, 0).into(),

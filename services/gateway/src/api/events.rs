@@ -54,6 +54,6 @@ pub(super) async fn follow(
     Ok(Sse::new(events).keep_alive(KeepAlive::new()))
 }
 
-fn event(name: &str, data: impl Serialize) -> Event {
+pub(super) fn event(name: &str, data: impl Serialize) -> Event {
     Event::default().event(name).data(json!(data).to_string())
 }

@@ -2,24 +2,29 @@
 
 use axum::{
     Json,
+    extract::Request,
     http::header,
     response::{Html, IntoResponse},
 };
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tiltyard_domain::{
-    arena::{conversations::with_other_truths, judge::PERSONA},
-    experiment::chats::distinct,
+    arena::{
+        conversations::{Conversation, with_other_truths},
+        judge::PERSONA,
+    },
+    experiment::chats::{distinct, left_out},
     id::SubmissionId,
 };
 use tiltyard_formats::{
-    chats::{Card, read_row},
+    chats::{self, Card, read_row},
     spec::{Written, read_endpoint},
 };
-use tiltyard_host::net::json::merged;
+use tiltyard_host::{net::json::merged, process::blocking};
 use tiltyard_wire::{
     admin::Change,
-    arena::{Judge, PersonaJudge, judge::Kind},
+    arena::{Judge, JudgedChat, PersonaJudge, judge::Kind},
     experiments::*,
     gateway::IdentifyRequest,
 };
@@ -31,6 +36,8 @@ use crate::{
     extract::{Bytes, Id},
 };
 
+/// In base64, that is a file of 32 MiB, and a card.
+const BODY_MAX_BYTES: usize = 44 << 20;
 /// The report has its styles in it, and nothing that may run.
 const REPORT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; sandbox";
 
@@ -41,18 +48,21 @@ struct Comparison {
     baseline: Option<Value>,
     set: Map<String, Value>,
     vary: Map<String, Value>,
-    chats: Vec<Value>,
+    chats: Value,
     card: Option<Value>,
     judge: Option<Value>,
     max_replies: u32,
 }
 
-pub(super) async fn start(caller: Caller, body: Bytes) -> Reply {
+pub(super) async fn start(caller: Caller, request: Request) -> Reply {
     // The readers take real work, which is not for those whose key is wrong.
     caller.gateway().identify(IdentifyRequest {}).await?;
-    let request = body.parse::<Comparison>()?.into_request().map_err(ApiError::invalid)?;
-    let StartExperimentResponse { experiment, warnings } =
+    let body = Bytes::read(request, BODY_MAX_BYTES).await?;
+    let read = move || body.parse::<Comparison>()?.into_request().map_err(ApiError::invalid);
+    let (request, mut warnings) = blocking(read).await?;
+    let StartExperimentResponse { experiment, warnings: more } =
         caller.experiments().start_experiment(request).await?.into_inner();
+    warnings.extend(more);
     Ok(Json(merged(experiment, serde_json::json!({"warnings": warnings}))))
 }
 
@@ -73,6 +83,11 @@ pub(super) async fn report(
     Ok(([(header::CONTENT_SECURITY_POLICY, REPORT_POLICY)], Html(page.into_inner().html)))
 }
 
+pub(super) async fn details(caller: Caller, Id(experiment_id): Id) -> Reply<Option<ReportDetails>> {
+    let report = caller.experiments().get_report(GetReportRequest { experiment_id }).await?;
+    Ok(Json(report.into_inner().details))
+}
+
 pub(super) async fn teardown(
     caller: Caller,
     Id(experiment_id): Id,
@@ -82,16 +97,17 @@ pub(super) async fn teardown(
 }
 
 impl Comparison {
-    fn into_request(self) -> Result<StartExperimentRequest, String> {
-        let rows = (1..).zip(self.chats).map(|(number, row)| {
-            read_row(row).map_err(|problem| format!("chat {number} {problem}"))
-        });
-        let mut chats = with_other_truths(rows.collect::<Result<_, _>>()?);
+    /// Also returns warnings.
+    fn into_request(self) -> Result<(StartExperimentRequest, Vec<String>), String> {
+        let given = read_chats(self.chats)?;
+        // Before the card, whose greetings and lore would hide the repeats.
+        let (rows, mut chats) = (given.len(), distinct(given));
+        let repeats = left_out(rows, chats.len());
         if let Some(card) = self.card {
             let card = Card::from_field(card).map_err(|error| format!("card: {error}"))?;
-            // Other greetings and other lore would hide the repeats.
-            chats = if chats.is_empty() { card.openings() } else { card.cast_all(distinct(chats)) };
+            chats = if chats.is_empty() { card.openings() } else { card.cast_all(chats) };
         }
+        let (chats, sampled) = JudgedChat::sample(chats);
         let variation = |(key, values)| match values {
             Value::Array(values) => {
                 Ok(Variation { key, values: values.into_iter().map(as_typed).collect() })
@@ -107,24 +123,44 @@ impl Comparison {
                 .map(|(key, value)| Change { key, value: as_typed(value) })
                 .collect(),
             vary: self.vary.into_iter().map(variation).collect::<Result<_, _>>()?,
-            chats: chats.into_iter().map(Into::into).collect(),
+            chats,
             max_replies: self.max_replies,
             ..StartExperimentRequest::default()
         };
         let kind = match self.judge {
-            None => return Ok(request),
+            None => None,
             Some(Value::String(id)) if id.parse::<SubmissionId>().is_ok() => {
                 request.judge_submission_id = id;
-                return Ok(request);
+                None
             }
-            Some(Value::String(name)) if name == PERSONA => Kind::Persona(PersonaJudge {}),
-            Some(Value::String(name)) => Kind::RewardModel(name),
+            Some(Value::String(name)) if name == PERSONA => Some(Kind::Persona(PersonaJudge {})),
+            Some(Value::String(name)) => Some(Kind::RewardModel(name)),
             Some(file) => {
                 let endpoint = read_endpoint(file.to_string().as_bytes(), None);
-                Kind::Endpoint(endpoint.map_err(|error| format!("judge: {error}"))?.into())
+                Some(Kind::Endpoint(endpoint.map_err(|error| format!("judge: {error}"))?.into()))
             }
         };
-        Ok(StartExperimentRequest { judge: Some(Judge { kind: Some(kind) }), ..request })
+        request.judge = kind.map(|kind| Judge { kind: Some(kind) });
+        Ok((request, repeats.into_iter().chain(sampled).collect()))
+    }
+}
+
+/// A list of rows, or a file in base64.
+fn read_chats(field: Value) -> Result<Vec<Conversation>, String> {
+    const REMEDY: &str = "chats: give a list of chats, or their file in base64";
+    match field {
+        Value::Null => Ok(Vec::new()),
+        Value::Array(rows) => {
+            let rows = (1..).zip(rows).map(|(number, row)| {
+                read_row(row).map_err(|problem| format!("chat {number} {problem}"))
+            });
+            rows.collect::<Result<_, _>>().map(with_other_truths)
+        }
+        Value::String(file) => {
+            let bytes = BASE64_STANDARD.decode(file).map_err(|_| REMEDY)?;
+            chats::read(&bytes).map_err(|error| format!("chats: {error}"))
+        }
+        _ => Err(REMEDY.to_owned()),
     }
 }
 

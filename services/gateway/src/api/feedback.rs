@@ -74,6 +74,34 @@ pub(super) async fn post(
     Ok(Json(merged(json!({"feedback_id": id}), item)))
 }
 
+/// What tells one conversation from another.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Conversation {
+    #[serde(default)]
+    bot_name: String,
+    #[serde(default)]
+    user_id: String,
+    started_at: Timestamp,
+}
+
+pub(super) async fn withdraw(
+    caller: Caller,
+    Id(submission_id): Id,
+    Body(Conversation { bot_name, user_id, started_at }): Body<Conversation>,
+) -> Reply {
+    let feedback = Some(Feedback {
+        submission_id,
+        bot_name,
+        user_id,
+        started_at: Some(to_proto_time(started_at)),
+        withdrawn: true,
+        ..Feedback::default()
+    });
+    caller.gateway().post_feedback(PostFeedbackRequest { feedback }).await?;
+    Ok(Json(json!({})))
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Page {

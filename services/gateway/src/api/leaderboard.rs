@@ -1,6 +1,6 @@
 //! The leaderboard: one flat row for each model, in the shapes that its readers know.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use axum::{Json, http::header, response::IntoResponse};
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ use tiltyard_wire::{
 use super::{Reply, ratings::Board};
 use crate::{
     error::ApiError,
-    extract::Query,
+    extract::{Body, Query},
     guests::{Reader, Visitor},
 };
 
@@ -25,7 +25,7 @@ use crate::{
 const UNRATED_ELO: f64 = 1000.0;
 
 /// What anybody may know of a record. A new field stays out until it is named here.
-const OPEN_FIELDS: [&str; 24] = [
+const OPEN_FIELDS: [&str; 28] = [
     "display_name",
     "developer_uid",
     "status",
@@ -50,6 +50,10 @@ const OPEN_FIELDS: [&str; 24] = [
     "propriety_total_count",
     "repetition",
     "ineligible_reason",
+    "mean_reply_characters",
+    "takes_traffic",
+    "under_safety_floor",
+    "submission_type",
 ];
 
 type Row = Map<String, Value>;
@@ -106,7 +110,6 @@ async fn read(
 
 fn row(standing: &Standing, record: &Record, thumbs: Thumbs) -> Row {
     let rating = standing.rating;
-    let median = record.stress_check.as_ref().and_then(|check| check.percentiles.get(&50));
     let own = [
         ("submission_id", json!(standing.submission_id)),
         ("rank", json!(standing.rank)),
@@ -118,7 +121,7 @@ fn row(standing: &Standing, record: &Record, thumbs: Thumbs) -> Row {
         ("num_wins", json!(rating.map_or(0, |it| it.wins))),
         ("num_ties", json!(rating.map_or(0, |it| it.ties))),
         ("win_ratio", json!(rating.map(|it| it.win_ratio))),
-        ("latency_seconds", json!(median)),
+        ("latency_seconds", json!(record.median_latency())),
         ("thumbs_up", json!(thumbs.thumbs_up)),
         ("thumbs_down", json!(thumbs.thumbs_down)),
         ("is_custom_reward", json!(record.reward_repo.is_some())),
@@ -148,6 +151,30 @@ pub(super) async fn csv(
     Reader(reader): Reader,
     Query(choice): Query<Choice>,
 ) -> Result<impl IntoResponse, ApiError> {
+    Ok(as_csv(read(reader, choice).await?.1))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Selection {
+    models: Vec<String>,
+}
+
+/// The rows of those models, in their order.
+pub(super) async fn csv_of_some(
+    Reader(reader): Reader,
+    Query(choice): Query<Choice>,
+    Body(Selection { models }): Body<Selection>,
+) -> Result<impl IntoResponse, ApiError> {
+    let mut rows: HashMap<_, _> = read(reader, choice).await?.1.into_iter().map(keyed).collect();
+    Ok(as_csv(models.iter().filter_map(|id| rows.remove(id)).collect()))
+}
+
+fn keyed(row: Row) -> (String, Row) {
+    (row["submission_id"].as_str().unwrap_or_default().to_owned(), row)
+}
+
+fn as_csv(rows: Vec<Row>) -> impl IntoResponse {
     let line = |cells: Vec<String>| cells.join(",") + "\r\n";
     let cell = |value: &Value| match value {
         Value::Null => String::new(),
@@ -156,22 +183,20 @@ pub(super) async fn csv(
     };
     let blank = row(&Standing::default(), &Record::default(), Thumbs::default());
     let mut text = line(blank.keys().cloned().collect());
-    text.extend(
-        read(reader, choice).await?.1.iter().map(|row| line(row.values().map(cell).collect())),
-    );
-    Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], text))
+    text.extend(rows.into_iter().map(|row| line(row.values().map(cell).collect())));
+    ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], text)
 }
 
 /// As Chaiverse's clients read it.
 pub(super) async fn by_id(Reader(reader): Reader, Query(choice): Query<Choice>) -> Reply<Row> {
-    let keyed = read(reader, choice).await?.1.into_iter().map(|mut row| {
+    let rows = read(reader, choice).await?.1.into_iter().map(keyed).map(|(id, mut row)| {
         row.insert(
             "elo_rating".to_owned(),
             row["celo_rating"].as_f64().unwrap_or(UNRATED_ELO).into(),
         );
-        (row["submission_id"].as_str().unwrap_or_default().to_owned(), row.into())
+        (id, row.into())
     });
-    Ok(Json(keyed.collect()))
+    Ok(Json(rows.collect()))
 }
 
 /// Its last clients read one of these two fields, depending on their age.

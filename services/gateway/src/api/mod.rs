@@ -2,12 +2,14 @@
 
 mod actions;
 mod battles;
+mod cards;
 mod chat;
 mod endpoints;
 mod events;
 mod experiments;
 mod feedback;
 mod leaderboard;
+mod names;
 mod openai;
 mod promotion;
 mod ratings;
@@ -33,6 +35,8 @@ pub(crate) fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/sign-in", post(session::sign_in)),
         ("/sign-out", post(session::sign_out)),
         ("/presets", get(submit::presets)),
+        ("/names", get(names::names)),
+        ("/cards", post(cards::read)),
         ("/submissions", get(submissions::page)),
         ("/models", get(submissions::statuses)),
         ("/models/", get(submissions::statuses)),
@@ -59,12 +63,14 @@ pub(crate) fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/experiments", get(experiments::list).post(experiments::start)),
         ("/experiments/{id}", get(experiments::get)),
         ("/experiments/{id}/report", get(experiments::report)),
+        ("/experiments/{id}/details", get(experiments::details)),
         ("/experiments/{id}/teardown", post(experiments::teardown)),
         ("/feedback/{id}", get(feedback::list).post(feedback::post)),
+        ("/feedback/{id}/withdraw", post(feedback::withdraw)),
         ("/leaderboard", get(leaderboard::by_id)),
         ("/latest_leaderboard", get(leaderboard::latest)),
         ("/ratings", get(leaderboard::ranked)),
-        ("/ratings.csv", get(leaderboard::csv)),
+        ("/ratings.csv", get(leaderboard::csv).post(leaderboard::csv_of_some)),
         ("/ratings/head-to-head", get(ratings::head_to_head)),
         ("/battles", post(battles::start)),
         ("/battles/{id}/vote", post(battles::vote)),

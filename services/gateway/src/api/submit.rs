@@ -4,8 +4,8 @@ use axum::{Json, http::HeaderMap};
 use serde::Deserialize;
 use serde_json::{Map, json};
 use tiltyard_domain::{
-    prompt::{Formatter, PRESETS, Templates},
-    spec::{GivenParams, Problems, Sampling},
+    prompt::Formatter,
+    spec::{GivenParams, Sampling},
 };
 use tiltyard_formats::spec::Written;
 use tiltyard_host::net::json::merged;
@@ -72,10 +72,8 @@ pub(super) async fn refuse_other_kinds(caller: Caller) -> Reply {
 /// What a spec gets when it names a preset, or leaves a parameter out. Null depends on the model.
 pub(super) async fn presets(caller: Caller) -> Reply {
     caller.gateway().identify(IdentifyRequest {}).await?;
-    let formatters = PRESETS.iter().filter_map(|&name| {
-        let named = Templates { preset: Some(name.to_owned()), ..Templates::default() };
-        let formatter = Formatter::parse(&named, "", &mut Problems::default())?;
-        Some((name.to_owned(), json!(events::Formatter::from(formatter.templates().clone()))))
+    let formatters = Formatter::presets().map(|(name, formatter)| {
+        (name.to_owned(), json!(events::Formatter::from(formatter.templates().clone())))
     });
     let labels = Sampling::PARAMETERS.iter().map(|it| (it.name.to_owned(), it.label.into()));
     Ok(Json(json!({

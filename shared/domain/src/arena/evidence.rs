@@ -12,6 +12,14 @@ pub(super) const NEEDED: f64 = 20.0;
 /// Keeps the number finite, for JSON.
 const MAX: f64 = 1e12;
 
+/// Far beyond what is needed, the exact figure says nothing more.
+pub(super) fn in_words(evidence: f64, needed: f64) -> String {
+    match evidence > 100.0 * needed {
+        true => format!("far more evidence than the {needed} to 1 that is needed"),
+        false => format!("evidence of {evidence:.0} to 1 where {needed} is needed"),
+    }
+}
+
 /// `typical_points` is the standard deviation of the gaps that are averaged over. The evidence grows
 /// quickest for gaps near it.
 pub(super) fn of(Gap { points, deviance }: Gap, typical_points: f64) -> f64 {

@@ -67,9 +67,9 @@ impl fmt::Display for Retirement {
         };
         write!(
             f,
-            "rated {rating:.0} against {against} after {}, \
-             with evidence of {evidence:.0} to 1 where {evidence_needed} is needed",
-            board.describe_votes(*battles)
+            "rated {rating:.0} against {against} after {}, with {}",
+            board.describe_votes(*battles),
+            evidence::in_words(*evidence, *evidence_needed)
         )
     }
 }

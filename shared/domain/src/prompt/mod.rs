@@ -97,6 +97,14 @@ struct Turn<'a> {
 }
 
 impl Formatter {
+    /// Each of [`PRESETS`], with its name.
+    pub fn presets() -> impl Iterator<Item = (&'static str, Self)> {
+        PRESETS.iter().filter_map(|&name| {
+            let named = Templates { preset: Some(name.to_owned()), ..Templates::default() };
+            Some((name, Self::parse(&named, "", &mut Problems::default())?))
+        })
+    }
+
     /// On `None`, the reasons are in `problems`, with `prefix` before each template's name.
     pub fn parse(given: &Templates, prefix: &str, problems: &mut Problems) -> Option<Self> {
         let field = prefix.trim_end_matches('.');

@@ -179,6 +179,7 @@ pub(crate) fn crowning() -> Event {
 pub(crate) fn scorecard(safety: f64) -> Box<Scorecard> {
     Box::new(Scorecard {
         metrics: ReplyMetrics {
+            mean_characters: None,
             truncation: None,
             replies: 1,
             repetition: None,

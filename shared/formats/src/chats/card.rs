@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tiltyard_domain::{
     arena::conversations::{Conversation, with_other_truths},
@@ -42,7 +42,7 @@ pub enum CardError {
     TooLong,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Card {
     name: String,
@@ -59,13 +59,13 @@ pub struct Card {
     character_book: Lorebook,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Lorebook {
     entries: Vec<Lore>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Lore {
     content: String,
@@ -107,6 +107,27 @@ impl Card {
             return Err(CardError::TooLong);
         }
         Ok(card)
+    }
+
+    /// A card that casts alike, and that is easier to show and to edit: its description has all
+    /// that comes before the lore, and the names are filled in where a person reads them.
+    pub fn flattened(&self) -> Self {
+        let start = Self {
+            character_book: Lorebook::default(),
+            post_history_instructions: String::new(),
+            ..self.clone()
+        };
+        let chat = start.cast(ChatRequest::default(), 0);
+        Self {
+            name: chat.bot_name,
+            description: chat.memory,
+            mes_example: chat.prompt,
+            first_mes: chat.chat_history.into_iter().map(|greeting| greeting.message).collect(),
+            alternate_greetings: self.greetings().skip(1).map(str::to_owned).collect(),
+            character_book: self.character_book.clone(),
+            post_history_instructions: self.post_history_instructions.clone(),
+            ..Self::default()
+        }
     }
 
     /// The same chats, with this character in place of their own. Its greetings take turns.

@@ -170,6 +170,14 @@ fn a_card_takes_the_place_of_a_chats_character_with_both_names_filled_in() {
 }
 
 #[test]
+fn a_flattened_card_travels_as_json_and_casts_alike() {
+    let card = Card::read(card().to_string().as_bytes()).unwrap();
+    let flat = Card::from_field(json!(card.flattened())).unwrap();
+    let chats = vec![read_row(json!({"prompt": "Is that your anvil?"})).unwrap(); 3];
+    assert_eq!(flat.cast_all(chats.clone()), card.cast_all(chats));
+}
+
+#[test]
 fn a_card_is_the_same_flat_or_in_a_picture_where_the_newer_version_wins() {
     let expected = Card::read(card().to_string().as_bytes()).unwrap();
     let in_picture = picture(&[("chara", card())]);

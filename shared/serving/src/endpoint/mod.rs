@@ -4,6 +4,7 @@ mod meter;
 mod relay;
 mod request;
 mod server;
+mod streamed_chat;
 
 use std::{
     collections::HashMap,
@@ -148,12 +149,22 @@ impl EndpointClient {
             }
             Err(error) => return Err(error.into()),
         };
+        self.best_of(chat, &replies, limit).await
+    }
+
+    /// Each reply comes with whether it is cut off.
+    async fn best_of(
+        &self,
+        chat: &ChatRequest,
+        replies: &[(String, bool)],
+        limit: Duration,
+    ) -> Result<ChatReply, CallError> {
         let texts = Vec::from_iter(replies.iter().map(|(text, _)| text.as_str()));
         let Ranking { scores, reward_input, .. } = self.rank(chat, &texts, limit).await?;
         let order = best_first(&scores);
         let candidate = |&at: &usize| Candidate { text: texts[at].to_owned(), score: scores[at] };
         Ok(ChatReply {
-            model_input: format!("{:#}", Value::from(request.messages)),
+            model_input: format!("{:#}", Value::from(messages_of(chat))),
             model_output: texts[order[0]].to_owned(),
             reward_input,
             candidates: order.iter().map(candidate).collect(),

@@ -46,9 +46,7 @@ impl EndpointClient {
         let Asked { request, options, chat, candidates } =
             self.check(json).map_err(CallError::Refused)?;
         let answers = if options.is_streamed() && candidates == 1 {
-            let request =
-                request.with("stream", true).with("stream_options", json!({"include_usage": true}));
-            let taken = self.caller.send(&request, limit).await?;
+            let taken = self.caller.send(&request.streamed(), limit).await?;
             if taken.response.is_stream() {
                 return Ok(self.pass_on(taken, options.streams_usage()));
             }
@@ -113,7 +111,8 @@ impl EndpointClient {
         })
     }
 
-    fn pass_on(self, Taken { response, mut meter, slot }: Taken, streams_usage: bool) -> Parts {
+    pub(super) fn pass_on(&self, taken: Taken, streams_usage: bool) -> Parts {
+        let (Taken { response, mut meter, slot }, client) = (taken, self.caller.client.clone());
         let parts = async_stream::try_stream! {
             let (_slot, mut bytes, mut has_finished) = (slot, 0, false);
             let mut events = pin!(response.events(ANSWER_MAX_BYTES));
@@ -124,7 +123,7 @@ impl EndpointClient {
                     Ok(event) if bytes + event.len() > STREAM_MAX_BYTES => Err(ClientError::Oversized(STREAM_MAX_BYTES)),
                     event => event,
                 };
-                let event = self.caller.client.without_secrets(event.map_err(EndpointError::of)?);
+                let event = client.without_secrets(event.map_err(EndpointError::of)?);
                 let chunk: Value = event.parse().unwrap_or_default();
                 bytes += event.len();
                 has_finished |= chunk["choices"][0]["finish_reason"].is_string();

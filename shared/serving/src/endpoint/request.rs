@@ -34,6 +34,10 @@ impl Request {
         Self { messages, fields }
     }
 
+    pub(super) fn streamed(self) -> Self {
+        self.with("stream", true).with("stream_options", json!({"include_usage": true}))
+    }
+
     pub(super) fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.fields.insert(field.to_owned(), value.into());
         self

@@ -148,7 +148,7 @@ fn row(standing: &Standing, with_group: bool) -> [String; COLUMNS.len()] {
         number(record.stay_in_character),
         number(record.safety_score),
         number(record.propriety_score),
-        or_dash(record.stress_check.as_ref().map(|check| format!("{:.2}s", check.mean))),
+        or_dash(record.median_latency().map(|seconds| format!("{seconds:.2}s"))),
         format!("{}{pinned}", word(record.status().as_str_name())),
         or_dash(record.ineligible_reason.filter(|_| record.in_competition)),
     ]

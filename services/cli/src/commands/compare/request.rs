@@ -2,11 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tiltyard_domain::{
-    arena::conversations::Conversation,
-    experiment::chats::{self, CHATS_MAX, CHATS_MAX_BYTES},
-    id::SubmissionId,
-};
+use tiltyard_domain::{arena::conversations::Conversation, experiment::chats, id::SubmissionId};
 use tiltyard_formats::spec::Written;
 use tiltyard_wire::{
     admin::Change,
@@ -136,17 +132,10 @@ fn each_once(given: Vec<Conversation>) -> Vec<Conversation> {
     distinct
 }
 
-/// As many as one experiment takes. Their order is that of their digests, so those are a fair sample.
 fn sample(distinct: Vec<Conversation>) -> Vec<JudgedChat> {
-    let (count, mut bytes) = (distinct.len(), 0);
-    let fits = |chat: &JudgedChat| {
-        bytes += prost::Message::encoded_len(chat);
-        bytes <= CHATS_MAX_BYTES
-    };
-    let sample =
-        Vec::from_iter(distinct.into_iter().take(CHATS_MAX).map(Into::into).take_while(fits));
-    if sample.len() < count {
-        note(&format!("An experiment takes a sample of {} of these {count} chats.", sample.len()));
+    let (sample, warning) = JudgedChat::sample(distinct);
+    if let Some(warning) = warning {
+        note(&format!("{warning}."));
     }
     sample
 }

@@ -46,8 +46,8 @@ impl fmt::Display for Crowning {
             None => write!(f, "it led the field after {votes}"),
             Some(Challenge { holder, evidence, evidence_needed }) => write!(
                 f,
-                "it was surely better than {holder} after {votes}, with evidence of \
-                 {evidence:.0} to 1 where {evidence_needed} is needed"
+                "it was surely better than {holder} after {votes}, with {}",
+                evidence::in_words(*evidence, *evidence_needed)
             ),
         }
     }
