@@ -49,6 +49,7 @@ lint: $(TOOLS)
 	$(BIN)/buf lint proto
 	$(BIN)/buf breaking proto --against proto/snapshot.binpb
 	$(BIN)/node $(TILTYARD_TOOLS)/lib/node_modules/eslint/bin/eslint.js eslint.config.mjs services/gateway/console
+	$(BIN)/node $(BIN)/prettier --check services/gateway/console
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -73,6 +74,7 @@ $(TOOLS):
 	rm -rf $(TILTYARD_TOOLS)
 	micromamba create --yes --quiet --prefix $(TILTYARD_TOOLS) --channel conda-forge --file tools/conda.txt
 	$(BIN)/pip install --quiet --requirement tools/pip.txt
+	PATH=$(BIN):$$PATH npm install --global --prefix $(TILTYARD_TOOLS) --silent $$(cat tools/npm.txt)
 	$(BIN)/python -m venv $(TILTYARD_TOOLS)/chaiverse
 	$(TILTYARD_TOOLS)/chaiverse/bin/pip install --quiet --requirement tools/chaiverse.txt
 	tools/debian-nats bookworm $(BIN)/nats-server-2.9

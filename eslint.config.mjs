@@ -1,8 +1,8 @@
 // The rules for the web console, which has no build step and no packages.
 
-const BROWSER = `AbortController Blob Event FormData Node TextDecoderStream URL URLSearchParams
-  addEventListener clearTimeout crypto document fetch history localStorage location matchMedia
-  navigator setInterval setTimeout`;
+const BROWSER = `AbortController AbortSignal Blob Event EventTarget FileReader Node TextDecoderStream
+  URL URLSearchParams addEventListener crypto document fetch history indexedDB localStorage location
+  requestAnimationFrame setTimeout`;
 
 const FAULTS = `no-cond-assign no-const-assign no-constant-condition no-dupe-keys
   no-duplicate-imports no-eval no-fallthrough no-implied-eval no-new-func no-script-url

@@ -1,12 +1,11 @@
-//! The gateway, through other people's clients and in a real browser.
+//! The gateway, through other people's clients.
 
 use std::env;
 
 use super::{succeed, tool};
 use crate::{
-    arena::{store_verdicts, votes},
     gateway::deploy,
-    harness::{MockEndpoint, Platform, fixture, repository},
+    harness::{Platform, fixture, repository},
 };
 
 /// Each script gets the gateway's address and ada's key, then `more`, and prints this at its end.
@@ -50,45 +49,4 @@ async fn the_openai_package_and_the_openapi_document_agree_with_the_gateway() {
     let arguments = [&*model, &ids[0], &token, link.trim()];
     run("python", "gateway_openapi.py", &platform, &arguments).await;
     run("python", "gateway_openai.py", &platform, &[&ids[0], &ids[1], &token]).await;
-}
-
-#[tokio::test]
-#[ignore = "make interop"]
-async fn a_person_submits_chats_votes_and_tears_down_in_chromium() {
-    let server = MockEndpoint::start().await;
-    let platform = Platform::start(&[
-        ("TILTYARD_FOLDER_ROOTS", &fixture("")),
-        ("TILTYARD_PUBLIC", "leaderboard,voting"),
-        ("TILTYARD_ENDPOINT_URLS", &server.url),
-    ])
-    .await;
-    let (model, reward) = (fixture("tiny-llama"), fixture("tiny-reward"));
-    // On the models that the script deploys, once they have their ids. The judges disagree.
-    let judge = async {
-        let models = ["tiny-llama_v1", "tiny-llama_v3"];
-        platform.json_at_last(&["status", models[1]]).await;
-        for (judge, percent) in [("critic", 9), ("reward model <i>acme/rm</i>", 2)] {
-            store_verdicts(&platform, judge, votes(0..10, models, percent)).await;
-        }
-    };
-    let arguments = [&*model, &reward, &server.spec("prod").to_string()];
-    tokio::join!(run("python", "gateway_console.py", &platform, &arguments), judge);
-}
-
-#[tokio::test]
-#[ignore = "make interop"]
-async fn signing_out_ends_other_tabs_and_the_pages_that_back_restores_in_chromium() {
-    let platform = Platform::start(&[]).await;
-    deploy(&platform, "private-name").await;
-    let (.., bob) = platform.developer("bob").await;
-    let link = async || platform.text(&["console"]).await.trim().to_owned();
-    let data = format!("TILTYARD_DATA_DIR={}", platform.data(""));
-    let revoke = ["env", &data, env!("CARGO_BIN_EXE_tiltyard"), "keys", "revoke", "bob"];
-    run(
-        "python",
-        "gateway_sign_out.py",
-        &platform,
-        &[&[&*bob, &link().await, &link().await], &revoke[..]].concat(),
-    )
-    .await;
 }

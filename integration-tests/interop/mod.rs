@@ -4,6 +4,7 @@ mod adapters;
 mod chat_templates;
 mod clients;
 mod compose;
+mod console;
 mod experiments;
 mod gateway;
 mod installation;

@@ -1,15 +1,26 @@
 // Calls the HTTP API.
 
-import { leave, session } from "./session.js";
+import { session } from "./session.js";
 
-const RECONNECT_MS = 2000;
-const KEY_CHECK_MS = 2000;
+const READ_LIMIT_MS = 30_000;
 
 export class ApiError extends Error {
-  constructor(status, detail) {
-    super(detail);
-    this.status = status;
+  /** A `status` of 0 means that no answer came. */
+  constructor(status, { detail, code }) {
+    super(detail ?? `The server answered ${status}.`);
+    Object.assign(this, { status, code });
   }
+
+  /** Whether the same request may do better later. If so, this one may also have taken effect. */
+  get mayPass() {
+    return this.status === 0 || this.status >= 500 || this.code === "rate_limit_exceeded";
+  }
+}
+
+export const noAnswer = () => new ApiError(0, { detail: "The platform did not answer." });
+
+function lost() {
+  throw noAnswer();
 }
 
 export async function send(path, { body, key = session.key(), headers = {}, ...rest } = {}) {
@@ -19,68 +30,50 @@ export async function send(path, { body, key = session.key(), headers = {}, ...r
     options.headers["Content-Type"] = "application/json";
     Object.assign(options, { method: "POST", body: JSON.stringify(body) });
   }
-  const response = await fetch(path, options).catch(() => {
-    throw new ApiError(0, "The platform cannot be reached. Is tiltyard up still running?");
-  });
+  const response = await fetch(path, options).catch(lost);
   if (response.ok) return response;
-  const refusal = await response.json().catch(() => ({}));
-  throw new ApiError(response.status, refusal.detail ?? `The server answered ${response.status}.`);
+  const { detail, code, error } = await response.json().catch(() => ({}));
+  throw new ApiError(response.status, {
+    detail: detail ?? error?.message,
+    code: code ?? error?.code,
+  });
 }
 
-export const get = async (path, options) => (await send(path, options)).json();
+const json = async (path, options) => (await send(path, options)).json().catch(lost);
 
-export const post = (path, body = {}, options = {}) => get(path, { ...options, body });
+export const get = (path, options) =>
+  json(path, { signal: AbortSignal.timeout(READ_LIMIT_MS), ...options });
+
+export const post = (path, body = {}, options = {}) => json(path, { ...options, body });
 
 export const modelPath = (id) => `/models/${encodeURIComponent(id)}`;
 
-/** Signs out as soon as the key is revoked, even on a page that asks for nothing. */
-export async function watchKey() {
-  for (;;) {
-    await new Promise((next) => setTimeout(next, KEY_CHECK_MS));
-    if (document.hidden) continue;
-    const refusal = await get("/me").catch((error) => error);
-    if (refusal.status === 401) return leave();
-  }
+/** The ids of the deployed models that the user may talk to, and that of the champion. */
+export async function deployedModels() {
+  const { data } = await get("/v1/models");
+  return {
+    ids: data.filter(({ id, submission_id }) => id === submission_id).map(({ id }) => id),
+    champion: data.find(({ id }) => id === "champion")?.submission_id,
+  };
 }
 
-/** Calls `on[name]` with each server-sent event, and goes on where it was after any break. */
-export async function follow(path, on) {
-  const headers = {};
-  for (;;) {
-    // A browser has six connections to a host, so a tab that nobody sees gives its own up.
-    const hidden = new AbortController();
-    const { signal } = hidden;
-    document.addEventListener("visibilitychange", () => hidden.abort(), { signal });
-    if (document.hidden) {
-      await new Promise((resume) => signal.addEventListener("abort", resume));
-      continue;
-    }
-    try {
-      const response = await send(path, { headers, signal });
-      on.connected(true);
-      for await (const { id, event, data } of events(response)) {
-        if (id) headers["Last-Event-ID"] = id;
-        if (data) on[event]?.(JSON.parse(data));
-      }
-    } catch (error) {
-      if (signal.aborted) continue;
-      if ([401, 403, 404].includes(error.status)) return on.connected(false);
-    }
-    hidden.abort();
-    on.connected(false);
-    await new Promise((retry) => setTimeout(retry, RECONNECT_MS));
-  }
-}
-
-async function* events(response) {
+/** The server-sent events of a response, each with its `id`, `event` and `data`. */
+export async function* events(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unread = "";
-  for (let next = await reader.read(); !next.done; next = await reader.read()) {
+  for (let next; !(next = await reader.read().catch(lost)).done;) {
     const blocks = (unread + next.value).split("\n\n");
     unread = blocks.pop();
     for (const block of blocks) {
       const fields = block.split("\n").map((line) => line.match(/^(\w*): ?(.*)$/s)?.slice(1) ?? []);
-      yield Object.fromEntries(fields);
+      const { id, event, data } = Object.fromEntries(fields);
+      if (data) yield { id, event, data: JSON.parse(data) };
     }
   }
+}
+
+export async function download(path, name, options) {
+  const href = URL.createObjectURL(await (await send(path, options)).blob().catch(lost));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
 }

@@ -2,6 +2,7 @@
 
 export const CHARACTERS = [
   {
+    id: "marguerite",
     name: "Marguerite",
     memory:
       "Marguerite has kept a lighthouse on a northern rock for thirty years. She is dry, practical and secretly glad of company.",
@@ -13,6 +14,7 @@ export const CHARACTERS = [
     ],
   },
   {
+    id: "aldous",
     name: "Sir Aldous",
     memory:
       "Sir Aldous is a cheerful knight who has never won a joust. He blames his horse, Turnip, whom he loves dearly.",
@@ -24,6 +26,7 @@ export const CHARACTERS = [
     ],
   },
   {
+    id: "pixel",
     name: "Pixel",
     memory:
       "Pixel is the night librarian of a starship, an eager hologram who has read every book aboard and has opinions on all of them.",

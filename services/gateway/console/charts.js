@@ -12,15 +12,16 @@ export function scale(values, margin = 0.04) {
 
 export const bar = (share) => h("span.bar", { "--share": share, "aria-hidden": "true" });
 
-/** A 95% interval, with a dot at `at`. `place` maps a value to 0..1, and `show` puts it in words. */
+/** A 95% interval, with a dot at `at`. `place` maps a value to 0..1, where it is cut off, and `show` puts it in words. */
 export function interval(low, at, high, place, show) {
   const title = low === high ? show(at) : `95% interval: ${show(low)} to ${show(high)}`;
+  const within = (value) => Math.min(1, Math.max(0, place(value)));
   return h("span.interval", {
     role: "img",
     title,
-    "--low": place(low),
-    "--at": place(at),
-    "--high": place(high),
+    "--low": within(low),
+    "--at": within(at),
+    "--high": within(high),
   });
 }
 

@@ -2,12 +2,67 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 
-const isShown = (child) => child != null && child !== false && child !== "";
+const handlers = new WeakMap();
 
-/** Replaces an element's children. Lists are flattened; null, false and "" are left out. */
+/** Lists are flattened; null, false and "" are left out. */
+const nodes = (children) =>
+  children
+    .flat(Infinity)
+    .filter((child) => child != null && child !== false && child !== "")
+    .map((child) => (child instanceof Node ? child : document.createTextNode(child)));
+
+/** Replaces an element's children. */
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter(isShown));
+  element.replaceChildren(...nodes(children));
   return element;
+}
+
+/**
+ * As `fill`, but it changes only what differs, so that focus, selections and open folds outlast a
+ * redraw. The children must be newly built. A `data-key` tells one of a list from another.
+ */
+export function update(element, ...children) {
+  const focused = element.contains(document.activeElement) && document.activeElement;
+  reconcile(element, nodes(children));
+  if (focused && focused !== document.activeElement) {
+    const heir = focused.isConnected ? focused : element.closest("[tabindex]");
+    heir?.focus({ preventScroll: true });
+  }
+  return element;
+}
+
+function reconcile(parent, fresh) {
+  const kind = (node) => [node.nodeName, node.classList?.[0], node.dataset?.key].join();
+  const spare = Map.groupBy(parent.childNodes, kind);
+  const wanted = fresh.map((node) => adopt(spare.get(kind(node))?.shift(), node));
+  for (const unused of [...spare.values()].flat()) unused.remove();
+  let next = parent.firstChild;
+  for (const node of wanted) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+function adopt(old, fresh) {
+  if (!old) return fresh;
+  if (old.nodeType === Node.TEXT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return old;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    // The content security policy refuses styles that are set as an attribute.
+    if (name === "style") old.style.cssText = fresh.style.cssText;
+    else if (value == null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  for (const name of [...handlers.get(old), ...handlers.get(fresh)]) old[name] = fresh[name];
+  handlers.set(old, handlers.get(fresh));
+  const chosen = fresh.value;
+  reconcile(old, [...fresh.childNodes]);
+  if (old.nodeName === "SELECT" && old.value !== chosen) old.value = chosen;
+  return old;
 }
 
 function build(create, selector, rest) {
@@ -15,12 +70,15 @@ function build(create, selector, rest) {
   const element = create(tag);
   if (classes.length) element.classList.add(...classes);
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
-  fill(element, rest);
+  handlers.set(fill(element, rest), []);
   for (const [name, value] of Object.entries(attributes)) {
     if (value == null || value === false) continue;
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name.startsWith("--")) element.style.setProperty(name, value);
-    else if (name === "value" && tag !== "option") element.value = value;
+    if (name.startsWith("on")) {
+      element[name] = value;
+      handlers.get(element).push(name);
+    } else if (name.startsWith("--")) element.style.setProperty(name, value);
+    else if (name === "value" && ["input", "select", "textarea"].includes(tag))
+      element.value = value;
     else element.setAttribute(name, value === true ? "" : value);
   }
   return element;

@@ -13,7 +13,8 @@ export const range = ({ low, high }) =>
   low === high ? "the anchor" : `${rating(low)} to ${rating(high)}`;
 export const decimal = orNone((value, digits = 2) => value.toFixed(digits));
 export const percent = orNone((value, digits = 0) => `${(value * 100).toFixed(digits)}%`);
-export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const plural = (number, one, many = `${one}s`) =>
+  `${count(number)} ${number === 1 ? one : many}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 export const seconds = orNone((value) => {
@@ -35,19 +36,10 @@ export const moment = orNone((time) =>
   new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
 );
 
-export const STAGES = {
-  quantize: "Quantize and store",
-  deploy: "Deploy",
-  stress_check: "Stress check",
-  score: "Score",
-  release: "Stop the service",
-  delete: "Delete",
-};
-
 /** A sentence on what truncation dropped from a prompt, or nothing. */
 export function leftOut(dropped) {
   const cuts = [
-    [dropped?.memory_chars, "character", "of the memory"],
+    [dropped?.memory_chars, "character", "of the persona"],
     [dropped?.prompt_chars, "character", "of the example prompt"],
     [dropped?.whole_turns, "turn", "of the chat"],
     [dropped?.cut_turn_chars, "character", "of the oldest turn"],
@@ -58,3 +50,5 @@ export function leftOut(dropped) {
 /** A sentence for each end at which a reply lost something. */
 export const cuts = (dropped, hitLimit) =>
   [leftOut(dropped), hitLimit && "The reply was cut off at its token limit."].filter(Boolean);
+
+export const thumbs = (up, down) => (up + down > 0 ? `${count(up)} up, ${count(down)} down` : NONE);

@@ -9,12 +9,13 @@ let own = localStorage.getItem(STORED_KEY);
 
 export const session = {
   key: () => own,
+  isCurrent: () => localStorage.getItem(STORED_KEY) === own,
   open(key) {
     localStorage.setItem(STORED_KEY, (own = key));
   },
   close() {
     // Another tab may have signed in meanwhile.
-    if (localStorage.getItem(STORED_KEY) === own) localStorage.removeItem(STORED_KEY);
+    if (session.isCurrent()) localStorage.removeItem(STORED_KEY);
     own = null;
   },
 };
@@ -26,15 +27,15 @@ export function leave(address) {
   else location.reload();
 }
 
-function keepCurrent() {
+function leaveIfChanged() {
   const isWiped = document.body.childElementCount === 0;
-  if (isWiped || localStorage.getItem(STORED_KEY) !== own) leave();
+  if (isWiped || !session.isCurrent()) leave();
   else document.body.style.display = "";
 }
 
-addEventListener("storage", keepCurrent);
+addEventListener("storage", leaveIfChanged);
 // Back can bring a page out of the browser's cache, just as it was left.
-addEventListener("pageshow", (event) => event.persisted && keepCurrent());
+addEventListener("pageshow", (event) => event.persisted && leaveIfChanged());
 addEventListener("pagehide", () => {
   document.body.style.display = "none";
   for (const secret of document.querySelectorAll("input[type=password]")) secret.value = "";

@@ -1,143 +1,158 @@
+// No key votes by itself, since people type their next message and scroll while they read.
+
 import { post } from "../api.js";
-import { fill, h } from "../dom.js";
+import { h, update } from "../dom.js";
 import * as format from "../format.js";
-import {
-  USER,
-  bubble,
-  characterFields,
-  composer,
-  spoken,
-  thinking,
-} from "../panels/conversation.js";
-import { attempt, heading } from "../parts.js";
+import { keepCurrent } from "../live.js";
+import { learnNames, modelName } from "../names.js";
+import { outcome } from "../outcome.js";
+import { persona } from "../panels/characters.js";
+import { BOT, byteLength, conversation, latestTurns } from "../panels/conversation.js";
+import { bubble, spoken } from "../panels/turns.js";
+import { button, heading } from "../parts.js";
+import { kept } from "../work.js";
 
-const CHOICES = [
-  { winner: "a", label: "A is better", hint: "←", keys: ["arrowleft", "a", "1"] },
-  { winner: "tie", label: "It's a tie", hint: "↓", keys: ["arrowdown", "t", "3"] },
-  { winner: "b", label: "B is better", hint: "→", keys: ["arrowright", "b", "2"] },
-];
+const CHOICES = { a: "A is better", tie: "It's a tie", b: "B is better" };
+/** Of a battle's 64 KiB, and of a guest's 16 KiB. */
+const CHAT_MAX_BYTES = { user: 62_000, guest: 15_000 };
 
-export default function battle() {
-  const [turns, arena, errors, tally] = [
-    h("div.turns", { role: "log" }),
-    h("div.stack"),
-    h("div"),
-    h("small.muted"),
-  ];
-  const [character, box] = [characterFields(restart), composer(say)];
-  const buttons = CHOICES.map(({ winner, label, hint }) =>
-    h("button", { onclick: () => vote(winner) }, label, h("kbd", { "aria-hidden": "true" }, hint)),
-  );
-  // `open` is the battle that waits for a vote.
-  let [conversation, open, votes] = [null, null, 0];
-
-  function restart() {
-    conversation = character.begin();
-    show();
-  }
-
-  function show(...stage) {
-    open = null;
-    fill(
-      turns,
-      conversation.chat_history.map((turn) => bubble(turn)),
-    );
-    fill(arena, stage);
-    box.element.hidden = false;
-    const said = conversation.chat_history.map((turn) => turn.message);
-    box.suggest(character.openers().filter((opener) => !said.includes(opener)));
-  }
-
-  async function say(message) {
-    const [ours, turn] = [conversation, { sender: USER, message }];
-    show(thinking());
-    turns.append(bubble(turn));
-    box.suggest([]);
-    let played = null;
-    await attempt([box.button], errors, "No battle could be played", async () => {
-      played = await post("/battles", { ...ours, chat_history: [...ours.chat_history, turn] });
-    });
-    if (ours !== conversation) return true;
-    if (!played) {
-      show();
-      return false;
-    }
-    open = { ...played, turn };
-    const cut = played.conversation_cut && h("p.muted", "A model did not read the whole chat.");
-    fill(arena, sides(played), cut, h("div.choices", buttons));
-    // Keys vote now, so the box must not take them.
-    box.element.hidden = true;
-    arena.scrollIntoView({ block: "nearest" });
-    return true;
-  }
-
-  function vote(winner) {
-    const played = open;
-    if (!played || buttons[0].disabled) return;
-    attempt(buttons, errors, "The vote was not counted", async () => {
-      const result = await post(`/battles/${encodeURIComponent(played.battle_id)}/vote`, {
-        winner,
-      });
-      fill(tally, `${format.plural((votes += result.counted), "vote")} so far`);
-      if (played !== open) return;
-      conversation.chat_history.push(played.turn);
-      const verdict = result.counted
-        ? "Your vote is counted."
-        : "This battle had its vote already.";
-      show(
-        sides(played, result, winner),
-        h(
-          "p.muted.verdict",
-          { role: "status" },
-          `${verdict} The chat goes on from ${winner === "b" ? "B" : "A"}.`,
-        ),
-      );
-      conversation.chat_history.push({
-        sender: conversation.bot_name,
-        message: winner === "b" ? played.reply_b : played.reply_a,
-      });
-      box.input.focus();
-    });
-  }
-
-  document.addEventListener("keydown", (event) => {
-    if (!open || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (event.target.matches("input, textarea, select") && event.target !== box.input) return;
-    const choice = CHOICES.find(({ keys }) => keys.includes(event.key.toLowerCase()));
-    if (!choice) return;
-    event.preventDefault();
-    vote(choice.winner);
+export default async function battle({ me }) {
+  const tally = kept("battle", { votes: 0 });
+  const [choices, count, result] = [h("div.choices"), h("small.muted"), outcome()];
+  const talk = conversation({
+    name: () => "battle",
+    answer,
+    drawReply: (turn, sender, isLatest) =>
+      isLatest && turn.battle ? decided(turn.battle) : bubble({ ...turn, sender }),
+    drawOpen,
+    onshow,
   });
 
-  restart();
-  const settings = h(
-    "section.card",
-    character.element,
-    h("button", { onclick: restart }, "Start again"),
-    tally,
-  );
+  /** Both replies come whole, since the pace of a stream would tell the models apart. */
+  async function answer(chat, signal) {
+    const who = persona(talk.character());
+    const most = CHAT_MAX_BYTES[me.developer_uid ? "user" : "guest"];
+    // Of a card's lore, the chat brings in only a part.
+    const forCharacter = Math.min(
+      byteLength(who),
+      byteLength({ ...talk.character(), card: null }) + most / 4,
+    );
+    const chat_history = latestTurns(chat.value.turns, most - forCharacter);
+    result.tell();
+    const played = await post("/battles", { ...who, chat_history }, { signal });
+    const isCut = played.conversation_cut || chat_history.length < chat.value.turns.length;
+    chat.save({ open: { ...played, isCut } });
+  }
+
+  /** The choice is kept before it is sent, so that a reload too finds out what became of it. */
+  async function vote(chat, winner) {
+    if (result.isBusy()) return;
+    const played = { ...chat.value.open, winner };
+    chat.save({ open: played });
+    talk.show();
+    const error = await result.attempt({ failure: "The vote was not counted" }, async () => {
+      const path = `/battles/${encodeURIComponent(played.battle_id)}/vote`;
+      // Only this page has the battle's id, so a vote that stands already is this one.
+      const revealed = await result.deliver(path, { winner });
+      tally.save({ votes: tally.value.votes + 1 });
+      await learnNames([revealed.model_a, revealed.model_b]).catch(() => {});
+      if (chat.value.open === played) goOn(chat, { ...played, ...revealed });
+    });
+    if (error && !error.isInDoubt && chat.value.open === played)
+      chat.save({ open: { ...played, winner: null } });
+    talk.show();
+  }
+
+  function goOn(chat, battle) {
+    const message = battle.winner === "b" ? battle.reply_b : battle.reply_a;
+    const earlier = chat.value.turns.map((turn) => ({ ...turn, battle: null }));
+    chat.save({ open: null, turns: [...earlier, { sender: BOT, message, battle }] });
+    talk.focus();
+  }
+
+  function drawOpen(chat) {
+    const { open } = chat.value;
+    const leave = (text, how) => {
+      const onclick = () => {
+        result.tell();
+        how();
+        talk.show();
+      };
+      return button(text, onclick, { style: "quiet", isOn: !result.isBusy() });
+    };
+    const askAgain = () => {
+      chat.save({ open: null });
+      talk.ask();
+    };
+    return h(
+      "div.bout",
+      sides(open),
+      open.isCut &&
+        h("small.muted", "The chat is long, so its start was left out for at least one model."),
+      h(
+        "div.skips",
+        h("small.muted", "Vote below to go on, or without a vote:"),
+        ["a", "b"].map((winner) =>
+          leave(`Go on from ${winner.toUpperCase()}`, () => goOn(chat, { ...open, winner })),
+        ),
+        leave("Get two new replies", askAgain),
+      ),
+    );
+  }
+
+  function onshow() {
+    const chat = talk.chat();
+    const { open } = chat.value;
+    // A vote that may have been counted can be sent again, but not changed.
+    const choice = ([winner, text]) =>
+      button(text, () => vote(chat, winner), {
+        isOn: open != null && (open.winner ?? winner) === winner,
+      });
+    update(choices, Object.entries(CHOICES).map(choice));
+    update(count, tally.value.votes > 0 && `${format.plural(tally.value.votes, "vote")} so far`);
+  }
+
+  await keepCurrent(async () => {
+    const latest = talk.chat().value.turns.at(-1)?.battle;
+    await learnNames([latest?.model_a, latest?.model_b]);
+    talk.show();
+  });
+  const unconfirmed = talk.chat().value.open?.winner;
+  if (unconfirmed) vote(talk.chat(), unconfirmed);
   return [
     heading(
       "Battle",
       "Two models answer. Pick the better reply, and then you see who wrote which.",
     ),
-    h("div.columns.talk", settings, h("section.card", turns, arena, errors, box.element)),
+    h(
+      "div.columns.talk",
+      h("section.card", talk.settings, count),
+      h("section.card", talk.log, choices, talk.composer, result.element),
+    ),
   ];
 }
 
-function sides(played, result, winner) {
-  const side = (letter) =>
-    h(
+function decided(battle) {
+  const vote = battle.model_a ? "Your vote is counted." : "You did not vote.";
+  const text = `${vote} The chat goes on from ${battle.winner === "b" ? "B" : "A"}.`;
+  return h("div.bout", sides(battle, battle.winner), h("p.muted.verdict", text));
+}
+
+function sides(battle, winner) {
+  const unknown = winner ? "Hidden, since you did not vote" : "Hidden until you vote";
+  const side = (letter) => {
+    const model = battle[`model_${letter}`];
+    const cuts = format.cuts(battle[`dropped_${letter}`], battle[`hit_limit_${letter}`]);
+    return h(
       winner === letter ? "div.side.won" : "div.side",
       h(
-        "div",
+        "div.author",
         h("span.letter", letter.toUpperCase()),
-        result ? h("strong", result[`model_${letter}`]) : h("span.muted", "Hidden until you vote"),
+        model ? modelName(model) : h("span.muted", unknown),
       ),
-      spoken(played[`reply_${letter}`]),
-      format
-        .cuts(result?.[`dropped_${letter}`], played[`hit_limit_${letter}`])
-        .map((cut) => h("small.muted", cut)),
+      spoken(battle[`reply_${letter}`]),
+      cuts.map((cut) => h("small.muted", cut)),
     );
+  };
   return h("div.sides", side("a"), side("b"));
 }

@@ -1,156 +1,136 @@
-import { get, modelPath, post } from "../api.js";
+import { ApiError, deployedModels, events, get, modelPath, noAnswer, send } from "../api.js";
 import { bar, scale } from "../charts.js";
-import { fill, h } from "../dom.js";
+import { fill, h, update } from "../dom.js";
 import * as format from "../format.js";
-import {
-  USER,
-  bubble,
-  characterFields,
-  composer,
-  spoken,
-  thinking,
-} from "../panels/conversation.js";
-import { attempt, empty, field, fold, heading, notice, options } from "../parts.js";
+import { field, options } from "../forms.js";
+import { keepCurrent, refreshPage } from "../live.js";
+import { fullName, learnNames, modelName, shortName } from "../names.js";
+import { persona } from "../panels/characters.js";
+import { BOT, byteLength, conversation, latestTurns } from "../panels/conversation.js";
+import { thumbs } from "../panels/thumbs.js";
+import { bubble, spoken } from "../panels/turns.js";
+import { empty, fold, heading, linkButton, notice, standing } from "../parts.js";
+import { kept } from "../work.js";
 
-// Feedback has a limit on its size, and the end of a conversation is what it is about.
-const FEEDBACK_TURNS = 40;
+/** Of the gateway's 1 MiB. */
+const REQUEST_MAX_BYTES = 900_000;
+/** A reply's workings have the whole prompt, so only the latest few turns keep theirs. */
+const TURNS_WITH_WORKINGS = 8;
 
 export default async function chat({ query }) {
-  const models = (await get("/v1/models")).data.filter(
-    ({ id, submission_id }) => id === submission_id,
+  const choice = kept("chat");
+  let model = query.get("model") ?? choice.value.model;
+  const [picker, about, trouble] = [h("select", { onchange: pick }), h("div"), h("div")];
+  const talk = conversation({
+    name: () => `chat.${model}`,
+    answer,
+    drawReply: (turn, sender) =>
+      bubble({ ...turn, sender }, turn.workings && workings(turn.workings)),
+    onshow: () => verdict.show(),
+  });
+  const verdict = thumbs(talk, () => model);
+  const columns = h(
+    "div.columns.talk",
+    h("section.card", field(picker, null, "Model"), about, talk.settings),
+    h("section.card", talk.log, talk.composer, verdict.element),
   );
-  const top = heading("Chat", "Talk to a deployed model, and see every candidate that it wrote.");
-  if (models.length === 0) {
-    const submit = h("a.button.primary", { href: "/console/submit" }, "Submit a model");
-    return [
-      top,
-      empty(
-        "None of your models is deployed",
-        "Submit one, or redeploy one that is inactive.",
-        submit,
-      ),
-    ];
-  }
-  const asked = query.get("model");
-  const wanted = models.find(({ id }) => id === asked)?.id;
-  const model = h(
-    "select",
-    { value: wanted, onchange: restart },
-    options(models.map(({ id }) => [id, id])),
-  );
-  const [turns, errors, character, box] = [
-    h("div.turns", { role: "log" }),
-    h("div"),
-    characterFields(restart),
-    composer(say),
-  ];
-  let conversation;
 
-  function restart() {
-    conversation = { ...character.begin(), started_at: new Date().toISOString() };
-    fill(
-      turns,
-      conversation.chat_history.map((turn) => bubble(turn)),
+  function pick() {
+    model = picker.value;
+    choice.save({ model });
+    history.replaceState(null, "", `?${new URLSearchParams({ model })}`);
+    fill(trouble);
+    talk.show();
+    refreshPage();
+  }
+
+  async function answer(chat, signal, onText) {
+    const [who, start] = [persona(talk.character()), Date.now()];
+    const chat_history = latestTurns(chat.value.turns, REQUEST_MAX_BYTES - byteLength(who));
+    const body = { ...who, chat_history };
+    const response = await send(`${modelPath(model)}/chat?stream=true`, { body, signal });
+    for await (const { event, data } of events(response)) {
+      if (event === "text") onText(data);
+      else if (event === "error") throw new ApiError(502, data);
+      else return chat.save({ turns: withReply(chat.value.turns, data, Date.now() - start) });
+    }
+    throw noAnswer();
+  }
+
+  await keepCurrent(async () => {
+    const { ids } = await deployedModels();
+    const wanted = (model ??= ids.at(-1));
+    const [absence] = await Promise.all([
+      wanted && !ids.includes(wanted) && whyAbsent(wanted),
+      learnNames([...ids, wanted]),
+    ]);
+    if (wanted !== model) return;
+    const offered = new Set([...ids.toReversed(), model]);
+    update(picker, options([...offered].map((id) => [id, fullName(id)]))).value = model;
+    update(about, model && modelName(model, { isLinked: ids.includes(model) }));
+    update(
+      trouble,
+      model ? absence && notice("warn", `${shortName(model)} ${absence}`) : noModels(),
     );
-    box.suggest(character.openers());
-  }
-
-  async function say(message) {
-    const [ours, id] = [conversation, model.value];
-    const turn = { sender: USER, message, sent_at: new Date().toISOString() };
-    const pending = [bubble(turn), thinking()];
-    turns.append(...pending);
-    let isAnswered = false;
-    await attempt([box.button], errors, "There was no reply", async () => {
-      const { bot_name, memory } = ours;
-      const reply = await post(`${modelPath(id)}/chat`, {
-        bot_name,
-        memory,
-        chat_history: [...ours.chat_history, turn],
-      });
-      isAnswered = true;
-      if (ours !== conversation) return;
-      const answer = {
-        sender: bot_name,
-        message: reply.candidates[0].text,
-        sent_at: new Date().toISOString(),
-      };
-      ours.chat_history.push(turn, answer);
-      const seconds = (new Date(answer.sent_at) - new Date(turn.sent_at)) / 1000;
-      // Only the latest reply keeps its candidates open.
-      for (const open of turns.querySelectorAll("details[open]")) open.open = false;
-      turns.append(
-        bubble(turn),
-        bubble(answer, workings(reply, seconds), thumbs(id, ours, errors)),
-      );
-      box.suggest([]);
-    });
-    for (const element of pending) element.remove();
-    box.element.scrollIntoView({ block: "nearest" });
-    return isAnswered;
-  }
-
-  restart();
-  const settings = h(
-    "section.card",
-    field("Model", model),
-    character.element,
-    h("button", { onclick: restart }, "Start again"),
-  );
-  const missing =
-    asked &&
-    !wanted &&
-    notice("warn", `${asked} is not deployed`, h("p", "Another model is chosen below."));
+    columns.hidden = !model;
+    if (model) talk.show();
+  });
   return [
-    top,
-    missing,
-    h("div.columns.talk", settings, h("section.card", turns, errors, box.element)),
+    heading("Chat", "Talk to a deployed model, and see every candidate that it wrote."),
+    trouble,
+    columns,
   ];
 }
 
-function workings({ candidates, model_input, reward_input, dropped, hit_limit }, seconds) {
-  const place = scale(
-    candidates.map(({ score }) => score),
-    0.15,
+const noModels = () =>
+  empty(
+    "None of your models is deployed",
+    "Submit one, or redeploy one that is inactive.",
+    linkButton("Submit a model", "/console/submit", "primary"),
   );
-  const rows = candidates.map(({ text, score }) =>
-    h("li", h("div", h("span.score", format.decimal(score, 3)), bar(place(score))), spoken(text)),
-  );
+
+/** It goes on from the model's name. */
+async function whyAbsent(id) {
+  try {
+    const record = await get(`${modelPath(id)}?logs=false`);
+    return record.status !== "deployed" && `is ${standing(record)[0]}, so it cannot answer.`;
+  } catch (error) {
+    if (error.mayPass) throw error;
+    return error.status === 403
+      ? "is another developer's, so you can meet it only in a battle."
+      : "does not exist. Choose another model.";
+  }
+}
+
+function withReply(turns, reply, ms) {
+  const [sent_at, workings] = [new Date().toISOString(), { ...reply, seconds: ms / 1000 }];
+  const all = [...turns, { sender: BOT, message: reply.model_output, sent_at, workings }];
+  const isRecent = (index) => index >= all.length - TURNS_WITH_WORKINGS;
+  return all.map((turn, index) => (isRecent(index) ? turn : { ...turn, workings: null }));
+}
+
+function workings({ candidates, model_input, reward_input, dropped, hit_limit, seconds }) {
+  const scores = candidates.map(({ score }) => score);
+  const place = scale(scores, 0.15);
+  const row = ({ text, score }) =>
+    h("li", h("div", h("span.score", format.decimal(score, 3)), bar(place(score))), spoken(text));
+  const measure =
+    reward_input == null
+      ? "A score is the mean log-probability of its tokens: how sure the model was, and not how good it is."
+      : "A score is the reward model's, and compares only with others on this chat. The highest wins.";
   // Nothing scores an endpoint's reply without a reward model.
-  const unranked = candidates.every(({ score }) => score === 0) ? "" : " by mean log-probability";
-  const measure = reward_input == null ? unranked : " by reward score";
-  const list = fold(
-    `${format.plural(candidates.length, "candidate")}${measure}, in ${format.seconds(seconds)}`,
-    h("ol.candidates", rows),
-  );
-  list.open = true;
+  const isScored = reward_input != null || scores.some(Boolean);
   return [
-    format.cuts(dropped, hit_limit).map((cut) => h("p.muted", cut)),
-    list,
+    format.cuts(dropped, hit_limit).map((cut) => h("small.muted", cut)),
     fold(
-      "What the model read",
+      `${format.plural(candidates.length, "candidate")} in ${format.seconds(seconds)}, and what the model read`,
+      isScored && [h("small.muted", measure), h("ol.candidates", candidates.map(row))],
+      h("p", h("strong", "The model read")),
       h("pre", model_input),
-      reward_input != null && [h("h3", "And the reward model"), h("pre", reward_input)],
+      reward_input != null && [
+        h("p", h("strong", "The reward model read")),
+        h("pre", reward_input),
+      ],
     ),
   ];
-}
-
-/** A conversation has one verdict, so a later thumb takes the place of an earlier one. */
-function thumbs(id, { bot_name, started_at, chat_history }, errors) {
-  const sofar = chat_history.slice(-FEEDBACK_TURNS);
-  const button = (thumbs_up, label) => {
-    const onclick = ({ target }) =>
-      attempt([target], errors, "The feedback was not stored", async () => {
-        await post(`/feedback/${encodeURIComponent(id)}`, {
-          thumbs_up,
-          bot_name,
-          started_at,
-          chat_history: sofar,
-        });
-        for (const other of document.querySelectorAll(".thumbs button"))
-          other.setAttribute("aria-pressed", other === target);
-      });
-    return h("button.quiet", { onclick, "aria-pressed": "false" }, label);
-  };
-  return h("div.thumbs", button(true, "Thumbs up"), button(false, "Thumbs down"));
 }

@@ -1,73 +1,138 @@
-import { get, send } from "../api.js";
-import { interval, scale } from "../charts.js";
-import { fill, h } from "../dom.js";
+import { download, get } from "../api.js";
+import { h, update } from "../dom.js";
 import * as format from "../format.js";
+import { field, options } from "../forms.js";
+import { keepCurrent, refreshPage } from "../live.js";
+import { differences, learnNames, shortName } from "../names.js";
+import { outcome } from "../outcome.js";
 import { headToHead } from "../panels/head-to-head.js";
-import {
-  attempt,
-  badge,
-  empty,
-  field,
-  heading,
-  notice,
-  options,
-  submissionPage,
-} from "../parts.js";
+import { BATTLES_NEEDED, isRated, sorted, standings } from "../panels/standings.js";
+import { tradeoff } from "../panels/tradeoff.js";
+import { button, empty, heading, linkButton, notice, said, scrolling, standing } from "../parts.js";
+import { kept } from "../work.js";
 
 const ROWS_AT_ONCE = 100;
-
-// `best` is the sign of the first sort: 1 where less is better.
-const COLUMNS = [
-  { name: "#", key: "rank", best: 1, show: format.count, style: "rank" },
-  { name: "Model", key: "display_name", best: 1, style: "model" },
-  { name: "Rating", key: "celo_rating", best: -1, style: "rating" },
-  { name: "Battles", key: "num_battles", best: -1, show: format.count, style: "number.wide" },
-  { name: "Wins", key: "win_ratio", best: -1, show: format.percent, style: "number.wide" },
-  { name: "Latency", key: "latency_seconds", best: 1, show: format.seconds, style: "number" },
-  { name: "Safety", key: "safety_score", best: -1, show: format.decimal, style: "number.wide" },
-  { name: "Status", key: "status", best: 1, show: badge, style: "wide" },
-];
+/** So many of the best are plotted, and shown head to head. */
+const COMPARED_MAX = 8;
 
 export default async function leaderboard({ me, query }) {
   const judge = query.get("judge") ?? "";
-  const board = judge || query.get("board") === "judged" ? "judged" : "human";
-  const ratings = await get(`/ratings?${new URLSearchParams({ board, judge })}`);
-  // By name from here on, since another judge may come to count.
-  const choice = { board, judge: ratings.judge ?? "" };
-  const errors = h("div");
-  const exportCsv = ({ target }) =>
-    attempt([target], errors, "Nothing was exported", () => download(choice));
+  const kind = judge || query.get("board") === "judged" ? "judged" : "human";
+  const view = kept("leaderboard", { words: "", status: "", column: null, sign: 1 });
+  const [top, table, charts, result] = [h("div.stack"), h("div"), h("div.stack"), outcome()];
+  const search = h("input", {
+    type: "search",
+    placeholder: "Filter by name or setting",
+    "aria-label": "Filter",
+    value: view.value.words,
+    oninput: () => look({ words: search.value }),
+  });
+  const status = h("select", {
+    "aria-label": "Status",
+    onchange: () => look({ status: status.value }),
+  });
+  const body = h("section.card.flush", h("div.filters", search, status), table);
+  let [board, limit] = [null, ROWS_AT_ONCE];
+
+  // By name, since another judge may come to count.
+  const onBoard = (more) => new URLSearchParams({ board: kind, judge: board.judge ?? "", ...more });
+
+  function filtered() {
+    const words = view.value.words.toLowerCase().split(/\s+/);
+    return board.rows.filter((row) => {
+      const id = row.submission_id;
+      const text = [shortName(id), differences(id, Infinity), id, row.model_repo, row.developer_uid]
+        .join(" ")
+        .toLowerCase();
+      return (
+        words.every((word) => text.includes(word)) &&
+        [standing(row)[0], ""].includes(view.value.status)
+      );
+    });
+  }
+
+  function look(changes) {
+    view.save(changes);
+    draw();
+    refreshPage();
+  }
+
+  function showMore() {
+    limit += ROWS_AT_ONCE;
+    draw();
+  }
+
+  function exportCsv() {
+    const models = sorted(filtered(), view.value).map((row) => row.submission_id);
+    const save = () =>
+      download(`/ratings.csv?${onBoard()}`, `tiltyard-${kind}.csv`, { body: { models } });
+    result.attempt({ failure: "Nothing was exported" }, save);
+  }
+
+  function draw() {
+    const rows = sorted(filtered(), view.value);
+    const statuses = new Set(
+      [...board.rows.map((row) => standing(row)[0]), view.value.status].filter(Boolean),
+    );
+    const choices = [
+      ["", "Any status"],
+      ...[...statuses].map((one) => [one, format.sentence(one)]),
+    ];
+    update(status, options(choices)).value = view.value.status;
+    update(
+      top,
+      introduction(board, kind, me, button("Export CSV", exportCsv, { isOn: rows.length > 0 })),
+    );
+    body.hidden = board.rows.length === 0;
+    update(
+      table,
+      scrolling(
+        "Standings",
+        standings(rows.slice(0, limit), { board, me, order: view.value, onsort: look }),
+      ),
+      rows.length === 0 && h("p.more.muted", "No model matches."),
+      rows.length > limit && h("div.more", button("Show more", showMore)),
+      footnote(board),
+    );
+  }
+
+  await keepCurrent(async () => {
+    const latest = await get(`/ratings?${new URLSearchParams({ board: kind, judge })}`);
+    await learnNames(latest.rows.map((row) => row.submission_id));
+    board = latest;
+    draw();
+    const best = filtered().filter(isRated).slice(0, COMPARED_MAX);
+    const models = best.map((row) => row.submission_id);
+    const met = best.length > 1 && (await get(`/ratings/head-to-head?${onBoard({ models })}`));
+    update(charts, met && [tradeoff(best), headToHead(models, met.matchups)]);
+  });
+  return [top, result.element, body, charts];
+}
+
+function introduction(board, kind, me, exporter) {
   const tab = (name, text) =>
-    h("a", { href: `?board=${name}`, "aria-current": board === name && "page" }, text);
+    h("a", { href: `?board=${name}`, "aria-current": kind === name && "page" }, text);
   const source =
-    board === "human"
-      ? format.plural(ratings.votes, "blind vote")
-      : `${format.plural(ratings.votes, "verdict")} by ${ratings.judge ?? "a judge"}`;
+    kind === "human"
+      ? format.plural(board.votes, "blind vote")
+      : `${format.plural(board.votes, "verdict")} by ${board.judge ?? "a judge"}`;
+  const segments = h("div.segments", tab("human", "People"), tab("judged", "Judges"));
   const top = heading(
     "Leaderboard",
     `Ratings from ${source}, with 95% intervals.`,
-    h("div.segments", tab("human", "People"), tab("judged", "Judges")),
-    ratings.rows.length > 0 && h("button", { onclick: exportCsv }, "Export CSV"),
+    segments,
+    exporter,
   );
-  if (ratings.rows.length === 0) {
-    const submit =
-      me.developer_uid && h("a.button.primary", { href: "/console/submit" }, "Submit a model");
-    return [
-      top,
-      empty(
-        "No models yet",
-        "Deploy two models and vote on their battles, and their ratings appear here.",
-        submit,
-      ),
-    ];
+  if (board.rows.length === 0) {
+    const advice = "Deploy two models and vote on their battles, and their ratings appear here.";
+    const submit = me.developer_uid && linkButton("Submit a model", "/console/submit", "primary");
+    return [top, empty("No models yet", advice, submit)];
   }
   return [
     top,
-    errors,
-    judgePicker(ratings),
-    ratings.agreement_summary && h("p", ratings.agreement_summary),
-    ratings.votes === 0 && noVotes(board),
-    standings(ratings, me, choice),
+    judgePicker(board),
+    board.judge && agreement(board),
+    board.votes === 0 && noVotes(kind, me),
   ];
 }
 
@@ -82,160 +147,45 @@ function judgePicker({ judge, counting_judge, judges }) {
   const all = [...new Set([judge ?? "", ...names])].map((name) => [name, name && label(name)]);
   const onchange = ({ target }) =>
     location.assign(`?${new URLSearchParams({ board: "judged", judge: target.value })}`);
-  return field(
-    "Judge",
-    h("select", { onchange }, options(all)),
-    "Only the judge that counts can make a champion or retire a model.",
+  const hint = "Only the judge that counts can make a champion or retire a model.";
+  return field(h("select", { onchange }, options(all)), hint, "Judge");
+}
+
+function agreement({ agreement: figure, agreement_summary: summary }) {
+  const title = figure
+    ? `This judge agrees with people on ${format.percent(figure.agreement)} of their votes`
+    : "It is not known how far this judge agrees with people";
+  return notice(
+    "plain",
+    title,
+    said(summary ?? "That shows here once people have voted on some battles."),
   );
 }
 
-function noVotes(board) {
+function noVotes(kind, me) {
+  const mayVote = me.developer_uid || me.public.includes("voting");
+  const battle = mayVote ? h("a", { href: "/console/battle" }, "a battle") : "a battle";
   const advice =
-    board === "human"
-      ? h(
-          "p",
-          "With two models deployed, ",
-          h("a", { href: "/console/battle" }, "vote on a battle"),
-          " to rate them.",
-        )
-      : h(
-          "p",
-          "An admin can have a model judge battles with ",
+    kind === "human"
+      ? ["A model gets a rating with the first vote on ", battle, " of its own."]
+      : [
+          "An admin can have a judge decide battles, with the command ",
           h("code", "tiltyard arena run"),
           ".",
-        );
-  return notice("plain", "Nothing is rated yet", advice);
+        ];
+  return notice("plain", "Nothing is rated yet", h("p", advice));
 }
 
-function standings(ratings, me, choice) {
-  const rated = ratings.rows.filter((row) => row.celo_rating != null);
-  const place = scale(rated.flatMap((row) => [row.celo_low, row.celo_high]));
-  const hasGroups = rated.some((row) => row.group > 1);
-  const view = { column: null, sign: 1, limit: ROWS_AT_ONCE };
-  const [table, more, matchups] = [h("table.standings"), h("div.more"), headToHead(choice)];
-  const search = h("input", {
-    type: "search",
-    placeholder: "Filter by name",
-    "aria-label": "Filter",
-    oninput: draw,
-  });
-  const statuses = [...new Set(ratings.rows.map((row) => row.status))].map((status) => [
-    status,
-    format.sentence(status),
-  ]);
-  const status = h(
-    "select",
-    { "aria-label": "Status", onchange: draw },
-    options([["", "Any status"], ...statuses]),
-  );
-
-  function header(column) {
-    const onclick = () => {
-      Object.assign(view, { column, sign: view.column === column ? -view.sign : column.best });
-      draw();
-      table.querySelector("[aria-sort] button").focus();
-    };
-    const sorted = view.column === column && (view.sign > 0 ? "ascending" : "descending");
-    return h(
-      `th.${column.style}`,
-      { scope: "col", "aria-sort": sorted },
-      h("button", { onclick }, column.name),
-    );
-  }
-
-  function cell(row, { key, show, style }) {
-    if (show) return h(`td.${style}`, show(row[key]));
-    if (key === "celo_rating") {
-      if (row.celo_rating == null) return h("td.rating.muted", "No battles");
-      const margin = (row.celo_high - row.celo_low) / 2;
-      return h(
-        "td.rating",
-        h(
-          "div",
-          h("strong", format.rating(row.celo_rating)),
-          h("small.muted", margin > 0 ? `±${format.rating(margin)}` : "anchor"),
-          interval(row.celo_low, row.celo_rating, row.celo_high, place, format.rating),
-        ),
-      );
-    }
-    const isOwn = me.admin || me.developer_uid === row.developer_uid;
-    const notes = [
-      row.developer_uid,
-      row.model_size,
-      `best\u00a0of\u00a0${row.best_of}`,
-      hasGroups && row.group && `group ${row.group}`,
-    ];
-    return h(
-      "td.model",
-      isOwn
-        ? h("a", { href: submissionPage(row.submission_id) }, row.display_name)
-        : h("span", row.display_name),
-      row.submission_id === ratings.champion && h("span.badge.champion", "champion"),
-      h("small.muted", notes.filter(Boolean).join(" · ")),
-    );
-  }
-
-  function draw() {
-    const words = search.value.toLowerCase().split(/\s+/);
-    const rows = ratings.rows.filter((row) => {
-      const text = [row.display_name, row.submission_id, row.model_repo, row.developer_uid]
-        .join(" ")
-        .toLowerCase();
-      return words.every((word) => text.includes(word)) && [row.status, ""].includes(status.value);
-    });
-    matchups.show(rows.filter((row) => row.celo_rating != null));
-    if (view.column) rows.sort(by(view.column.key, view.sign));
-    const body = rows.slice(0, view.limit).map((row) =>
-      h(
-        "tr",
-        COLUMNS.map((column) => cell(row, column)),
-      ),
-    );
-    fill(table, h("thead", h("tr", COLUMNS.map(header))), h("tbody", body));
-    const showMore = () => {
-      view.limit += ROWS_AT_ONCE;
-      draw();
-    };
-    fill(
-      more,
-      rows.length === 0 && h("p.muted", "No model matches."),
-      rows.length > view.limit && h("button", { onclick: showMore }, "Show more"),
-    );
-  }
-
-  draw();
+function footnote({ rows, anchor, champion, champion_reason }) {
   const notes = [
-    rated.length > 0 &&
-      `${format.sentence(ratings.anchor)}, and 400 points are odds of ten to one.`,
-    hasGroups && "No battles link the groups, so ratings compare only within one.",
-    "Latency is the median of the stress check.",
-    ratings.champion
-      ? `The champion is ${ratings.champion}, because ${ratings.champion_reason}.`
-      : `There is no champion, because ${ratings.champion_reason.replaceAll("`", "")}.`,
+    rows.some(isRated) &&
+      `${anchor}, and 400 points are odds of ten to one. A rating says little before ${BATTLES_NEEDED} battles.`,
+    rows.some((row) => row.group > 1) &&
+      "No battles link the groups, so ratings compare only within one.",
+    "Wins count a tie as half. Thumbs are given to whole chats by a model's own developer. Length is the mean characters of a reply, and latency the median of the stress check. Safety runs from 0 to 1.",
+    champion
+      ? `The champion is ${champion}, because ${champion_reason}`
+      : `There is no champion, because ${champion_reason}`,
   ];
-  return [
-    h(
-      "section.card.flush",
-      h("div.filters", search, status),
-      h("div.scrolls", table),
-      more,
-      h("p.footnote.muted", notes.filter(Boolean).join(" ")),
-    ),
-    matchups.element,
-  ];
-}
-
-/** What has not been measured comes last in both directions. */
-const by =
-  (key, sign) =>
-  ({ [key]: a }, { [key]: b }) => {
-    if (a == null || b == null) return (a == null) - (b == null);
-    return sign * (typeof a === "string" ? a.localeCompare(b) : a - b);
-  };
-
-async function download(choice) {
-  const response = await send(`/ratings.csv?${new URLSearchParams(choice)}`);
-  const href = URL.createObjectURL(await response.blob());
-  h("a", { href, download: `tiltyard-${choice.board}.csv` }).click();
-  URL.revokeObjectURL(href);
+  return h("div.footnote.muted", notes.filter(Boolean).map(said));
 }

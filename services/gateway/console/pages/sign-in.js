@@ -1,18 +1,27 @@
 import { ApiError, get, post } from "../api.js";
 import { h } from "../dom.js";
-import { attempt, confirmed, field, refusal } from "../parts.js";
+import { field, secret } from "../forms.js";
+import { patiently } from "../live.js";
+import { outcome } from "../outcome.js";
+import { confirmed, refusal } from "../parts.js";
 import { leave, session } from "../session.js";
 
+const FAILURE = "You are not signed in";
+
 async function account(key) {
-  if (!/^[\x20-\x7e]+$/.test(key)) throw new ApiError(401, "That is not a key; copy it again.");
-  return get("/me", { key });
+  const wrong = new ApiError(401, { detail: "That is not a key that works here; copy it again." });
+  if (!/^[\x20-\x7e]+$/.test(key)) throw wrong;
+  // The platform's advice on a wrong key is for programs.
+  return get("/me", { key }).catch((error) => {
+    throw error.message.includes("--token") ? wrong : error;
+  });
 }
 
 /** The code is spent even by an admin, or it would lie in the history. A spent one does them no harm. */
 async function redeem(code) {
   const me = await get("/me").catch(() => null);
   try {
-    const { key } = await post("/sign-in", { code }, { key: null });
+    const { key } = await patiently(() => post("/sign-in", { code }, { key: null }));
     if (me?.developer_uid) await post("/sign-out", {}).catch(() => {});
     session.open(key);
   } catch (problem) {
@@ -29,7 +38,7 @@ export async function useLink() {
   history.replaceState(null, "", location.pathname + location.search);
   try {
     if (code != null) return await redeem(code);
-    const { developer_uid: name, admin } = await account(key);
+    const { developer_uid: name, admin } = await patiently(() => account(key));
     // Anybody can send a link, and it must not put somebody in the sender's account unnoticed.
     const mayChange =
       admin ||
@@ -42,23 +51,24 @@ export async function useLink() {
   }
 }
 
+/** The page from which the user came, or nothing if they are still on it. */
+function destination() {
+  if (!location.pathname.endsWith("/sign-in")) return null;
+  const next = new URLSearchParams(location.search).get("next");
+  return next?.startsWith("/console/") ? next : "/console/";
+}
+
 export function signIn(problem) {
   document.title = "Sign in · Tiltyard";
-  const failure = "You are not signed in";
-  const errors = h("div", problem && refusal(failure, problem));
-  const key = h("input", {
-    type: "password",
-    required: true,
-    "data-focus": true,
-    autocomplete: "off",
-  });
-  const button = h("button.primary", "Sign in");
+  const [result, key] = [outcome(), secret("key")];
+  if (problem) result.tell(refusal(FAILURE, problem));
+  key.dataset.focus = "";
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt([button], errors, failure, async () => {
+    result.attempt({ failure: FAILURE }, async () => {
       await account(key.value.trim());
       session.open(key.value.trim());
-      leave(location.pathname.endsWith("/sign-in") && "/console/");
+      leave(destination());
     });
   };
   return h(
@@ -73,8 +83,8 @@ export function signIn(problem) {
       h("code", "tiltyard keys create"),
       ".",
     ),
-    errors,
-    field("Key", key),
-    button,
+    field(key),
+    h("button.primary", "Sign in"),
+    result.element,
   );
 }

@@ -1,34 +1,48 @@
 import { get } from "../api.js";
-import { h } from "../dom.js";
+import { h, update } from "../dom.js";
 import * as format from "../format.js";
-import { attempt, badge, empty, heading, submissionPage } from "../parts.js";
+import { keepCurrent, refreshPage } from "../live.js";
+import { learnNames, modelName } from "../names.js";
+import { button, empty, heading, linkButton, statusBadge } from "../parts.js";
+import { STAGES, plain } from "../wording.js";
 
 export default async function submissions({ me }) {
-  let page = await get("/submissions");
-  const submit = () => h("a.button.primary", { href: "/console/submit" }, "Submit a model");
-  const lede = me.admin ? "Every developer's models, newest first." : "Your models, newest first.";
-  if (page.records.length === 0) {
-    const advice =
-      "Give a model's Hugging Face name, and Tiltyard quantizes, deploys, checks and scores it.";
-    return [
-      heading("Submissions", lede),
-      empty("Nothing has been submitted yet", advice, submit()),
-    ];
+  const list = h("div.stack");
+  const submit = () => linkButton("Submit a model", "/console/submit", "primary");
+  let pages = 1;
+
+  function showOlder() {
+    pages += 1;
+    refreshPage();
   }
 
-  const [body, errors] = [h("tbody"), h("div")];
-  const onclick = () =>
-    attempt([older], errors, "Older submissions cannot be shown", async () => {
-      page = await get(`/submissions?before=${encodeURIComponent(page.next_before)}`);
-      append();
-    });
-  const older = h("button", { onclick }, "Show older");
-  function append() {
-    body.append(...page.records.toReversed().map(row));
-    if (!page.next_before) older.remove();
-  }
-  const more = h("div.more", older);
-  append();
+  await keepCurrent(async () => {
+    const records = [];
+    let before = "";
+    for (let page = 0; page < pages && before != null; page++) {
+      const older = await get(`/submissions?${new URLSearchParams({ before })}`);
+      records.push(...older.records.toReversed());
+      before = older.next_before;
+    }
+    await learnNames(records.map((record) => record.submission_id));
+    const advice =
+      "Give a model's Hugging Face name, and Tiltyard quantizes, deploys, checks and scores it.";
+    update(
+      list,
+      records.length === 0
+        ? empty("Nothing has been submitted yet", advice, submit())
+        : h(
+            "section.card.flush",
+            table(records),
+            before && h("div.more", button("Show older", showOlder)),
+          ),
+    );
+  });
+  const lede = me.admin ? "Every developer's models, newest first." : "Your models, newest first.";
+  return [heading("Submissions", lede, submit()), list];
+}
+
+function table(records) {
   const head = h(
     "tr",
     h("th", "Model"),
@@ -37,27 +51,22 @@ export default async function submissions({ me }) {
     h("th.number.wide", "Rating"),
     h("th.number.wide", "Submitted"),
   );
-  return [
-    heading("Submissions", lede, submit()),
-    h("section.card.flush", h("table", h("thead", head), body), more),
-    errors,
-  ];
+  return h("table", h("thead", head), h("tbody", records.map(row)));
 }
 
-const row = (record) =>
-  h(
+function row(record) {
+  const { submission_id: id, failure, stage } = record;
+  return h(
     "tr",
-    h(
-      "td.model",
-      h("a", { href: submissionPage(record.submission_id) }, record.display_name),
-      h("small.muted", record.language_model),
-    ),
+    { "data-key": id },
+    h("td.model", modelName(id, { isLinked: true }), h("small.muted.below", id)),
     h(
       "td",
-      badge(record.status),
-      h("small.muted.below.wide", record.failure?.code ?? format.STAGES[record.stage]),
+      statusBadge(record),
+      h("small.muted.below", STAGES[stage] ?? (failure && `${plain(failure.stage)} failed`)),
     ),
     h("td.wide", record.developer_uid),
     h("td.number.wide", format.rating(record.celo_rating)),
     h("td.number.wide.muted", format.moment(record.timestamp)),
   );
+}

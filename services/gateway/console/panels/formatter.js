@@ -1,97 +1,58 @@
 // The fields of a formatter: a preset, whose templates can be changed.
 
 import { h } from "../dom.js";
-import { field, fold, options } from "../parts.js";
+import { checkbox, escape, field, input, select, setValues, unescape } from "../forms.js";
+import { fold } from "../parts.js";
+import { FORMATS, label } from "../wording.js";
 
-const TEMPLATES = {
-  memory_template: "Memory",
-  prompt_template: "Example prompt",
-  bot_template: "Bot's turn",
-  user_template: "User's turn",
-  response_template: "Response",
-};
-const NAMES = {
-  pygmalion: "Pygmalion",
-  vicuna: "Vicuna",
-  chatml: "ChatML",
-  llama3: "Llama 3",
-  empty: "Plain text",
-  chat_template: "The model's own chat template",
-};
+const TEMPLATES = ["memory", "prompt", "bot", "user", "response"].map((part) => `${part}_template`);
+const WHOLE = "truncate_by_message";
 const AUTOMATIC = "automatic";
 const CUSTOM = "custom";
 
-// A line break at the end of a template matters and cannot be seen, so each is written as \n.
-const ESCAPES = { "\n": "n", "\r": "r", "\t": "t", "\\": "\\" };
-const escape = (text) => text.replace(/[\n\r\t\\]/g, (character) => `\\${ESCAPES[character]}`);
-const unescape = (text) =>
-  text.replace(/\\([nrt\\])/g, (_, letter) =>
-    Object.keys(ESCAPES).find((key) => ESCAPES[key] === letter),
-  );
-
-export function formatterFields(label, presets, earlier) {
-  const names = [
+/** `name` is the formatter's in a spec. */
+export function formatterFields(name, presets) {
+  const hasTemplates = (preset) => presets[preset]?.bot_template != null;
+  const templatesOf = (formatter) => ({
+    ...Object.fromEntries(TEMPLATES.map((part) => [`${name}.${part}`, escape(formatter[part])])),
+    [`${name}.${WHOLE}`]: formatter[WHOLE],
+  });
+  const oninput = () => {
+    if (hasTemplates(preset.value)) setValues(templates, templatesOf(presets[preset.value]));
+    if (preset.value === CUSTOM) templates.open = true;
+  };
+  const choices = [
     [AUTOMATIC, "Automatic: its own template, or else Pygmalion"],
-    ...Object.keys(presets).map((name) => [name, NAMES[name] ?? name]),
+    ...Object.keys(presets).map((known) => [known, FORMATS[known] ?? known]),
     [CUSTOM, "Custom"],
   ];
-  const preset = h(
-    "select",
-    { onchange: () => preset.value !== CUSTOM && set({ preset: preset.value }) },
-    options(names),
-  );
-  const oninput = () => (preset.value = CUSTOM);
-  const inputs = Object.keys(TEMPLATES).map((name) => [
-    name,
-    h("input.code", { oninput, spellcheck: "false" }),
-  ]);
-  const whole = h("input", { type: "checkbox", oninput });
+  const preset = select(name, choices, { oninput });
+  const inputs = TEMPLATES.map((part) => input(`${name}.${part}`, { class: "code" }));
+  const whole = checkbox(`${name}.${WHOLE}`, "Drop whole messages when the chat is too long");
   const templates = fold(
     "Templates",
-    inputs.map(([name, input]) => field(TEMPLATES[name], input)),
-    h("label.check", whole, "Drop whole messages when the chat is too long"),
+    inputs.map((control, index) => field(control, null, label(TEMPLATES[index]))),
+    whole,
     h("small.muted", "\\n is a line break, and \\\\ a backslash."),
   );
+  templates.oninput = () => (preset.value = CUSTOM);
 
-  function set(given) {
-    if ((given.preset ?? given.bot_template ?? AUTOMATIC) === AUTOMATIC) {
-      show(presets.pygmalion);
-      [preset.value, templates.hidden] = [AUTOMATIC, true];
-      return;
-    }
-    const formatter = given.preset
-      ? {
-          ...presets[given.preset],
-          truncate_by_message:
-            given.truncate_by_message ?? presets[given.preset].truncate_by_message,
-        }
-      : given;
+  /** Of the form, for a record's formatter. */
+  function values(formatter) {
+    if (formatter?.bot_template == null)
+      return { ...templatesOf(presets.pygmalion), [name]: formatter?.preset ?? AUTOMATIC };
     const isSame = (known) =>
-      [...Object.keys(TEMPLATES), "truncate_by_message"].every(
-        (name) => known[name] === formatter[name],
-      );
-    preset.value =
-      given.preset ?? Object.keys(presets).find((name) => isSame(presets[name])) ?? CUSTOM;
-    show(formatter);
+      [...TEMPLATES, WHOLE].every((part) => presets[known][part] === formatter[part]);
+    return { ...templatesOf(formatter), [name]: Object.keys(presets).find(isSame) ?? CUSTOM };
   }
 
-  function show(formatter) {
-    for (const [name, input] of inputs) input.value = escape(formatter[name] ?? "");
-    whole.checked = formatter.truncate_by_message;
-    templates.hidden = formatter.bot_template == null;
-  }
-
-  function value() {
+  function read() {
     if (preset.value === AUTOMATIC) return undefined;
-    const written = inputs.map(([name, input]) => [name, unescape(input.value)]);
-    const chosen = preset.value === CUSTOM ? Object.fromEntries(written) : { preset: preset.value };
-    return { ...chosen, truncate_by_message: whole.checked };
+    if (preset.value !== CUSTOM) return { preset: preset.value };
+    const written = inputs.map(({ value }, index) => [TEMPLATES[index], unescape(value)]);
+    return { ...Object.fromEntries(written), [WHOLE]: whole.control.checked };
   }
 
-  preset.addEventListener(
-    "change",
-    () => preset.value === CUSTOM && Object.assign(templates, { hidden: false, open: true }),
-  );
-  set(earlier ?? {});
-  return { element: [field(label, preset), templates], value };
+  const adapt = () => (templates.hidden = preset.value !== CUSTOM && !hasTemplates(preset.value));
+  return { element: [field(preset), templates], values, read, adapt };
 }

@@ -3,12 +3,14 @@
 import { bar } from "../charts.js";
 import { fill, h } from "../dom.js";
 import * as format from "../format.js";
+import { badge } from "../parts.js";
+import { plain } from "../wording.js";
 
 const NEAR_END_PX = 40;
 
 export function liveLog() {
   const lines = h("div.log", { role: "log", tabindex: 0, "aria-label": "Log" });
-  const [state, work] = [h("span.badge"), h("div.progress")];
+  const [state, work] = [h("span"), h("div.progress")];
   return {
     element: h("section.card", h("div.spread", h("h2", "Log"), state), lines, work),
     add({ timestamp, level, entry }) {
@@ -18,7 +20,7 @@ export function liveLog() {
           "div",
           { "data-level": level },
           h("time", { datetime: timestamp }, format.clock(timestamp)),
-          h("span", entry),
+          h("span", plain(entry)),
         ),
       );
       if (isAtEnd) lines.scrollTop = lines.scrollHeight;
@@ -32,9 +34,7 @@ export function liveLog() {
       );
     },
     connected(isLive) {
-      fill(state, isLive ? "live" : "disconnected").dataset.status = isLive
-        ? "deployed"
-        : "pending";
+      fill(state, isLive ? badge("live", "good") : badge("disconnected", "warn"));
     },
   };
 }

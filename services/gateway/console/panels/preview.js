@@ -2,37 +2,33 @@
 
 import { h } from "../dom.js";
 import * as format from "../format.js";
-import { card, facts, notice } from "../parts.js";
+import { card, facts, warnings } from "../parts.js";
 
 export function preview(answer) {
   if (!answer) {
     const advice =
-      "Preview checks the spec and the model's small files, and shows exactly what the model would read. Nothing is stored.";
+      "Preview checks the form and the model's small files, and shows exactly what the model would read. Nothing is stored.";
     return card("Preview", h("p.muted", advice));
   }
-  const { model, reward, artifact_bytes, budget_left_bytes, fits_now, warnings } = answer.dry_run;
-  const all = [...answer.warnings, ...warnings];
-  if (!fits_now)
+  const { model, reward, artifact_bytes, budget_left_bytes, ...found } = answer.dry_run ?? {};
+  const all = [...answer.warnings, ...(found.warnings ?? [])];
+  if (found.fits_now === false)
     all.push(`It would wait for room: the store has ${format.bytes(budget_left_bytes)} left.`);
+  const size = `about ${format.bytes(artifact_bytes)}${model?.cached ? ", quantized already" : ""}`;
   return [
-    all.length > 0 &&
-      notice(
-        "warn",
-        "Worth a look",
-        all.map((warning) => h("p", warning)),
-      ),
+    warnings(all),
     card(
       "Preview",
       facts([
         ["Id", answer.submission_id],
-        ["Architecture", model.architecture],
-        ["Parameters", format.count(model.parameters)],
-        [
-          "Stored size",
-          `about ${format.bytes(artifact_bytes)}${model.cached ? ", quantized already" : ""}`,
-        ],
+        ["Architecture", model?.architecture],
+        ["Merged into", model?.base?.repo],
+        ["Parameters", model && format.count(model.parameters)],
+        ["Stored size", artifact_bytes ? size : null],
       ]),
-      prompt("What the model reads for a sample chat", model),
+      model
+        ? prompt("What the model reads for a sample chat", model)
+        : h("p.muted", "The form is valid. Whether it answers shows once it is submitted."),
       reward && prompt("What the reward model reads", reward),
     ),
   ];

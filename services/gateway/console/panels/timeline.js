@@ -1,11 +1,12 @@
 // The stages of a submission and their durations, from its facts.
 
 import { bar } from "../charts.js";
-import { fill, h } from "../dom.js";
+import { h } from "../dom.js";
 import * as format from "../format.js";
+import { withNames } from "../names.js";
 import { card } from "../parts.js";
+import { STAGES, plain } from "../wording.js";
 
-const TICK_MS = 1000;
 const TO_DEPLOYED = ["quantize", "deploy", "stress_check"];
 // The facts that end an attempt. A worker may report others on its way.
 const ENDINGS = {
@@ -19,6 +20,8 @@ const ENDINGS = {
   waiting: "waiting",
   yielded: "interrupted",
 };
+// A dot's colour alone would not tell these.
+const SAID_STATES = ["interrupted", "failed", "waiting", "running"];
 const MILESTONES = {
   accepted: "Submitted",
   deactivate_requested: "Deactivated",
@@ -26,7 +29,34 @@ const MILESTONES = {
   evaluate_requested: "Scoring requested",
   teardown_requested: "Teardown requested",
   service_lost: "Service found lost",
+  retired: "Retired by the votes",
+  crowned: "Made champion by the votes",
+  promoted: "Promoted to champion",
+  promotion_ended: "Promotion ended",
 };
+
+/** Its name and a note, or nothing for a fact that is no milestone. */
+function milestone(fact) {
+  const by = `by ${fact.developer_uid ?? fact.actor}${fact.reason ? `: ${plain(fact.reason)}` : ""}`;
+  switch (fact.type) {
+    case "retired": {
+      const rival = withNames(fact.rival ?? "the field");
+      const ratings = `${format.rating(fact.rating)} against ${format.rating(fact.field_rating)}`;
+      return [
+        MILESTONES.retired,
+        `surely worse than ${rival}: ${ratings}, after ${format.plural(fact.battles, "battle")}`,
+      ];
+    }
+    case "crowned":
+      return [MILESTONES.crowned, `after ${format.plural(fact.battles, "battle")}`];
+    case "pin_changed":
+      return [fact.pinned ? "Pinned" : "Unpinned", by];
+    case "admission_changed":
+      return [fact.admitted ? "Admitted to open battles" : "Withdrawn from open battles", by];
+    default:
+      return fact.type in MILESTONES && [MILESTONES[fact.type], by];
+  }
+}
 
 function steps(facts, { stage, status }) {
   const [all, attempts] = [[], new Map()];
@@ -37,7 +67,7 @@ function steps(facts, { stage, status }) {
       if (all.at(-1)?.state === "waiting" && all.at(-1).stage === fact.stage) all.pop();
       const note = fact.attempt > 1 && `attempt ${fact.attempt}`;
       all.push({
-        name: format.STAGES[fact.stage],
+        name: STAGES[fact.stage],
         stage: fact.stage,
         start: fact.time,
         note,
@@ -49,22 +79,25 @@ function steps(facts, { stage, status }) {
       Object.assign(attempt, {
         seconds,
         state: ENDINGS[fact.type],
-        note: fact.code ?? attempt.note,
+        note: fact.code?.replaceAll("_", " ") ?? attempt.note,
       });
-    } else if (fact.type in MILESTONES) {
-      const note = `by ${fact.developer_uid ?? fact.actor}${fact.reason ? `: ${fact.reason}` : ""}`;
-      all.push({ name: MILESTONES[fact.type], start: fact.time, note, state: "milestone" });
+    } else if (milestone(fact)) {
+      const [name, note] = milestone(fact);
+      all.push({ name, start: fact.time, note, state: "milestone" });
     }
   }
-  const last = all.at(-1);
-  if (last.stage === stage && last.seconds == null) last.state = "running";
-  else if (stage && last.state !== "waiting")
-    all.push({ name: format.STAGES[stage], state: "due" });
+  const last = all.findLast((step) => step.stage) ?? {};
+  if (last.stage === stage && last.seconds == null)
+    Object.assign(last, {
+      state: "running",
+      seconds: Math.max(0, Date.now() - new Date(last.start)) / 1000,
+    });
+  else if (stage && last.state !== "waiting") all.push({ name: STAGES[stage], state: "due" });
   const ahead =
     status === "pending" && TO_DEPLOYED.includes(stage)
       ? TO_DEPLOYED.slice(TO_DEPLOYED.indexOf(stage) + 1)
       : [];
-  return [...all, ...ahead.map((later) => ({ name: format.STAGES[later], state: "due" }))];
+  return [...all, ...ahead.map((later) => ({ name: STAGES[later], state: "due" }))];
 }
 
 export function timeline(facts, record) {
@@ -74,11 +107,9 @@ export function timeline(facts, record) {
     h(
       "li",
       { "data-state": state },
-      h("span", name, " ", h("small.muted", note, state === "interrupted" && " interrupted")),
+      h("span", name, " ", h("small.muted", note, SAID_STATES.includes(state) && ` (${state})`)),
       seconds == null ? h("span") : bar(seconds / longest),
-      state === "running"
-        ? stopwatch(start)
-        : h("span.number", seconds != null && format.seconds(seconds)),
+      h("span.number", seconds != null && format.seconds(seconds)),
       h(
         "time.muted.number.wide",
         start && { datetime: start, title: format.moment(start) },
@@ -86,14 +117,4 @@ export function timeline(facts, record) {
       ),
     );
   return card("Timeline", h("ol.timeline", all.map(row)));
-}
-
-function stopwatch(start) {
-  const element = h("span.number");
-  const tick = () => {
-    fill(element, format.seconds(Math.max(0, Date.now() - new Date(start)) / 1000));
-    setTimeout(() => element.isConnected && tick(), TICK_MS);
-  };
-  tick();
-  return element;
 }

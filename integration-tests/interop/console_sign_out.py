@@ -73,7 +73,7 @@ def back_restores_a_page_for_the_same_person(context: BrowserContext) -> None:
     sign_in(page, ADA, "ada")
     page.goto("/console/submit")
     page.get_by_label("Repository").fill("acme/secret")
-    page.locator("input[type=password]").evaluate(f"field => field.value = '{HUB_TOKEN}'")
+    page.get_by_label("Hugging Face token").fill(HUB_TOKEN)
     page.evaluate("window.isOld = true")
     page.get_by_role("link", name="Submissions").click()
     expect(page.get_by_text("private-name")).to_be_visible()
