@@ -33,7 +33,7 @@ def fill_in(page: Page) -> None:
     field(page, "Other models").fill(MODEL)
     field(page, "Baseline").select_option("tiny-llama_v1")
     field(page, "Setting 1").select_option("temperature")
-    field(page, "Values of setting 1").fill("0,5")
+    field(page, "Values of setting 1").fill("0,5 1.5")
     field(page, "Setting 2").select_option("max_output_tokens")
     field(page, "Values of setting 2").fill("8")
     field(page, "Who compares").select_option("reward")

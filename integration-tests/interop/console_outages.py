@@ -42,6 +42,10 @@ def expect_recovery(page: Page) -> None:
     expect(page.locator(".banner p, .notice.bad, .outcome .notice")).to_have_count(0)
 
 
+def count(fact: str) -> int:
+    return [it["type"] for it in call("/models/tiny-llama_v3/history")["facts"]].count(fact)
+
+
 def a_vote_counts_once_whether_the_page_stays_or_is_loaded_again(browser: Browser) -> None:
     page = visit(browser, "battle", ADMIN)
     for votes in (1, 2):
@@ -67,10 +71,17 @@ def a_form_is_submitted_once_and_orders_show_their_truth(browser: Browser) -> No
     relay.is_down = False
     page.goto("/console/submit")
     expect(page.get_by_text("It is not known whether this was submitted")).to_be_visible()
+    field(page, "Hugging Face token").fill("hf_typedAgain")
     lose_the_answer(page, "dry_run=false", "Submit model")
     expect_recovery(page)
     expect_status(page, "deployed")
     assert len(call("/models")) == 3
+
+    lose_the_answer(page, "/evaluate", "Score again")
+    until(lambda: count("scored") == 2)
+    expect_recovery(page)
+    expect(page.get_by_text("has taken the order")).to_be_visible()
+    assert count("evaluate_requested") == 1
 
     lose_the_answer(page, "/deactivate", "Deactivate")
     expect_recovery(page)

@@ -117,6 +117,19 @@ def characters_chats_and_drafts_last_until_signing_out(browser: Browser) -> None
     assert page.evaluate("indexedDB.databases()") == []
 
 
+def a_second_tab_does_not_write_over_a_reply(browser: Browser) -> None:
+    first = visit(browser, f"chat?model={FIRST}")
+    with relay.holding("/chat", before=b"event: reply"):
+        say(first, "Hello")
+        second = first.context.new_page()
+        second.goto(first.url)
+        expect(second.locator(".own")).to_have_count(1)
+    expect_replies(first, 1)
+    field(second, "Message").fill("A draft")
+    second.reload()
+    expect_replies(second, 1)
+
+
 def a_card_brings_its_character_and_its_lore(browser: Browser) -> None:
     page = visit(browser, f"chat?model={FIRST}")
     choose_file(page, "Import a card", "notes.txt", b"No card")
@@ -218,6 +231,7 @@ with chromium() as browser:
     for step in (
         a_reply_is_streamed_and_a_hung_one_loses_no_message,
         characters_chats_and_drafts_last_until_signing_out,
+        a_second_tab_does_not_write_over_a_reply,
         a_card_brings_its_character_and_its_lore,
         a_model_that_cannot_answer_is_explained,
         typing_and_scrolling_cast_no_vote,

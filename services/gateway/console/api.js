@@ -11,9 +11,14 @@ export class ApiError extends Error {
     Object.assign(this, { status, code });
   }
 
-  /** Whether the same request may do better later. If so, this one may also have taken effect. */
+  /** Whether the request may have taken effect all the same. */
+  get isLost() {
+    return this.status === 0 || this.status >= 500;
+  }
+
+  /** Whether the same request may do better later. */
   get mayPass() {
-    return this.status === 0 || this.status >= 500 || this.code === "rate_limit_exceeded";
+    return this.isLost || this.code === "rate_limit_exceeded";
   }
 }
 

@@ -50,7 +50,7 @@ export function setValues(form, values) {
 
 /** Without secrets. An address with a password or a query may hold one. */
 function valuesToKeep(form) {
-  const isSecret = ({ type, value }) => type === "password" || /:\/\/.*[@?]/.test(value);
+  const isSecret = ({ type, value }) => type === "password" || /:\/\/\S*[@?]\S/.test(value);
   const entry = (control) => [control.name, isSecret(control) ? "" : control[property(control)]];
   return Object.fromEntries(controls(form).map(entry));
 }

@@ -11,6 +11,8 @@ const LISTED_MAX = 3;
 
 /** By id, each with when it was `learnt`. One that the user may not know of has no `name`. */
 const known = new Map();
+/** The developers who have a model of each name. */
+const owners = new Map();
 
 /** Until this has been called for it, a model goes by its id. */
 export async function learnNames(ids) {
@@ -20,15 +22,19 @@ export async function learnNames(ids) {
     const some = wanted.splice(0, IDS_AT_ONCE);
     const { names } = await get(`/names?${new URLSearchParams({ models: some })}`);
     for (const id of some) known.set(id, { ...names[id], learnt: Date.now() });
+    for (const { name, developer_uid } of Object.values(names))
+      owners.set(name, (owners.get(name) ?? new Set()).add(developer_uid));
   }
 }
 
 export const submissionPage = (id) => `/console/submissions/${encodeURIComponent(id)}`;
 
-/** With its version. */
+/** With its version, and with its developer if another has a model of that name. */
 export function shortName(id) {
-  const { name, version } = known.get(id) ?? {};
-  return name ? `${name} v${version}` : id;
+  const { name, version, developer_uid } = known.get(id) ?? {};
+  return name
+    ? `${name} v${version}${owners.get(name).size > 1 ? ` by ${developer_uid}` : ""}`
+    : id;
 }
 
 /** Several models in few words, with the versions of one name together. */

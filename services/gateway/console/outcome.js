@@ -8,6 +8,7 @@ import { notice, refusal } from "./parts.js";
 
 /** While the platform can be reached. An outage is waited out, however long it is. */
 const TRIES_MAX = 4;
+const ANSWER_LIMIT_MS = 20_000;
 const UNKNOWN = "It is not known whether this went through";
 
 /**
@@ -19,10 +20,13 @@ export function outcome() {
   const tell = (...content) => fill(element, content).scrollIntoView({ block: "nearest" });
   let [isBusy, isInDoubt] = [false, false];
 
-  /** `work` may return a sentence on its success. This returns its error, if any. */
-  async function attempt({ doing, failure }, work) {
+  /**
+   * `work` may return a sentence on its success. This returns its error, if any. `wasInDoubt` says
+   * that the same was sent before, and got no answer.
+   */
+  async function attempt({ doing, failure, wasInDoubt = false }, work) {
     if (isBusy) return null;
-    [isBusy, isInDoubt] = [true, false];
+    [isBusy, isInDoubt] = [true, wasInDoubt];
     fill(element, doing && h("p.muted.working", { role: "status" }, doing));
     try {
       const said = await work();
@@ -40,20 +44,24 @@ export function outcome() {
     }
   }
 
-  /** Posts what is safe to repeat, until the platform says what became of it. */
-  async function deliver(path, body, options) {
+  /**
+   * Posts until the platform says what became of it. That must be safe to repeat, unless `isDone`
+   * can find out whether it took effect.
+   */
+  async function deliver(path, body, { isDone, limitMs = ANSWER_LIMIT_MS, ...options } = {}) {
     for (let tries = 1; ;) {
       const outage = new AbortController();
-      const { signal } = outage;
+      const signal = AbortSignal.any([outage.signal, AbortSignal.timeout(limitMs)]);
       connection.addEventListener("lost", () => outage.abort(), { signal });
       try {
+        if (isInDoubt && (await isDone?.())) return null;
         return await post(path, body, { ...options, signal });
       } catch (error) {
-        if (!error.mayPass) throw error;
+        if (!(isInDoubt ? error.mayPass : error.isLost)) throw error;
         isInDoubt = true;
-        if ((await isReachable()) && tries++ === TRIES_MAX) throw error;
         const advice = "This page asks again until it knows, and nothing is done twice.";
         tell(notice("warn", `${UNKNOWN} yet`, h("p", advice)));
+        if ((await isReachable()) && tries++ === TRIES_MAX) throw error;
         await untilReachable();
       } finally {
         outage.abort();

@@ -81,6 +81,7 @@ const REWORDINGS = [
   [/run the same `tiltyard compare`/g, "start the same experiment"],
   [/The same command with a higher --max-replies/g, "Starting it again with a higher max_replies"],
   [/Give --judge one of/g, "Choose as the judge one of"],
+  [/set platform to vllm/g, "choose vLLM under “Served by”"],
   [/with --judge\b/g, "as the judge:"],
 ];
 
@@ -133,5 +134,5 @@ export const prose = (text) =>
 /** As a whole sentence. One that starts with a name or a path keeps its case. */
 export function paragraph(text) {
   const [first, ...rest] = prose(/[.?!:]$/.test(text) ? text : `${text}.`);
-  return h("p", /^[a-z']+[ ,;]/.test(first) ? sentence(first) : first, rest);
+  return h("p", /^[a-z']+[ ,;](?!v\d)/.test(first) ? sentence(first) : first, rest);
 }

@@ -10,7 +10,7 @@ const FILES = "tiltyard.files";
 const FULL =
   "This browser has no room for more of your work, so a reload would lose the latest of it. Start an old chat again, or delete a character.";
 
-/** By name: each piece that this page uses, and its text in the store as this page knows it. */
+/** By name: each piece that this page uses, and whether it has changed elsewhere. */
 const opened = new Map();
 let isErased = false;
 
@@ -19,31 +19,52 @@ const mayKeep = () => !isErased && session.isCurrent();
 /** A piece of work. `value` is what it is now, and `save` changes some of its fields. */
 export function kept(name, initial = {}) {
   if (opened.has(name)) return opened.get(name).piece;
-  const entry = { text: localStorage.getItem(PREFIX + name) };
+  // `known` is its text in the store, as this page last saw or wrote it.
+  let known = localStorage.getItem(PREFIX + name);
+  let [value, hasChanged] = [{ ...initial, ...JSON.parse(known) }, false];
+
+  /** Another tab may be at the same work. */
+  function catchUp() {
+    const stored = localStorage.getItem(PREFIX + name);
+    if (stored !== known)
+      [known, value, hasChanged] = [stored, { ...initial, ...JSON.parse(stored) }, true];
+    return hasChanged;
+  }
+
   function store(text) {
     if (!mayKeep()) return;
     try {
       if (text == null) localStorage.removeItem(PREFIX + name);
       else localStorage.setItem(PREFIX + name, text);
-      entry.text = text;
+      known = text;
       announce("storage");
     } catch {
       announce("storage", FULL);
     }
   }
+
   const piece = {
-    value: { ...initial, ...JSON.parse(entry.text) },
+    get value() {
+      catchUp();
+      return value;
+    },
     save(changes) {
-      piece.value = { ...piece.value, ...changes };
-      store(JSON.stringify(piece.value));
+      value = { ...piece.value, ...changes };
+      store(JSON.stringify(value));
     },
     discard() {
-      piece.value = initial;
+      value = initial;
       store(null);
     },
   };
-  opened.set(name, Object.assign(entry, { piece }));
+  opened.set(name, { piece, catchUp });
   return piece;
+}
+
+/** Discards each piece whose name ends so. */
+export function discardAll(ending) {
+  for (const name of Object.keys(localStorage))
+    if (name.startsWith(PREFIX) && name.endsWith(ending)) kept(name.slice(PREFIX.length)).discard();
 }
 
 const settled = (request) =>
@@ -88,10 +109,9 @@ export function claimWork(developer) {
   localStorage.setItem(OWNER, developer ?? "");
 }
 
-/** Otherwise this page would write over what was done in another tab, or since it was left. */
+/** A form's fields do not follow what was done in another tab, or since the page was left. */
 function reloadIfBehind() {
-  const isBehind = ([name, { text }]) => localStorage.getItem(PREFIX + name) !== text;
-  if (mayKeep() && [...opened].some(isBehind)) leave();
+  if (mayKeep() && [...opened.values()].some(({ catchUp }) => catchUp())) leave();
 }
 
 addEventListener("focus", reloadIfBehind);

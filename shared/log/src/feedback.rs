@@ -65,6 +65,15 @@ impl FeedbackLog {
         self.stream.append(format!("feedback.{id}"), feedback.encode_to_vec()).await
     }
 
+    /// Whether the conversation of `item` has a thumb now.
+    pub async fn has_thumb(&self, item: &Feedback) -> Result<bool, Unavailable> {
+        self.read(|index| {
+            let all = index.by_submission.get(&item.submission_id);
+            all.and_then(|all| all.get(&conversation(item))?.thumbs_up).is_some()
+        })
+        .await
+    }
+
     /// A stream that version 0.1.0 created forbids it, and NATS cannot change that.
     pub fn allows_erasing(&self) -> bool {
         !self.stream.handle.cached_info().config.deny_delete
@@ -158,16 +167,19 @@ impl Fold for Index {
         let item = Feedback::decode(&*message.payload).ok();
         let Some(item) = item.filter(|item| !item.submission_id.is_empty()) else { return };
         *self.bytes.entry(item.submission_id.clone()).or_default() += message.payload.len();
-        let Feedback { submission_id, bot_name, user_id, thumbs_up, public, .. } = item;
-        let conversation = (bot_name, user_id, item.started_at.map(|at| (at.seconds, at.nanos)));
         let verdict = Verdict {
             sequence: message.sequence,
             messages: item.messages.len(),
-            thumbs_up: (!item.withdrawn).then_some(thumbs_up),
-            public,
+            thumbs_up: (!item.withdrawn).then_some(item.thumbs_up),
+            public: item.public,
         };
-        self.by_submission.entry(submission_id).or_default().insert(conversation, verdict);
+        let conversation = conversation(&item);
+        self.by_submission.entry(item.submission_id).or_default().insert(conversation, verdict);
     }
+}
+
+fn conversation(item: &Feedback) -> Conversation {
+    (item.bot_name.clone(), item.user_id.clone(), item.started_at.map(|at| (at.seconds, at.nanos)))
 }
 
 fn count<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Thumbs {

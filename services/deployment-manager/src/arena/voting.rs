@@ -12,7 +12,8 @@ use tonic::Status;
 use super::Arena;
 use crate::error::to_status;
 
-pub(super) const UNKNOWN_BATTLE: &str = "no battle that is open to votes has that id; give it as StartBattle returned it, within an hour";
+pub(super) const UNKNOWN_BATTLE: &str =
+    "no battle that is open to votes has that id; a battle closes after an hour, so start another";
 /// After this a developer may read their model's reply, so the battle is blind no longer.
 pub(crate) const OPEN_FOR: SignedDuration = SignedDuration::from_hours(1);
 pub(super) const NO_WINNER: &str = "the vote names no winner; give a, b or tie";

@@ -118,7 +118,7 @@ impl GatewayService for Gateway {
         let given = request.feedback.unwrap_or_default();
         let accepted = lookup::find(&self.bus, &caller, &given.submission_id).await?.accepted;
         let id = accepted.id;
-        if !caller.is_admin {
+        if !caller.is_admin && !given.withdrawn {
             let stored = self.feedback.bytes().await.map_err(to_status)?;
             let used = self.bus.catalog.read(|roster| {
                 let own = roster.all.iter().filter(|(_, developer)| *developer == caller.name);
@@ -134,7 +134,10 @@ impl GatewayService for Gateway {
         let whole =
             feedback::complete(Feedback { model_name, ..given }, &caller.name, Timestamp::now())
                 .map_err(to_status)?;
-        self.feedback.add(&id, &whole).await.map_err(to_status)?;
+        // A withdrawal needs no room, since each thumb can have only one.
+        if !whole.withdrawn || self.feedback.has_thumb(&whole).await.map_err(to_status)? {
+            self.feedback.add(&id, &whole).await.map_err(to_status)?;
+        }
         Ok(Response::new(PostFeedbackResponse { feedback: Some(whole) }))
     }
 

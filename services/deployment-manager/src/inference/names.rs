@@ -98,13 +98,13 @@ impl Settings {
         let commit = record.model_commit.as_ref().map(|it| it.chars().take(COMMIT_CHARS).collect());
         let open = [
             ("model_repo", Some(source(&record.language_model))),
-            ("base_repo", record.model_base.as_ref().map(|base| source(&base.repo))),
-            ("model_commit", commit),
             ("reward_repo", record.reward_repo.as_deref().map(source)),
             ("quantization", Some(record.quantization)),
-            ("platform", Some(record.platform)),
         ];
         let private = [
+            ("base_repo", record.model_base.as_ref().map(|base| source(&base.repo))),
+            ("model_commit", commit),
+            ("platform", Some(record.platform)),
             ("endpoint.url", record.endpoint.map(|endpoint| endpoint.url)),
             ("formatter", record.formatter.and_then(format_name)),
             (

@@ -47,18 +47,21 @@ export default async function battle({ me }) {
   /** The choice is kept before it is sent, so that a reload too finds out what became of it. */
   async function vote(chat, winner) {
     if (result.isBusy()) return;
-    const played = { ...chat.value.open, winner };
+    const [played, wasInDoubt] = [{ ...chat.value.open, winner }, chat.value.open.winner != null];
+    const isStillOpen = () => chat.value.open?.battle_id === played.battle_id;
     chat.save({ open: played });
-    talk.show();
-    const error = await result.attempt({ failure: "The vote was not counted" }, async () => {
+    const words = { doing: "Voting", failure: "The vote was not counted", wasInDoubt };
+    const error = await result.attempt(words, async () => {
+      talk.show();
       const path = `/battles/${encodeURIComponent(played.battle_id)}/vote`;
-      // Only this page has the battle's id, so a vote that stands already is this one.
+      // Only this browser has the battle's id, so a vote that stands already is this one.
       const revealed = await result.deliver(path, { winner });
-      tally.save({ votes: tally.value.votes + 1 });
       await learnNames([revealed.model_a, revealed.model_b]).catch(() => {});
-      if (chat.value.open === played) goOn(chat, { ...played, ...revealed });
+      if (!isStillOpen()) return;
+      tally.save({ votes: tally.value.votes + 1 });
+      goOn(chat, { ...played, ...revealed });
     });
-    if (error && !error.isInDoubt && chat.value.open === played)
+    if (error && !error.isInDoubt && isStillOpen())
       chat.save({ open: { ...played, winner: null } });
     talk.show();
   }
@@ -93,7 +96,9 @@ export default async function battle({ me }) {
         "div.skips",
         h("small.muted", "Vote below to go on, or without a vote:"),
         ["a", "b"].map((winner) =>
-          leave(`Go on from ${winner.toUpperCase()}`, () => goOn(chat, { ...open, winner })),
+          leave(`Go on from ${winner.toUpperCase()}`, () =>
+            goOn(chat, { ...open, winner, isInDoubt: open.winner != null }),
+          ),
         ),
         leave("Get two new replies", askAgain),
       ),
@@ -133,13 +138,16 @@ export default async function battle({ me }) {
 }
 
 function decided(battle) {
-  const vote = battle.model_a ? "Your vote is counted." : "You did not vote.";
+  const without = battle.isInDoubt
+    ? "It is not known whether your vote was counted."
+    : "You did not vote.";
+  const vote = battle.model_a ? "Your vote is counted." : without;
   const text = `${vote} The chat goes on from ${battle.winner === "b" ? "B" : "A"}.`;
   return h("div.bout", sides(battle, battle.winner), h("p.muted.verdict", text));
 }
 
 function sides(battle, winner) {
-  const unknown = winner ? "Hidden, since you did not vote" : "Hidden until you vote";
+  const unknown = winner ? "Hidden" : "Hidden until you vote";
   const side = (letter) => {
     const model = battle[`model_${letter}`];
     const cuts = format.cuts(battle[`dropped_${letter}`], battle[`hit_limit_${letter}`]);

@@ -28,6 +28,8 @@ import { label } from "../wording.js";
 import { keepFile, kept, keptFile } from "../work.js";
 
 const CHATS_MAX_MIB = 32;
+/** It waits for its judge, which may have to be fetched. */
+const START_LIMIT_MS = 30 * 60_000;
 const JUDGES = [
   ["default", "Skywork's reward model"],
   ["reward", "Another reward model"],
@@ -138,7 +140,9 @@ export default async function newExperiment() {
     const error = await result.attempt(
       { doing, failure: "The experiment did not start" },
       async () => {
-        const { experiment_id: id, warnings } = await result.deliver("/experiments", read());
+        const { experiment_id: id, warnings } = await result.deliver("/experiments", read(), {
+          limitMs: START_LIMIT_MS,
+        });
         if (warnings.length) kept(`warnings.${id}`).save({ all: warnings });
         location.assign(experimentPage(id));
       },
@@ -224,6 +228,9 @@ function fileField(name, chosen, { hint, read, keep }) {
   const row = h("div.actions", fileButton(`Choose a ${title}`, onfile), state);
   return {
     element: [h("div.field", row, h("small.muted", hint)), result.element],
-    content: () => chosen?.content,
+    content() {
+      if (result.isBusy()) throw problem(name, "is still being read; start once it shows");
+      return chosen?.content;
+    },
   };
 }

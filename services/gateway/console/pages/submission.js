@@ -66,7 +66,7 @@ export default async function submission({ me, id }) {
     update(
       top,
       title(record, champion === id),
-      h("div.actions", links(record), orders(record, me, result)),
+      h("div.actions", links(record), orders(record, facts, me, result)),
       reason(record),
     );
     update(

@@ -27,7 +27,7 @@ export default async function submit({ me, query }) {
   const target = (dry_run) => `/models/submit?${new URLSearchParams({ dry_run, developer_uid })}`;
 
   async function onPreview() {
-    const words = { doing: "Reading the model's small files", failure: "This would be rejected" };
+    const words = { doing: "Reading the model's small files", failure: "There is no preview" };
     const error = await result.attempt(words, async () => {
       const asked = edits;
       const answer = await post(target(true), fields.read());
@@ -42,7 +42,11 @@ export default async function submit({ me, query }) {
   async function onsubmit(event) {
     event.preventDefault();
     const error = await result.attempt(
-      { doing: "Submitting", failure: "Nothing was submitted" },
+      {
+        doing: "Submitting",
+        failure: "Nothing was submitted",
+        wasInDoubt: unconfirmed.value.id != null,
+      },
       async () => {
         const [spec, id] = [fields.read(), unconfirmed.value.id ?? randomId()];
         unconfirmed.save({ id });
@@ -61,7 +65,8 @@ export default async function submit({ me, query }) {
 
   function reset() {
     form.reset();
-    change(form, fields.values);
+    const blanks = Object.keys(draft.value).map((name) => [name, ""]);
+    change(form, { ...Object.fromEntries(blanks), ...fields.values });
   }
 
   const buttons = [
@@ -71,9 +76,10 @@ export default async function submit({ me, query }) {
   ];
   fill(form, fields.element, h("div.actions", buttons), result.element);
   keepForm(form, draft, fields.adapt);
-  form.addEventListener("input", () => {
+  form.addEventListener("input", ({ target }) => {
     edits += 1;
-    unconfirmed.discard();
+    // A token has to be typed again after a reload, and makes no other submission.
+    if (target.type !== "password") unconfirmed.discard();
     if (previewed.querySelector(".facts")) previewed.classList.add("stale");
   });
   if (unconfirmed.value.id) {

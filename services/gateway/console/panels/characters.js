@@ -6,7 +6,7 @@ import { fileButton, readCard } from "../files.js";
 import { field, options, setValues } from "../forms.js";
 import { outcome } from "../outcome.js";
 import { button, confirmed, fold } from "../parts.js";
-import { kept } from "../work.js";
+import { discardAll, kept } from "../work.js";
 
 const BLANK = { name: "", memory: "", prompt: "", greeting: "" };
 
@@ -63,8 +63,16 @@ export function characterPanel(onchange) {
 
   async function remove(verb) {
     const { chosen, own } = shelf.value;
-    if (!(await confirmed(`${verb}?`, "What you wrote cannot be brought back.", verb))) return;
+    if (
+      !(await confirmed(
+        `${verb}?`,
+        builtIn(chosen) ? "What you wrote is erased." : "Its chats go too.",
+        verb,
+      ))
+    )
+      return;
     const { [chosen]: removed, ...others } = own;
+    if (!builtIn(chosen)) discardAll(`.${chosen}`);
     choose(builtIn(chosen) ? chosen : CHARACTERS[0].id, others);
   }
 

@@ -45,8 +45,12 @@ export function conversation(page) {
 
   function send(message, draft) {
     if (!message) return;
-    if (result.isBusy() || chat().value.open)
-      return log.lastChild.scrollIntoView({ block: "nearest" });
+    if (result.isBusy() || chat().value.open) {
+      const advice = writing ? "Wait for the reply, or stop it." : "Vote first.";
+      return result.tell(
+        h("p.muted", { role: "status" }, `${advice} Your message stays in the box.`),
+      );
+    }
     const sent_at = new Date().toISOString();
     const started_at = chat().value.started_at ?? sent_at;
     chat().save({ turns: [...turns(), { sender: USER, message, sent_at }], draft, started_at });

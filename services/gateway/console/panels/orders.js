@@ -1,6 +1,6 @@
 // The buttons of a submission's page. Each is always there, so that none moves under the pointer.
 
-import { modelPath } from "../api.js";
+import { get, modelPath } from "../api.js";
 import { field, secret } from "../forms.js";
 import { shortName } from "../names.js";
 import { button, confirmed } from "../parts.js";
@@ -60,15 +60,20 @@ const ORDERS = [
   },
 ];
 
-/** `result` is the outcome in which they report. */
-export function orders(record, me, result) {
+/** `facts` is its history, and `result` the outcome in which they report. */
+export function orders(record, facts, me, result) {
   const id = record.submission_id;
   async function give({ verb, path, warning, asksForKey }) {
     const key = asksForKey && Object.assign(secret("endpoint.api_key"), { required: true });
     const question = `${verb}: ${shortName(id)}?`;
     if (warning && !(await confirmed(question, warning, verb, key && field(key)))) return;
     await result.attempt({ doing: "Asking", failure: "Nothing was changed" }, async () => {
-      await result.deliver(`${modelPath(id)}/${path}`, key ? { api_key: key.value.trim() } : {});
+      // Once its work has ended, the same order would start that again.
+      const given = (all) => all.filter(({ type }) => type === `${path}_requested`).length;
+      const isDone = async () =>
+        given((await get(`${modelPath(id)}/history`)).facts) > given(facts);
+      const body = key ? { api_key: key.value.trim() } : {};
+      await result.deliver(`${modelPath(id)}/${path}`, body, { isDone });
       return `The platform has taken the order “${verb}”.`;
     });
   }

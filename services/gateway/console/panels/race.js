@@ -38,7 +38,10 @@ export const experimentTitle = ({ contenders, experiment_id }) =>
 /** Puts the contenders' names in place of the labels by which the platform's sentences know them. */
 export function withContenders(text, contenders) {
   const names = new Map(contenders.map((one) => [one.label, contenderName(one)]));
-  const longestFirst = [...names.keys()].sort((a, b) => b.length - a.length);
+  // A label such as “best” or “3” could be a word of the sentence, and is the model's name anyway.
+  const distinctive = [...names.keys()].filter((label) => /[^\p{L}\p{N}]/u.test(label));
+  if (distinctive.length === 0) return text;
+  const longestFirst = distinctive.sort((a, b) => b.length - a.length);
   const labels = longestFirst.map((label) => label.replace(/\W/g, "\\$&")).join("|");
   return text.replace(
     new RegExp(`(?<![\\w/-])(?:${labels})(?![\\w/-])`, "g"),

@@ -4,11 +4,12 @@ import { h } from "../dom.js";
 import * as format from "../format.js";
 import { card, facts, fold, scrolling } from "../parts.js";
 import { setting } from "../wording.js";
-import { withContenders } from "./race.js";
+import { contenderName } from "./race.js";
 import { spoken } from "./turns.js";
 
 export function report({ contenders }, { effects, settings, sides, wins, losses }) {
-  const named = (label) => withContenders(label, contenders);
+  const named = (label) =>
+    contenderName(contenders.find((one) => one.label === label) ?? { label });
   const names = sides.map(named);
   const examples = (title, all) =>
     all.length > 0 &&

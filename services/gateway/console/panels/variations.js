@@ -45,7 +45,10 @@ export function variationFields(form, presets) {
 
   function valuesOf(name, typed) {
     if (name === "reward_repo" || name in words) return typed.split(/[\s,;]+/).filter(Boolean);
-    if (!isCount(name) && /\d,\d/.test(typed) && !typed.includes("."))
+    if (
+      !isCount(name) &&
+      typed.split(/[\s;]+/).some((word) => /\d,\d/.test(word) && !word.includes("."))
+    )
       throw problem(
         name,
         `“${typed}” could be one number or two; write 0.7 with a point, and a space between values`,
