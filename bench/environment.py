@@ -81,6 +81,8 @@ class Environment:
             if kind in ("bf16", "f32"):
                 converter = self.llama_cpp / "convert_hf_to_gguf.py"
                 options = ["--outtype", kind, "--outfile", unfinished]
+                # Its converter expects Qwen3.5 to have the layers that predict several tokens.
+                options += ["--no-mtp"] if "qwen3_5" in (model / "config.json").read_text() else []
                 output_of(sys.executable, converter, model, *options)
             else:
                 self.llama("quantize", self.gguf(model, "bf16"), unfinished, kind)

@@ -14,8 +14,8 @@ from .figures import Figure, side_by_side, speedup
 from .generation import PEER_FLAGS, PROMPT, ours, theirs
 
 CANDIDATES, ROUNDS, TARGET = 16, 3, 1.5
-# Also with a cache for each candidate, in case that suits windows and recurrent states better.
-FLAGS = [*PEER_FLAGS, ("-fa", "on", "-c", "12288")]
+# Also with a cache for each candidate, which fails on recurrent states.
+FLAGS_FOR_WINDOWS = [*PEER_FLAGS, ("-fa", "on", "-c", "12288")]
 GEMMA: dict[str, Any] = {
     "model_type": "gemma3_text",
     "vocab_size": 262_144,
@@ -64,7 +64,7 @@ def run(environment: Environment) -> Iterator[Figure]:
         prompt = AutoTokenizer.from_pretrained(model).encode(ENGLISH.read_text())[:PROMPT]
         peer = partial(theirs, environment, environment.gguf(model, "Q8_0"), CANDIDATES)
         with environment.artifact(model) as artifact, environment.predictor(artifact) as server:
-            flags = min(FLAGS, key=peer)
+            flags = min(FLAGS_FOR_WINDOWS if "Gemma" in name else PEER_FLAGS, key=peer)
             trials = partial(ours, server, prompt, CANDIDATES), partial(peer, flags)
             our_time, their_time = side_by_side(ROUNDS, *trials)
         yield speedup(name, our_time, f"Q8_0 {' '.join(flags)}", their_time, TARGET)
