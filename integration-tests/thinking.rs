@@ -80,6 +80,8 @@ async fn thinking_is_off_until_a_spec_asks_and_then_no_judge_or_voter_sees_the_t
         async |more| api.post("/v1/chat/completions", ask(more)).await.ok()["choices"][0].take();
     let message = json!({"role": "assistant", "content": "Y", "reasoning_content": "Q\nZ"});
     assert_eq!(answer(json!({})).await["message"], message);
+    let reported = answer(json!({"logprobs": true})).await["logprobs"]["content"].take();
+    assert_eq!(Vec::from_iter(reported.as_array().unwrap().iter().map(|it| &it["token"])), ["Y"]);
     let cut = answer(json!({"max_tokens": 3})).await;
     assert_eq!([&cut["message"]["content"], &cut["finish_reason"]], ["", "length"]);
 

@@ -216,7 +216,7 @@ async fn every_public_template_that_trl_ships_gives_the_text_that_transformers_g
             let Some(mut theirs) = theirs.filter(has_all) else { continue };
             if !thinks && chat[chat.len() - 1].0 != "assistant" {
                 theirs += template.as_ref().map_or("", ChatTemplate::skip_thinking);
-                assert_ne!(Thinking::after(&theirs, false), Thinking::Begun, "{name}");
+                assert_eq!(Thinking::after(&theirs, false), Thinking::Possible, "{name}");
             }
             let ours = template.as_ref().map_err(String::clone).and_then(|it| render(it, chat));
             compared += 1;

@@ -158,6 +158,36 @@ async fn an_architecture_that_our_engine_lacks_is_served() {
     platform.stop(Signal::TERM).await;
 }
 
+/// vLLM computes in 16 bits, so it is held to a share of the log-probabilities' own deviation.
+#[tokio::test]
+#[ignore = "make vllm"]
+async fn the_text_model_of_each_wrapped_family_is_the_same_model_on_vllm() {
+    let (platform, script) = (platform().await, repository("integration-tests/vllm/recent.py"));
+    let printed = succeed(tool("python").args([script, platform.scratch.path("all")])).await;
+    for folder in serde_json::from_str::<Vec<String>>(&printed).unwrap() {
+        let mut sides = Vec::new();
+        for name in ["vllm", "mkml"] {
+            let mut spec = on_vllm(&folder);
+            spec["platform"] = name.into();
+            let id = deployed(&platform, &spec).await;
+            let prompt = Vec::from_iter(5..60);
+            let request = json!({"model": id, "prompt": prompt, "max_tokens": 1, "echo": true, "logprobs": 0});
+            let answer = Api::admin(&platform).post("/v1/completions", request).await.ok();
+            let all = answer["choices"][0]["logprobs"]["token_logprobs"].as_array().unwrap();
+            sides.push(Vec::from_iter(all[1..prompt.len()].iter().map(|it| it.as_f64().unwrap())));
+            platform.json(&["teardown", &id, "--wait"]).await;
+        }
+        let (ours, count) = (&sides[1], sides[1].len() as f64);
+        let mean = ours.iter().sum::<f64>() / count;
+        let deviation = (ours.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / count).sqrt();
+        let mut errors = Vec::from_iter(sides[0].iter().zip(ours).map(|(a, b)| (a - b).abs()));
+        errors.sort_by(f64::total_cmp);
+        let median = errors[errors.len() / 2];
+        println!("{folder} is off by {median:.3}, beside a deviation of {deviation:.2}");
+        assert!(median < 0.03 * deviation);
+    }
+}
+
 #[tokio::test]
 #[ignore = "make vllm"]
 async fn a_trained_lora_its_base_an_endpoint_and_a_blend_meet_in_one_arena() {

@@ -100,10 +100,12 @@ fn overridden(of: &Submission, member: &Member) -> Result<Spec, Failure> {
         || given.max_input_tokens.is_some()
         || !given.eos_token_id.is_empty()
         || given.enable_thinking.is_some();
+    // A limit that was settled for plain replies would end most thoughts before their answer.
+    let lacks_room = given.thinks() && !limits.thinks() && given.max_output_tokens.is_none();
     let problem = match (is_endpoint && needs_tokens, is_larger) {
         (true, _) => Some("sets what does not apply to an endpoint"),
         (_, true) => Some("raises best_of, max_input_tokens or max_output_tokens"),
-        _ => None,
+        _ => lacks_room.then_some("turns thinking on, which needs more max_output_tokens"),
     };
     if let Some(problem) = problem {
         let cause = format!("the override of {} {problem}", member.id);
@@ -227,7 +229,10 @@ mod tests {
 
         let generation_params = GivenParams { best_of: Some(2), ..GivenParams::default() };
         let larger = Override { generation_params, ..Override::default() };
-        for wrong in [(IDS[0], larger), (IDS[1], both[0].1.clone())] {
+        let generation_params =
+            GivenParams { enable_thinking: Some(true), ..GivenParams::default() };
+        let thinker = Override { generation_params, ..Override::default() };
+        for wrong in [(IDS[0], larger), (IDS[0], thinker), (IDS[1], both[0].1.clone())] {
             assert_eq!(specs(&three(&[wrong])).unwrap_err().code, "invalid_override");
         }
     }

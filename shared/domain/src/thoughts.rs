@@ -29,8 +29,8 @@ pub enum Thinking {
     /// A model may think though it was not asked to.
     Possible,
     Asked,
-    /// The prompt ends with the opening tag.
-    Begun,
+    /// The prompt ends with an opening tag, which this one will close.
+    Begun(&'static str),
 }
 
 /// The bytes of a reply so far.
@@ -46,28 +46,29 @@ pub struct Parts {
 impl Thinking {
     /// For the reply to a chat.
     pub fn after(prompt: &str, is_asked: bool) -> Self {
-        match TAGS.iter().any(|tags| prompt.trim_end().ends_with(tags.opening)) {
-            true => Self::Begun,
-            false if is_asked => Self::Asked,
-            false => Self::Possible,
+        match TAGS.iter().find(|tags| prompt.trim_end().ends_with(tags.opening)) {
+            Some(tags) => Self::Begun(tags.closing),
+            None if is_asked => Self::Asked,
+            None => Self::Possible,
         }
     }
 
     /// Neither part starts with white space that follows a tag.
     pub fn part(self, reply: &str) -> Parts {
         let next_word = |at: usize| reply.len() - reply[at..].trim_start().len();
-        let opened = TAGS.iter().find_map(|tags| reply.trim_start().strip_prefix(tags.opening));
-        let start = match (self, opened) {
+        let opened =
+            TAGS.iter().find_map(|it| Some((reply.trim_start().strip_prefix(it.opening)?, it)));
+        let (start, closing) = match (self, opened) {
             (Self::Unsought, _) => return Parts { thoughts: 0..0, answer: 0, may_open: false },
-            (Self::Begun, _) => next_word(0),
-            (_, Some(rest)) => next_word(reply.len() - rest.len()),
+            (Self::Begun(closing), _) => (next_word(0), closing),
+            (_, Some((rest, tags))) => (next_word(reply.len() - rest.len()), tags.closing),
             (_, None) => {
                 let may_open = TAGS.iter().any(|it| it.opening.starts_with(reply.trim_start()));
                 return Parts { thoughts: 0..0, answer: 0, may_open };
             }
         };
-        let closed = closing_tags().filter_map(|tag| Some((reply[start..].find(tag)?, tag.len())));
-        let (len, tag) = closed.min().unwrap_or((reply.len() - start, 0));
+        let closed = reply[start..].find(closing).map(|len| (len, closing.len()));
+        let (len, tag) = closed.unwrap_or((reply.len() - start, 0));
         Parts {
             thoughts: start..start + len,
             answer: next_word(start + len + tag),
@@ -82,7 +83,12 @@ pub fn closing_tags() -> impl Iterator<Item = &'static str> {
 
 /// Of a reply whose prompt is not known, and may have had the opening tag.
 pub fn answer_in(reply: &str) -> &str {
-    let ends = closing_tags().filter_map(|tag| Some(reply.rfind(tag)? + tag.len()));
+    let ends = TAGS.iter().filter_map(|Tags { opening, closing, .. }| {
+        let (before, _) = reply.rsplit_once(closing)?;
+        // With words before the opening tag, the reply only speaks of the tags.
+        let is_quoted = before.trim_start().find(opening).is_some_and(|at| at > 0);
+        (!is_quoted).then_some(before.len() + closing.len())
+    });
     &reply[ends.max().unwrap_or_else(|| Thinking::Possible.part(reply).answer)..]
 }
 
@@ -113,8 +119,9 @@ mod tests {
             (Asked, "\n<think>\nHm.\n</think>\n\nYes.", ("Hm.\n", "Yes.")),
             (Possible, "<|channel>thought\nHm.<channel|>Yes.", ("Hm.", "Yes.")),
             (Possible, "[THINK]Hm.[/THINK]Yes.", ("Hm.", "Yes.")),
-            (Begun, "Hm.</think> Yes.", ("Hm.", "Yes.")),
-            (Begun, "Hm, and", ("Hm, and", "")),
+            (Begun("</think>"), "Hm.</think> Yes.", ("Hm.", "Yes.")),
+            (Begun("</think>"), "Hm, and", ("Hm, and", "")),
+            (Asked, "[THINK]Is </think> one?[/THINK]Yes.", ("Is </think> one?", "Yes.")),
             (Asked, "<think>Hm, and", ("Hm, and", "")),
             (Asked, " Write <think>so</think>.", ("", " Write <think>so</think>.")),
             (Unsought, "<think>Hm.</think>", ("", "<think>Hm.</think>")),
@@ -122,6 +129,13 @@ mod tests {
             let Parts { thoughts, answer, .. } = thinking.part(reply);
             assert_eq!((&reply[thoughts], &reply[answer..]), expected);
         }
+    }
+
+    #[test]
+    fn a_reply_that_speaks_of_the_tags_is_whole() {
+        let quoting = "Mistral wraps it in [THINK] and [/THINK].";
+        let replies = [quoting, "Hm.</think>Yes.", " <think>Hm.</think>Yes."];
+        assert_eq!(replies.map(answer_in), [quoting, "Yes.", "Yes."]);
     }
 
     #[test]
@@ -143,7 +157,7 @@ mod tests {
         /// What has been streamed of the answer can never be taken back.
         #[test]
         fn an_answer_that_is_certain_stays_one(
-            thinking in select(vec![Possible, Begun]),
+            thinking in select(vec![Possible, Begun("</think>")]),
             pieces in prop::collection::vec(select(vec!["<", "think>", "</", "[THINK]", " ", "é"]), 0..9),
         ) {
             let whole = pieces.concat();

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Raise it with any change that gives a checkpoint other bytes, so that the old ones are not shared.
-const CONVERTER_VERSION: u32 = 2;
+const CONVERTER_VERSION: u32 = 3;
 
 /// A hex digest of all that an artifact depends on but the scheme, and the origin in its manifest.
 pub(crate) fn content_key(role: Role, shard_bytes: usize, sums: BTreeMap<&str, String>) -> String {

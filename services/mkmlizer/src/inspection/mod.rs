@@ -137,11 +137,10 @@ impl Inspected {
             }
             None => terms.role.unwrap_or_else(|| Architecture::likely_role(&config)),
         };
-        let mut architecture = Architecture::admit(&mut config, role);
-        if terms.is_for_vllm && adaptation.is_none() {
-            architecture = Architecture::or_foreign(architecture, &config);
-        }
-        let architecture = architecture?;
+        let architecture = match terms.is_for_vllm && adaptation.is_none() {
+            true => Architecture::admit_for_vllm(&mut config, role)?,
+            false => Architecture::admit(&mut config, role)?,
+        };
         if terms.role.is_some() {
             architecture.check_is_reward()?;
         }

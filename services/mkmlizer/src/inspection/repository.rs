@@ -70,7 +70,7 @@ pub(super) fn check_is_for_vllm(
         return Err(Failure::new(Fault::Submitter, "unsupported_pickle", cause, remedy));
     }
     task.warn(format!(
-        "Tiltyard's own engine cannot run {name}, so it is stored unquantized, and only vLLM can tell whether it loads"
+        "{name} is stored as it is, whatever its spec's quantization, and only vLLM can tell whether it loads"
     ));
     Ok(())
 }

@@ -173,7 +173,7 @@ impl Vllm {
             },
             logit_bias: request.logit_bias.iter().copied().collect(),
             seed: spread(request.seed),
-            stop: if is_decoded_here(request) { &[] } else { &request.stop },
+            stop: if is_decoded_here(request, tokenizer) { &[] } else { &request.stop },
             stop_token_ids,
             ignore_eos: request.ignore_eos,
             skip_special_tokens: true,

@@ -1,6 +1,6 @@
 //! The candidates, as their chunks arrive in any order.
 
-use tiltyard_domain::thoughts::Thinking;
+use tiltyard_domain::thoughts::{Thinking, closing_tags};
 use tiltyard_engine::{
     Tokenizer,
     generate::{Finish, Reply, Request, Scored, Transcript, Words},
@@ -10,8 +10,12 @@ use super::answer::{Answer, Choice, malformed};
 use crate::error::PredictError;
 
 /// The server would stop within thoughts, and leave out tags that are special tokens.
-pub(super) fn is_decoded_here(request: &Request) -> bool {
-    matches!(request.thinking, Thinking::Asked | Thinking::Begun)
+pub(super) fn is_decoded_here(request: &Request, tokenizer: &Tokenizer) -> bool {
+    match request.thinking {
+        Thinking::Unsought => false,
+        Thinking::Possible => closing_tags().any(|tag| tokenizer.token(tag).is_some()),
+        Thinking::Asked | Thinking::Begun(_) => true,
+    }
 }
 
 pub(super) struct Replies<'a> {
@@ -46,7 +50,7 @@ impl<'a> Replies<'a> {
         on_text: impl Fn(Words),
     ) -> Result<(), PredictError> {
         let Self { request, tokenizer, end_tokens, .. } = *self;
-        let stops = if is_decoded_here(request) { &request.stop[..] } else { &[] };
+        let stops = if is_decoded_here(request, tokenizer) { &request.stop[..] } else { &[] };
         for Choice { index, text, logprobs, finish_reason, .. } in chunk.choices {
             let reply =
                 self.all.get_mut(index).ok_or_else(|| malformed("it has too many choices"))?;
@@ -55,7 +59,7 @@ impl<'a> Replies<'a> {
             }
             let tokens = logprobs.map_or(Some(Vec::new()), |it| it.read(request.alternatives));
             let tokens = tokens.ok_or_else(|| malformed("its logprobs have no token ids"))?;
-            if is_decoded_here(request) {
+            if is_decoded_here(request, tokenizer) {
                 reply.decode(tokenizer, tokens, end_tokens, stops);
             } else {
                 reply.transcript.push_text(&text);
@@ -72,7 +76,8 @@ impl<'a> Replies<'a> {
 
     /// Whether all have come to stops that the server knows nothing of, so that it would write on.
     pub(super) fn are_cut_short(&self) -> bool {
-        is_decoded_here(self.request) && self.all.iter().all(|reply| reply.finish.is_some())
+        is_decoded_here(self.request, self.tokenizer)
+            && self.all.iter().all(|reply| reply.finish.is_some())
     }
 
     pub(super) fn check_finished(&self) -> Result<(), PredictError> {
@@ -167,7 +172,7 @@ mod tests {
 
     #[test]
     fn interleaved_chunks_make_whole_candidates_and_only_the_first_is_streamed() {
-        let (request, tokenizer) = (request(Thinking::Possible), tokenizer());
+        let (request, tokenizer) = (request(Thinking::Unsought), tokenizer());
         let (mut replies, streamed) =
             (Replies::new(2, &request, &tokenizer, &[]), RefCell::new(String::new()));
         let on_text = |words: Words| streamed.borrow_mut().push_str(&words.answer);
@@ -192,7 +197,7 @@ mod tests {
 
     #[test]
     fn thoughts_are_found_by_their_tokens_and_only_the_answer_is_stopped() {
-        let (request, tokenizer) = (request(Thinking::Asked), tokenizer());
+        let (request, tokenizer) = (request(Thinking::Possible), tokenizer());
         let mut replies = Replies::new(1, &request, &tokenizer, &[]);
         for token in [0, 2, 4, 2, 1, 3, 4] {
             assert!(!replies.are_cut_short());

@@ -33,6 +33,8 @@ impl Architecture {
             false if is_bidirectional => context.max(REWARD_PASS_TOKENS as usize) * activations,
             false => REWARD_PASS_TOKENS as usize * activations,
         };
+        // Far more than any budget, and still safe to add to.
+        let floats = floats + self.blueprint.bias_floats().min(1 << 50);
         Footprint {
             token_bytes: layout.token_bytes().max(TOKEN_MIN_BYTES) as u64,
             state_bytes: layout.state_bytes() as u64,
@@ -96,6 +98,31 @@ mod tests {
         assert_eq!([1, 2, 4, 8].map(group), [128, 64, 32, 29_568]);
         let splits = |scheme| [2, 4, 8].map(|gpus| qwen_72b.splits_over(gpus, scheme));
         assert_eq!([Scheme::Int8, Scheme::Int4].map(splits), [[true; 3], [true, true, false]]);
+    }
+
+    #[test]
+    fn debertas_biases_count_with_the_square_of_its_context() {
+        let config = json!({
+            "model_type": "deberta-v2", "relative_attention": true, "max_position_embeddings": 8192,
+        });
+        let model = Architecture::recognize(config.as_object().unwrap(), Role::Reward).unwrap();
+        assert!(model.footprint().pass_bytes > 2 * 24 * 8192 * 8192 * 4);
+    }
+
+    #[test]
+    fn what_vllm_needs_whole_is_not_taken_apart_for_it() {
+        let is_foreign = |model_type: &str, quantization: Value| {
+            let config = json!({
+                "model_type": model_type, "architectures": ["AnyForConditionalGeneration"],
+                "text_config": {"hidden_size": 64, "num_hidden_layers": 6},
+                "quantization_config": quantization,
+            });
+            let mut config = config.as_object().unwrap().clone();
+            Architecture::admit_for_vllm(&mut config, Role::Generator).unwrap().is_foreign()
+        };
+        assert!(!is_foreign("gemma3", Value::Null));
+        assert!(is_foreign("gemma3", json!({"quant_method": "fp8"})));
+        assert!(is_foreign("gemma4_unified", Value::Null));
     }
 
     #[test]

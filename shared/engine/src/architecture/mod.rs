@@ -48,7 +48,7 @@ use crate::{
     ModelError,
     batch::Batch,
     cache::CacheLayout,
-    checkpoint::{CONFIG_FILE, Json, Source, Tensors, WeightFiles, Weights},
+    checkpoint::{CONFIG_FILE, Json, Packing, Source, Tensors, WeightFiles, Weights},
 };
 
 type Understood = Result<Box<dyn Blueprint>, ModelError>;
@@ -94,6 +94,11 @@ trait Blueprint: Send + Sync {
     fn cache_layout(&self) -> CacheLayout {
         let Dimensions { heads, layers, is_bidirectional, .. } = self.dimensions();
         CacheLayout::of_full_attention(heads, if is_bidirectional { 1 } else { layers })
+    }
+
+    /// The floats of a pass that grow with the square of a text's length.
+    fn bias_floats(&self) -> usize {
+        0
     }
 
     /// The linear layers that stay floats, as the `ignore` list of compressed-tensors has them.
@@ -166,8 +171,19 @@ impl Architecture {
         }
     }
 
-    /// For a generator that vLLM will run: what our engine has refused may still do for that.
-    pub fn or_foreign(own: Result<Self, ModelError>, config: &Json) -> Result<Self, ModelError> {
+    /// As [`Self::admit`], for a generator that vLLM will run. What is quantized already is left as
+    /// it is, and so is a model whose text model vLLM cannot run by itself.
+    pub fn admit_for_vllm(config: &mut Json, role: Role) -> Result<Self, ModelError> {
+        let is_quantized = config.get(Packing::CONFIG_KEY).is_some_and(|it| !it.is_null());
+        let is_unified = config.get("model_type").is_some_and(|it| it == "gemma4_unified");
+        match Self::foreign(config).filter(|_| is_quantized || is_unified) {
+            Some(whole) => whole,
+            None => Self::or_foreign(Self::admit(config, role), config),
+        }
+    }
+
+    /// What our engine has refused may still do for vLLM.
+    fn or_foreign(own: Result<Self, ModelError>, config: &Json) -> Result<Self, ModelError> {
         match own {
             Err(
                 ModelError::UnsupportedArchitecture { .. } | ModelError::UnsupportedSetting { .. },

@@ -156,18 +156,21 @@ pub struct Reply {
     pub thoughts: String,
     /// All that were sampled, including those that ended the reply.
     pub tokens: Vec<Scored>,
+    /// How many of them come before the answer.
+    pub thought_tokens: usize,
     pub finish: Finish,
 }
 
 impl Reply {
     pub fn new(transcript: Transcript, tokens: Vec<Scored>, finish: Finish) -> Self {
+        let thought_tokens = transcript.thought_tokens;
         let Words { thoughts, answer } = transcript.into_words();
-        Self { text: answer, thoughts, tokens, finish }
+        Self { text: answer, thoughts, tokens, thought_tokens, finish }
     }
 
     /// Whether it ended before it came to an answer.
     pub fn is_only_thoughts(&self) -> bool {
-        self.text.is_empty() && !self.thoughts.is_empty()
+        self.text.is_empty() && (self.thought_tokens > 0 || !self.thoughts.is_empty())
     }
 
     pub fn mean_logprob(&self) -> f32 {

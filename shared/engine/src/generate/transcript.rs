@@ -29,12 +29,15 @@ pub struct Transcript {
     words: Words,
     /// The bytes of the thoughts, and of the answer, that have been given out.
     streamed: [usize; 2],
+    tokens: usize,
+    /// How many of those went into thoughts and their tags.
+    pub(super) thought_tokens: usize,
 }
 
 impl Transcript {
     pub fn new(thinking: Thinking) -> Self {
         let (decoded, undecoded, words) = Default::default();
-        Self { thinking, decoded, undecoded, words, streamed: [0; 2] }
+        Self { thinking, decoded, undecoded, words, streamed: [0; 2], tokens: 0, thought_tokens: 0 }
     }
 
     /// Returns whether the answer has come to one of `stops`. Thoughts never stop at them.
@@ -42,6 +45,11 @@ impl Transcript {
         let thinking = self.thinking;
         let (words, is_stopped) = settle(&self.decode(tokenizer, token), thinking, stops);
         self.words = words;
+        self.tokens += 1;
+        let text = self.decoded.spelt();
+        if !text.is_empty() && thinking.part(text).answer == text.len() {
+            self.thought_tokens = self.tokens;
+        }
         is_stopped
     }
 

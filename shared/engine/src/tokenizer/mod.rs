@@ -126,7 +126,7 @@ impl Tokenizer {
         self.decode_after_primer(&[token], false)
     }
 
-    pub(crate) fn token(&self, text: &str) -> Option<u32> {
+    pub fn token(&self, text: &str) -> Option<u32> {
         self.inner.token_to_id(text)
     }
 

@@ -119,7 +119,8 @@ impl Chat {
             let top = alternatives.iter().map(|&(token, logprob)| entry(token, logprob));
             merged(entry(*token, *logprob), json!({"top_logprobs": Vec::from_iter(top)}))
         };
-        let shown = reply.tokens.iter().filter(|scored| tokenizer.special(scored.token).is_none());
+        let answer = reply.tokens.iter().skip(reply.thought_tokens);
+        let shown = answer.filter(|scored| tokenizer.special(scored.token).is_none());
         Some(json!({"content": Vec::from_iter(shown.map(with_alternatives))}))
     }
 }

@@ -134,5 +134,14 @@ impl Blueprint for Decoder {
         if let [rope] = &self.ropes[..] {
             rope.export(config);
         }
+        // vLLM reads this only under the name that Mistral's own format has for it.
+        if let Some(MixerSpec::Attention(first)) = self.layers.first().map(|layer| &layer.mixer)
+            && let Some(sharpening) = first.sharpening
+        {
+            let (beta, period) = (sharpening.rate, sharpening.period);
+            let scaling =
+                serde_json::json!({"beta": beta, "original_max_position_embeddings": period});
+            config.insert("llama_4_scaling".to_owned(), scaling);
+        }
     }
 }

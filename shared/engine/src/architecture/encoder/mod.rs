@@ -173,6 +173,12 @@ impl Blueprint for EncoderSpec {
         }
     }
 
+    /// Each head's are held twice while they are put side by side.
+    fn bias_floats(&self) -> usize {
+        let heads = self.relative.as_ref().map_or(0, |_| self.config.num_attention_heads.0);
+        (2 * heads).saturating_mul(self.context * self.context)
+    }
+
     fn tensors(&self) -> Vec<TensorSpec> {
         let words = self.table("word", self.config.vocab_size);
         let tables = [words].into_iter().chain(self.optional_tables().into_iter().flatten());
