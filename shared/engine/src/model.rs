@@ -10,8 +10,8 @@ use crate::{
     architecture::{Architecture, Dimensions, Network},
     batch::{Batch, Run},
     cache::{Cache, CacheLayout},
-    checkpoint::{CONFIG_FILE, Json, Packing, Tensors, Weights, read_json},
-    outline::{Outline, tokens_at},
+    checkpoint::{CONFIG_FILE, Json, Packing, Tensors, Weights, read_json, tokens_at},
+    outline::Outline,
 };
 
 pub struct Model {

@@ -2,7 +2,6 @@
 
 use std::{path::Path, sync::Arc};
 
-use serde_json::Value;
 use tiltyard_domain::artifact::{Footprint, Role};
 
 use crate::{
@@ -10,7 +9,7 @@ use crate::{
     architecture::{Architecture, Dimensions},
     checkpoint::{
         CONFIG_FILE, GENERATION_CONFIG_FILE, Json, SPECIAL_TOKENS_FILE, TOKENIZER_CONFIG_FILE,
-        read_json, read_optional_json,
+        read_json, read_optional_json, tokens_at,
     },
 };
 
@@ -57,14 +56,4 @@ fn end_tokens(folder: &Path, config: &Json, tokenizer: &Tokenizer) -> Result<Vec
     let by_number =
         [config, &generation].into_iter().flat_map(|file| tokens_at(file, "eos_token_id"));
     Ok(by_number.chain(by_name).collect())
-}
-
-/// A setting that is one token, or a list of them.
-pub(crate) fn tokens_at<'a>(file: &'a Json, key: &str) -> impl Iterator<Item = u32> + use<'a> {
-    let values = match file.get(key) {
-        Some(Value::Array(list)) => &list[..],
-        Some(one) => std::slice::from_ref(one),
-        None => &[],
-    };
-    values.iter().filter_map(|value| value.as_u64()?.try_into().ok())
 }

@@ -3,7 +3,10 @@
 use serde_json::Value;
 
 use super::config::invalid;
-use crate::{ModelError, checkpoint::Json, outline::tokens_at};
+use crate::{
+    ModelError,
+    checkpoint::{Json, tokens_at},
+};
 
 /// The `model_type` of each, and that of its text model. Mistral's may state another.
 const WRAPPERS: [(&str, &str); 6] = [

@@ -8,6 +8,7 @@ use std::{
 };
 
 use rustix::fs::{Mode, OFlags};
+use serde_json::Value;
 use tiltyard_domain::artifact::INDEX_FILE;
 
 use super::{
@@ -81,6 +82,16 @@ pub(super) fn parse_json(file: &str, bytes: &[u8]) -> Result<Json, ModelError> {
     let parsed = serde_json::from_slice(bytes);
     let parsed = parsed.or_else(|_| serde_json::from_slice(&without_infinities(bytes)));
     parsed.map_err(|error| ModelError::malformed(file, error))
+}
+
+/// A setting that is one token, or a list of them.
+pub(crate) fn tokens_at<'a>(file: &'a Json, key: &str) -> impl Iterator<Item = u32> + use<'a> {
+    let values = match file.get(key) {
+        Some(Value::Array(list)) => &list[..],
+        Some(one) => std::slice::from_ref(one),
+        None => &[],
+    };
+    values.iter().filter_map(|value| value.as_u64()?.try_into().ok())
 }
 
 /// Python writes `NaN` and `Infinity` into JSON, which has no such numbers. They become null.

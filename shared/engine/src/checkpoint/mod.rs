@@ -16,7 +16,7 @@ mod weights;
 use serde_json::{Map, Value};
 
 pub(crate) use self::{
-    files::read_optional_json,
+    files::{read_optional_json, tokens_at},
     weights::{Table, Weight, Weights},
 };
 pub use safetensors::Dtype;
