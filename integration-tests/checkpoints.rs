@@ -238,7 +238,7 @@ async fn what_the_headers_give_away_is_refused_before_a_download() {
         ),
         (
             |repository| repository.write(SHARD, (1u64 << 30).to_le_bytes()),
-            &["a header of 1073741824 bytes", "the limit is 8388608"],
+            &["a header of 1073741824 bytes", "the limit is 67108864"],
         ),
         (
             |repository| repository.replace_weights("calling"),

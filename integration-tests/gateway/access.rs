@@ -23,7 +23,8 @@ async fn every_route_of_the_document_needs_a_good_key_and_a_cookie_is_none() {
     {
         for method in operations.as_object().unwrap().keys() {
             let method: Method = method.to_uppercase().parse().unwrap();
-            let query = if path.ends_with("head-to-head") { "?models=a_v1,b_v1" } else { "" };
+            let names_models = path.ends_with("head-to-head") || path == "/names";
+            let query = if names_models { "?models=a_v1,b_v1" } else { "" };
             let target = path.replace("{id}", &id) + query;
             let cookie =
                 format!("key={token}; developer_key={token}; authorization=Bearer {token}");

@@ -71,7 +71,7 @@ async fn a_training_that_is_refused_says_why_and_writes_nothing() {
         (file("split", split.collect()), &base, "no better than chance"),
         (file("bad", vec![pair(0), json!({"prompt": "a"})]), &base, "bad: line 2 (pair 2) has no"),
         (scratch.path("absent"), &base, "absent: No such file"),
-        (good.clone(), &fixture("tiny-bert"), "supported ones are LlamaForCausalLM"),
+        (good.clone(), &fixture("tiny-bert"), "supported ones are Gemma3ForCausalLM"),
         (good.clone(), &scratch.path("nowhere"), "as the base: there is no folder"),
     ] {
         let error = cli.error(&train(&pairs, base, &out)).await;

@@ -57,7 +57,8 @@ pub(super) async fn predict(
     let (call, body) = incoming::read(predictor, request).await?;
     if let Some(name) = target.strip_suffix(":rank") {
         check_name(&call.predictor, name)?;
-        return Ok(Json(rank::scores(&call, parse(&body)?).await?).into_response());
+        // Through `json!`, so that a score has the same digits here as in a chat's reply.
+        return Ok(Json(json!(rank::scores(&call, parse(&body)?).await?)).into_response());
     }
     check_name(
         &call.predictor,
