@@ -74,7 +74,7 @@ const REWORDINGS = [
   [/run `tiltyard evaluate`/g, "press “Score again”"],
   [/`tiltyard evaluate[^`]*`/g, "“Score again” on its page"],
   [/`tiltyard (?:status|experiments) [^`]*`|`tiltyard status`/g, "its page"],
-  [/`tiltyard list`/g, "Submissions page"],
+  [/(?:their )?`tiltyard list`/g, "the Submissions page"],
   [/`tiltyard experiments`/g, "the Experiments page"],
   [/runs `tiltyard endpoint admit`/g, "presses “Admit”"],
   [/`tiltyard endpoint set-key`/g, "“Replace key” on its page"],

@@ -182,7 +182,7 @@ function footnote({ rows, anchor, champion, champion_reason }) {
       `${anchor}, and 400 points are odds of ten to one. A rating says little before ${BATTLES_NEEDED} battles.`,
     rows.some((row) => row.group > 1) &&
       "No battles link the groups, so ratings compare only within one.",
-    "Wins count a tie as half. Thumbs are given to whole chats by a model's own developer. Length is the mean characters of a reply, and latency the median of the stress check. Safety runs from 0 to 1.",
+    "Wins count a tie as half. Thumbs are given to whole chats by a model's own developer. Length is the mean characters of a reply, and latency the median of the stress check. Safety is out of 1.",
     champion
       ? `The champion is ${champion}, because ${champion_reason}`
       : `There is no champion, because ${champion_reason}`,

@@ -94,7 +94,7 @@ export default async function submit({ me, query }) {
 
   const lede = from
     ? `Filled in from ${shortName(from)}. This makes a new submission.`
-    : "It is quantized, deployed, stress-checked and scored, and then it battles.";
+    : "It is deployed, stress-checked and scored, and then it battles.";
   return [
     heading(from ? "Resubmit model" : "Submit a model", lede),
     h("div.columns.even", form, previewed),

@@ -81,7 +81,8 @@ export function samplingFields({ generation_params: defaults, sampling_labels })
   /** An endpoint is sent whole messages, so what concerns tokens does not apply to it. */
   function adapt(hasWeights) {
     const has = ([name, value]) =>
-      Number(control(name).value.replace(",", ".") || defaults[name]) === value;
+      Number(control(name).value.replace(",", ".") || (hasWeights ? defaults[name] : NaN)) ===
+      value;
     style.value = Object.keys(STYLES).find((name) => Object.entries(STYLES[name]).every(has)) ?? "";
     forWeights.hidden = control("max_input_tokens").closest(".field").hidden = !hasWeights;
     for (const name of numbers)

@@ -96,7 +96,7 @@ export function specFields(form, presets, earlier) {
       reward,
     ),
   ];
-  const name = field(input("model_name", { placeholder: "That of its repository" }));
+  const name = field(input("model_name", { placeholder: "Automatic" }));
   const element = [
     card("Model", field(kind), Object.values(ofKind), name, token),
     notForBlends.slice(1),

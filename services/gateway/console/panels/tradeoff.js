@@ -7,14 +7,21 @@ import { modelName, shortName } from "../names.js";
 import { card, letter } from "../parts.js";
 import { isSettled } from "./standings.js";
 
+/** The room around a rating from few battles, whose whole interval would flatten the others. */
+const UNSETTLED_POINTS = 200;
+
 /** Each of `rows` has the letter of its place. */
 export function tradeoff(rows) {
   // Ratings compare only within a group.
   const plotted = rows.filter((row) => row.latency_seconds > 0 && row.group === rows[0].group);
   if (plotted.length < 2) return null;
-  const ratings = plotted.flatMap((row) =>
-    isSettled(row) ? [row.celo_low, row.celo_high] : row.celo_rating,
-  );
+  const ratings = plotted.flatMap((row) => {
+    const room = isSettled(row) ? Infinity : UNSETTLED_POINTS;
+    return [
+      Math.max(row.celo_low, row.celo_rating - room),
+      Math.min(row.celo_high, row.celo_rating + room),
+    ];
+  });
   const times = plotted.map((row) => row.latency_seconds);
   const [up, across] = [scale(ratings, 0), scale(times.map(Math.log), 0)];
   const outdoes = (row) => (other) =>
@@ -55,7 +62,7 @@ export function tradeoff(rows) {
     "Quality against latency",
     h(
       "p.muted",
-      "Higher and further left is better. Each line is a rating's 95% interval, and latency is on a logarithmic scale. Models of the same latency stand side by side.",
+      "Higher and further left is better. Each line is a rating's 95% interval, which after few battles can run past the edge. Latency is on a logarithmic scale, and models of the same latency stand side by side.",
     ),
     h(
       "div.tradeoff",
