@@ -141,7 +141,7 @@ async fn with_a_bare_spec_each_familys_template_ends_a_reply_at_its_marker_and_a
     let scratch = Scratch::new();
     let script = repository("integration-tests/interop/public_templates.py");
     let printed = succeed(tool("python").args([&script, "[]", "{}"])).await;
-    let sources = printed.lines().map(|line| serde_json::from_str::<(String, String, Value)>(line));
+    let sources = printed.lines().map(serde_json::from_str::<(String, String, Value)>);
     let sources = BTreeMap::from_iter(sources.map(Result::unwrap).map(|(name, it, _)| (name, it)));
     for (name, markers, can_think) in FAMILIES {
         let (model, markers) =

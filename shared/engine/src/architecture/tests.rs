@@ -50,13 +50,20 @@ fn published_models_have_the_parameters_that_their_makers_state() {
     }
 }
 
+/// Each case is a class, what its config sets, and words of the refusal.
+fn assert_refused(cases: &[(&str, Value, &str)]) {
+    for (class, more, cause) in cases {
+        let error = recognize(&small(class, more.clone())).err().unwrap().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
 #[test]
-fn a_setting_that_would_be_got_wrong_is_refused_by_name() {
+fn a_generators_setting_that_would_be_got_wrong_is_refused_by_name() {
     let linear = json!({"rope_type": "linear", "factor": 2.0});
-    for (class, more, cause) in [
+    assert_refused(&[
         ("LlamaForCausalLM", json!({"model_type": "gemma"}), "model_type"),
         ("LlamaForCausalLM", json!({"is_causal": false}), "is_causal"),
-        ("BertForSequenceClassification", json!({"is_causal": true}), "is_causal"),
         (
             "Qwen2ForCausalLM",
             json!({"per_layer_config": {"0": {"rms_norm_eps": 0.1}}}),
@@ -110,7 +117,6 @@ fn a_setting_that_would_be_got_wrong_is_refused_by_name() {
         ),
         ("Gemma4ForCausalLM", json!({"num_kv_shared_layers": 1}), "a type of layer with no keys"),
         ("Gemma4ForCausalLM", json!({"vocab_size_per_layer_input": 99}), "less than vocab_size"),
-        ("Gemma4ForSequenceClassification", json!({}), "not supported as a reward model"),
         ("Ministral3ForCausalLM", json!({"rope_parameters": linear}), "llama_4_scaling_beta"),
         (
             "Phi3ForCausalLM",
@@ -119,6 +125,14 @@ fn a_setting_that_would_be_got_wrong_is_refused_by_name() {
         ),
         ("Qwen3_5ForCausalLM", json!({"linear_num_key_heads": 5}), "must divide"),
         ("SmolLM3ForCausalLM", json!({"no_rope_layers": [1]}), "no_rope_layers"),
+    ]);
+}
+
+#[test]
+fn a_classifiers_setting_that_would_be_got_wrong_is_refused_by_name() {
+    assert_refused(&[
+        ("BertForSequenceClassification", json!({"is_causal": true}), "is_causal"),
+        ("Gemma4ForSequenceClassification", json!({}), "not supported as a reward model"),
         ("DebertaV2ForSequenceClassification", json!({"embedding_size": 16}), "embedding_size"),
         ("DebertaV2ForSequenceClassification", json!({"conv_kernel_size": 2}), "must be odd"),
         (
@@ -129,10 +143,7 @@ fn a_setting_that_would_be_got_wrong_is_refused_by_name() {
         ("BertForSequenceClassification", json!({"is_decoder": true}), "is_decoder"),
         ("BertForSequenceClassification", json!({"id2label": {"1": "good"}}), "id2label"),
         ("GPT2ForSequenceClassification", json!({"activation_function": "relu"}), "relu"),
-    ] {
-        let error = recognize(&small(class, more)).err().unwrap().to_string();
-        assert!(error.contains(cause), "{error}");
-    }
+    ]);
 }
 
 #[test]
