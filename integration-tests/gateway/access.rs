@@ -41,6 +41,7 @@ async fn every_route_of_the_document_needs_a_good_key_and_a_cookie_is_none() {
                 "/models/{id}/key" => json!({"api_key": "sk-1"}),
                 "/experiments" => json!({"contenders": [id]}),
                 "/votes" => json!({"votes": []}),
+                "/ratings.csv" => json!({"models": [id]}),
                 "/battles/{id}/vote" => json!({"winner": "a"}),
                 "/v1/chat/completions" | "/v1/completions" => json!({"model": id}),
                 _ => hello(),

@@ -44,8 +44,9 @@ export function jointName(ids) {
   const names = groups.map(([name, own]) => {
     if (own.length === 1) return shortName(own[0]);
     if (own.length > LISTED_MAX) return `${own.length} versions of ${name}`;
-    const versions = own.map((id) => known.get(id).version).sort((a, b) => a - b);
-    return `${name} ${list(versions.map((version) => `v${version}`))}`;
+    const numbers = own.map((id) => known.get(id).version).sort((a, b) => a - b);
+    const versions = numbers.map((version) => `v${version}`);
+    return groups.length === 1 ? `${name} ${list(versions)}` : `${name} (${versions.join(", ")})`;
   });
   const others = names.length > LISTED_MAX ? [`${names.sort().splice(2).length} others`] : [];
   return list([...names.sort(), ...others]);
