@@ -26,6 +26,14 @@ def vote(a: int, b: int, winners: str) -> None:
     assert call("/votes", {"votes": votes}, ADMIN)["counted"] == len(votes)
 
 
+def it_opens_on_the_judge_until_people_vote(browser: Browser) -> None:
+    page = visit(browser, "leaderboard")
+    expect(page.locator(".heading")).to_contain_text("20 verdicts by critic")
+    expect(page.locator(".standings tbody tr").first).to_contain_text("ada · 99K")
+    press(page, "People")
+    expect(page.get_by_text("Nothing is rated yet")).to_be_visible()
+
+
 def a_models_page_follows_the_votes(browser: Browser) -> None:
     page = visit(browser, "submissions/tiny-llama_v3")
     expect(page.locator(".tile").first).to_contain_text("by reward model <i>acme/rm</i>")
@@ -99,6 +107,7 @@ def a_key_that_no_longer_works_is_told(browser: Browser) -> None:
 
 with chromium() as browser:
     for step in (
+        it_opens_on_the_judge_until_people_vote,
         a_models_page_follows_the_votes,
         versions_are_told_apart_and_a_lucky_start_is_marked,
         a_filter_and_a_sort_last_and_are_exported,

@@ -30,6 +30,9 @@ export const bytes = orNone((value) => {
   return `${(value / 1000 ** power).toFixed(power ? 1 : 0)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 });
 
+/** As models are named: 135M, or 1.7B. */
+export const parameters = orNone(new Intl.NumberFormat("en", { notation: "compact" }).format);
+
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 
 export const moment = orNone((time) =>

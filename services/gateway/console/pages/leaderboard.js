@@ -2,7 +2,7 @@ import { download, get } from "../api.js";
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
 import { field, options } from "../forms.js";
-import { keepCurrent, refreshPage } from "../live.js";
+import { keepCurrent, patiently, refreshPage } from "../live.js";
 import { differences, learnNames, shortName } from "../names.js";
 import { outcome } from "../outcome.js";
 import { headToHead } from "../panels/head-to-head.js";
@@ -17,7 +17,8 @@ const COMPARED_MAX = 8;
 
 export default async function leaderboard({ me, query }) {
   const judge = query.get("judge") ?? "";
-  const kind = judge || query.get("board") === "judged" ? "judged" : "human";
+  const asked = judge ? "judged" : (query.get("board") ?? (await patiently(firstBoard)));
+  const kind = asked === "judged" ? asked : "human";
   const view = kept("leaderboard", { words: "", status: "", column: null, sign: 1 });
   const [top, table, charts, result] = [h("div.stack"), h("div"), h("div.stack"), outcome()];
   const search = h("input", {
@@ -107,6 +108,12 @@ export default async function leaderboard({ me, query }) {
     update(charts, met && [tradeoff(best), headToHead(models, met.matchups)]);
   });
   return [top, result.element, body, charts];
+}
+
+/** That of people, unless only a judge has voted. */
+async function firstBoard() {
+  const hasVotes = async (board) => (await get(`/ratings?board=${board}`)).votes > 0;
+  return !(await hasVotes("human")) && (await hasVotes("judged")) ? "judged" : "human";
 }
 
 function introduction(board, kind, me, exporter) {

@@ -172,7 +172,7 @@ function summary(record, { points, judge }, { thumbs_up, thumbs_down }) {
   ];
 }
 
-function kindTile({ endpoint, usage, blend, model_size, quantization }) {
+function kindTile({ endpoint, usage, blend, model_num_parameters, quantization }) {
   if (endpoint) {
     const tokens = (usage?.prompt_tokens ?? 0) + (usage?.completion_tokens ?? 0);
     return tile(
@@ -184,7 +184,7 @@ function kindTile({ endpoint, usage, blend, model_size, quantization }) {
   if (blend.length) return tile("Members", format.count(blend.length), "a random one answers");
   return tile(
     "Parameters",
-    model_size,
+    format.parameters(model_num_parameters),
     quantization === "none" ? "unrounded" : `stored as ${quantization}`,
   );
 }

@@ -115,7 +115,10 @@ function model(row, { board, me, hasGroups }) {
     isRated(row) && !isSettled(row) && badge("too few battles to tell"),
   ];
   const isLinked = me.admin || me.developer_uid === row.developer_uid;
-  const kind = row.submission_type === "basic" ? row.model_size : row.submission_type;
+  const kind =
+    row.submission_type === "basic"
+      ? format.parameters(row.model_num_parameters)
+      : row.submission_type;
   const notes = [row.developer_uid, kind, hasGroups && row.group && `group ${row.group}`];
   // What a phone has no columns for.
   const figures = [
