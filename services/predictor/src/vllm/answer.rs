@@ -33,7 +33,7 @@ struct Logprob {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, expecting = "its logprobs are not numbers, as when a model computes NaN")]
 pub(super) enum Logprobs {
     /// vLLM's, in which a token is written `token_id:7`.
     Columns {
@@ -130,6 +130,14 @@ mod tests {
         let error =
             answer(&json!({"error": {"message": "engine dead", "code": 500}})).err().unwrap();
         assert!(error.to_string().contains("engine dead"));
+    }
+
+    #[test]
+    fn a_model_that_computes_nan_is_told_as_such() {
+        let logprobs =
+            json!({"tokens": ["token_id:0"], "token_logprobs": [null], "top_logprobs": [{}]});
+        let json = json!({"choices": [{"index": 0, "text": "", "logprobs": logprobs}]});
+        assert!(answer(&json).err().unwrap().to_string().contains("computes NaN"));
     }
 
     #[test]
