@@ -39,6 +39,9 @@ pub(super) fn add_to(
     let Some(share) = share else {
         // Compiling for a CPU takes minutes, and a C++ compiler.
         command.arg("--enforce-eager");
+        // On a CPU it crashes when it reads a prompt that has a seed in parts. Its prefix cache
+        // has it do that for every model with a recurrent state.
+        command.args(["--no-enable-chunked-prefill", "--no-enable-prefix-caching"]);
         return;
     };
     command
