@@ -38,6 +38,9 @@ async fn every_route_of_the_document_needs_a_good_key_and_a_cookie_is_none() {
 
             let body = match path.as_str() {
                 "/feedback/{id}" => json!({"thumbs_up": true, "chat_history": []}),
+                "/feedback/{id}/withdraw" => {
+                    json!({"bot_name": "Bot", "user_id": "u", "started_at": "2026-01-02T03:04:05Z"})
+                }
                 "/models/{id}/key" => json!({"api_key": "sk-1"}),
                 "/experiments" => json!({"contenders": [id]}),
                 "/votes" => json!({"votes": []}),
