@@ -82,3 +82,23 @@ async fn a_directory_conforms() {
     assert!(!fs::exists(scratch.path("models/m-v1")).unwrap());
     assert_eq!(files_under(scratch.path("models/m-v1_reward")), ["file"]);
 }
+
+/// Submissions that share an artifact may all be deleting it at once.
+#[tokio::test]
+async fn a_manifest_that_is_deleted_while_it_is_read_is_absent() {
+    let scratch = Scratch::new();
+    let store = Store::directory(scratch.path("").into());
+    let location = at("shared");
+    let manifest = store.folder(&location).unwrap().join("manifest.json");
+    fs::create_dir_all(manifest.parent().unwrap()).unwrap();
+    let comes_and_goes = tokio::task::spawn_blocking(move || {
+        for _ in 0..20_000 {
+            fs::write(&manifest, "").unwrap();
+            fs::remove_file(&manifest).unwrap();
+        }
+    });
+    while !comes_and_goes.is_finished() {
+        assert!(store.manifest(&location).await.unwrap().is_none());
+    }
+    comes_and_goes.await.unwrap();
+}

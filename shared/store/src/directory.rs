@@ -103,10 +103,17 @@ impl Directory {
         file: &Path,
     ) -> Result<(), StoreError> {
         let source = self.folder(location).join(name);
-        if !source.is_file() {
-            return Err(StoreError::Missing(location.key(name)));
-        }
-        fs::copy(source, file).await.map(drop).map_err(StoreError::disk(file))
+        // It can be deleted at any moment, so only opening it tells whether it is there.
+        let opened = fs::File::open(&source).await.map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => {
+                StoreError::Missing(location.key(name))
+            }
+            _ => StoreError::disk(&source)(error),
+        })?;
+        let (mut opened, target) = (opened.into_std().await, file.to_owned());
+        let copy = move || io::copy(&mut opened, &mut std::fs::File::create(target)?);
+        let copied = tokio::task::spawn_blocking(copy).await.expect("copying does not panic");
+        copied.map(drop).map_err(StoreError::disk(file))
     }
 
     pub(crate) async fn read(
