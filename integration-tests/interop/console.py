@@ -62,6 +62,15 @@ def chromium() -> Iterator[Browser]:
     print("agreed")
 
 
+def run_apart(*steps: Callable[[Browser], None]) -> None:
+    """Closes the pages of each step before the next, so that they do not go on asking."""
+    with chromium() as browser:
+        for step in steps:
+            step(browser)
+            for context in browser.contexts:
+                context.close()
+
+
 def visit(browser: Browser, path: str, key: str | None = ADA) -> Page:
     """As a new visitor, through the relay."""
     stored = [{"name": "tiltyard.key", "value": key}] if key else []

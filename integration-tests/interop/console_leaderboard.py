@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-from console import PHONE, audit, call, chromium, expect_status, field, press, visit
+from console import PHONE, audit, call, expect_status, field, press, run_apart, visit
 from playwright.sync_api import Browser, expect
 
 ADMIN = sys.argv[3]
@@ -105,15 +105,11 @@ def a_key_that_no_longer_works_is_told(browser: Browser) -> None:
     expect(page.locator(".standings")).to_be_visible()
 
 
-with chromium() as browser:
-    for step in (
-        it_opens_on_the_judge_until_people_vote,
-        a_models_page_follows_the_votes,
-        versions_are_told_apart_and_a_lucky_start_is_marked,
-        a_filter_and_a_sort_last_and_are_exported,
-        the_badge_stays_with_the_champion_on_a_judges_board,
-        a_key_that_no_longer_works_is_told,
-    ):
-        step(browser)
-        for context in browser.contexts:
-            context.close()
+run_apart(
+    it_opens_on_the_judge_until_people_vote,
+    a_models_page_follows_the_votes,
+    versions_are_told_apart_and_a_lucky_start_is_marked,
+    a_filter_and_a_sort_last_and_are_exported,
+    the_badge_stays_with_the_champion_on_a_judges_board,
+    a_key_that_no_longer_works_is_told,
+)

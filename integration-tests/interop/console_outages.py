@@ -10,7 +10,6 @@ from pathlib import Path
 from console import (
     audit,
     call,
-    chromium,
     control,
     deploy,
     expect_status,
@@ -19,6 +18,7 @@ from console import (
     press,
     relay,
     report_when_restored,
+    run_apart,
     say,
     until,
     visit,
@@ -139,14 +139,10 @@ def a_mended_folder_is_a_new_submission_after_back(browser: Browser) -> None:
 
 for _ in range(2):
     deploy({"model_repo": MODEL})
-with chromium() as browser:
-    for step in (
-        a_vote_counts_once_whether_the_page_stays_or_is_loaded_again,
-        a_form_is_submitted_once_and_orders_show_their_truth,
-        a_page_that_is_loaded_in_an_outage_says_so_and_goes_on,
-        a_list_follows_the_platform_also_after_back,
-        a_mended_folder_is_a_new_submission_after_back,
-    ):
-        step(browser)
-        for context in browser.contexts:
-            context.close()
+run_apart(
+    a_vote_counts_once_whether_the_page_stays_or_is_loaded_again,
+    a_form_is_submitted_once_and_orders_show_their_truth,
+    a_page_that_is_loaded_in_an_outage_says_so_and_goes_on,
+    a_list_follows_the_platform_also_after_back,
+    a_mended_folder_is_a_new_submission_after_back,
+)

@@ -18,12 +18,12 @@ from console import (
     audit,
     call,
     choose_file,
-    chromium,
     control,
     deploy,
     field,
     press,
     relay,
+    run_apart,
     say,
     unfold,
     visit,
@@ -227,17 +227,13 @@ def replies_are_laid_out_and_never_become_markup(browser: Browser) -> None:
 
 FIRST = deploy({"model_repo": MODEL, "formatter": NAMELESS})
 deploy({"model_repo": MODEL})
-with chromium() as browser:
-    for step in (
-        a_reply_is_streamed_and_a_hung_one_loses_no_message,
-        characters_chats_and_drafts_last_until_signing_out,
-        a_second_tab_does_not_write_over_a_reply,
-        a_card_brings_its_character_and_its_lore,
-        a_model_that_cannot_answer_is_explained,
-        typing_and_scrolling_cast_no_vote,
-        a_battle_goes_on_past_a_refused_vote_and_past_its_limit_of_bytes,
-        replies_are_laid_out_and_never_become_markup,
-    ):
-        step(browser)
-        for context in browser.contexts:
-            context.close()
+run_apart(
+    a_reply_is_streamed_and_a_hung_one_loses_no_message,
+    characters_chats_and_drafts_last_until_signing_out,
+    a_second_tab_does_not_write_over_a_reply,
+    a_card_brings_its_character_and_its_lore,
+    a_model_that_cannot_answer_is_explained,
+    typing_and_scrolling_cast_no_vote,
+    a_battle_goes_on_past_a_refused_vote_and_past_its_limit_of_bytes,
+    replies_are_laid_out_and_never_become_markup,
+)

@@ -10,12 +10,22 @@ export function scale(values, margin = 0.04) {
   return (value) => (span ? 0.5 + (value - (least + most) / 2) / span : 0.5);
 }
 
+/** As `place`, but cut off at 0 and 1. */
+export const clipped = (place) => (value) => Math.min(1, Math.max(0, place(value)));
+
+/** The labels of an upright axis that spans these ratings. */
+export function levels(ratings) {
+  const [least, most] = [Math.min(...ratings), Math.max(...ratings)];
+  const label = (level) => h("span", format.rating(level));
+  return h("div.levels", [most, (least + most) / 2, least].map(label));
+}
+
 export const bar = (share) => h("span.bar", { "--share": share, "aria-hidden": "true" });
 
 /** A 95% interval, with a dot at `at`. `place` maps a value to 0..1, where it is cut off, and `show` puts it in words. */
 export function interval(low, at, high, place, show) {
   const title = low === high ? show(at) : `95% interval: ${show(low)} to ${show(high)}`;
-  const within = (value) => Math.min(1, Math.max(0, place(value)));
+  const within = clipped(place);
   return h("span.interval", {
     role: "img",
     title,
@@ -38,16 +48,12 @@ export function ratingOverTime(points) {
   ];
   const line = (name) =>
     ratings.map((one) => `${across(Math.log(one.battles))},${1 - up(one[name])}`);
-  const [least, most] = [Math.min(...ends), Math.max(...ends)];
   const label = ({ time, rating }) =>
     h("span", format.plural(rating.battles, "battle"), h("br"), format.moment(time));
   const summary = `From ${format.rating(ratings[0].rating)} to ${format.rating(ratings.at(-1).rating)}`;
   return h(
     "figure.chart",
-    h(
-      "div.levels",
-      [most, (least + most) / 2, least].map((level) => h("span", format.rating(level))),
-    ),
+    levels(ends),
     svg(
       "svg",
       { viewBox: "0 0 1 1", preserveAspectRatio: "none", role: "img", "aria-label": summary },

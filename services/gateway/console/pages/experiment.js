@@ -2,7 +2,7 @@ import { deployedModels, download, get, modelPath } from "../api.js";
 import { bar } from "../charts.js";
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
-import { keepCurrent, refreshPage } from "../live.js";
+import { keepCurrent } from "../live.js";
 import { learnNames } from "../names.js";
 import { outcome } from "../outcome.js";
 import { PROMOTION } from "../panels/orders.js";
@@ -14,24 +14,23 @@ import {
   withContenders,
 } from "../panels/race.js";
 import { report } from "../panels/report.js";
-import { button, card, confirmed, heading, linkButton, notice, said, warnings } from "../parts.js";
-import { kept } from "../work.js";
+import { keptWarnings } from "../panels/warnings.js";
+import { button, card, confirmed, heading, linkButton, notice, said } from "../parts.js";
 
 const ERASURE =
   "This stops it, erases its chats and replies, and tears down the models that it submitted, unless they are promoted or pinned. Its figures stay.";
 const RESUMING = "Start the same experiment again, and it goes on from the replies that it has.";
 
 export default async function experiment({ me, id }) {
-  const [path, warned] = [`/experiments/${id}`, kept(`warnings.${id}`)];
+  const path = `/experiments/${id}`;
   const [top, body, result] = [h("div.stack"), h("div.stack"), outcome()];
   // The report changes only with the verdict.
   let known = {};
 
-  async function order(question, consequence, verb, target, done) {
+  async function order(question, consequence, verb, target) {
     if (!(await confirmed(question, consequence, verb))) return;
     await result.attempt({ doing: "Asking", failure: "Nothing was changed" }, async () => {
       await result.deliver(target);
-      return done;
     });
   }
 
@@ -47,10 +46,9 @@ export default async function experiment({ me, id }) {
         caution + PROMOTION,
         "Promote",
         `${modelPath(leader.submission_id)}/promote`,
-        null,
       );
     };
-    const erase = () => order("Erase this experiment?", ERASURE, "Erase", `${path}/teardown`, null);
+    const erase = () => order("Erase this experiment?", ERASURE, "Erase", `${path}/teardown`);
     const save = () =>
       result.attempt({ failure: "Nothing was saved" }, () =>
         download(`${path}/report`, `${id}.html`),
@@ -63,11 +61,6 @@ export default async function experiment({ me, id }) {
       linkButton("Start another", "/console/experiments/new"),
       button("Erase", erase, { style: "danger", isOn: isKept }),
     ];
-  }
-
-  function dismiss() {
-    warned.discard();
-    refreshPage();
   }
 
   await keepCurrent(async () => {
@@ -83,7 +76,7 @@ export default async function experiment({ me, id }) {
     update(top, heading(experimentTitle(now), lede), h("div.actions", buttons(now, champion)));
     update(
       body,
-      warnings(warned.value.all, h("div", button("Dismiss", dismiss))),
+      keptWarnings(id),
       now.outcome ? verdict(now, champion, me) : progress(now),
       now.contenders.length > 0 && race(now),
       known.details && report(now, known.details),

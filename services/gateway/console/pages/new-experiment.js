@@ -23,6 +23,7 @@ import { outcome } from "../outcome.js";
 import { experimentPage } from "../panels/race.js";
 import { SMALL_MODEL } from "../panels/spec-form.js";
 import { variationFields } from "../panels/variations.js";
+import { keepWarnings } from "../panels/warnings.js";
 import { button, card, heading } from "../parts.js";
 import { label } from "../wording.js";
 import { keepFile, kept, keptFile } from "../work.js";
@@ -143,7 +144,7 @@ export default async function newExperiment() {
         const { experiment_id: id, warnings } = await result.deliver("/experiments", read(), {
           limitMs: START_LIMIT_MS,
         });
-        if (warnings.length) kept(`warnings.${id}`).save({ all: warnings });
+        keepWarnings(id, warnings);
         location.assign(experimentPage(id));
       },
     );

@@ -11,6 +11,7 @@ import { experimentPage } from "../panels/race.js";
 import { recordCard } from "../panels/record.js";
 import { scores } from "../panels/scores.js";
 import { timeline } from "../panels/timeline.js";
+import { keptWarnings } from "../panels/warnings.js";
 import {
   badge,
   button,
@@ -21,10 +22,8 @@ import {
   said,
   statusBadge,
   tile,
-  warnings,
 } from "../parts.js";
 import { plain, prose } from "../wording.js";
-import { kept } from "../work.js";
 
 /** That of a status which the pipeline came to by itself. */
 const USUAL_REASON = "DeploymentManager action";
@@ -35,16 +34,11 @@ const FAULTS = {
 };
 
 export default async function submission({ me, id }) {
-  const [path, warned] = [modelPath(id), kept(`warnings.${id}`)];
+  const path = modelPath(id);
   const [top, state, stages, measures, details] = Array.from({ length: 5 }, () => h("div.stack"));
   const [result, log] = [outcome(), liveLog()];
   // The samples are long, so they are read again only when the scores change.
   let scored = {};
-
-  function dismiss() {
-    warned.discard();
-    refreshPage();
-  }
 
   await keepCurrent(async () => {
     const [record, { facts }, board, thumbs, { champion }] = await Promise.all([
@@ -72,7 +66,7 @@ export default async function submission({ me, id }) {
     update(
       state,
       troubles(record),
-      warnings(warned.value.all, h("div", button("Dismiss", dismiss))),
+      keptWarnings(id),
       record.model_size && h("div.tiles", summary(record, board, thumbs)),
     );
     update(stages, timeline(facts, record));

@@ -6,6 +6,7 @@ import { learnNames, shortName, submissionPage } from "../names.js";
 import { outcome } from "../outcome.js";
 import { preview } from "../panels/preview.js";
 import { specFields } from "../panels/spec-form.js";
+import { keepWarnings } from "../panels/warnings.js";
 import { button, heading, notice } from "../parts.js";
 import { kept } from "../work.js";
 
@@ -54,8 +55,7 @@ export default async function submit({ me, query }) {
           headers: { "Idempotency-Key": id },
         });
         unconfirmed.discard();
-        if (record.warnings.length)
-          kept(`warnings.${record.submission_id}`).save({ all: record.warnings });
+        keepWarnings(record.submission_id, record.warnings);
         location.assign(submissionPage(record.submission_id));
       },
     );

@@ -21,7 +21,7 @@ const STYLES = {
   Inventive: { temperature: 1.1, top_p: 1, min_p: 0.05 },
 };
 const STYLED = Object.keys(STYLES.Balanced);
-const SIZES = ["best_of", "max_input_tokens", "max_output_tokens"];
+export const SIZES = ["best_of", "max_input_tokens", "max_output_tokens"];
 
 export const isCount = (name) => [...SIZES, "top_k", "seed"].includes(name);
 

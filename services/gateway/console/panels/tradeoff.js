@@ -1,6 +1,6 @@
 // Ratings plotted against latency, to show what more quality costs.
 
-import { scale } from "../charts.js";
+import { clipped, levels, scale } from "../charts.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { modelName, shortName } from "../names.js";
@@ -23,14 +23,13 @@ export function tradeoff(rows) {
     ];
   });
   const times = plotted.map((row) => row.latency_seconds);
-  const [up, across] = [scale(ratings, 0), scale(times.map(Math.log), 0)];
+  const [height, across] = [clipped(scale(ratings, 0)), scale(times.map(Math.log), 0)];
   const outdoes = (row) => (other) =>
     isSettled(other) &&
     other.celo_low > row.celo_high &&
     other.latency_seconds <= row.latency_seconds;
 
   function point(row) {
-    const height = (rating) => Math.min(1, Math.max(0, up(rating)));
     // Settings of one model often share a stress check, and would hide each other.
     const alike = plotted.filter((other) => other.latency_seconds === row.latency_seconds);
     const x = across(Math.log(row.latency_seconds));
@@ -57,7 +56,6 @@ export function tradeoff(rows) {
       h("div", modelName(row.submission_id), h("small.muted", figures, verdict)),
     );
   }
-  const [least, most] = [Math.min(...ratings), Math.max(...ratings)];
   return card(
     "Quality against latency",
     h(
@@ -69,10 +67,7 @@ export function tradeoff(rows) {
       h(
         "figure.chart",
         { "aria-hidden": "true" },
-        h(
-          "div.levels",
-          [most, (least + most) / 2, least].map((level) => h("span", format.rating(level))),
-        ),
+        levels(ratings),
         h("div.plot", plotted.map(point)),
         h(
           "figcaption",

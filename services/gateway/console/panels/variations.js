@@ -3,10 +3,10 @@
 import { h } from "../dom.js";
 import { field, input, number, problem, select, text } from "../forms.js";
 import { label } from "../wording.js";
-import { isCount } from "./sampling.js";
+import { SIZES, isCount } from "./sampling.js";
 
 const ROWS = [0, 1, 2, 3];
-const COUNTS = ["best_of", "max_input_tokens", "max_output_tokens", "seed"];
+const COUNTS = [...SIZES, "seed"];
 
 export function variationFields(form, presets) {
   /** The settings whose values are words, with those that each takes. */
