@@ -57,7 +57,8 @@ lint: $(TOOLS)
 bench: $(TOOLS)
 	cargo build --locked --release --bins --examples
 	HF_HUB_DISABLE_PROGRESS_BARS=1 $(BIN)/python -m bench \
-		--programs $(TARGET)/release --work $(CACHE)/bench --llama-cpp "$(LLAMA_CPP)" $(ONLY)
+		--programs $(TARGET)/release --work $(CACHE)/bench \
+		--llama-cpp "$(LLAMA_CPP)" --ik-llama-cpp "$(IK_LLAMA_CPP)" $(ONLY)
 
 fixtures: $(TOOLS)
 	$(BIN)/python integration-tests/fixtures/make_fixtures.py

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import (
     accuracy,
+    experiment,
     families,
     gateway,
     generation,
@@ -24,6 +25,7 @@ from .environment import Environment
 
 SUITES = {
     "generation": generation.run,
+    "experiment": experiment.run,
     "families": families.run,
     "ranking": ranking.run,
     "quantizing": quantizing.run,
@@ -40,7 +42,10 @@ SUITES = {
     "training-scale": training.run_scaling,
     "training-large": training.run_large,
 }
-NEED_LLAMA_CPP = {"generation", "families", "quantizing", "accuracy"}
+NEED_PEERS = {
+    "LLAMA_CPP": {"generation", "experiment", "families", "quantizing", "accuracy"},
+    "IK_LLAMA_CPP": {"generation"},
+}
 
 
 def main() -> int:
@@ -48,15 +53,16 @@ def main() -> int:
     parser.add_argument("--programs", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--llama-cpp", type=Path, required=True)
+    parser.add_argument("--ik-llama-cpp", type=Path, required=True)
     parser.add_argument("suites", nargs="*", choices=list(SUITES))
     arguments = parser.parse_args()
-    has_llama_cpp = (arguments.llama_cpp / "build/bin/llama-batched-bench").is_file()
-    if not has_llama_cpp and NEED_LLAMA_CPP.intersection(arguments.suites or SUITES):
-        parser.error("set LLAMA_CPP to a built llama.cpp tree; docs/performance.md says how")
+    peers = arguments.llama_cpp.resolve(), arguments.ik_llama_cpp.resolve()
+    for tree, (variable, suites) in zip(peers, NEED_PEERS.items(), strict=True):
+        is_built = (tree / "build/bin/llama-batched-bench").is_file()
+        if not is_built and suites.intersection(arguments.suites or SUITES):
+            parser.error(f"set {variable} to that peer's built tree; see docs/performance.md")
 
-    environment = Environment(
-        arguments.programs.resolve(), arguments.work, arguments.llama_cpp.resolve()
-    )
+    environment = Environment(arguments.programs.resolve(), arguments.work, *peers)
     missed = 0
     for name in arguments.suites or SUITES:
         print(f"\n== {name}, on {environment.threads} threads", flush=True)

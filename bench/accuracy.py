@@ -1,4 +1,4 @@
-"""Mean KL divergence from float32, over two windows of 512 tokens of English."""
+"""Mean KL divergence from float32, on text that people wrote."""
 
 import re
 import subprocess
@@ -9,53 +9,66 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from .environment import ENGLISH, Environment
+from . import texts
+from .environment import Environment
 from .figures import Figure, at_most
 
-WINDOW, WINDOWS = 512, 2
-# The positions that llama-perplexity scores.
-SECOND_HALF = slice(WINDOW // 2, WINDOW - 1)
+LONG, INT8_LIMIT = 4096, 0.005
+SHORT, SHORT_WINDOWS = 512, 4
+# The positions of a short window that llama-perplexity scores.
+SECOND_HALF = slice(SHORT // 2, SHORT - 1)
 
 
-def our_kl(environment: Environment, model: Path, scheme: str, windows: Any, reference: Any) -> Any:
+def our_kl(
+    environment: Environment, artifact: Path, original: Any, windows: list[list[int]]
+) -> Any:
     """For each position of each window."""
-    logits = []
-    with environment.artifact(model, scheme) as artifact:
-        for window in windows.tolist():
-            command = [
-                str(environment.programs / "examples/logits"),
-                str(artifact),
-                *map(str, window),
-            ]
-            raw = bytearray(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-            logits.append(torch.frombuffer(raw, dtype=torch.float32).view(WINDOW, -1))
-    return (reference.exp() * (reference - torch.stack(logits).log_softmax(-1))).sum(-1)
+    kls = []
+    for window in windows:
+        command = [str(environment.programs / "examples/logits"), str(artifact), *map(str, window)]
+        raw = bytearray(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        ours = torch.frombuffer(raw, dtype=torch.float32).view(len(window), -1).log_softmax(-1)
+        with torch.inference_mode():
+            reference = original(torch.tensor([window]), use_cache=False).logits[0].log_softmax(-1)
+        kls.append((reference.exp() * (reference - ours)).sum(-1))
+    return torch.stack(kls)
 
 
-def their_kl(environment: Environment, model: Path, kinds: list[str]) -> Iterator[float]:
+def q4_0_kl(environment: Environment, model: Path, text: str) -> float:
     with environment.scratch() as scratch:
-        options = ["-f", ENGLISH, "-c", WINDOW, "--chunks", WINDOWS, "-t", environment.threads]
-        options += ["--kl-divergence-base", scratch / "float32"]
+        (scratch / "text").write_text(text)
+        options = ["-f", scratch / "text", "-c", SHORT, "--chunks", SHORT_WINDOWS]
+        options += ["-t", environment.threads, "--kl-divergence-base", scratch / "float32"]
         environment.llama("perplexity", "-m", environment.gguf(model, "f32"), *options)
-        for kind in kinds:
-            gguf = environment.gguf(model, kind)
-            report = environment.llama("perplexity", "-m", gguf, "--kl-divergence", *options)
-            yield float(re.findall(r"Mean\s+KLD:\s+([\d.]+)", report)[0])
+        gguf = environment.gguf(model, "Q4_0")
+        report = environment.llama("perplexity", "-m", gguf, "--kl-divergence", *options)
+    return float(re.findall(r"Mean\s+KLD:\s+([\d.]+)", report)[0])
+
+
+def windows_of(tokens: list[int], size: int, count: int) -> list[list[int]]:
+    assert len(tokens) >= size * count
+    return [tokens[start : start + size] for start in range(0, size * count, size)]
 
 
 def run(environment: Environment) -> Iterator[Figure]:
     for size in ["135M", "360M", "1.7B"]:
         model = environment.smollm2(size)
-        tokens = AutoTokenizer.from_pretrained(model).encode(ENGLISH.read_text())
-        windows = torch.tensor(tokens[: WINDOW * WINDOWS]).view(WINDOWS, WINDOW)
-        with torch.inference_mode():
-            original = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
-            reference = original(windows).logits.log_softmax(-1)
-            del original
-        int8, int4 = (our_kl(environment, model, s, windows, reference) for s in ["int8", "int4"])
-        q8_0, q4_0 = their_kl(environment, model, ["Q8_0", "Q4_0"])
-        yield at_most(f"{size} int8, all positions", float(int8.mean()), 0.01, "nats")
-        eight, four = (float(kl[:, SECOND_HALF].mean()) for kl in (int8, int4))
-        yield Figure(f"{size} int8, second halves", f"{eight:.4f} nats, Q8_0 {q8_0:.4f}")
-        text = f"{four:.4f} nats, Q4_0 {q4_0:.4f}"
-        yield Figure(f"{size} int4, second halves", text, four <= q4_0)
+        tokenizer = AutoTokenizer.from_pretrained(model)
+        manual, requests = (tokenizer.encode(text) for text in (texts.manual(), texts.requests()))
+        original = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+
+        with environment.artifact(model, "int8") as artifact:
+            windows = windows_of(manual, LONG, 1) + windows_of(requests, LONG, 2)
+            kl = our_kl(environment, artifact, original, windows)
+        yield at_most(f"{size} int8, {kl.numel()} positions", float(kl.mean()), INT8_LIMIT, "nats")
+        name = f"{size} int8, the last {SHORT} of each {LONG}"
+        yield at_most(name, float(kl[:, -SHORT:].mean()), INT8_LIMIT, "nats")
+
+        with environment.artifact(model, "int4") as artifact:
+            kl = our_kl(environment, artifact, original, windows_of(requests, SHORT, SHORT_WINDOWS))
+        del original
+        ours, theirs = (
+            float(kl[:, SECOND_HALF].mean()),
+            q4_0_kl(environment, model, texts.requests()),
+        )
+        yield Figure(f"{size} int4", f"{ours:.4f} nats, Q4_0 {theirs:.4f}", ours <= theirs)

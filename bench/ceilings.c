@@ -1,30 +1,34 @@
-// What this machine's cores can do at best: 16-bit multiply-adds on registers, and memory reads.
-// Prints both, each per second and for all threads together.
+// What this machine's cores can do at best: multiply-adds of 16 bits and of 8 on registers, and
+// memory reads. Prints the three, each per second and for all threads together.
 
 #include <immintrin.h>
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum { SUMS = 12, STEPS = 20000000, BYTES = 1 << 30, ROUNDS = 5 };
 
-static double multiply_adds(void) {
-    double started = omp_get_wtime();
-#pragma omp parallel
-    {
-        __m256i sums[SUMS] = {0}, factor = _mm256_set1_epi16(3);
-        for (int step = 0; step < STEPS; step++) {
+static inline __attribute__((always_inline)) void multiply(int bits) {
+    __m256i sums[SUMS] = {0}, factor = _mm256_set1_epi16(3);
+    for (int step = 0; step < STEPS; step++) {
 #pragma GCC unroll 12
-            for (int at = 0; at < SUMS; at++) {
-                // Keeps the compiler from seeing that the product never changes.
-                __asm__ volatile("" : "+x"(factor));
-                sums[at] = _mm256_add_epi32(sums[at], _mm256_madd_epi16(factor, factor));
-                __asm__ volatile("" : "+x"(sums[at]));
-            }
+        for (int at = 0; at < SUMS; at++) {
+            // Keeps the compiler from seeing that the product never changes.
+            __asm__ volatile("" : "+x"(factor));
+            sums[at] = bits == 16 ? _mm256_add_epi32(sums[at], _mm256_madd_epi16(factor, factor))
+                                  : _mm256_add_epi16(sums[at], _mm256_maddubs_epi16(factor, factor));
+            __asm__ volatile("" : "+x"(sums[at]));
         }
     }
-    return 16.0 * SUMS * STEPS * omp_get_max_threads() / (omp_get_wtime() - started);
+}
+
+static double multiply_adds(int bits) {
+    double started = omp_get_wtime();
+#pragma omp parallel
+    bits == 16 ? multiply(16) : multiply(8);
+    return 256.0 / bits * SUMS * STEPS * omp_get_max_threads() / (omp_get_wtime() - started);
 }
 
 static double bytes_read(const long *memory) {
@@ -37,12 +41,16 @@ static double bytes_read(const long *memory) {
 }
 
 int main(void) {
-    long *memory = memset(malloc(BYTES), 1, BYTES);
-    double arithmetic = 0, reading = 0;
+    long *memory = malloc(BYTES);
+    // As our weights are, in huge pages. The advice must start at a page.
+    madvise((void *)((size_t)memory & ~4095ul), BYTES, MADV_HUGEPAGE);
+    memset(memory, 1, BYTES);
+    double best[3] = {0};
     for (int round = 0; round < ROUNDS; round++) {
-        double rates[] = {multiply_adds(), bytes_read(memory)};
-        if (rates[0] > arithmetic) arithmetic = rates[0];
-        if (rates[1] > reading) reading = rates[1];
+        double rates[] = {multiply_adds(16), multiply_adds(8), bytes_read(memory)};
+        for (int at = 0; at < 3; at++) {
+            if (rates[at] > best[at]) best[at] = rates[at];
+        }
     }
-    printf("%.0f %.0f\n", arithmetic, reading);
+    printf("%.0f %.0f %.0f\n", best[0], best[1], best[2]);
 }

@@ -34,6 +34,19 @@ def output_of(*command: object) -> str:
     return output
 
 
+def post(url: str, request: dict[str, object]) -> dict[str, Any]:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(url, json.dumps(request).encode()) as response:
+        answer: dict[str, Any] = json.load(response)
+    return answer
+
+
+def pandalm_folder() -> Path:
+    if "TILTYARD_PANDALM" not in os.environ:
+        sys.exit("set TILTYARD_PANDALM; docs/testing.md says to what")
+    return Path(os.environ["TILTYARD_PANDALM"])
+
+
 def peak_bytes(pid: int) -> int:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
@@ -44,10 +57,7 @@ class Predictor:
     pid: int
 
     def complete(self, **request: object) -> dict[str, Any]:
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"{self.url}/v1/completions", json.dumps(request).encode()) as response:
-            answer: dict[str, Any] = json.load(response)
-        return answer
+        return post(f"{self.url}/v1/completions", request)
 
     def peak_bytes(self) -> int:
         return peak_bytes(self.pid)
@@ -63,6 +73,7 @@ class Environment:
     # Downloads and llama.cpp's files are kept here. Our own artifacts are made anew each time.
     work: Path
     llama_cpp: Path
+    ik_llama_cpp: Path
     threads: int = len(os.sched_getaffinity(0))
 
     def smollm2(self, size: str) -> Path:

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM
 
-from .environment import ENGLISH, Environment
+from .environment import Environment
 from .figures import Figure, side_by_side, speedup
-from .generation import PEER_FLAGS, PROMPT, ours, theirs
+from .workload import Workload
 
-CANDIDATES, ROUNDS, TARGET = 16, 3, 1.5
+WORKLOAD, ROUNDS, TARGET = Workload(512, 16, 64), 3, 1.5
+# llama.cpp runs with whichever of these is fastest for the model.
+PEER_FLAGS = ["-fa on -kvu", "-fa off -kvu"]
 # Also with a cache for each candidate, which fails on recurrent states.
-FLAGS_FOR_WINDOWS = [*PEER_FLAGS, ("-fa", "on", "-c", "12288")]
+FLAGS_FOR_WINDOWS = [*PEER_FLAGS, "-fa on -c 12288"]
 GEMMA: dict[str, Any] = {
     "model_type": "gemma3_text",
     "vocab_size": 262_144,
@@ -61,10 +63,10 @@ def generated(environment: Environment, name: str) -> Path:
 def run(environment: Environment) -> Iterator[Figure]:
     for name in SHAPES:
         model = generated(environment, name)
-        prompt = AutoTokenizer.from_pretrained(model).encode(ENGLISH.read_text())[:PROMPT]
-        peer = partial(theirs, environment, environment.gguf(model, "Q8_0"), CANDIDATES)
+        prompt = WORKLOAD.prompt_for(model)
+        peer = partial(WORKLOAD.llama_cpp, environment, environment.gguf(model, "Q8_0"))
         with environment.artifact(model) as artifact, environment.predictor(artifact) as server:
             flags = min(FLAGS_FOR_WINDOWS if "Gemma" in name else PEER_FLAGS, key=peer)
-            trials = partial(ours, server, prompt, CANDIDATES), partial(peer, flags)
+            trials = partial(WORKLOAD.ours, server, prompt), partial(peer, flags)
             our_time, their_time = side_by_side(ROUNDS, *trials)
-        yield speedup(name, our_time, f"Q8_0 {' '.join(flags)}", their_time, TARGET)
+        yield speedup(name, our_time, f"Q8_0 {flags}", their_time, TARGET)

@@ -70,7 +70,7 @@ def run(environment: Environment) -> Iterator[Figure]:
             arguments = [gguf, out / "model.gguf", kind, environment.threads]
             return timed(partial(environment.llama, "quantize", *arguments))
 
-    for scheme, kind, target in [("int8", "Q8_0", 2.0), ("int4", "Q4_0", None)]:
+    for scheme, kind, target in [("int8", "Q8_0", 2.0), ("int4", "Q4_0", 1.0)]:
         our_time, their_time = side_by_side(5, partial(ours, scheme), partial(theirs, kind))
         yield speedup(f"1.7B to {scheme}", our_time, f"llama-quantize {kind}", their_time, target)
 

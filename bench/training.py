@@ -1,7 +1,6 @@
 """Training a judge: its agreement with people, its time beside PyTorch's, and how it scales."""
 
 import json
-import os
 import random
 import sys
 import time
@@ -14,7 +13,7 @@ from typing import Any
 import torch
 
 from . import torch_judge
-from .environment import ENGLISH, PEAK_KILOBYTES, ROOT, Environment, output_of
+from .environment import ENGLISH, PEAK_KILOBYTES, ROOT, Environment, output_of, pandalm_folder
 from .figures import Figure, at_most, side_by_side, speedup, timed
 
 
@@ -37,12 +36,8 @@ def train(environment: Environment, base: Path, pairs: Path) -> Trained:
 
 
 def pandalm(folder: Path) -> Path:
-    if "TILTYARD_PANDALM" not in os.environ:
-        sys.exit("set TILTYARD_PANDALM; docs/testing.md says to what")
     script = ROOT / "integration-tests/interop/pandalm.py"
-    (folder / "pandalm").write_text(
-        output_of(sys.executable, script, os.environ["TILTYARD_PANDALM"])
-    )
+    (folder / "pandalm").write_text(output_of(sys.executable, script, pandalm_folder()))
     return folder / "pandalm"
 
 

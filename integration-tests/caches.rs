@@ -66,7 +66,7 @@ async fn each_candidate_goes_on_as_its_whole_text_would_whatever_else_is_in_the_
                 }
             }
             assert_ne!(output.replies[0], output.replies[1], "{name}");
-            assert_eq!(output, alone(&model, request), "{name}");
+            assert_eq!(output.replies, alone(&model, request).replies, "{name}");
         }
     }
 }
@@ -99,6 +99,34 @@ async fn a_cached_prompt_is_resumed_where_it_can_be_and_changes_no_reply() {
 }
 
 #[tokio::test]
+async fn requests_that_come_together_read_their_prompt_once_and_change_no_reply() {
+    let scratch = Scratch::new();
+    for name in mixed_generators() {
+        let model = load(&scratch.quantize(&fixture(&name), &[]).await, Cpu::best());
+        let requests = [1, 2, 3].map(|seed| Request { seed, ..request(&prompt(300), 4) });
+        let of_another = Request { cache_scope: "bob".to_owned(), ..request(&prompt(300), 4) };
+        let requests = [&requests[..], &[of_another]].concat();
+        let together = run(&model, &mut Scheduler::new(&model, 0), &requests);
+        let shared = requests[0].clone().check(&model.outline(), 1 << 20).unwrap().shared_tokens();
+        let is_shared = Vec::from_iter(together.iter().map(|it| it.cached_tokens >= shared));
+        assert_eq!((shared, &is_shared[..]), (272, &[false, true, true, false][..]), "{name}");
+        for (request, output) in requests.into_iter().zip(together) {
+            assert_eq!(output.replies, alone(&model, request).replies, "{name}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_may_read_its_prompt_by_itself_takes_room_for_all_of_it() {
+    let scratch = Scratch::new();
+    let model = load(&scratch.quantize(&fixture("tiny-phi3"), &[]).await, Cpu::best()).outline();
+    let scored = Request { score_prompt: true, ..request(&prompt(50), 1) };
+    // The second becomes long, and is then rotated anew.
+    let requests = [request(&prompt(50), 1), request(&prompt(50), 100), scored];
+    assert_eq!(requests.map(|it| it.check(&model, 1 << 20).unwrap().shared_tokens()), [32, 0, 0]);
+}
+
+#[tokio::test]
 async fn recurrent_states_count_against_the_pool_and_the_prefix_cache() {
     let scratch = Scratch::new();
     let model = load(&scratch.quantize(&fixture("tiny-qwen3_5"), &[]).await, Cpu::best());
@@ -109,7 +137,7 @@ async fn recurrent_states_count_against_the_pool_and_the_prefix_cache() {
     assert_eq!(check(32 + 3 * 5 + states).unwrap().request().max_tokens, 5);
     assert!(matches!(check(32 + 3 * 16), Err(RequestError::TooLarge { .. })));
 
-    let entry_bytes = (32 * footprint.token_bytes + footprint.state_bytes) as usize;
+    let entry_bytes = (16 * footprint.token_bytes + footprint.state_bytes) as usize;
     let cached = [entry_bytes, entry_bytes - 1].map(|bytes| {
         let scheduler = &mut Scheduler::new(&model, bytes);
         [(); 2].map(|()| run(&model, scheduler, std::slice::from_ref(&request))[0].cached_tokens)

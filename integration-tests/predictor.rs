@@ -166,15 +166,15 @@ async fn a_seed_fixes_the_replies_whatever_else_is_in_the_batch_or_the_cache() {
 
 #[tokio::test]
 async fn the_prefix_cache_forgets_the_oldest_prompt_at_its_limit() {
-    // The model takes 512 bytes a token, so this holds two prompts of 1,000 tokens.
+    // The model takes 256 bytes a token, so this holds two prompts of 2,000 tokens.
     let (predictor, ..) = serve("tiny-llama", &["--prefix-cache-mb", "1"]).await;
     let mut cached = Vec::new();
-    for (token, len) in [(5, 900), (5, 1000), (6, 1000), (7, 1000), (6, 1000), (5, 1000)] {
+    for (token, len) in [(5, 1800), (5, 2000), (6, 2000), (7, 2000), (6, 2000), (5, 2000)] {
         let answer =
             predictor.complete(&json!({"prompt": vec![token; len], "max_tokens": 1})).await;
         cached.push(answer["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap());
     }
-    assert_eq!(cached, [0, 900, 0, 0, 999, 0]);
+    assert_eq!(cached, [0, 1800, 0, 0, 1999, 0]);
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ mod access;
 mod chats;
 mod resuming;
 pub(crate) mod server;
+mod sharing;
 mod shipping;
 mod verdicts;
 

@@ -38,7 +38,6 @@ fn program_by(launcher: &[String], name: &str) -> Command {
     command
         .env("AWS_EC2_METADATA_DISABLED", "true")
         .env("HF_TOKEN_PATH", "/dev/null")
-        .env("TILTYARD_DEVICE", "cpu")
         .kill_on_drop(true);
     command
 }
@@ -125,6 +124,11 @@ impl Running {
     /// `None` once it has closed its output.
     pub(crate) async fn line(&mut self) -> Option<String> {
         patiently("a line of output", self.lines.next_line()).await.unwrap()
+    }
+
+    /// However long that takes. Waiting for the process itself would stop it, by closing its input.
+    pub(crate) async fn until_its_output_ends(&mut self) {
+        while self.lines.next_line().await.unwrap().is_some() {}
     }
 
     /// The first address in a service's first line.

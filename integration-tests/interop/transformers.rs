@@ -2,15 +2,17 @@
 
 mod checkpoints;
 mod variations;
+mod widened;
 
 use std::path::Path;
 
 use tiltyard_engine::{Classifier, Tokenizer};
 use tiltyard_kernels::{Cpu, Rows};
 
+use self::widened::widened;
 use super::{succeed, tool};
 use crate::{
-    accuracy::{Expected, load, mean_kl},
+    accuracy::{Expected, largest_difference, load, mean_kl},
     families::mixed_generators,
     harness::{Cli, Platform, Scratch, assert_in_order, fixture, repository},
 };
@@ -76,9 +78,15 @@ async fn transformers_reads_every_kind_of_artifact_as_the_engine_does() {
         reference(&scratch, "logits", &artifacts.iter().map(String::as_str).collect::<Vec<_>>())
             .await;
     for (number, artifact) in artifacts.iter().enumerate() {
-        let ours =
-            load(artifact, Cpu::best()).logits(&expected.tokens(&format!("{number}.tokens")));
+        let tokens = expected.tokens(&format!("{number}.tokens"));
+        let mut ours = load(artifact, Cpu::best()).logits(&tokens);
         let theirs = expected.rows(&format!("{number}.logits"));
+        if artifact.ends_with("int4") {
+            let of_weights = mean_kl(&expected.rows(&format!("{}.logits", number + 1)), &theirs);
+            let of_activations = mean_kl(&theirs, &ours);
+            assert!(of_activations < of_weights / 20.0, "{artifact}: {of_activations} nats");
+            ours = load(&widened(artifact), Cpu::best()).logits(&tokens);
+        }
         let mut kls = Vec::from_iter(
             (0..ours.count()).map(|row| mean_kl(&theirs.select(&[row]), &ours.select(&[row]))),
         );
@@ -108,8 +116,18 @@ async fn transformers_reads_every_kind_of_classifier_as_the_engine_does() {
     let artifacts = Vec::from_iter(artifacts.iter().map(String::as_str));
     let expected = reference(&scratch, "pairs", &artifacts).await;
     for (number, artifact) in artifacts.iter().enumerate() {
-        let classifier = Classifier::load(Path::new(artifact), Cpu::best()).unwrap();
-        let error = expected.pairs_error(&format!("{number}.pairs"), &classifier);
+        let key = format!("{number}.pairs");
+        let error_of = |folder: &str| {
+            expected.pairs_error(&key, &Classifier::load(Path::new(folder), Cpu::best()).unwrap())
+        };
+        let (mut error, is_int4) = (error_of(artifact), number % 2 == 1);
+        if is_int4 {
+            let of_int8 = expected.rows(&format!("{}.pairs", number - 1));
+            let of_weights =
+                largest_difference(&Vec::from_iter(of_int8.iter()), &expected.rows(&key));
+            assert!(error < of_weights / 4.0, "artifact {number}: its activations cost {error}");
+            error = error_of(&widened(artifact));
+        }
         assert!(error < 0.003, "artifact {number}: off by {error}");
     }
 }

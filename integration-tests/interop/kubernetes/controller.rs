@@ -148,7 +148,7 @@ async fn run_once<'a>(node: &Node, pod: &'a Pod, report: &Report<'_>) -> (&'a st
             sleep(POLL).await;
         }
         report.set("Ready", "UpToDate", json!({})).await;
-        process.line().await;
+        process.until_its_output_ends().await;
     }
     (text(&container["name"]), process.child.wait().await.unwrap().code().unwrap_or(137))
 }

@@ -6,11 +6,9 @@ use tiltyard_kernels::{
     quantize::{Cuda, CudaError, Layout, Quantized},
 };
 
-use crate::task::Task;
-
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub(crate) enum DeviceChoice {
-    /// A GPU if one works, and otherwise the CPU
+    /// Whichever is known to be faster, which is the CPU
     Auto,
     Cpu,
     Cuda,
@@ -22,19 +20,11 @@ pub(crate) enum Device {
 }
 
 impl Device {
-    pub(crate) fn open(choice: DeviceChoice, task: &Task) -> Result<Self, Failure> {
-        let cpu = Self::Cpu(Cpu::best());
-        let gpu = || Cuda::open().map(|cuda| Self::Cuda(Box::new(cuda)));
-        match choice {
-            DeviceChoice::Cpu => Ok(cpu),
-            DeviceChoice::Cuda => gpu().map_err(gpu_failure),
-            DeviceChoice::Auto => Ok(gpu().unwrap_or_else(|error| {
-                if !matches!(error, CudaError::NoDriver) {
-                    task.warn(format!("using the CPU, because {error}"));
-                }
-                cpu
-            })),
-        }
+    pub(crate) fn open(choice: DeviceChoice) -> Result<Self, Failure> {
+        Ok(match choice {
+            DeviceChoice::Auto | DeviceChoice::Cpu => Self::Cpu(Cpu::best()),
+            DeviceChoice::Cuda => Self::Cuda(Box::new(Cuda::open().map_err(gpu_failure)?)),
+        })
     }
 
     pub(crate) fn name(&self) -> String {

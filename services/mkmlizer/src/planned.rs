@@ -70,7 +70,7 @@ impl Files {
                 (&**folder, &of_artifact, manifest.parameters, manifest.bytes())
             }
         };
-        let footprint = architecture.footprint();
+        let footprint = architecture.footprint_at(scheme);
         Ok(Summary {
             architecture: architecture.name.clone(),
             arithmetic: architecture.arithmetic(),

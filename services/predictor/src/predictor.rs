@@ -12,6 +12,7 @@ use tiltyard_engine::{
     RewardModel,
     prompter::{PromptError, Prompter},
 };
+use tiltyard_host::telemetry::Metrics;
 
 use crate::{
     artifacts::{Loaded, Writer},
@@ -30,6 +31,7 @@ pub(crate) struct Predictor {
     /// For a request that brings no settings.
     pub(crate) default_profile: Profile,
     pub(crate) request_memory: RequestMemory,
+    pub(crate) metrics: Metrics,
     runner: Arc<Runner>,
     background: Arc<Runner>,
 }
@@ -73,7 +75,10 @@ impl Predictor {
         });
         let profile = Profile::new(settings, writer.as_ref(), reward.as_ref());
         let generator = writer.as_ref().map(|writer| writer.generator.clone());
-        let start = |priority| Runner::start(generator.clone(), pools.clone(), limits, priority);
+        let metrics = Metrics::default();
+        let start = |priority| {
+            Runner::start(generator.clone(), pools.clone(), limits, priority, metrics.clone())
+        };
         Ok(Arc::new(Self {
             default_profile: profile.map_err(Failure::from)?,
             request_memory: if needed_tokens.is_some() {
@@ -83,6 +88,7 @@ impl Predictor {
             },
             runner: start(Priority::Normal)?,
             background: start(Priority::Background)?,
+            metrics,
             name,
             writer,
             needed_tokens,

@@ -95,7 +95,7 @@ impl Caches {
         self.limits.tokens.unwrap_or(self.needed_tokens)
     }
 
-    /// Recent prompts never take more than running ones can.
+    /// For each engine. Recent prompts never take more than running ones can.
     pub fn prefix_bytes(self, generator: Footprint) -> u64 {
         self.limits.prefix_bytes.min(u64::from(self.generator_tokens()) * generator.token_bytes)
     }
@@ -112,9 +112,9 @@ impl Caches {
         tokens.saturating_add(states.try_into().unwrap_or(u32::MAX))
     }
 
-    /// vLLM keeps 16 bits of a number where we keep 32, so this holds two full requests.
+    /// vLLM keeps 16 bits of a number, so this holds at least two full requests.
     pub fn vllm_cache_bytes(self, generator: Footprint) -> u64 {
-        u64::from(self.generator_tokens()) * generator.token_bytes
+        2 * u64::from(self.generator_tokens()) * generator.token_bytes
     }
 
     /// With `vllm_gpus`, vLLM runs the generator on the same machine: on so many GPUs, or on its CPU.
@@ -143,7 +143,7 @@ impl Caches {
         };
         let generator = generator.map_or(0, |model| {
             let tokens = self.generator_tokens().saturating_add(POOL_OVERRUN_TOKENS);
-            running(model, tokens) + self.prefix_bytes(model.footprint)
+            running(model, tokens) + ENGINES * self.prefix_bytes(model.footprint)
         });
         let reward = reward.map_or(0, |model| running(model, self.reward_tokens(model.footprint)));
         PROGRAM_BYTES + REQUEST_BYTES + generator + reward

@@ -65,13 +65,13 @@ impl<'runs, 'a> Batch<'runs, 'a> {
 
     /// Caches the keys and values with which each token's row ends.
     pub(crate) fn remember(&mut self, slot: usize, qkv: &Rows) {
-        let spans = self.spans();
+        let (spans, rows) = (self.spans(), Vec::from_iter(qkv.iter()));
         self.runs.par_iter_mut().zip(spans).for_each(|(run, span)| {
             // Such a network reads a text in one pass, so all of its layers can use one slot.
             if self.is_bidirectional {
                 run.own.keys[slot].clear();
             }
-            run.own.keys[slot].extend(qkv.iter().skip(span.start).take(span.len()));
+            run.own.keys[slot].extend(self.cpu, &rows[span]);
         });
     }
 

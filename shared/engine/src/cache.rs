@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tiltyard_domain::memory::BLOCK_TOKENS;
-use tiltyard_kernels::{DeltaHeads, DeltaState, Heads, LayerCache};
+use tiltyard_kernels::{CacheFormat, DeltaHeads, DeltaState, Heads, LayerCache};
 
 /// How far before its end any prompt can be resumed. The next turn of a chat often leaves out the
 /// last few tokens of this one's prompt, such as an empty pair of `<think>` tags.
@@ -18,6 +18,7 @@ pub(crate) fn round_to_blocks(tokens: usize) -> usize {
 #[derive(Debug, Default)]
 pub(crate) struct CacheLayout {
     pub(crate) attention: Vec<AttentionSlot>,
+    pub(crate) format: CacheFormat,
     pub(crate) recurrent: Vec<DeltaHeads>,
     /// In a text of more tokens than this, every token is rotated differently.
     pub(crate) long_after: Option<usize>,
@@ -35,9 +36,16 @@ impl CacheLayout {
         Self { attention: vec![AttentionSlot { heads, window: None }; slots], ..Self::default() }
     }
 
+    pub(crate) fn in_format_for(self, is_unrounded: bool) -> Self {
+        Self {
+            format: if is_unrounded { CacheFormat::Exact } else { CacheFormat::Rounded },
+            ..self
+        }
+    }
+
     /// While every window still holds the token.
     pub(crate) fn token_bytes(&self) -> usize {
-        self.attention.iter().map(|slot| slot.heads.cache_bytes()).sum()
+        self.attention.iter().map(|slot| slot.heads.cache_bytes(self.format)).sum()
     }
 
     pub(crate) fn state_bytes(&self) -> usize {
@@ -50,6 +58,7 @@ impl CacheLayout {
 }
 
 /// Every layer's keys and values, or recurrent state, for a run of tokens.
+#[derive(Clone)]
 pub(crate) struct Cache {
     layout: Arc<CacheLayout>,
     pub(crate) keys: Vec<LayerCache>,
@@ -58,16 +67,10 @@ pub(crate) struct Cache {
     is_long: bool,
 }
 
-/// The recurrent states at one position, which cannot be worked out from later ones.
-pub(crate) struct Bookmark {
-    states: Vec<DeltaState>,
-    len: usize,
-}
-
 impl Cache {
-    /// With room for `capacity` of the tokens of a text that has `text_tokens` in all.
-    pub(crate) fn new(layout: &Arc<CacheLayout>, capacity: usize, text_tokens: usize) -> Self {
-        let keys = layout.attention.iter().map(|slot| LayerCache::new(slot.heads, capacity));
+    /// An empty one, for tokens of a text that has `text_tokens` in all.
+    pub(crate) fn new(layout: &Arc<CacheLayout>, text_tokens: usize) -> Self {
+        let keys = layout.attention.iter().map(|slot| LayerCache::new(slot.heads, layout.format));
         Self {
             layout: Arc::clone(layout),
             keys: keys.collect(),
@@ -88,8 +91,9 @@ impl Cache {
 
     pub(crate) fn bytes(&self) -> usize {
         let slots = self.keys.iter().zip(&self.layout.attention);
-        let held =
-            slots.map(|(it, slot)| round_to_blocks(it.held().len()) * slot.heads.cache_bytes());
+        let held = slots.map(|(it, slot)| {
+            round_to_blocks(it.held().len()) * slot.heads.cache_bytes(self.layout.format)
+        });
         held.sum::<usize>() + self.layout.state_bytes()
     }
 
@@ -101,18 +105,6 @@ impl Cache {
                 keys.forget_before(self.len.saturating_sub(window + REWIND_TOKENS));
             }
         }
-    }
-
-    pub(crate) fn bookmark(&self) -> Bookmark {
-        Bookmark { states: self.states.clone(), len: self.len }
-    }
-
-    /// Readies it to be kept for [`Self::resume_from`], which is all that it is good for afterwards.
-    pub(crate) fn put_aside(&mut self, bookmark: Option<Bookmark>) {
-        if let Some(Bookmark { states, len }) = bookmark {
-            (self.states, self.len) = (states, len);
-        }
-        self.keys.iter_mut().for_each(LayerCache::shrink);
     }
 
     /// How many tokens this empty cache can take over from `other`, whose first `in_common` suit it.
@@ -127,13 +119,12 @@ impl Cache {
         if can_resume { len } else { 0 }
     }
 
-    /// Fills this empty cache with as much as is [resumable](Self::resumable).
+    /// Fills this empty cache with as much as is [resumable](Self::resumable). The two then share
+    /// the memory of their whole blocks.
     pub(crate) fn resume_from(&mut self, other: &Self, in_common: usize) {
         self.len = self.resumable(other, in_common);
         if self.len > 0 {
-            for (keys, other) in self.keys.iter_mut().zip(&other.keys) {
-                keys.copy_from(other, self.len);
-            }
+            self.keys = other.keys.iter().map(|keys| keys.prefix(self.len)).collect();
             self.states.clone_from(&other.states);
         }
     }
@@ -141,15 +132,17 @@ impl Cache {
 
 #[cfg(test)]
 mod tests {
+    use tiltyard_kernels::Cpu;
+
     use super::*;
 
     const HEADS: Heads = Heads { queries: 1, keys: 1, dim: 16 };
 
     /// A cache that has read so many tokens, in passes of ten.
     fn filled(layout: &Arc<CacheLayout>, tokens: usize) -> Cache {
-        let mut cache = Cache::new(layout, tokens, tokens);
+        let mut cache = Cache::new(layout, tokens);
         for _ in 0..tokens / 10 {
-            cache.keys.iter_mut().for_each(|keys| keys.extend([&[0.0; 48][..]; 10].into_iter()));
+            cache.keys.iter_mut().for_each(|keys| keys.extend(Cpu::best(), &[&[0.0; 48][..]; 10]));
             cache.advance(10);
         }
         cache
@@ -159,8 +152,8 @@ mod tests {
     fn a_sliding_layer_holds_only_its_window_and_resumes_only_where_it_has_all_of_one() {
         let attention = vec![AttentionSlot { heads: HEADS, window: Some(32) }];
         let layout = Arc::new(CacheLayout { attention, ..CacheLayout::default() });
-        let (long, empty) = (filled(&layout, 1000), Cache::new(&layout, 0, 0));
-        assert_eq!(long.bytes(), 64 * HEADS.cache_bytes());
+        let (long, empty) = (filled(&layout, 1000), Cache::new(&layout, 0));
+        assert_eq!(long.bytes(), 64 * HEADS.cache_bytes(layout.format));
         let resumed =
             [1000, 1000 - REWIND_TOKENS, 975, 974, 5].map(|it| empty.resumable(&long, it));
         assert_eq!(resumed, [1000, 984, 975, 0, 0]);
@@ -168,13 +161,10 @@ mod tests {
     }
 
     #[test]
-    fn a_recurrent_state_resumes_only_at_its_bookmark() {
+    fn a_recurrent_state_resumes_only_at_its_end() {
         let heads = DeltaHeads { keys: 1, values: 1, key_dim: 32, value_dim: 32, taps: 1 };
         let layout = Arc::new(CacheLayout { recurrent: vec![heads], ..CacheLayout::default() });
-        let (mut cache, empty) = (filled(&layout, 50), Cache::new(&layout, 0, 0));
-        let bookmark = cache.bookmark();
-        cache.advance(10);
-        cache.put_aside(Some(bookmark));
+        let (cache, empty) = (filled(&layout, 50), Cache::new(&layout, 0));
         assert_eq!([60, 50, 49].map(|it| empty.resumable(&cache, it)), [50, 50, 0]);
         assert_eq!(cache.bytes(), 32 * 32 * size_of::<f32>());
     }

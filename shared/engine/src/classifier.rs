@@ -135,9 +135,7 @@ impl Classifier {
             Some(*total)
         });
         let inputs = &inputs[..totals.take_while(|&total| total <= limit).count().max(1)];
-        let cache =
-            |Input { tokens, .. }: &Input| self.model.cache(tokens.len() - start, tokens.len());
-        let mut caches: Vec<_> = inputs.iter().map(cache).collect();
+        let mut caches = Vec::from_iter(inputs.iter().map(|it| self.model.cache(it.tokens.len())));
         let mut runs = Vec::new();
         for (input, own) in inputs.iter().zip(&mut caches) {
             let mut tokens = &input.tokens[start..];

@@ -43,13 +43,12 @@ impl Model {
             cpu,
             tensors: Tensors::open(folder)?,
             packing: Packing::from_config(config, &architecture.unpacked())?,
-            is_unrounded: config.get(Packing::UNROUNDED_KEY).is_some_and(|flag| flag == true),
+            is_unrounded: architecture.is_unrounded,
         };
         let outline = || Outline::assemble(folder, config, architecture);
         let (outline, network) = rayon::join(outline, || architecture.load(&weights));
-        let Outline { tokenizer, dimensions, footprint, end_tokens } = outline?;
+        let Outline { tokenizer, dimensions, footprint, end_tokens, cache_layout } = outline?;
         let pad_token = tokens_at(config, "pad_token_id").next();
-        let (cache_layout, network) = (architecture.cache_layout().into(), network?);
         Ok(Self {
             tokenizer,
             dimensions,
@@ -58,24 +57,26 @@ impl Model {
             end_tokens,
             pad_token,
             cache_layout,
-            network,
+            network: network?,
         })
     }
 
     pub fn outline(&self) -> Outline {
         let (tokenizer, end_tokens) = (Arc::clone(&self.tokenizer), self.end_tokens.clone());
-        Outline { tokenizer, dimensions: self.dimensions, footprint: self.footprint, end_tokens }
+        let Self { dimensions, footprint, .. } = *self;
+        let cache_layout = Arc::clone(&self.cache_layout);
+        Outline { tokenizer, dimensions, footprint, end_tokens, cache_layout }
     }
 
     /// The logits after each token, which must all be in the vocabulary and fit the context.
     pub fn logits(&self, tokens: &[u32]) -> Rows {
-        let own = &mut self.cache(tokens.len(), tokens.len());
+        let own = &mut self.cache(tokens.len());
         self.forward(&mut [Run { shared: None, own, tokens, wanted: tokens.len() }])
     }
 
     /// As [`Cache::new`].
-    pub(crate) fn cache(&self, capacity: usize, text_tokens: usize) -> Cache {
-        Cache::new(&self.cache_layout, capacity, text_tokens)
+    pub(crate) fn cache(&self, text_tokens: usize) -> Cache {
+        Cache::new(&self.cache_layout, text_tokens)
     }
 
     pub(crate) fn forward(&self, runs: &mut [Run<'_>]) -> Rows {

@@ -7,6 +7,7 @@ use tiltyard_domain::artifact::{Footprint, Role};
 use crate::{
     ModelError, Tokenizer,
     architecture::{Architecture, Dimensions},
+    cache::CacheLayout,
     checkpoint::{
         CONFIG_FILE, GENERATION_CONFIG_FILE, Json, SPECIAL_TOKENS_FILE, TOKENIZER_CONFIG_FILE,
         read_json, read_optional_json, tokens_at,
@@ -20,6 +21,7 @@ pub struct Outline {
     pub footprint: Footprint,
     /// Any of these ends a reply.
     pub(crate) end_tokens: Vec<u32>,
+    pub(crate) cache_layout: Arc<CacheLayout>,
 }
 
 impl Outline {
@@ -38,7 +40,8 @@ impl Outline {
         let mut tokenizer = Tokenizer::load(folder)?;
         tokenizer.limit_to(dimensions.vocabulary);
         let end_tokens = end_tokens(folder, config, &tokenizer)?;
-        Ok(Self { tokenizer: Arc::new(tokenizer), dimensions, footprint, end_tokens })
+        let (tokenizer, cache_layout) = (tokenizer.into(), architecture.cache_layout().into());
+        Ok(Self { tokenizer, dimensions, footprint, end_tokens, cache_layout })
     }
 }
 

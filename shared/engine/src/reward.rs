@@ -160,7 +160,7 @@ impl RewardModel {
             texts,
             inputs,
             shared_len,
-            shared: model.cache(shared_len, longest),
+            shared: model.cache(longest),
             logits: Vec::new(),
         }
     }

@@ -5,22 +5,29 @@
 
 use std::convert::identity;
 
-use fearless_simd::{f32x16, prelude::*};
+use fearless_simd::{f32x16, i32x16, prelude::*};
 
 pub(crate) const LANES: usize = 16;
 
 /// Exactly one line of the CPU's cache, so that no load straddles two.
-#[derive(Debug, Clone, Copy, Default)]
-#[repr(align(64))]
+#[derive(Debug, Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
 pub(crate) struct Line(pub(crate) [f32; LANES]);
+
+impl Line {
+    #[inline(always)]
+    pub(crate) fn bits<S: Simd>(&self, simd: S) -> i32x16<S> {
+        f32x16::load_array_ref(simd, &self.0).bitcast()
+    }
+}
 
 /// Adding this to a float below 2^22 rounds it to an integer, ties to even, and leaves that integer
 /// in the low bits.
 pub(crate) const ROUNDER: f32 = 12_582_912.0;
 
-/// Fewer than 16 values, then `padding`.
+/// Up to 16 values, then `padding`.
 #[inline(always)]
-fn padded<S: Simd>(simd: S, values: &[f32], padding: f32) -> f32x16<S> {
+pub(crate) fn padded<S: Simd>(simd: S, values: &[f32], padding: f32) -> f32x16<S> {
     let mut lanes = [padding; LANES];
     lanes[..values.len()].copy_from_slice(values);
     f32x16::load_array(simd, lanes)
@@ -48,7 +55,10 @@ pub(crate) fn sum_of<S: Simd>(
 #[inline(always)]
 pub(crate) fn dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
     let ((left, left_rest), (right, right_rest)) = (left.as_chunks(), right.as_chunks());
-    let mut sums = padded(simd, left_rest, 0.0) * padded(simd, right_rest, 0.0);
+    let mut sums = f32x16::splat(simd, 0.0);
+    if !left_rest.is_empty() {
+        sums = padded(simd, left_rest, 0.0) * padded(simd, right_rest, 0.0);
+    }
     for (left, right) in left.iter().zip(right) {
         sums += f32x16::load_array_ref(simd, left) * f32x16::load_array_ref(simd, right);
     }
@@ -123,6 +133,41 @@ pub(crate) fn update<S: Simd, const N: usize>(
     }
 }
 
+/// Sets the first numbers to the values times `factor`, rounded. They must fit.
+#[inline(always)]
+pub(crate) fn round_to_words<S: Simd>(simd: S, values: &[f32], factor: f32, numbers: &mut [i16]) {
+    let (chunks, rest) = values.as_chunks();
+    let (whole, last) = numbers.split_at_mut(chunks.len() * LANES);
+    for (numbers, values) in whole.as_chunks_mut().0.iter_mut().zip(chunks) {
+        let (low, high) = nearest(f32x16::load_array_ref(simd, values) * factor).split();
+        low.saturating_narrow(high).store_array(numbers);
+    }
+    for (number, value) in last.iter_mut().zip(rest) {
+        *number = (value * factor + ROUNDER).to_bits() as i16;
+    }
+}
+
+/// Of values below 2^22.
+#[inline(always)]
+pub(crate) fn nearest<S: Simd>(values: f32x16<S>) -> i32x16<S> {
+    (values + ROUNDER).bitcast::<i32x16<S>>() - ROUNDER.to_bits() as i32
+}
+
+/// 2^x to within three parts in a million, for x up to 0. It stops falling at -60.
+#[inline(always)]
+pub(crate) fn rough_exp2<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+    /// Fitted to have the least relative error from -1/2 to 1/2.
+    const SERIES: [f32; 4] = [0.055_906_456, 0.240_240_99, 0.693_124_2, 1.0];
+    let x = x.max(-60.0);
+    let rounded = x + ROUNDER;
+    let rest = x - (rounded - ROUNDER);
+    let mut series = f32x16::splat(x.simd, 0.009_582_863);
+    for coefficient in SERIES {
+        series = series.mul_add(rest, coefficient);
+    }
+    f32x16::from_bits(series.to_bits() + (rounded.to_bits() << 23))
+}
+
 /// e^x to within a few units in the last place. It is 0 below -80, and stops growing at 80, so
 /// that what follows never meets a slow subnormal or an infinity.
 #[inline(always)]
@@ -164,6 +209,17 @@ mod tests {
 
     use super::*;
     use crate::Cpu;
+
+    #[test]
+    fn rough_exp2_agrees_with_the_standard_library() {
+        for cpu in Cpu::available() {
+            let ours = |x| dispatch!(cpu.level, simd => rough_exp2(f32x16::splat(simd, x))[0]);
+            for x in (-6000..=0).map(|step| step as f32 / 100.0) {
+                assert!((ours(x) / x.exp2() - 1.0).abs() < 3e-6, "{cpu}: 2^{x} is not {}", ours(x));
+            }
+            assert_eq!(ours(f32::NEG_INFINITY), ours(-60.0));
+        }
+    }
 
     #[test]
     fn exp_agrees_with_the_standard_library() {

@@ -30,11 +30,13 @@ mod matmul;
 mod prefetch;
 pub mod quantize;
 mod rows;
+#[allow(unsafe_code)]
+mod strips;
 mod vectors;
 
 pub use self::{
     activation::Activation,
-    attention::{Heads, LayerCache, Query},
+    attention::{CacheFormat, Heads, LayerCache, Query},
     cpu::Cpu,
     delta::{DeltaHeads, DeltaRun, DeltaState},
     float::Float,

@@ -5,6 +5,7 @@
 
 pub(crate) const CACHE_LINE: usize = 64;
 
+#[derive(Clone)]
 pub(crate) struct Prefetcher {
     /// May point anywhere, since a prefetch never faults.
     next: *const u8,
@@ -14,6 +15,10 @@ pub(crate) struct Prefetcher {
 impl Prefetcher {
     pub(crate) fn new(start: *const u8, bytes_per_step: usize) -> Self {
         Self { next: start, bytes_per_step }
+    }
+
+    pub(crate) fn skip(&mut self, steps: usize) {
+        self.next = self.next.wrapping_add(steps * self.bytes_per_step);
     }
 
     /// Asks for one cache line.

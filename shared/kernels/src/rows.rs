@@ -134,6 +134,10 @@ impl Rows {
         &self.data
     }
 
+    pub(crate) fn numbers_mut(&mut self) -> &mut [f32] {
+        &mut self.data
+    }
+
     /// New rows of the given width, each filled from one of these.
     pub(crate) fn map(&self, width: usize, fill: impl Fn(&[f32], &mut [f32]) + Sync) -> Self {
         let mut output = Self::unfilled(self.count(), width);
@@ -184,6 +188,19 @@ impl Drop for Rows {
 
 pub(crate) fn rows_per_task(width: usize) -> usize {
     NUMBERS_PER_TASK.div_ceil(width)
+}
+
+/// As few parts as have at most `most` each, and of nearly equal size: a kernel that is given a
+/// small one wastes most of its loads.
+#[inline(always)]
+pub(crate) fn even_parts(
+    whole: Range<usize>,
+    most: usize,
+) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
+    let parts = whole.len().div_ceil(most).max(1);
+    let (size, larger) = (whole.len() / parts, whole.len() % parts);
+    let start = move |part: usize| whole.start + part * size + part.min(larger);
+    (0..parts).map(move |part| start(part)..start(part + 1))
 }
 
 /// Whether the numbers, row by row, are the expected ones but for rounding.

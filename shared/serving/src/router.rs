@@ -135,6 +135,14 @@ impl Route {
         self
     }
 
+    /// Its next chat then reuses no prompt, and so takes as long as a new one does.
+    pub fn with_nothing_cached(mut self) -> Self {
+        // No developer's name has a space.
+        let scope = format!("once {}", rand::random::<u64>());
+        self.headers.insert(headers::CACHE_SCOPE, scope.try_into().expect("it is plain ASCII"));
+        self
+    }
+
     /// Its chats then yield the CPU to all other work, and take no place in anyone else's queue.
     pub fn in_background(mut self) -> Self {
         self.headers.insert(headers::PRIORITY, HeaderValue::from_static(headers::BACKGROUND));

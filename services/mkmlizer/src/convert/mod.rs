@@ -112,7 +112,7 @@ impl Conversion {
         }
         let architecture = Architecture::recognize(config, role)?;
         let plan = Plan::new(&architecture, &tensors, packing, role, self.model.shard_bytes)?;
-        let device = Device::open(packing.map_or(DeviceChoice::Cpu, |_| self.device), &self.task)?;
+        let device = Device::open(packing.map_or(DeviceChoice::Cpu, |_| self.device))?;
         self.task.log(match (packing, self.scheme) {
             (Some(_), scheme) => format!("quantizing model to {scheme} on {}", device.name()),
             (None, Scheme::None) => "Saving model unrounded".to_owned(),

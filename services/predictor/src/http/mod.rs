@@ -18,7 +18,7 @@ use axum::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
-use tiltyard_host::{net, telemetry::Metrics};
+use tiltyard_host::net;
 
 use crate::{error::PredictError, predictor::Predictor, request_memory::BODY_MAX_BYTES};
 
@@ -26,7 +26,7 @@ type Shared = State<Arc<Predictor>>;
 
 /// With a key, only health and metrics are open to all.
 pub(crate) fn routes(predictor: Arc<Predictor>, key: Option<String>) -> Router {
-    let metrics = Metrics::default();
+    let metrics = predictor.metrics.clone();
     let readiness = get(readiness).with_state(Arc::clone(&predictor));
     let mut model = Router::new()
         .route("/v1/models", get(models))

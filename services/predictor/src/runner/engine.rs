@@ -15,7 +15,7 @@ use tiltyard_engine::{
 };
 use tokio::sync::oneshot;
 
-use super::pool::Lease;
+use super::leases::Room;
 use crate::error::PredictError;
 
 type OnText = Box<dyn Fn(Words) + Send>;
@@ -29,10 +29,10 @@ enum Work {
     Rank(Ranking, Ticket<Scores>),
 }
 
-/// Its lease ends only when the thread has let go of the cache.
+/// Its room is freed only when the thread has let go of the cache.
 struct Ticket<T> {
     result: oneshot::Sender<T>,
-    lease: Lease,
+    room: Room,
 }
 
 impl<T> Ticket<T> {
@@ -41,7 +41,7 @@ impl<T> Ticket<T> {
     }
 
     fn answer(self, result: T) {
-        drop(self.lease);
+        drop(self.room);
         self.result.send(result).ok();
     }
 }
@@ -73,27 +73,23 @@ impl Engine {
     pub(super) async fn generate(
         &self,
         request: Checked,
-        lease: Lease,
+        room: Room,
         on_text: OnText,
     ) -> Result<Output, PredictError> {
-        self.run(lease, |ticket| Work::Generate(request, on_text, ticket)).await
+        self.run(room, |ticket| Work::Generate(request, on_text, ticket)).await
     }
 
-    pub(super) async fn rank(
-        &self,
-        ranking: Ranking,
-        lease: Lease,
-    ) -> Result<Scores, PredictError> {
-        self.run(lease, |ticket| Work::Rank(ranking, ticket)).await
+    pub(super) async fn rank(&self, ranking: Ranking, room: Room) -> Result<Scores, PredictError> {
+        self.run(room, |ticket| Work::Rank(ranking, ticket)).await
     }
 
     async fn run<T>(
         &self,
-        lease: Lease,
+        room: Room,
         work: impl FnOnce(Ticket<T>) -> Work,
     ) -> Result<T, PredictError> {
         let (result, receiver) = oneshot::channel();
-        self.0.send(work(Ticket { result, lease })).map_err(|_| PredictError::EngineStopped)?;
+        self.0.send(work(Ticket { result, room })).map_err(|_| PredictError::EngineStopped)?;
         receiver.await.map_err(|_| PredictError::EngineStopped)
     }
 }

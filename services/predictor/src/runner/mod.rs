@@ -1,6 +1,7 @@
 //! The bounded queue in front of whatever generates: our own engine, or another server.
 
 mod engine;
+mod leases;
 mod pool;
 mod updates;
 
@@ -13,13 +14,18 @@ use tiltyard_engine::{
     generate::{Checked, Output, Request},
     prompter::RewardContext,
 };
-use tiltyard_host::{background::Background, process::blocking, settings::CacheSettings};
+use tiltyard_host::{
+    background::Background, process::blocking, settings::CacheSettings, telemetry::Metrics,
+};
 use tokio::sync::{
     OwnedSemaphorePermit, Semaphore,
     mpsc::{UnboundedSender, unbounded_channel},
 };
 
-use self::{engine::Engine, pool::Lease};
+use self::{
+    engine::Engine,
+    leases::{Leases, Room},
+};
 pub(crate) use self::{
     pool::Pool,
     updates::{Ranked, Update, Updates, text_of_best},
@@ -46,6 +52,7 @@ pub(crate) struct Limits {
 pub(crate) struct Pools {
     pub(crate) generator: Pool,
     pub(crate) reward: Pool,
+    /// For each priority.
     pub(crate) prefix_bytes: usize,
 }
 
@@ -89,25 +96,28 @@ pub(crate) struct Runner {
     places: Arc<Semaphore>,
     rankings: Semaphore,
     pools: Pools,
+    leases: Leases,
     priority: Priority,
+    metrics: Metrics,
     pub(crate) queue_size: usize,
 }
 
 impl Runner {
-    /// A runner for the background has threads that yield the CPU, and keeps no prefixes.
+    /// A runner for the background has threads that yield the CPU.
     pub(crate) fn start(
         generator: Option<Generator>,
         pools: Pools,
         limits: Limits,
         priority: Priority,
+        metrics: Metrics,
     ) -> Result<Arc<Self>, ThreadPoolBuildError> {
-        let (queue, prefix_bytes, threads) = match priority {
-            Priority::Normal => (limits.queue, pools.prefix_bytes, None),
+        let (queue, threads) = match priority {
+            Priority::Normal => (limits.queue, None),
             Priority::Background => {
                 let threads = ThreadPoolBuilder::new()
                     .num_threads(rayon::current_num_threads())
                     .start_handler(move |_| limits.background.enter());
-                (BACKGROUND_QUEUE, 0, Some(threads.build()?))
+                (BACKGROUND_QUEUE, Some(threads.build()?))
             }
         };
         let own = match &generator {
@@ -116,12 +126,14 @@ impl Runner {
         };
         let queue_size = queue.get().min(Semaphore::MAX_PERMITS);
         Ok(Arc::new(Self {
-            engine: Engine::start(own, prefix_bytes, threads),
+            engine: Engine::start(own, pools.prefix_bytes, threads),
+            leases: Leases::new(pools.generator.clone(), priority),
             places: Arc::new(Semaphore::new(queue_size)),
             rankings: Semaphore::new(RANKINGS_MAX),
             generator,
             pools,
             priority,
+            metrics,
             queue_size,
         }))
     }
@@ -139,15 +151,16 @@ impl Runner {
     ) -> Result<Updates, PredictError> {
         let generator = self.generator.clone().ok_or(PredictError::OnlyRanks)?;
         let request = order.request.check(&generator.outline(), self.pools.generator.tokens())?;
-        // Another server has a cache of its own.
-        let tokens =
-            if matches!(generator, Generator::Own(_)) { request.cache_tokens() } else { 0 };
-        let lease = self.pools.generator.lease(tokens, self.priority).await;
+        let room = match generator {
+            Generator::Own(_) => self.leases.room_for(&request).await,
+            // Another server has a cache of its own.
+            Generator::Remote(_) => self.pools.generator.lease(0, self.priority).await.into(),
+        };
         // Unbounded in name only: a request has at most one update for each of its tokens.
         let (runner, (updates, receiver)) = (Arc::clone(self), unbounded_channel());
         tokio::spawn(async move {
             let work = async {
-                let output = runner.generate(&generator, request, lease, &updates).await?;
+                let output = runner.generate(&generator, request, room, &updates).await?;
                 runner.rank(output, order.reward_input).await
             };
             let result = tokio::select! {
@@ -165,13 +178,18 @@ impl Runner {
         &self,
         generator: &Generator,
         request: Checked,
-        lease: Lease,
+        room: Room,
         updates: &UnboundedSender<Update>,
     ) -> Result<Output, PredictError> {
         let updates = updates.clone();
         let on_text = move |words| drop(updates.send(Update::Text(words)));
         match generator {
-            Generator::Own(_) => self.engine.generate(request, lease, Box::new(on_text)).await,
+            Generator::Own(_) => {
+                let tokens = request.request().prompt.len();
+                let output = self.engine.generate(request, room, Box::new(on_text)).await?;
+                self.metrics.count_prompt(tokens, output.cached_tokens);
+                Ok(output)
+            }
             Generator::Remote(vllm) => {
                 vllm.generate(request.request(), self.priority, on_text).await
             }
@@ -202,6 +220,6 @@ impl Runner {
         ranking: Ranking,
     ) -> Result<(Vec<f32>, Vec<String>), PredictError> {
         let lease = self.pools.reward.lease(ranking.cache_tokens(), self.priority).await;
-        self.engine.rank(ranking, lease).await
+        self.engine.rank(ranking, lease.into()).await
     }
 }

@@ -17,8 +17,18 @@ pub(crate) struct Pool {
 
 /// Tokens that go back to the pool when this is dropped.
 pub(super) struct Lease {
-    _tokens: OwnedSemaphorePermit,
-    _background: OwnedSemaphorePermit,
+    tokens: OwnedSemaphorePermit,
+    background: OwnedSemaphorePermit,
+}
+
+impl Lease {
+    /// So many of its tokens, or all that it has, as a lease of their own.
+    pub(super) fn split_off(&mut self, tokens: usize) -> Self {
+        let part = |whole: &mut OwnedSemaphorePermit| {
+            whole.split(tokens.min(whole.num_permits())).expect("it has so many")
+        };
+        Self { tokens: part(&mut self.tokens), background: part(&mut self.background) }
+    }
 }
 
 impl Pool {
@@ -42,8 +52,8 @@ impl Pool {
             Arc::clone(from).acquire_many_owned(count).await.expect("nothing closes the pool")
         };
         Lease {
-            _background: take(&self.background, of_background).await,
-            _tokens: take(&self.free, tokens).await,
+            background: take(&self.background, of_background).await,
+            tokens: take(&self.free, tokens).await,
         }
     }
 }

@@ -1,6 +1,9 @@
-//! Has a contender answer chats.
+//! Has contenders answer chats.
 
-use std::time::{Duration, Instant};
+use std::{
+    iter,
+    time::{Duration, Instant},
+};
 
 use tiltyard_domain::{
     chat::ChatRequest,
@@ -47,38 +50,53 @@ impl Experimenter {
     }
 }
 
-/// Stores its reply to each of these chats.
-pub(super) async fn answer(
-    notebook: &Notebook<'_>,
-    contender: usize,
-    chats: Vec<usize>,
-) -> Result<(), Stop> {
+/// One reply to ask for.
+#[derive(Clone, Copy)]
+pub(super) struct Turn {
+    pub(super) contender: usize,
+    pub(super) chat: usize,
+    /// Whether it is to be timed with no other under way, and with no prompt read for it.
+    pub(super) is_alone: bool,
+}
+
+/// Stores the replies. The error has the contender that failed.
+pub(super) async fn answer(notebook: &Notebook<'_>, turns: Vec<Turn>) -> Result<(), (usize, Stop)> {
+    let (alone, together): (Vec<_>, _) = turns.into_iter().partition(|turn| turn.is_alone);
+    // The others go first, so that no time is spent on loading.
+    for turns in iter::once(together).chain(alone.into_iter().map(|turn| vec![turn])) {
+        let settings = &notebook.scorer.service.settings.worker;
+        let asked = retry::for_each(settings, turns, async |turn| ask(notebook, *turn).await);
+        asked.await.map_err(|(turn, stop)| (turn.contender, stop))?;
+    }
+    Ok(())
+}
+
+async fn ask(notebook: &Notebook<'_>, turn: Turn) -> Result<(), Stop> {
     let Notebook { scorer, experiment, .. } = notebook;
-    let entrant = &experiment.lineup.contenders[contender];
-    let answer = async |&number: &usize| {
-        let chat = &notebook.chats[number].chat;
-        let chat = ChatRequest { seed: Some(chats::seed(chat, entrant.seed)), ..chat.clone() };
-        // For each chat, since it can be lost or deactivated at any time.
-        let route = scorer.route_to(&entrant.submission_id, experiment).await?;
-        let timed = || async {
-            let began = Instant::now();
-            route.chat(&chat, REPLY_LIMIT).await.map(|reply| (reply, began.elapsed()))
-        };
-        let blank = TrialReply { contender: contender as u32, ..TrialReply::default() };
-        let reply = match waiting_out_rate_limits(timed).await {
-            Ok((reply, time)) => TrialReply {
-                text: reply.model_output,
-                seconds: time.as_secs_f64(),
-                hit_limit: reply.hit_limit,
-                prompt_was_cut: !reply.dropped.is_nothing(),
-                ..blank
-            },
-            Err(error) if error.is_about_the_chat() => {
-                TrialReply { refusal: Some(error.to_string()), ..blank }
-            }
-            Err(error) => return Err(Failure::from(error).into()),
-        };
-        Ok(notebook.add(number, Content::Reply(reply)).await?)
+    let (entrant, chat) =
+        (&experiment.lineup.contenders[turn.contender], &notebook.chats[turn.chat].chat);
+    let chat = ChatRequest { seed: Some(chats::seed(chat, entrant.seed)), ..chat.clone() };
+    // For each chat, since it can be lost or deactivated at any time.
+    let route = scorer.route_to(&entrant.submission_id, experiment).await?;
+    let route = if turn.is_alone { route.with_nothing_cached() } else { route };
+    let timed = || async {
+        let began = Instant::now();
+        route.chat(&chat, REPLY_LIMIT).await.map(|reply| (reply, began.elapsed()))
     };
-    retry::for_each(&scorer.service.settings.worker, chats, answer).await
+    let blank = TrialReply { contender: turn.contender as u32, ..TrialReply::default() };
+    let reply = match waiting_out_rate_limits(timed).await {
+        Ok((reply, time)) => TrialReply {
+            text: reply.model_output,
+            seconds: time.as_secs_f64(),
+            was_alone: turn.is_alone,
+            hit_limit: reply.hit_limit,
+            prompt_was_cut: !reply.dropped.is_nothing(),
+            ..blank
+        },
+        Err(error) if error.is_about_the_chat() => {
+            TrialReply { refusal: Some(error.to_string()), ..blank }
+        }
+        Err(error) => return Err(Failure::from(error).into()),
+    };
+    Ok(notebook.add(turn.chat, Content::Reply(reply)).await?)
 }

@@ -85,7 +85,9 @@ impl Evidence {
         let all = own.iter().filter_map(|chat| chat.replies.get(&one));
         let replies = Vec::from_iter(all.filter(|reply| reply.refusal.is_none()));
         let average = |value: fn(&TrialReply) -> f64| mean(replies.iter().copied().map(value));
-        let latencies = Latencies::new(replies.iter().map(|reply| reply.seconds).collect());
+        let any_was_alone = replies.iter().any(|reply| reply.was_alone);
+        let timed = replies.iter().filter(|reply| reply.was_alone == any_was_alone);
+        let latencies = Latencies::new(timed.map(|reply| reply.seconds).collect());
         let controlled =
             self.race.opponents(one).into_iter().filter_map(|other| {
                 length::controlled_win_rate(&self.meetings([one, other], played))

@@ -76,7 +76,7 @@ impl Judge {
             Self::Scoring(chosen) => {
                 let playing = race.playing();
                 let score = async |&chat: &usize| score(notebook, chosen, chat, &playing).await;
-                retry::for_each(settings, round.collect(), score).await
+                retry::for_each(settings, round.collect(), score).await.map_err(|(_, stop)| stop)
             }
             Self::Endpoint(judge) => {
                 let mut open = Vec::new();
@@ -90,7 +90,7 @@ impl Judge {
                     );
                 }
                 let ask = async |&(chat, order): &_| ask(notebook, judge, chat, order).await;
-                retry::for_each(settings, open, ask).await
+                retry::for_each(settings, open, ask).await.map_err(|(_, stop)| stop)
             }
         }
     }

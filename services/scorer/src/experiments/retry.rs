@@ -16,16 +16,17 @@ const AT_ONCE: usize = 8;
 const WAIT_POLL: Duration = Duration::from_secs(1);
 
 /// Does `work` for each item, and tries it again after a passing fault, as a stage would. After a
-/// failure no more is begun, but what is under way may end, since it is paid for.
+/// failure no more is begun, but what is under way may end, since it is paid for. The error has the
+/// first item that failed.
 pub(super) async fn for_each<T>(
     settings: &WorkerSettings,
     items: Vec<T>,
     work: impl AsyncFn(&T) -> Result<(), Stop>,
-) -> Result<(), Stop> {
+) -> Result<(), (T, Stop)> {
     let first = RefCell::new(None);
     let one = async |item: T| {
         if let Err(stop) = with_retries(settings, async || work(&item).await).await {
-            first.borrow_mut().get_or_insert(stop);
+            first.borrow_mut().get_or_insert((item, stop));
         }
     };
     let items = stream::iter(items).take_while(|_| ready(first.borrow().is_none()));

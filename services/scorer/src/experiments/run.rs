@@ -18,13 +18,25 @@ use tiltyard_domain::{
 };
 use tiltyard_wire::internal::Findings;
 
-use super::{Stop, contender, findings::Evidence, judge::Judge, notebook::Notebook, retry};
+use super::{
+    Stop,
+    contender::{self, Turn},
+    findings::Evidence,
+    judge::Judge,
+    notebook::Notebook,
+    retry,
+};
+
+/// Contenders that answer together share their prompts and their batches, so their times say
+/// nothing of each one. Where there are such, every contender answers this many chats alone.
+const TIMED_CHATS: usize = 3;
 
 pub(super) struct Run<'a> {
     notebook: &'a Notebook<'a>,
     judge: Judge,
-    /// Those that have not failed, with those that share an inference service side by side.
-    order: Vec<usize>,
+    /// Those that have not failed, by the inference service that they share.
+    teams: Vec<Vec<usize>>,
+    timed_chats: usize,
     /// The codes of the others' failures.
     failed: BTreeMap<usize, String>,
     /// The replies that this run has asked for, and the time that their rounds took.
@@ -38,8 +50,8 @@ impl<'a> Run<'a> {
             return Err(Failure::new(Fault::Operator, "chats_lost", cause, remedy).into());
         }
         let judge = Judge::of(notebook).await?;
-        let (order, failed, pace) = Default::default();
-        let mut run = Self { notebook, judge, order, failed, pace };
+        let (teams, timed_chats, failed, pace) = Default::default();
+        let mut run = Self { notebook, judge, teams, timed_chats, failed, pace };
         run.gather().await?;
         loop {
             if let Some(findings) = run.race().await? {
@@ -62,14 +74,16 @@ impl<'a> Run<'a> {
             }
         }
         services.sort();
-        self.order = services.into_iter().map(|(_, place)| place).collect();
+        let teams = services.chunk_by(|(a, _), (b, _)| a.is_some() && a == b);
+        self.teams = teams.map(|team| team.iter().map(|&(_, place)| place).collect()).collect();
+        self.timed_chats = if self.teams.len() < services.len() { TIMED_CHATS } else { 0 };
         Ok(())
     }
 
     async fn drop_out(&mut self, contender: usize, stop: Stop) -> Result<(), Stop> {
         let Stop::Failure(failure) = stop else { return Err(stop) };
         self.notebook.report_failure(Some(contender), &failure).await?;
-        self.order.retain(|&other| other != contender);
+        self.teams.iter_mut().for_each(|team| team.retain(|&other| other != contender));
         self.failed.insert(contender, failure.code);
         Ok(())
     }
@@ -125,22 +139,39 @@ impl<'a> Run<'a> {
         round: Range<usize>,
     ) -> Result<Option<usize>, Stop> {
         let mut asked = 0;
-        for one in self.order.clone().into_iter().filter(|one| playing.contains(one)) {
-            let lacks = |&chat: &usize| !self.notebook.played()[chat].replies.contains_key(&one);
-            let missing = Vec::from_iter(round.clone().filter(lacks));
-            if missing.is_empty() {
+        for mut team in self.teams.clone() {
+            team.retain(|one| playing.contains(one));
+            let turns = self.missing(&team, round.clone());
+            if turns.is_empty() {
                 continue;
             }
-            asked += missing.len();
-            let label = &self.notebook.experiment.lineup.contenders[one].label;
-            self.notebook.announce(&format!("{label} is answering {}", in_words(&round))).await?;
-            if let Err(stop) = contender::answer(self.notebook, one, missing).await {
+            asked += turns.len();
+            let label = &self.notebook.experiment.lineup.contenders[team[0]].label;
+            let who = match team.len() - 1 {
+                0 => format!("{label} is"),
+                others => format!("{label} and {others} more are"),
+            };
+            self.notebook.announce(&format!("{who} answering {}", in_words(&round))).await?;
+            if let Err((one, stop)) = contender::answer(self.notebook, turns).await {
                 return self.drop_out(one, stop).await.map(|()| None);
             }
         }
         // The last to be loaded is the first in the next round.
-        self.order.reverse();
+        self.teams.reverse();
         Ok(Some(asked))
+    }
+
+    /// A chat's turns are side by side, so that its prompt is read once for the whole team.
+    fn missing(&self, team: &[usize], round: Range<usize>) -> Vec<Turn> {
+        let played = self.notebook.played();
+        let turns = round.flat_map(|chat| {
+            team.iter().map(move |&contender| Turn {
+                contender,
+                chat,
+                is_alone: chat < self.timed_chats,
+            })
+        });
+        turns.filter(|turn| !played[turn.chat].replies.contains_key(&turn.contender)).collect()
     }
 
     fn count(&self, evidence: &mut Evidence, round: Range<usize>) -> Result<(), Failure> {

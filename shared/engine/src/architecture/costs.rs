@@ -3,7 +3,7 @@
 use tiltyard_domain::{artifact::Footprint, memory::REWARD_PASS_TOKENS, spec::Scheme};
 
 use super::{Architecture, Dimensions, LM_HEAD, TensorSpec};
-use crate::checkpoint::Packing;
+use crate::{cache::CacheLayout, checkpoint::Packing};
 
 /// The most tokens in one pass of a generator: a piece of a prompt, and 128 candidates.
 const GENERATOR_PASS_TOKENS: usize = 256;
@@ -21,11 +21,21 @@ pub struct Arithmetic {
 }
 
 impl Architecture {
+    /// Of an artifact.
     pub fn footprint(&self) -> Footprint {
+        self.footprint_with(&self.cache_layout())
+    }
+
+    /// Of the artifact that this checkpoint would give.
+    pub fn footprint_at(&self, scheme: Scheme) -> Footprint {
+        let is_unrounded = scheme == Scheme::None && !self.is_foreign();
+        self.footprint_with(&self.cache_layout().in_format_for(is_unrounded))
+    }
+
+    fn footprint_with(&self, layout: &CacheLayout) -> Footprint {
         /// How many times its widest layer a token's activations can take at once.
         const WIDTHS: usize = 8;
         let Dimensions { vocabulary, context, is_bidirectional, .. } = self.dimensions();
-        let layout = self.cache_layout();
         let tensors = self.tensors().into_iter().filter(|it| !is_table(it));
         let activations = WIDTHS * tensors.flat_map(|tensor| tensor.shape).max().unwrap_or(0);
         let floats = match self.labels.is_empty() {
@@ -123,6 +133,17 @@ mod tests {
         assert!(!is_foreign("gemma3", Value::Null));
         assert!(is_foreign("gemma3", json!({"quant_method": "fp8"})));
         assert!(is_foreign("gemma4_unified", Value::Null));
+    }
+
+    #[test]
+    fn only_an_unrounded_model_takes_four_bytes_for_each_number_of_its_cache() {
+        let (checkpoint, numbers) =
+            (generator(&json!({"model_type": "mistral"})), 32 * 2 * 8 * 128);
+        let planned =
+            [Scheme::Int8, Scheme::Int4, Scheme::None].map(|it| checkpoint.footprint_at(it));
+        assert_eq!(planned.map(|it| it.token_bytes / numbers), [2, 2, 4]);
+        let unrounded = generator(&json!({"model_type": "mistral", "tiltyard_unrounded": true}));
+        assert_eq!([checkpoint.footprint(), unrounded.footprint()], [planned[0], planned[2]]);
     }
 
     #[test]

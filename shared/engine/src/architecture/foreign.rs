@@ -38,6 +38,7 @@ impl Architecture {
             labels: Vec::new(),
             saved_as: None,
             wrapper: None,
+            is_unrounded: false,
             blueprint: Box::new(Foreign { name: name.to_owned(), dimensions }),
         }))
     }

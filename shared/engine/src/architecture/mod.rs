@@ -64,6 +64,8 @@ pub struct Architecture {
     saved_as: Option<String>,
     /// The `model_type` that it was submitted within, as the text model of one that can also see.
     pub(crate) wrapper: Option<&'static str>,
+    /// Whether it is an artifact of which nothing is rounded, in its weights or in its caches.
+    pub(crate) is_unrounded: bool,
     blueprint: Box<dyn Blueprint>,
 }
 
@@ -156,6 +158,7 @@ impl Architecture {
             labels,
             saved_as: (role == Role::Reward && !is_named_classifier).then_some(found),
             wrapper: None,
+            is_unrounded: config.get(Packing::UNROUNDED_KEY).is_some_and(|flag| flag == true),
             blueprint: understand(config, head)?,
         })
     }
@@ -223,7 +226,7 @@ impl Architecture {
     }
 
     pub(crate) fn cache_layout(&self) -> CacheLayout {
-        self.blueprint.cache_layout()
+        self.blueprint.cache_layout().in_format_for(self.is_unrounded)
     }
 
     /// Whether it was submitted as the text model of one that can also see or hear.

@@ -204,10 +204,10 @@ fn a_wrapped_text_model_takes_its_labels_its_tying_and_more_end_tokens_from_outs
 fn only_layers_with_keys_of_their_own_count_towards_a_tokens_memory() {
     let footprint = |config| recognize(&object(config)).unwrap().footprint();
     let qwen = footprint(json!({"model_type": "qwen3_5_text"}));
-    assert_eq!(qwen.token_bytes, 8 * 2 * 4 * 256 * 4);
+    assert_eq!(qwen.token_bytes, 8 * 2 * 4 * 256 * 2);
     assert_eq!(qwen.state_bytes, 24 * (32 * 128 * 128 + 3 * 8192) * 4);
     let gemma = footprint(json!({"model_type": "gemma4_text", "num_kv_shared_layers": 24}));
-    assert_eq!((gemma.token_bytes, gemma.state_bytes), (2 * 4 * (5 * 256 + 512) * 4, 0));
+    assert_eq!((gemma.token_bytes, gemma.state_bytes), (2 * 4 * (5 * 256 + 512) * 2, 0));
 }
 
 #[test]

@@ -24,8 +24,7 @@ impl Candidate {
         let mut random = ChaCha8Rng::seed_from_u64(request.seed);
         random.set_stream(index as u64);
         Self {
-            cache: (request.max_tokens > 0)
-                .then(|| model.cache(request.max_tokens, request.prompt.len())),
+            cache: (request.max_tokens > 0).then(|| model.cache(request.prompt.len())),
             random,
             tokens: Vec::new(),
             transcript: Transcript::new(request.thinking),

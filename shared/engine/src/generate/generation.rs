@@ -2,11 +2,11 @@
 
 use rayon::prelude::*;
 
-use super::{Output, Request, Scored, Words, candidate::Candidate};
+use super::{Output, Request, Scored, Words, candidate::Candidate, prefix_cache::Prefix};
 use crate::{
     Model,
     batch::Run,
-    cache::{Bookmark, Cache, REWIND_TOKENS},
+    cache::{Cache, REWIND_TOKENS},
 };
 
 pub(super) struct Generation {
@@ -14,8 +14,8 @@ pub(super) struct Generation {
     end_tokens: Vec<u32>,
     /// The prompt's, which every candidate reads.
     prompt: Cache,
-    /// For a model with recurrent states: where a later prompt can resume from.
-    bookmark: Option<Bookmark>,
+    /// For a model with recurrent states: the prompt's cache where another prompt can resume from.
+    bookmark: Option<Cache>,
     cached_tokens: usize,
     prompt_scores: Vec<Scored>,
     candidates: Vec<Candidate>,
@@ -60,7 +60,7 @@ impl Generation {
         if !self.prompt.states.is_empty() && self.bookmark.is_none() {
             match len.saturating_sub(REWIND_TOKENS) {
                 place if read < place => end = place,
-                _ => self.bookmark = Some(self.prompt.bookmark()),
+                _ => self.bookmark = Some(self.prompt.clone()),
             }
         }
         let tokens = &self.request.prompt[read..end.min(read + *prefill_budget)];
@@ -80,8 +80,8 @@ impl Generation {
         let running = self.candidates.iter().filter(|candidate| candidate.is_running());
         let text_tokens = len + running.map(Candidate::len).max().unwrap_or(0);
         if !self.prompt.is_long() && model.cache_layout.is_long(text_tokens) {
-            (self.prompt, self.bookmark) = (model.cache(len, text_tokens), None);
-            let fresh = || model.cache(self.request.max_tokens, text_tokens);
+            (self.prompt, self.bookmark) = (model.cache(text_tokens), None);
+            let fresh = || model.cache(text_tokens);
             self.candidates.iter_mut().for_each(|candidate| candidate.forget(fresh));
         }
     }
@@ -120,19 +120,29 @@ impl Generation {
         self.candidates.first_mut().map(|it| it.fresh(&self.request.stop)).unwrap_or_default()
     }
 
+    /// What another request can take over of its prompt.
+    pub(super) fn prefix(&self) -> Prefix<'_> {
+        let Request { cache_scope, prompt, .. } = &self.request;
+        Prefix { scope: cache_scope, prompt, cache: self.bookmark.as_ref().unwrap_or(&self.prompt) }
+    }
+
+    /// How many of the tokens that `other` starts with this one has yet to read.
+    pub(super) fn unread_of(&self, other: &Request) -> usize {
+        self.prefix().in_common_with(other).saturating_sub(self.prompt.len())
+    }
+
     pub(super) fn is_finished(&self) -> bool {
         self.prompt.len() == self.request.prompt.len()
             && !self.candidates.iter().any(Candidate::is_running)
     }
 
-    /// Also gives back the request and its prompt's cache.
-    pub(super) fn finish(mut self) -> (Output, Request, Cache) {
-        self.prompt.put_aside(self.bookmark);
+    /// Also gives back the request and the cache of its [prefix](Self::prefix).
+    pub(super) fn finish(self) -> (Output, Request, Cache) {
         let replies = self.candidates.into_iter().map(Candidate::into_reply).collect();
         (
             Output { prompt: self.prompt_scores, cached_tokens: self.cached_tokens, replies },
             self.request,
-            self.prompt,
+            self.bookmark.unwrap_or(self.prompt),
         )
     }
 }

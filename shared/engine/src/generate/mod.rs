@@ -10,13 +10,17 @@ mod transcript;
 
 use tiltyard_domain::{memory::PROMPT_STATES, spec::GenerationParams, thoughts::Thinking};
 
+use self::scheduler::WORTH_WAITING_TOKENS;
 pub use self::{
     prefix_cache::common_prefix,
     sampler::Sampler,
     scheduler::Scheduler,
     transcript::{Transcript, Words},
 };
-use crate::{Model, Outline, cache::round_to_blocks};
+use crate::{
+    Model, Outline,
+    cache::{REWIND_TOKENS, round_to_blocks},
+};
 
 #[derive(Debug, Clone)]
 pub struct Request {
@@ -102,8 +106,18 @@ impl Request {
         } else {
             let room = (context - prompt).min((free - prompt) / self.candidates.max(1));
             let request = Self { max_tokens: self.max_tokens.min(room), ..self };
-            Ok(Checked { request, state_tokens: states })
+            let shared_tokens = request.shared_tokens(model);
+            Ok(Checked { request, state_tokens: states, shared_tokens })
         }
+    }
+
+    /// As [`Checked::shared_tokens`].
+    fn shared_tokens(&self, model: &Outline) -> usize {
+        let (len, is_long) = (self.prompt.len(), |tokens| model.cache_layout.is_long(tokens));
+        if self.score_prompt || is_long(len) != is_long(len + self.max_tokens) {
+            return 0;
+        }
+        round_to_blocks(len).saturating_sub(round_to_blocks(WORTH_WAITING_TOKENS + REWIND_TOKENS))
     }
 
     /// Every token that ends a reply.
@@ -124,6 +138,7 @@ pub struct Checked {
     request: Request,
     /// What all of its recurrent states count for.
     state_tokens: usize,
+    shared_tokens: usize,
 }
 
 impl Checked {
@@ -138,13 +153,19 @@ impl Checked {
             + candidates * round_to_blocks(*max_tokens)
             + self.state_tokens
     }
+
+    /// How much of that is held only once by all the requests of one scheduler that have this
+    /// prompt and scope. It is none for a request that may read its prompt by itself.
+    pub fn shared_tokens(&self) -> usize {
+        self.shared_tokens
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Output {
     /// From the prompt's second token on, if they were asked for.
     pub prompt: Vec<Scored>,
-    /// How much of the prompt came from the prefix cache.
+    /// How much of the prompt had been read for another request.
     pub cached_tokens: usize,
     pub replies: Vec<Reply>,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::Request;
 use crate::cache::Cache;
 
 pub(super) struct PrefixCache {
@@ -16,25 +17,46 @@ struct Entry {
     cache: Cache,
 }
 
+/// The cache of some start of a prompt, whose request is running or has ended.
+pub(super) struct Prefix<'a> {
+    pub(super) scope: &'a str,
+    pub(super) prompt: &'a [u32],
+    pub(super) cache: &'a Cache,
+}
+
+impl Prefix<'_> {
+    /// How many tokens of this prompt could serve the request. Those whose logits it needs cannot,
+    /// and its last is one of them.
+    pub(super) fn in_common_with(&self, request: &Request) -> usize {
+        match self.scope == request.cache_scope && !request.score_prompt {
+            true => common_prefix(self.prompt, &request.prompt[..request.prompt.len() - 1]),
+            false => 0,
+        }
+    }
+}
+
+/// Fills an empty cache with the longest start of the request's prompt that is `known`.
+pub(super) fn recall<'a>(
+    known: impl Iterator<Item = Prefix<'a>>,
+    request: &Request,
+    into: &mut Cache,
+) {
+    let matches = known.map(|it| (into.resumable(it.cache, it.in_common_with(request)), it.cache));
+    if let Some((len, cache)) = matches.max_by_key(|(len, _)| *len) {
+        into.resume_from(cache, len);
+    }
+}
+
 impl PrefixCache {
     pub(super) fn new(max_bytes: usize) -> Self {
         Self { entries: VecDeque::new(), max_bytes }
     }
 
-    /// Fills an empty cache with the longest start of `prompt` that is known in `scope`. The last
-    /// token is always left to be run, since its logits are needed.
-    pub(super) fn recall(&self, scope: &str, prompt: &[u32], into: &mut Cache) {
-        let own = self.entries.iter().filter(|entry| entry.scope == scope);
-        let matches = own.map(|entry| {
-            let in_common = common_prefix(&entry.prompt, &prompt[..prompt.len() - 1]);
-            (into.resumable(&entry.cache, in_common), &entry.cache)
-        });
-        if let Some((len, cache)) = matches.max_by_key(|(len, _)| *len) {
-            into.resume_from(cache, len);
-        }
+    pub(super) fn iter(&self) -> impl Iterator<Item = Prefix<'_>> {
+        self.entries.iter().map(|Entry { scope, prompt, cache }| Prefix { scope, prompt, cache })
     }
 
-    /// `cache` may have been set back to before the prompt's end.
+    /// `cache` may end before the prompt does.
     pub(super) fn keep(&mut self, scope: String, mut prompt: Vec<u32>, cache: Cache) {
         if cache.len() == 0 || cache.bytes() > self.max_bytes {
             return;

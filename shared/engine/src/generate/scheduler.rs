@@ -1,8 +1,12 @@
-//! Runs requests together, so that each weight is read once for all of them.
+//! Runs requests together, so that each weight is read once for all of them, and each prompt too.
 
 use std::collections::VecDeque;
 
-use super::{Checked, Output, Request, Words, generation::Generation, prefix_cache::PrefixCache};
+use super::{
+    Checked, Output, Request, Words,
+    generation::Generation,
+    prefix_cache::{PrefixCache, recall},
+};
 use crate::Model;
 
 /// Prompt tokens in one step: enough to be bound by arithmetic, and few enough that a new request
@@ -10,6 +14,8 @@ use crate::Model;
 const PREFILL_TOKENS: usize = 128;
 /// More candidates than this gain nothing from sharing a step.
 const CANDIDATES_MAX: usize = 64;
+/// Fewer tokens than this are read again, rather than waited for while another request reads them.
+pub(super) const WORTH_WAITING_TOKENS: usize = 16;
 
 /// `T` is whatever the caller needs to answer a request.
 pub struct Scheduler<'model, T> {
@@ -74,15 +80,27 @@ impl<'model, T> Scheduler<'model, T> {
 
     /// In order of arrival, so that a large request is not starved by small ones.
     fn admit(&mut self) {
-        while let Some((tag, request)) = self.waiting.pop_front_if(|(_, next)| {
-            let running = self.running.iter().map(|(_, generation)| generation.request.candidates);
-            self.running.is_empty() || running.sum::<usize>() + next.candidates <= CANDIDATES_MAX
-        }) {
-            let mut cache = self.model.cache(request.prompt.len(), request.prompt.len());
-            if !request.score_prompt {
-                self.prefixes.recall(&request.cache_scope, &request.prompt, &mut cache);
-            }
+        while self.waiting.front().is_some_and(|(_, next)| self.can_start(next))
+            && let Some((tag, request)) = self.waiting.pop_front()
+        {
+            let mut cache = self.model.cache(request.prompt.len());
+            recall(
+                self.generations().map(Generation::prefix).chain(self.prefixes.iter()),
+                &request,
+                &mut cache,
+            );
             self.running.push((tag, Generation::new(self.model, request, cache)));
         }
+    }
+
+    /// Prompts are read in turn, so it loses nothing by waiting for one that starts as its own does.
+    fn can_start(&self, request: &Request) -> bool {
+        let candidates: usize = self.generations().map(|it| it.request.candidates).sum();
+        (self.running.is_empty() || candidates + request.candidates <= CANDIDATES_MAX)
+            && self.generations().all(|it| it.unread_of(request) < WORTH_WAITING_TOKENS)
+    }
+
+    fn generations(&self) -> impl Iterator<Item = &Generation> {
+        self.running.iter().map(|(_, generation)| generation)
     }
 }

@@ -16,6 +16,7 @@ use axum::{
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
+        counter::Counter,
         family::Family,
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
@@ -38,6 +39,7 @@ pub struct Metrics {
     attempts: Durations,
     requests: Durations,
     submissions: Family<Labels, Gauge>,
+    prompt_tokens: Family<Labels, Counter>,
 }
 
 impl Default for Metrics {
@@ -64,7 +66,13 @@ impl Default for Metrics {
             "Submissions, as of the last check",
             Family::clone(&submissions),
         );
-        Self { registry: Arc::new(registry), attempts, requests, submissions }
+        let prompt_tokens = Family::default();
+        registry.register(
+            "prompt_tokens",
+            "Tokens of answered prompts",
+            Family::clone(&prompt_tokens),
+        );
+        Self { registry: Arc::new(registry), attempts, requests, submissions, prompt_tokens }
     }
 }
 
@@ -76,6 +84,14 @@ impl Metrics {
 
     pub fn count_submissions(&self, state: &str, count: usize) {
         self.submissions.get_or_create(&vec![("state", state.to_owned())]).set(count as i64);
+    }
+
+    pub fn count_prompt(&self, tokens: usize, reused: usize) {
+        for (source, count) in [("read", tokens - reused), ("reused", reused)] {
+            self.prompt_tokens
+                .get_or_create(&vec![("source", source.to_owned())])
+                .inc_by(count as u64);
+        }
     }
 
     /// Answers a scrape.

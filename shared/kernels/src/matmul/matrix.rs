@@ -2,28 +2,34 @@
 
 use rayon::prelude::*;
 
-use crate::quantize::{Bits, Layout};
+use super::int4;
+use crate::{
+    lanes::Line,
+    prefetch::{CACHE_LINE, Prefetcher},
+    quantize::{Bits, Layout},
+};
 
 /// The outputs that are computed together: two AVX2 registers of sums, or one AVX-512 register.
 pub(super) const PANEL: usize = 16;
 
 /// The longest run of inputs whose products surely fit a 32-bit sum is 511.
 const GROUP_MAX: usize = 128;
-/// A scale that covers a whole row is repeated for groups of this size.
+/// A scale that covers more is repeated for groups of this size.
 const GROUP_FALLBACK: usize = 32;
 
 /// A linear layer's quantized weights.
 ///
-/// A panel holds 16 outputs. Within it, for each pair of inputs, come the two signed weights of
-/// every output in turn. At four bits, output `n + 8` is in the high nibbles of output `n`'s bytes.
+/// A panel holds 16 outputs, and for each of its groups their scales and then their weights.
+///
+/// - At eight bits, each pair of inputs has the two signed weights of every output in turn.
+/// - At four bits, every four inputs have a byte each for outputs 0 to 7 in turn, with those of
+///   outputs 8 to 15 in the high nibbles. These weights keep the offset that they are stored with.
 pub struct Matrix {
     bits: Bits,
     outputs: usize,
     inputs: usize,
     group: usize,
-    weights: Vec<u8>,
-    /// By panel, then group.
-    scales: Vec<[f32; PANEL]>,
+    lines: Vec<Line>,
 }
 
 impl Matrix {
@@ -37,29 +43,30 @@ impl Matrix {
         let fits = layout.group <= GROUP_MAX && layout.group.is_multiple_of(GROUP_FALLBACK);
         assert!(fits || stored_groups == 1, "groups of {} are not supported", layout.group);
 
-        let group = if fits { layout.group } else { GROUP_FALLBACK };
-        let (panels, groups) = (outputs.div_ceil(PANEL), inputs.div_ceil(group));
-        let panel_bytes = groups * group * PANEL * layout.bits as usize / 8;
-        let mut weights = vec![0; panels * panel_bytes];
-        weights.par_chunks_mut(panel_bytes).zip(packed.par_chunks(PANEL * row_bytes)).for_each(
-            |(panel, rows)| {
-                for (output, row) in rows.chunks(row_bytes).enumerate() {
-                    interleave(layout.bits, row, output, panel);
-                }
-            },
-        );
-        let scale_of = |output: usize, group: usize| {
-            scales
-                .get(output * stored_groups + group.min(stored_groups - 1))
-                .copied()
-                .unwrap_or(0.0)
+        let (bits, group) = match layout.bits {
+            Bits::Eight => (Bits::Eight, if fits { layout.group } else { GROUP_FALLBACK }),
+            Bits::Four => (Bits::Four, int4::GROUP),
         };
-        let scales = (0..panels * groups)
-            .map(|at| {
-                std::array::from_fn(|output| scale_of(at / groups * PANEL + output, at % groups))
-            })
-            .collect();
-        Self { bits: layout.bits, outputs, inputs, group, weights, scales }
+        let group_lines = lines_of_group(bits, group);
+        let panel_lines = inputs.div_ceil(group) * group_lines;
+        let mut lines = vec![Line::default(); outputs.div_ceil(PANEL) * panel_lines];
+        let rows = (packed.par_chunks(PANEL * row_bytes), scales.par_chunks(PANEL * stored_groups));
+        lines.par_chunks_mut(panel_lines).zip(rows).for_each(|(panel, (rows, scales))| {
+            for (index, lines) in panel.chunks_exact_mut(group_lines).enumerate() {
+                let (first, stored_group) =
+                    (index * group * bits as usize / 8, index * group / layout.group);
+                for (output, row) in rows.chunks_exact(row_bytes).enumerate() {
+                    lines[0].0[output] = scales[output * stored_groups + stored_group];
+                    interleave(
+                        bits,
+                        &row[first..],
+                        output,
+                        bytemuck::cast_slice_mut(&mut lines[1..]),
+                    );
+                }
+            }
+        });
+        Self { bits, outputs, inputs, group, lines }
     }
 
     pub fn inputs(&self) -> usize {
@@ -70,66 +77,65 @@ impl Matrix {
         self.outputs
     }
 
+    pub(super) fn bits(&self) -> Bits {
+        self.bits
+    }
+
     /// Whatever weights lie in the padding meet activations of zero.
     pub(super) fn padded_inputs(&self) -> usize {
         self.inputs.next_multiple_of(self.group)
     }
 
-    pub(super) fn panel(&self, index: usize) -> Panel<'_> {
-        let groups = self.padded_inputs() / self.group;
-        let bytes = self.padded_inputs() * PANEL * self.bits as usize / 8;
-        Panel {
-            bits: self.bits,
-            group: self.group,
-            weights: &self.weights[index * bytes..][..bytes],
-            scales: &self.scales[index * groups..][..groups],
-            ahead: 0..0,
-        }
+    /// It is to be read by so many tiles, each of which prefetches its share of the next panel.
+    pub(super) fn panel(&self, index: usize, tiles: usize) -> Panel<'_> {
+        let (group, group_lines) = (self.group, lines_of_group(self.bits, self.group));
+        let len = self.inputs.div_ceil(group) * group_lines;
+        let lines = &self.lines[index * len..][..len];
+        let ahead = Prefetcher::new(lines.as_ptr_range().end.cast(), CACHE_LINE.div_ceil(tiles));
+        Panel { group, group_lines, lines, ahead }
     }
 }
 
-/// Stored weights are offset by half their range; flipping the top bit makes them signed.
-fn interleave(bits: Bits, row: &[u8], output: usize, panel: &mut [u8]) {
+/// With that of its scales.
+fn lines_of_group(bits: Bits, group: usize) -> usize {
+    1 + group * PANEL * bits as usize / 8 / CACHE_LINE
+}
+
+/// Puts as much of the start of `row` into a group as that has room for.
+fn interleave(bits: Bits, row: &[u8], output: usize, group: &mut [[u8; 2 * PANEL]]) {
+    let steps = group.iter_mut().zip(row.as_chunks::<2>().0);
     match bits {
+        // Stored weights are offset by half their range; flipping the top bit makes them signed.
         Bits::Eight => {
-            for (line, pair) in
-                panel.as_chunks_mut::<{ 2 * PANEL }>().0.iter_mut().zip(row.as_chunks().0)
-            {
-                line.as_chunks_mut().0[output] = (u16::from_ne_bytes(*pair) ^ 0x8080).to_ne_bytes();
-            }
+            steps.for_each(|(step, pair)| step.as_chunks_mut().0[output] = pair.map(|it| it ^ 0x80))
         }
-        Bits::Four => {
-            let (at, shift) = (output % 8 * 2, output / 8 * 4);
-            for (line, pair) in panel.as_chunks_mut::<PANEL>().0.iter_mut().zip(row) {
-                line[at] |= ((pair ^ 0x88) & 0xf) << shift;
-                line[at + 1] |= ((pair ^ 0x88) >> 4) << shift;
-            }
-        }
+        Bits::Four => steps.for_each(|(step, &[first, second])| {
+            let nibbles = u32::from_ne_bytes([first & 0xf, first >> 4, second & 0xf, second >> 4]);
+            let bytes = &mut step.as_chunks_mut().0[output % 8];
+            *bytes = (u32::from_ne_bytes(*bytes) | nibbles << (output / 8 * 4)).to_ne_bytes();
+        }),
     }
 }
 
-#[derive(Clone)]
 pub(super) struct Panel<'a> {
-    pub(super) bits: Bits,
     /// Inputs for each scale: a multiple of 32.
     pub(super) group: usize,
-    pub(super) weights: &'a [u8],
-    pub(super) scales: &'a [[f32; PANEL]],
-    /// The bytes to prefetch while working, counted from the start of `weights`.
-    pub(super) ahead: std::ops::Range<usize>,
+    group_lines: usize,
+    lines: &'a [Line],
+    /// A kernel has its copy take a step for each of the panel's lines.
+    pub(super) ahead: Prefetcher,
 }
 
-impl Panel<'_> {
-    pub(super) fn inputs(&self) -> usize {
-        self.group * self.scales.len()
+impl<'a> Panel<'a> {
+    /// The scales and the weights of each.
+    #[inline(always)]
+    pub(super) fn groups(&self) -> impl Iterator<Item = (&'a [f32; PANEL], &'a [u8])> + use<'a> {
+        let groups = self.lines.chunks_exact(self.group_lines);
+        groups.map(|lines| (&lines[0].0, bytemuck::cast_slice(&lines[1..])))
     }
 
-    /// Gives each tile its share of the next panel to prefetch.
-    pub(super) fn fetching_ahead(&self, tile: usize, tiles: usize) -> Self {
-        let bytes = self.weights.len();
-        Self {
-            ahead: bytes + bytes * tile / tiles..bytes + bytes * (tile + 1) / tiles,
-            ..self.clone()
-        }
+    /// Leaves the next tile the share that follows this one's.
+    pub(super) fn fetch_further(&mut self) {
+        self.ahead.skip(self.lines.len());
     }
 }

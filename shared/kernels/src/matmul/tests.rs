@@ -59,11 +59,16 @@ proptest! {
     fn the_oracle_is_within_the_rounding_of_its_inputs(case in cases()) {
         let product = Cpu::PORTABLE.matmul(&case.input, &case.matrix());
         for (row, product) in case.input.iter().zip(product.iter()) {
-            let step = f64::from(row.iter().fold(0f32, |max, x| max.max(x.abs()))) / 32767.0;
+            let (reach, levels) = if case.layout.bits == Bits::Eight { (row.len(), 32767.0) } else { (32, 127.0) };
+            let step = |inputs: &[f32]| f64::from(inputs.iter().fold(0f32, |max, x| max.max(x.abs()))) / levels;
+            let steps = Vec::from_iter(row.chunks(reach).map(step));
             for (output, &ours) in product.iter().enumerate() {
-                let weights = || (0..row.len()).map(|input| case.weight(output, input));
-                let exact: f64 = weights().zip(row).map(|(weight, &x)| weight * f64::from(x)).sum();
-                prop_assert!((f64::from(ours) - exact).abs() <= 0.6 * step * weights().map(f64::abs).sum::<f64>());
+                let (mut exact, mut rounding) = (0.0, 0.0);
+                for (input, &x) in row.iter().enumerate() {
+                    exact += case.weight(output, input) * f64::from(x);
+                    rounding += case.weight(output, input).abs() * steps[input / reach];
+                }
+                prop_assert!((f64::from(ours) - exact).abs() <= 0.6 * rounding);
             }
         }
     }
@@ -81,8 +86,34 @@ proptest! {
 
 #[test]
 fn a_row_of_zeros_gives_zeros_and_one_of_nan_gives_nan() {
-    let matrix =
-        Matrix::from_packed(Layout { bits: Bits::Eight, group: 4 }, 4, &[1, 2, 3, 4], &[1.0]);
-    assert_eq!(Cpu::best().matmul(&Rows::zeros(1, 4), &matrix), Rows::zeros(1, 1));
-    assert!(Cpu::best().matmul(&Rows::new(4, vec![f32::NAN; 4]), &matrix).row(0)[0].is_nan());
+    for bits in [Bits::Eight, Bits::Four] {
+        let matrix = Matrix::from_packed(Layout { bits, group: 4 }, 4, &[1, 2, 3, 4], &[1.0]);
+        assert_eq!(Cpu::best().matmul(&Rows::zeros(1, 4), &matrix), Rows::zeros(1, 1));
+        assert!(Cpu::best().matmul(&Rows::new(4, vec![f32::NAN; 4]), &matrix).row(0)[0].is_nan());
+    }
+}
+
+/// Rounding them loses nothing, so no weight can hide in its bound.
+#[test]
+fn whole_numbers_give_their_exact_product_with_the_largest_and_the_smallest_weights() {
+    for (bits, largest) in [(Bits::Eight, 32767.0), (Bits::Four, 127.0)] {
+        let layout = Layout { bits, group: 32 };
+        let outputs = [vec![0; layout.packed_bytes()], vec![255; layout.packed_bytes()]].concat();
+        let packed = outputs
+            .into_iter()
+            .chain((0..30 * layout.packed_bytes()).map(|at| (at * at / 3) as u8));
+        let varied = (0..32).map(|at| if at == 0 { largest } else { (at * 7 - 120) as f32 });
+        let input =
+            Rows::new(32, [largest; 32].into_iter().chain([-largest; 32]).chain(varied).collect());
+        let case = Case { layout, packed: packed.collect(), scales: vec![1.0; 32], input };
+        let exact = case.input.iter().flat_map(|row| {
+            (0..32).map(|output| {
+                (0..32).map(|at| case.weight(output, at) * f64::from(row[at])).sum::<f64>() as f32
+            })
+        });
+        let exact = Rows::new(32, exact.collect());
+        assert!(
+            Cpu::available().iter().all(|cpu| cpu.matmul(&case.input, &case.matrix()) == exact)
+        );
+    }
 }

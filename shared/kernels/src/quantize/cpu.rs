@@ -8,6 +8,7 @@ use crate::{Cpu, Float, lanes::ROUNDER};
 
 const LANES: usize = 8;
 const WEIGHTS_PER_TASK: usize = 1 << 15;
+const BATCH: usize = 16;
 
 /// At four bits, a group's weight of largest size is tried at each of these levels. Beyond -8 it
 /// is clipped, which can pay by giving the others finer steps.
@@ -38,6 +39,8 @@ impl Cpu {
     }
 }
 
+/// Each stage takes a batch of groups. Within one group every stage waits for the last one's
+/// result, which would leave most of the CPU's units idle.
 #[inline(always)]
 fn quantize<S: Simd>(
     simd: S,
@@ -45,24 +48,66 @@ fn quantize<S: Simd>(
     float: Float,
     (source, packed, scales, squares): Task<'_>,
 ) {
+    let (len, group_bytes) = (layout.group.div_ceil(LANES), layout.group * float.bytes());
     // The padding stays zero, which changes no maximum and no sum.
-    let mut weights = vec![[0.0; LANES]; layout.group.div_ceil(LANES)];
-    let mut rounded = weights.clone();
-    let outputs =
-        packed.chunks_mut(layout.packed_bytes()).zip(scales.chunks_mut(float.bytes())).zip(squares);
-    for (source, ((packed, scale), squares)) in
-        source.chunks(layout.group * float.bytes()).zip(outputs)
-    {
-        float.decode_into(source, &mut weights.as_flattened_mut()[..layout.group]);
-        let extreme = extreme(simd, &weights);
-        let best = match layout.bits {
-            Bits::Eight => extreme.abs() / 127.0,
-            Bits::Four => search_scale(simd, &weights, extreme, &mut rounded),
-        };
-        *squares =
-            round(simd, layout.bits, &weights, store_scale(float, best, scale), &mut rounded);
-        pack(layout.bits, &rounded.as_flattened()[..layout.group], packed);
+    let mut weights = vec![[0.0; LANES]; BATCH * len];
+    let mut scratch = weights.clone();
+    let outputs = (packed.chunks_mut(BATCH * layout.packed_bytes()))
+        .zip(scales.chunks_mut(BATCH * float.bytes()))
+        .zip(squares.chunks_mut(BATCH));
+    for (source, ((packed, scales), squares)) in source.chunks(BATCH * group_bytes).zip(outputs) {
+        for (source, weights) in source.chunks_exact(group_bytes).zip(weights.chunks_exact_mut(len))
+        {
+            float.decode_into(source, &mut weights.as_flattened_mut()[..layout.group]);
+        }
+        let mut best = best_scales(simd, layout.bits, &weights, &mut scratch);
+        for (best, bytes) in best.iter_mut().zip(scales.chunks_exact_mut(float.bytes())) {
+            *best = store_scale(float, *best, bytes);
+        }
+        let groups = weights.chunks_exact(len).zip(scratch.chunks_exact_mut(len));
+        for ((squares, scale), (weights, rounded)) in squares.iter_mut().zip(best).zip(groups) {
+            *squares = round(simd, layout.bits, weights, scale, rounded);
+        }
+        for (packed, rounded) in
+            packed.chunks_exact_mut(layout.packed_bytes()).zip(scratch.chunks_exact(len))
+        {
+            pack(layout.bits, &rounded.as_flattened()[..layout.group], packed);
+        }
     }
+}
+
+#[inline(always)]
+fn best_scales<S: Simd>(
+    simd: S,
+    bits: Bits,
+    weights: &[[f32; LANES]],
+    scratch: &mut [[f32; LANES]],
+) -> [f32; BATCH] {
+    let (len, mut scales) = (weights.len() / BATCH, [0.0; BATCH]);
+    for (scale, weights) in scales.iter_mut().zip(weights.chunks_exact(len)) {
+        *scale = extreme(simd, weights);
+    }
+    if bits == Bits::Eight {
+        return scales.map(|extreme| extreme.abs() / 127.0);
+    }
+    let groups = weights.chunks_exact(len).zip(scratch.chunks_exact_mut(len));
+    for (extreme, (weights, relative)) in scales.into_iter().zip(groups) {
+        for (weights, relative) in weights.iter().zip(relative) {
+            (f32x8::load_array_ref(simd, weights) / extreme).store_array(relative);
+        }
+    }
+    let mut fits = [[f32x16::splat(simd, 0.0); 2]; BATCH];
+    for (fit, relative) in fits.iter_mut().zip(scratch.chunks_exact(len)) {
+        *fit = try_levels(simd, relative.as_flattened());
+    }
+    for (scale, [products, squares]) in scales.iter_mut().zip(fits) {
+        let scales = products / squares;
+        let fits = scales * products;
+        // The first of equals, as on the GPU.
+        let best = fits.simd_eq(fits.reduce_max()).to_bitmask().trailing_zeros();
+        *scale = if *scale == 0.0 { 0.0 } else { scales[best as usize % LEVELS.len()] * *scale };
+    }
+    scales
 }
 
 /// The weight of largest size, with its sign.
@@ -77,35 +122,20 @@ fn extreme<S: Simd>(simd: S, weights: &[[f32; LANES]]) -> f32 {
     if -lowest > highest { lowest } else { highest }
 }
 
-/// Rounds the group once for each level, fits the scale to that rounding by least squares, and
-/// keeps the best fit. Each level has a lane.
+/// Rounds a group, as shares of its extreme, once for each level. Each level has a lane in the two
+/// sums from which least squares fits a scale to its rounding.
 #[inline(always)]
-fn search_scale<S: Simd>(
-    simd: S,
-    weights: &[[f32; LANES]],
-    extreme: f32,
-    scratch: &mut [[f32; LANES]],
-) -> f32 {
-    if extreme == 0.0 {
-        return 0.0;
-    }
+fn try_levels<S: Simd>(simd: S, relative: &[f32]) -> [f32x16<S>; 2] {
     let levels = f32x16::load_array(simd, LEVELS);
     let (mut products, mut squares) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 0.0));
-    for (weights, relative) in weights.iter().zip(&mut *scratch) {
-        (f32x8::load_array_ref(simd, weights) / extreme).store_array(relative);
-    }
-    for &relative in scratch.as_flattened() {
+    for &relative in relative {
         let relative = f32x16::splat(simd, relative);
         let steps = ((levels * relative).max(-8.0).min(7.0) + ROUNDER) - ROUNDER;
         let weighted = (relative.abs() + IMPORTANCE_FLOOR) * steps;
         products += weighted * relative;
         squares += weighted * steps;
     }
-    let scales = products / squares;
-    let fits = scales * products;
-    // The first of equals, as on the GPU.
-    let best = fits.simd_eq(fits.reduce_max()).to_bitmask().trailing_zeros();
-    scales[best as usize % LEVELS.len()] * extreme
+    [products, squares]
 }
 
 /// Returns the scale as a reader will see it. Zero becomes one, since weights are divided by it.
