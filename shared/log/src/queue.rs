@@ -90,7 +90,8 @@ impl Queue {
         work: Option<(Catalog, &'static [Stage])>,
     ) -> Result<Self, Unavailable> {
         let source = Source { stream, name: name.to_owned(), lease, work };
-        Ok(Self { consumer: source.consumer().await?, source })
+        // In a cluster, the server that makes consumers may not have heard of a new stream yet.
+        Ok(Self { consumer: source.stream.ask(|| source.consumer()).await?, source })
     }
 
     /// Handles messages one at a time, for ever. One whose handling fails comes back shortly.

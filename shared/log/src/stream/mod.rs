@@ -89,7 +89,7 @@ impl Stream {
     }
 
     /// For a request that the leader answers. No replica is asked, since it can be behind.
-    async fn ask<T, F: Future<Output = Result<T, Unavailable>>>(
+    pub(crate) async fn ask<T, F: Future<Output = Result<T, Unavailable>>>(
         &self,
         request: impl Fn() -> F,
     ) -> Result<T, Unavailable> {
