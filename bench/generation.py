@@ -12,7 +12,12 @@ from .workload import Workload
 
 MANY, ONE = Workload(512, 16, 64), Workload(512, 1, 64)
 # The peer runs with whichever of these is fastest for the workload.
-PEER_FLAGS = ["-rtr -ctk q8_0 -ctv q8_0", "-rtr -ctk q8_0", "-rtr", "-ctk q8_0 -ctv q8_0"]
+PEER_FLAGS = [
+    "-rtr -mqkv -ub 64 -ctk q8_0 -ctv q8_0",
+    "-rtr -mqkv -ub 128 -ctk q8_0 -ctv q8_0",
+    "-rtr -mqkv -ub 256 -ctk q8_0 -ctv q8_0",
+    "-rtr -mqkv -ub 128",
+]
 GGUF_KINDS = {"int8": "Q8_0", "int4": "Q4_0"}
 # Size, scheme, rounds, and the target for each workload.
 CASES: list[tuple[str, str, int, dict[Workload, float | None]]] = [

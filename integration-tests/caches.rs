@@ -3,7 +3,7 @@
 use tiltyard_domain::spec::GenerationParams;
 use tiltyard_engine::{
     Model,
-    generate::{Output, Request, RequestError, Scheduler},
+    generate::{Output, Reply, Request, RequestError, Scheduler},
 };
 use tiltyard_kernels::Cpu;
 
@@ -46,6 +46,22 @@ fn prompt(len: u32) -> Vec<u32> {
     (0..len).map(|at| 3 + at * at % 381).collect()
 }
 
+fn assert_goes_on_as_its_whole_text_would(
+    model: &Model,
+    prompt: &[u32],
+    reply: &Reply,
+    name: &str,
+) {
+    let mut text = prompt.to_vec();
+    for scored in &reply.tokens {
+        let logits = model.logits(&text);
+        let expected = log_softmax(logits.row(text.len() - 1))[scored.token as usize];
+        let error = (f64::from(scored.logprob) - expected).abs();
+        assert!(error < 1e-4, "{name} after {} tokens: off by {error}", text.len());
+        text.push(scored.token);
+    }
+}
+
 /// The replies to the shorter prompt outgrow the windows, and make Phi-3's text long.
 #[tokio::test]
 async fn each_candidate_goes_on_as_its_whole_text_would_whatever_else_is_in_the_batch() {
@@ -56,18 +72,31 @@ async fn each_candidate_goes_on_as_its_whole_text_would_whatever_else_is_in_the_
         let together = run(&model, &mut Scheduler::new(&model, 0), &requests);
         for (request, output) in requests.into_iter().zip(together) {
             for reply in &output.replies {
-                let mut text = request.prompt.clone();
-                for scored in &reply.tokens {
-                    let logits = model.logits(&text);
-                    let expected = log_softmax(logits.row(text.len() - 1))[scored.token as usize];
-                    let error = (f64::from(scored.logprob) - expected).abs();
-                    assert!(error < 1e-4, "{name} after {} tokens: off by {error}", text.len());
-                    text.push(scored.token);
-                }
+                assert_goes_on_as_its_whole_text_would(&model, &request.prompt, reply, &name);
             }
             assert_ne!(output.replies[0], output.replies[1], "{name}");
             assert_eq!(output.replies, alone(&model, request).replies, "{name}");
         }
+    }
+}
+
+#[tokio::test]
+async fn candidates_that_begin_alike_and_then_part_each_go_on_as_their_own_text_would() {
+    let scratch = Scratch::new();
+    for name in mixed_generators() {
+        let model = load(&scratch.quantize(&fixture(&name), &[]).await, Cpu::best());
+        // With two tokens to choose from, some of 16 are still alike after three.
+        let mut many = Request { candidates: 16, ..request(&prompt(60), 20) };
+        many.sampling.top_k = 2;
+        let replies = alone(&model, many.clone()).replies;
+        for reply in &replies {
+            assert_goes_on_as_its_whole_text_would(&model, &many.prompt, reply, &name);
+        }
+        assert_eq!(
+            replies[..2],
+            alone(&model, Request { candidates: 2, ..many }).replies,
+            "{name}"
+        );
     }
 }
 

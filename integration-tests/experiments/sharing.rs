@@ -9,11 +9,11 @@ use crate::harness::{Platform, fixture, http};
 
 const CHATS: usize = 8;
 const SETTINGS: usize = 4;
-/// Each setting reads these by itself, to be timed.
-const TIMED_CHATS: usize = 3;
+/// The first setting answers each of the timed chats twice.
+const REPEATS: usize = 3;
 
 #[tokio::test]
-async fn each_prompt_is_read_once_for_all_settings_but_for_those_that_are_timed() {
+async fn each_prompt_is_read_once_for_all_settings() {
     let (platform, model, judge) =
         (Platform::start(&[]).await, fixture("tiny-llama"), fixture("tiny-reward"));
     let file = platform.scratch.path("chats.json");
@@ -37,10 +37,9 @@ async fn each_prompt_is_read_once_for_all_settings_but_for_those_that_are_timed(
 
     let after = prompt_tokens(&platform).await;
     let [read, reused] = [0, 1].map(|source| after[source] - before[source]);
-    let prompts_read = read as f64 / (read + reused) as f64 * (CHATS * SETTINGS) as f64;
-    let timed = (TIMED_CHATS * SETTINGS) as f64;
-    let at_most = timed + (CHATS - TIMED_CHATS + 1) as f64;
-    assert!((timed + 1.0..=at_most).contains(&prompts_read), "{prompts_read} prompts were read");
+    let prompts_read = read as f64 / (read + reused) as f64 * (CHATS * SETTINGS + REPEATS) as f64;
+    assert!(prompts_read < (CHATS + 1) as f64, "{prompts_read} prompts were read");
+    assert!(prompts_read > (CHATS / 2) as f64, "{prompts_read} prompts were read");
 }
 
 /// How many its predictor has read, and how many it has reused.

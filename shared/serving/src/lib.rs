@@ -15,5 +15,5 @@ pub use self::{
     endpoint_error::EndpointError,
     error::{CallError, waiting_out_rate_limits},
     predictor::{Completion, PredictorClient, RANKED_MAX, Ranking},
-    router::{Connection, Locator, Route, Router, Target},
+    router::{Connection, Locator, PromptScope, Route, Router, Target},
 };

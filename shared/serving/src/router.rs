@@ -127,6 +127,16 @@ impl Router {
     }
 }
 
+/// A part of the predictors' caches of prompts.
+pub struct PromptScope(HeaderValue);
+
+impl PromptScope {
+    pub fn fresh() -> Self {
+        // No developer's name has a space.
+        Self(format!("once {}", rand::random::<u64>()).try_into().expect("it is plain ASCII"))
+    }
+}
+
 impl Route {
     /// Its prompts are then cached for that developer alone, apart from the platform's own.
     pub fn for_developer(mut self, developer: &Developer) -> Self {
@@ -135,11 +145,9 @@ impl Route {
         self
     }
 
-    /// Its next chat then reuses no prompt, and so takes as long as a new one does.
-    pub fn with_nothing_cached(mut self) -> Self {
-        // No developer's name has a space.
-        let scope = format!("once {}", rand::random::<u64>());
-        self.headers.insert(headers::CACHE_SCOPE, scope.try_into().expect("it is plain ASCII"));
+    /// Its chats then reuse no prompts but those that were read in that scope.
+    pub fn within(mut self, scope: &PromptScope) -> Self {
+        self.headers.insert(headers::CACHE_SCOPE, scope.0.clone());
         self
     }
 
@@ -155,6 +163,11 @@ impl Route {
             Destination::One(model) => Some(&model.service.service),
             Destination::Blend(_) => None,
         }
+    }
+
+    /// Whether that service writes its replies, and not an endpoint or a blend's members.
+    pub fn is_written_by_its_service(&self) -> bool {
+        matches!(&self.destination, Destination::One(model) if model.endpoint.is_none())
     }
 
     pub async fn chat(&self, chat: &ChatRequest, limit: Duration) -> Result<ChatReply, CallError> {

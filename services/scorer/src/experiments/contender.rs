@@ -1,9 +1,6 @@
 //! Has contenders answer chats.
 
-use std::{
-    iter,
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
 use tiltyard_domain::{
     chat::ChatRequest,
@@ -12,11 +9,15 @@ use tiltyard_domain::{
     submission::Status,
 };
 use tiltyard_log::experiments::Experiment;
-use tiltyard_serving::{Route, waiting_out_rate_limits};
+use tiltyard_serving::Route;
 use tiltyard_wire::internal::{TrialReply, transcript_entry::Content};
 
-use super::{Experimenter, Stop, notebook::Notebook, retry};
-use crate::evaluation::REPLY_LIMIT;
+use super::{
+    Experimenter, Stop,
+    notebook::Notebook,
+    retry,
+    stopwatch::{Stopwatch, timed},
+};
 
 const DEPLOYMENT_POLL: Duration = Duration::from_millis(250);
 
@@ -55,36 +56,47 @@ impl Experimenter {
 pub(super) struct Turn {
     pub(super) contender: usize,
     pub(super) chat: usize,
-    /// Whether it is to be timed with no other under way, and with no prompt read for it.
+    /// Whether it is to be timed, with no other under way.
     pub(super) is_alone: bool,
 }
 
-/// Stores the replies. The error has the contender that failed.
+/// Stores the replies of one team, whose turns are in the order of their chats. The error has the
+/// contender that failed.
 pub(super) async fn answer(notebook: &Notebook<'_>, turns: Vec<Turn>) -> Result<(), (usize, Stop)> {
+    let settings = &notebook.scorer.service.settings.worker;
     let (alone, together): (Vec<_>, _) = turns.into_iter().partition(|turn| turn.is_alone);
-    // The others go first, so that no time is spent on loading.
-    for turns in iter::once(together).chain(alone.into_iter().map(|turn| vec![turn])) {
-        let settings = &notebook.scorer.service.settings.worker;
-        let asked = retry::for_each(settings, turns, async |turn| ask(notebook, *turn).await);
-        asked.await.map_err(|(turn, stop)| (turn.contender, stop))?;
+    // These go first, so that no time of the others is spent on loading.
+    let asked = retry::for_each(settings, together, async |turn| ask(notebook, *turn, None).await);
+    asked.await.map_err(|(turn, stop)| (turn.contender, stop))?;
+
+    for turns in alone.chunk_by(|a, b| a.chat == b.chat) {
+        let stopwatch = Stopwatch::new(turns.len());
+        for &turn in turns {
+            let asked =
+                retry::with_retries(settings, async || ask(notebook, turn, Some(&stopwatch)).await);
+            asked.await.map_err(|stop| (turn.contender, stop))?;
+        }
     }
     Ok(())
 }
 
-async fn ask(notebook: &Notebook<'_>, turn: Turn) -> Result<(), Stop> {
+async fn ask(
+    notebook: &Notebook<'_>,
+    turn: Turn,
+    stopwatch: Option<&Stopwatch>,
+) -> Result<(), Stop> {
     let Notebook { scorer, experiment, .. } = notebook;
     let (entrant, chat) =
         (&experiment.lineup.contenders[turn.contender], &notebook.chats[turn.chat].chat);
     let chat = ChatRequest { seed: Some(chats::seed(chat, entrant.seed)), ..chat.clone() };
     // For each chat, since it can be lost or deactivated at any time.
     let route = scorer.route_to(&entrant.submission_id, experiment).await?;
-    let route = if turn.is_alone { route.with_nothing_cached() } else { route };
-    let timed = || async {
-        let began = Instant::now();
-        route.chat(&chat, REPLY_LIMIT).await.map(|reply| (reply, began.elapsed()))
+    let answer = match stopwatch {
+        Some(stopwatch) => stopwatch.time(route, &chat).await,
+        None => timed(&route, &chat).await,
     };
     let blank = TrialReply { contender: turn.contender as u32, ..TrialReply::default() };
-    let reply = match waiting_out_rate_limits(timed).await {
+    let reply = match answer {
         Ok((reply, time)) => TrialReply {
             text: reply.model_output,
             seconds: time.as_secs_f64(),

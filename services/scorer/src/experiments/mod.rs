@@ -6,6 +6,7 @@ mod judge;
 mod notebook;
 mod retry;
 mod run;
+mod stopwatch;
 
 use std::sync::Arc;
 

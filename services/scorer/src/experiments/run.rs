@@ -34,7 +34,7 @@ const TIMED_CHATS: usize = 3;
 pub(super) struct Run<'a> {
     notebook: &'a Notebook<'a>,
     judge: Judge,
-    /// Those that have not failed, by the inference service that they share.
+    /// Those that have not failed, by the inference service that writes their replies.
     teams: Vec<Vec<usize>>,
     timed_chats: usize,
     /// The codes of the others' failures.
@@ -69,13 +69,18 @@ impl<'a> Run<'a> {
             self.notebook.announce(&format!("Waiting for {id} to be deployed")).await?;
             let route = async || Ok(scorer.route_to(id, experiment).await?);
             match retry::with_retries(&scorer.service.settings.worker, route).await {
-                Ok(route) => services.push((route.service().cloned(), place)),
+                Ok(route) => services.push((
+                    route.service().cloned(),
+                    route.is_written_by_its_service(),
+                    place,
+                )),
                 Err(stop) => self.drop_out(place, stop).await?,
             }
         }
         services.sort();
-        let teams = services.chunk_by(|(a, _), (b, _)| a.is_some() && a == b);
-        self.teams = teams.map(|team| team.iter().map(|&(_, place)| place).collect()).collect();
+        let teams = services
+            .chunk_by(|(a, a_writes, _), (b, b_writes, _)| a == b && *a_writes && *b_writes);
+        self.teams = teams.map(|team| team.iter().map(|&(.., place)| place).collect()).collect();
         self.timed_chats = if self.teams.len() < services.len() { TIMED_CHATS } else { 0 };
         Ok(())
     }

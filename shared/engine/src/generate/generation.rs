@@ -1,8 +1,12 @@
 //! One request in progress: first its prompt, then its candidates.
 
+use std::mem;
+
 use rayon::prelude::*;
 
-use super::{Output, Request, Scored, Words, candidate::Candidate, prefix_cache::Prefix};
+use super::{
+    Output, Request, Scored, Words, branch::Branch, candidate::Candidate, prefix_cache::Prefix,
+};
 use crate::{
     Model,
     batch::Run,
@@ -18,7 +22,8 @@ pub(super) struct Generation {
     bookmark: Option<Cache>,
     cached_tokens: usize,
     prompt_scores: Vec<Scored>,
-    candidates: Vec<Candidate>,
+    branches: Vec<Branch>,
+    finished: Vec<Candidate>,
     /// What [`Self::runs`] last asked of the model.
     pending: Pending,
 }
@@ -33,10 +38,13 @@ impl Generation {
     /// `prompt` may already hold a start of the request's prompt, but not all of it.
     pub(super) fn new(model: &Model, request: Request, prompt: Cache) -> Self {
         let end_tokens = request.ending_tokens(&model.outline());
+        let candidates =
+            (0..request.candidates).map(|index| Candidate::new(&request, index)).collect();
+        let (trunk, mut finished) =
+            (Branch { candidates, cache: model.cache(request.prompt.len()) }, Vec::new());
         Self {
-            candidates: (0..request.candidates)
-                .map(|index| Candidate::new(model, &request, index))
-                .collect(),
+            branches: trunk.fork(&mut finished).collect(),
+            finished,
             request,
             end_tokens,
             cached_tokens: prompt.len(),
@@ -53,8 +61,8 @@ impl Generation {
         let (read, len) = (self.prompt.len(), self.request.prompt.len());
         if read == len {
             self.pending = Pending::Candidates;
-            let candidates = self.candidates.iter_mut();
-            return candidates.filter_map(|it| it.run(&self.prompt, prefill_budget)).collect();
+            let branches = self.branches.iter_mut();
+            return branches.filter_map(|it| it.run(&self.prompt, prefill_budget)).collect();
         }
         let mut end = len;
         if !self.prompt.states.is_empty() && self.bookmark.is_none() {
@@ -65,7 +73,7 @@ impl Generation {
         }
         let tokens = &self.request.prompt[read..end.min(read + *prefill_budget)];
         *prefill_budget -= tokens.len();
-        let wanted = match self.candidates.iter().any(Candidate::has_begun) {
+        let wanted = match self.branches.iter().any(|branch| !branch.tokens().is_empty()) {
             true => 0,
             false if self.request.score_prompt => tokens.len(),
             false => usize::from(read + tokens.len() == len),
@@ -76,13 +84,11 @@ impl Generation {
 
     /// With LongRoPE, a text that has just become long is read again from its start, as in transformers.
     fn reread_if_long(&mut self, model: &Model) {
-        let len = self.request.prompt.len();
-        let running = self.candidates.iter().filter(|candidate| candidate.is_running());
-        let text_tokens = len + running.map(Candidate::len).max().unwrap_or(0);
+        let written = self.branches.iter().map(|branch| branch.tokens().len()).max();
+        let text_tokens = self.request.prompt.len() + written.unwrap_or(0);
         if !self.prompt.is_long() && model.cache_layout.is_long(text_tokens) {
             (self.prompt, self.bookmark) = (model.cache(text_tokens), None);
-            let fresh = || model.cache(text_tokens);
-            self.candidates.iter_mut().for_each(|candidate| candidate.forget(fresh));
+            self.branches.iter_mut().for_each(|branch| branch.cache = model.cache(text_tokens));
         }
     }
 
@@ -93,9 +99,9 @@ impl Generation {
         rows: &mut impl Iterator<Item = &'a [f32]>,
     ) {
         let Self { request, end_tokens, .. } = self;
-        let running = self.candidates.iter_mut().filter(|candidate| candidate.is_due());
+        let due = self.branches.iter_mut().filter(|branch| branch.is_due());
         let steps: Vec<_> = match self.pending {
-            Pending::Candidates => running.zip(rows).collect(),
+            Pending::Candidates => due.zip(rows).collect(),
             Pending::Prompt { logits } => {
                 let rows: Vec<_> = rows.take(logits).collect();
                 let following =
@@ -107,17 +113,22 @@ impl Generation {
                 );
                 let last =
                     rows.last().copied().filter(|_| self.prompt.len() == request.prompt.len());
-                running.zip(last.into_iter().cycle()).collect()
+                due.zip(last).collect()
             }
         };
-        steps
-            .into_par_iter()
-            .for_each(|(candidate, logits)| candidate.advance(model, request, end_tokens, logits));
+        steps.into_par_iter().for_each(|(branch, logits)| {
+            let candidates = branch.candidates.par_iter_mut();
+            candidates.for_each(|candidate| candidate.advance(model, request, end_tokens, logits));
+        });
+        let branches = mem::take(&mut self.branches).into_iter();
+        self.branches = branches.flat_map(|branch| branch.fork(&mut self.finished)).collect();
     }
 
     /// What the first candidate has said since this was last called.
     pub(super) fn fresh_words(&mut self) -> Words {
-        self.candidates.first_mut().map(|it| it.fresh(&self.request.stop)).unwrap_or_default()
+        let running = self.branches.iter_mut().flat_map(|branch| &mut branch.candidates);
+        let first = running.chain(&mut self.finished).find(|candidate| candidate.index == 0);
+        first.map(|it| it.fresh(&self.request.stop)).unwrap_or_default()
     }
 
     /// What another request can take over of its prompt.
@@ -132,13 +143,13 @@ impl Generation {
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        self.prompt.len() == self.request.prompt.len()
-            && !self.candidates.iter().any(Candidate::is_running)
+        self.prompt.len() == self.request.prompt.len() && self.branches.is_empty()
     }
 
     /// Also gives back the request and the cache of its [prefix](Self::prefix).
-    pub(super) fn finish(self) -> (Output, Request, Cache) {
-        let replies = self.candidates.into_iter().map(Candidate::into_reply).collect();
+    pub(super) fn finish(mut self) -> (Output, Request, Cache) {
+        self.finished.sort_by_key(|candidate| candidate.index);
+        let replies = self.finished.into_iter().map(Candidate::into_reply).collect();
         (
             Output { prompt: self.prompt_scores, cached_tokens: self.cached_tokens, replies },
             self.request,

@@ -1,5 +1,6 @@
 //! Best-of-N generation: one prefill, then every candidate of every request in one batch.
 
+mod branch;
 mod candidate;
 mod generation;
 mod prefix_cache;
