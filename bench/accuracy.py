@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
 
 from . import texts
 from .environment import Environment
@@ -53,8 +54,8 @@ def windows_of(tokens: list[int], size: int, count: int) -> list[list[int]]:
 def run(environment: Environment) -> Iterator[Figure]:
     for size in ["135M", "360M", "1.7B"]:
         model = environment.smollm2(size)
-        tokenizer = AutoTokenizer.from_pretrained(model)
-        manual, requests = (tokenizer.encode(text) for text in (texts.manual(), texts.requests()))
+        tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+        manual, requests = (tokenizer.encode(it).ids for it in (texts.manual(), texts.requests()))
         original = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
 
         with environment.artifact(model, "int8") as artifact:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -20,7 +21,6 @@ from .figures import Figure, speedup, timed
 from .running import START_SECONDS, Platform
 
 CHATS, TURNS, TURN_TOKENS, REPLY_TOKENS, TARGET = 64, 5, 190, 64, 3.0
-# So close that none is beaten, and every one answers every chat.
 TEMPERATURES = [0.7, 0.72, 0.74, 0.76, 0.78, 0.8, 0.82, 0.84]
 SAMPLING = {"top_k": 40, "top_p": 1.0, "min_p": 0.0}
 # It costs next to nothing, as the peer judges nothing.
@@ -42,8 +42,8 @@ def chats(model: Path) -> list[Chat]:
     return [[{"role": role, "content": next(turns)} for role in roles] for _ in range(CHATS)]
 
 
-def ours(environment: Environment, model: Path, all_chats: list[Chat]) -> tuple[float, float]:
-    """The seconds of `compare`, which also quantizes and stress-checks, and a reply's length."""
+def ours(environment: Environment, model: Path, all_chats: list[Chat]) -> tuple[float, list[Any]]:
+    """The seconds of `compare`, which also quantizes and stress-checks, and its contenders."""
     with environment.scratch() as data, environment.scratch() as files:
         (files / "chats.json").write_text(json.dumps([{"messages": chat} for chat in all_chats]))
         options = ["--chats", files / "chats.json", "--judge", JUDGE]
@@ -55,8 +55,8 @@ def ours(environment: Environment, model: Path, all_chats: list[Chat]) -> tuple[
             started = time.perf_counter()
             found = platform.json("compare", model, *options)
             seconds = time.perf_counter() - started
-    assert found["replies"] == CHATS * len(TEMPERATURES), found
-    return seconds, statistics.mean(one["mean_characters"] for one in found["contenders"])
+    assert found["chats_played"] == CHATS, found
+    return seconds, found["contenders"]
 
 
 @contextlib.contextmanager
@@ -86,22 +86,16 @@ def is_ready(url: str) -> bool:
 
 
 def theirs(
-    environment: Environment,
-    gguf: Path,
-    all_chats: list[Chat],
-    temperatures: list[float],
-    flags: str,
+    environment: Environment, gguf: Path, work: list[tuple[Chat, list[float]]], flags: str
 ) -> tuple[float, float]:
-    """Each slot takes a chat through every setting, so it too reads each prompt once."""
-    lengths = []
+    """Each slot takes a chat through all its temperatures, so it too reads each prompt once."""
+    lengths, limit = [], {"max_tokens": REPLY_TOKENS}
 
     def fill(url: str, slot: int) -> None:
-        for chat in all_chats[slot::SLOTS]:
+        for chat, temperatures in work[slot::SLOTS]:
             for number, temperature in enumerate(temperatures):
                 request = {"messages": chat, "temperature": temperature, "id_slot": slot}
-                answer = post(
-                    f"{url}/v1/chat/completions", request | SAMPLING | {"max_tokens": REPLY_TOKENS}
-                )
+                answer = post(f"{url}/v1/chat/completions", request | SAMPLING | limit)
                 assert number == 0 or answer["timings"]["prompt_n"] == 1, answer
                 lengths.append(len(answer["choices"][0]["message"]["content"]))
 
@@ -113,9 +107,17 @@ def theirs(
 def run(environment: Environment) -> Iterator[Figure]:
     model = environment.smollm2("135M")
     all_chats, peer = chats(model), partial(theirs, environment, environment.gguf(model, "Q8_0"))
-    flags = min(PEER_FLAGS, key=partial(peer, all_chats[:SLOTS], TEMPERATURES[:2]))
-    our_time, our_length = ours(environment, model, all_chats)
-    their_time, their_length = peer(all_chats, TEMPERATURES, flags)
-    name = f"{len(TEMPERATURES)} settings on {CHATS} chats"
+    sample = [(chat, TEMPERATURES[:2]) for chat in all_chats[:SLOTS]]
+    flags = min(PEER_FLAGS, key=partial(peer, sample))
+    our_time, contenders = ours(environment, model, all_chats)
+
+    # A setting that was beaten has answered fewer chats, and so it does for the peer.
+    replies = {float(one["label"].split("=")[-1]): one["replies"] for one in contenders}
+    work = [(chat, [it for it in replies if at < replies[it]]) for at, chat in enumerate(all_chats)]
+    their_time, their_length = peer(work, flags)
+    name = f"{sum(replies.values())} replies of {len(replies)} settings to {CHATS} chats"
     yield speedup(name, our_time, f"llama-server {flags}", their_time, TARGET)
+    our_length = statistics.mean(one["mean_characters"] for one in contenders)
     yield Figure("characters of a reply", f"{our_length:.0f}, llama-server {their_length:.0f}")
+    latencies = sorted(one["median_seconds"] for one in contenders)
+    yield Figure("latency of a setting", f"{latencies[0]:.2f} to {latencies[-1]:.2f} s")

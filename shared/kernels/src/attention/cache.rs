@@ -28,8 +28,9 @@ pub struct LayerCache {
     /// How many positions it has been given, of which the first `forgotten` blocks are gone.
     len: usize,
     forgotten: usize,
-    /// Each has a [`HeadBlock`] for every head. The values of positions to come are zero.
-    blocks: VecDeque<Arc<[Line]>>,
+    /// Each has a [`HeadBlock`] for every head. The values of positions to come are zero. The box
+    /// keeps the counts apart, with which an allocator would round a block's size up by a quarter.
+    blocks: VecDeque<Arc<Box<[Line]>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -61,7 +62,7 @@ impl LayerCache {
     pub fn extend(&mut self, cpu: Cpu, rows: &[&[f32]]) {
         let (heads, format, held) = (self.heads, self.format, self.held().len());
         let lines = BLOCK * heads.cache_bytes(format) / size_of::<Line>();
-        let blank = || iter::repeat_n(Line::default(), lines).collect();
+        let blank = || Arc::new(vec![Line::default(); lines].into_boxed_slice());
         self.blocks.resize_with((held + rows.len()).div_ceil(BLOCK), blank);
 
         let (first, rest) = rows.split_at(rows.len().min(BLOCK - held % BLOCK));
@@ -96,10 +97,8 @@ impl LayerCache {
         let kept = self.blocks.range(..positions.div_ceil(BLOCK) - self.forgotten);
         let mut blocks = VecDeque::from_iter(kept.cloned());
         if let Some(last) = blocks.back_mut().filter(|_| !positions.is_multiple_of(BLOCK)) {
-            with_format!(
-                F = self.format,
-                erase_values::<F>(self.heads, Arc::make_mut(last), positions % BLOCK)
-            );
+            let (last, first) = (Arc::make_mut(last), positions % BLOCK);
+            with_format!(F = self.format, erase_values::<F>(self.heads, last, first));
         }
         Self { len: positions, blocks, ..*self }
     }

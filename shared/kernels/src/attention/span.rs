@@ -50,7 +50,7 @@ pub(super) struct Scratch {
     pub(super) scores: Vec<[f32; COLUMNS]>,
     /// For each row, the steps of the values.
     pub(super) steps: Vec<[f32; COLUMNS]>,
-    /// For each reader, room for the numbers that the values' are multiplied by.
+    /// For each reader, room for its weights in the numbers of any format.
     weights: Vec<[f32; COLUMNS]>,
 }
 

@@ -43,9 +43,11 @@ impl Matrix {
         let fits = layout.group <= GROUP_MAX && layout.group.is_multiple_of(GROUP_FALLBACK);
         assert!(fits || stored_groups == 1, "groups of {} are not supported", layout.group);
 
-        let (bits, group) = match layout.bits {
-            Bits::Eight => (Bits::Eight, if fits { layout.group } else { GROUP_FALLBACK }),
-            Bits::Four => (Bits::Four, int4::GROUP),
+        let bits = layout.bits;
+        let group = match bits {
+            Bits::Eight if fits => layout.group,
+            Bits::Eight => GROUP_FALLBACK,
+            Bits::Four => int4::GROUP,
         };
         let group_lines = lines_of_group(bits, group);
         let panel_lines = inputs.div_ceil(group) * group_lines;
