@@ -156,7 +156,9 @@ async fn after_a_restart_every_record_is_the_same_and_deployed_models_answer() {
 #[tokio::test]
 async fn a_model_whose_artifact_rotted_while_the_platform_was_down_fails_and_says_why() {
     let mut platform = Platform::start(&[]).await;
-    let id = platform.submit(&[&fixture("tiny-llama"), "--wait"]).await;
+    let id = platform.submit(&[&fixture("tiny-llama")]).await;
+    // Scoring that went on after the start would come upon the damage before the chat does.
+    platform.at_rest(&id).await;
     platform.stop(Signal::TERM).await;
     edit(platform.data("store/guanaco-mkml-models/tiny-llama-v1/config.json"), |bytes| {
         bytes.push(b' ')

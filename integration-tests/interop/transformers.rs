@@ -2,17 +2,15 @@
 
 mod checkpoints;
 mod variations;
-mod widened;
 
 use std::path::Path;
 
 use tiltyard_engine::{Classifier, Tokenizer};
 use tiltyard_kernels::{Cpu, Rows};
 
-use self::widened::widened;
 use super::{succeed, tool};
 use crate::{
-    accuracy::{Expected, largest_difference, load, mean_kl},
+    accuracy::{Expected, load, mean_kl},
     families::mixed_generators,
     harness::{Cli, Platform, Scratch, assert_in_order, fixture, repository},
 };
@@ -53,6 +51,23 @@ async fn smollm2_stays_within_a_hundredth_of_a_nat_in_our_engine_and_in_transfor
     assert!(ours <= 0.01 && theirs <= 0.01 && theirs > 0.0);
 }
 
+/// The small checkpoints are too narrow to have their activations rounded to eight bits.
+#[tokio::test]
+#[ignore = "make interop"]
+async fn at_four_bits_rounding_smollm2s_activations_costs_little_beside_rounding_its_weights() {
+    let scratch = Scratch::new();
+    let artifact = scratch.quantize(SMOLLM2, &["--scheme", "int4"]).await;
+    let expected = reference(&scratch, "logits", &[SMOLLM2, &artifact]).await;
+    let ours = load(&artifact, Cpu::best()).logits(&expected.tokens("1.tokens"));
+    let theirs = expected.rows("1.logits");
+    let (of_weights, of_activations) =
+        (mean_kl(&expected.rows("0.logits"), &theirs), mean_kl(&theirs, &ours));
+    println!(
+        "at int4 the weights cost {of_weights:.4} nats, and the activations {of_activations:.4}"
+    );
+    assert!(of_activations < of_weights / 20.0);
+}
+
 #[tokio::test]
 #[ignore = "make interop"]
 async fn transformers_reads_every_kind_of_artifact_as_the_engine_does() {
@@ -78,15 +93,9 @@ async fn transformers_reads_every_kind_of_artifact_as_the_engine_does() {
         reference(&scratch, "logits", &artifacts.iter().map(String::as_str).collect::<Vec<_>>())
             .await;
     for (number, artifact) in artifacts.iter().enumerate() {
-        let tokens = expected.tokens(&format!("{number}.tokens"));
-        let mut ours = load(artifact, Cpu::best()).logits(&tokens);
+        let ours =
+            load(artifact, Cpu::best()).logits(&expected.tokens(&format!("{number}.tokens")));
         let theirs = expected.rows(&format!("{number}.logits"));
-        if artifact.ends_with("int4") {
-            let of_weights = mean_kl(&expected.rows(&format!("{}.logits", number + 1)), &theirs);
-            let of_activations = mean_kl(&theirs, &ours);
-            assert!(of_activations < of_weights / 20.0, "{artifact}: {of_activations} nats");
-            ours = load(&widened(artifact), Cpu::best()).logits(&tokens);
-        }
         let mut kls = Vec::from_iter(
             (0..ours.count()).map(|row| mean_kl(&theirs.select(&[row]), &ours.select(&[row]))),
         );
@@ -116,18 +125,8 @@ async fn transformers_reads_every_kind_of_classifier_as_the_engine_does() {
     let artifacts = Vec::from_iter(artifacts.iter().map(String::as_str));
     let expected = reference(&scratch, "pairs", &artifacts).await;
     for (number, artifact) in artifacts.iter().enumerate() {
-        let key = format!("{number}.pairs");
-        let error_of = |folder: &str| {
-            expected.pairs_error(&key, &Classifier::load(Path::new(folder), Cpu::best()).unwrap())
-        };
-        let (mut error, is_int4) = (error_of(artifact), number % 2 == 1);
-        if is_int4 {
-            let of_int8 = expected.rows(&format!("{}.pairs", number - 1));
-            let of_weights =
-                largest_difference(&Vec::from_iter(of_int8.iter()), &expected.rows(&key));
-            assert!(error < of_weights / 4.0, "artifact {number}: its activations cost {error}");
-            error = error_of(&widened(artifact));
-        }
+        let classifier = Classifier::load(Path::new(artifact), Cpu::best()).unwrap();
+        let error = expected.pairs_error(&format!("{number}.pairs"), &classifier);
         assert!(error < 0.003, "artifact {number}: off by {error}");
     }
 }

@@ -13,6 +13,9 @@ use crate::ModelError;
 
 /// For weights that are stored as floats and rounded as they are loaded.
 const GROUPS_ON_LOAD: [usize; 2] = [64, 32];
+/// A layer of four bits with fewer inputs is held at eight. That spares its activations their coarse
+/// rounding, and it is too small to cost time or memory.
+const INT4_INPUTS_MIN: usize = 256;
 
 pub(crate) struct Weights {
     pub(crate) cpu: Cpu,
@@ -102,6 +105,10 @@ impl Weights {
             words.read_at(0, &mut packed[start..])?;
             scales.extend(scale.float()?.decode(&scale.read()?));
         }
+        let (layout, packed) = match layout.bits {
+            Bits::Four if inputs < INT4_INPUTS_MIN => at_eight_bits(layout, &packed),
+            _ => (layout, packed),
+        };
         Ok(Weight::Rounded(Matrix::from_packed(layout, inputs, &packed, &scales)))
     }
 
@@ -130,6 +137,16 @@ impl Weights {
             false => self.linear(&flipped),
         })
     }
+}
+
+/// The same numbers, of which each is stored plus half of its range.
+fn at_eight_bits(narrow: Layout, packed: &[u8]) -> (Layout, Vec<u8>) {
+    let wide = Layout { bits: Bits::Eight, ..narrow };
+    let groups = packed.chunks(narrow.packed_bytes()).flat_map(|group| {
+        let nibbles = group.iter().flat_map(|byte| [byte & 0xf, byte >> 4]);
+        nibbles.map(|nibble| nibble + (128 - 8)).take(wide.packed_bytes())
+    });
+    (wide, groups.collect())
 }
 
 /// Rows of floats in the format in which they were stored.
