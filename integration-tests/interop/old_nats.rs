@@ -41,7 +41,9 @@ async fn rewrite_with_the_old_server(platform: &mut Platform) {
     assert_eq!(client.server_info().version, "2.9.10");
 
     let (from, to) = (platform.jetstream().await, jetstream::new(client));
-    let names: Vec<String> = from.stream_names().try_collect().await.unwrap();
+    // The server answers nobody while it loads the restored developers' accounts.
+    let names: Vec<String> =
+        eventually("the streams", async || from.stream_names().try_collect().await.ok()).await;
     for name in names.iter().filter(|name| !ADDED_SINCE.contains(&name.as_str())) {
         copy_stream(name, &from, &to).await;
     }
@@ -53,12 +55,12 @@ async fn rewrite_with_the_old_server(platform: &mut Platform) {
 }
 
 async fn copy_stream(name: &str, from: &Context, to: &Context) {
-    let source = from.get_stream(name).await.unwrap();
+    let source = eventually(name, async || from.get_stream(name).await.ok()).await;
     let info = source.cached_info();
     let deny_delete = info.config.deny_delete || name == "FEEDBACK";
     let copy = to.create_stream(Config { deny_delete, ..info.config.clone() }).await.unwrap();
     for sequence in info.state.first_sequence.max(1)..=info.state.last_sequence {
-        let message = source.get_raw_message(sequence).await.unwrap();
+        let message = eventually(name, async || source.get_raw_message(sequence).await.ok()).await;
         let sent = match message.headers == HeaderMap::new() {
             true => to.publish(message.subject, message.payload).await,
             false => {
@@ -67,7 +69,9 @@ async fn copy_stream(name: &str, from: &Context, to: &Context) {
         };
         assert_eq!(sent.unwrap().await.unwrap().sequence, sequence);
     }
-    for consumer in source.consumers().try_collect::<Vec<_>>().await.unwrap() {
+    let consumers =
+        eventually(name, async || source.consumers().try_collect::<Vec<_>>().await.ok());
+    for consumer in consumers.await {
         if consumer.config.durable_name.is_some() {
             copy.create_consumer(consumer.config).await.unwrap();
         }
