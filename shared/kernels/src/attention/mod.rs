@@ -7,7 +7,9 @@
 mod cache;
 mod format;
 mod products;
+mod scratch;
 mod span;
+mod stretch;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +21,8 @@ use rayon::prelude::*;
 pub use self::{cache::LayerCache, format::CacheFormat};
 use self::{
     format::{Format, with_format},
-    span::{Part, SPAN},
+    scratch::SPAN,
+    span::Part,
 };
 use crate::{
     Cpu, Rows,

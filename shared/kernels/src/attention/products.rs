@@ -10,7 +10,8 @@ use super::{
     Readers,
     cache::BLOCK,
     format::Format,
-    span::{COLUMNS, Scratch, Stretch},
+    scratch::{COLUMNS, Scratch},
+    stretch::Stretch,
 };
 use crate::{
     lanes::LANES,

@@ -1,26 +1,21 @@
 //! Attention within one span of the text.
 
-use std::{cell::RefCell, convert::identity, f32::consts::LOG2_E, ops::Range, ptr};
+use std::{cell::RefCell, convert::identity, f32::consts::LOG2_E};
 
 use fearless_simd::{dispatch, f32x16, prelude::*};
 
 use super::{
-    LayerCache, Query, Readers,
-    cache::{BLOCK, HeadBlock},
+    Query, Readers,
+    cache::BLOCK,
     format::Format,
     products::{mix, score},
-    seen_by,
+    scratch::{COLUMNS, SPAN, Scratch},
+    stretch::{overlap, stretches},
 };
 use crate::{
     Cpu,
     lanes::{LANES, max_of, rough_exp2},
 };
-
-/// The weights of so many positions share a step. More would round them too coarsely.
-pub(super) const SPAN: usize = 256;
-/// A reader has a column for each position of the span, and some on either side, since a
-/// candidate's blocks begin where its prompt ends.
-pub(super) const COLUMNS: usize = BLOCK + SPAN + BLOCK;
 
 thread_local! {
     static SCRATCH: RefCell<Scratch> = RefCell::default();
@@ -42,36 +37,6 @@ pub(super) struct Softmax {
     pub(super) total: f32,
     /// What the sums count in.
     pub(super) step: f32,
-}
-
-#[derive(Default)]
-pub(super) struct Scratch {
-    /// For each reader, its products with the keys.
-    pub(super) scores: Vec<[f32; COLUMNS]>,
-    /// For each row, the steps of the values.
-    pub(super) steps: Vec<[f32; COLUMNS]>,
-    /// For each reader, room for its weights in the numbers of any format.
-    weights: Vec<[f32; COLUMNS]>,
-}
-
-/// Consecutive blocks of one cache, and the neighbouring rows that read them.
-pub(super) struct Stretch<'a> {
-    pub(super) blocks: Vec<HeadBlock<'a>>,
-    /// Those of the next span.
-    pub(super) next: Vec<HeadBlock<'a>>,
-    pub(super) rows: Range<usize>,
-    /// That of the first block's first position.
-    pub(super) column: usize,
-}
-
-impl Scratch {
-    /// It keeps what was in it, since nothing is read before it is written.
-    fn make_room_for(&mut self, readers: &Readers<'_>) {
-        let count = readers.count().max(self.scores.len());
-        self.scores.resize(count, [0.0; COLUMNS]);
-        self.steps.resize(count, [0.0; COLUMNS]);
-        self.weights.resize(count, [0.0; COLUMNS]);
-    }
 }
 
 impl Part {
@@ -161,49 +126,4 @@ fn weigh<F: Format, S: Simd>(
     }
     let step = F::encode_weights(simd, scores, [sum.reduce_sum(), largest.reduce_max()], weights);
     Softmax { peak, total: total.reduce_sum(), step }
-}
-
-/// What any of the readers sees of the span. A shared cache comes before those that continue it, so
-/// that the scores of their tokens overwrite its padding.
-fn stretches<'a, F: Format>(readers: &Readers<'a>, span: &Range<usize>) -> Vec<Stretch<'a>> {
-    let mut stretches = Vec::<Stretch<'a>>::new();
-    // The cache begins at the position `offset`.
-    let mut add = |cache: &'a LayerCache, offset: usize, rows: Range<usize>| {
-        let seen = overlap(&seen_by(&readers.queries[rows.clone()]), span);
-        let positions = overlap(&seen, &(offset..offset + cache.len()));
-        if positions.is_empty() {
-            return;
-        }
-        let (first, end) =
-            ((positions.start - offset) / BLOCK, (positions.end - offset).div_ceil(BLOCK));
-        let block = |index| cache.block::<F>(readers.key_head, index);
-        let blocks =
-            Vec::from_iter((first..end).map(|index| block(index).expect("what is seen is held")));
-        let next = (end..end + blocks.len()).map_while(block).collect();
-        let column = offset + (first + 1) * BLOCK - span.start;
-        stretches.push(Stretch { blocks, next, rows, column });
-    };
-    let shared = |query: &Query<'_>| query.shared.map(ptr::from_ref);
-    for (query, rows) in runs(readers.queries, |a, b| shared(a) == shared(b)) {
-        query.shared.into_iter().for_each(|cache| add(cache, 0, rows.clone()));
-    }
-    for (query, rows) in runs(readers.queries, |a, b| ptr::eq(a.own, b.own)) {
-        add(query.own, query.shared.map_or(0, LayerCache::len), rows);
-    }
-    stretches
-}
-
-/// The first query and the rows of each run of queries that are alike.
-fn runs<'a>(
-    queries: &'a [Query<'a>],
-    are_alike: impl Fn(&Query<'_>, &Query<'_>) -> bool,
-) -> impl Iterator<Item = (&'a Query<'a>, Range<usize>)> {
-    queries.chunk_by(move |a, b| are_alike(a, b)).scan(0, |end, run| {
-        *end += run.len();
-        Some((&run[0], *end - run.len()..*end))
-    })
-}
-
-fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
-    a.start.max(b.start)..a.end.min(b.end)
 }

@@ -3,8 +3,9 @@ use proptest::{prelude::*, sample::select};
 use super::*;
 
 const SCALE: f32 = 0.3;
-/// Of an output, for numbers up to 3: less than half of what bfloat16 may cost one such value.
-const ROUNDING_MAX: f64 = 3e-3;
+/// Of an output. With numbers up to 3, rounding gives a score a deviation of up to 0.001, and a
+/// value can be 6 from another. This is a tenth of the worst case, which needs every error aligned.
+const ROUNDING_MAX: f64 = 1e-2;
 
 /// Softmax attention as the textbook has it, for the last of the rows that it has `seen`.
 fn textbook(heads: Heads, seen: &[&[f32]], bias: Option<&[f32]>) -> Vec<f64> {
