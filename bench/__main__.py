@@ -62,7 +62,7 @@ def main() -> int:
         if not is_built and suites.intersection(arguments.suites or SUITES):
             parser.error(f"set {variable} to that peer's built tree; see docs/performance.md")
 
-    environment = Environment(arguments.programs.resolve(), arguments.work, *peers)
+    environment = Environment(arguments.programs.resolve(), arguments.work.resolve(), *peers)
     missed = 0
     for name in arguments.suites or SUITES:
         print(f"\n== {name}, on {environment.threads} threads", flush=True)

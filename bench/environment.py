@@ -24,10 +24,10 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def output_of(*command: object) -> str:
+def output_of(*command: object, folder: Path | None = None) -> str:
     """Standard output and standard error together, of a command that must succeed."""
     words = [str(word) for word in command]
-    ended = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    ended = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, cwd=folder)
     output = ended.stdout.decode(errors="replace")
     if ended.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{output[-2000:]}")

@@ -45,7 +45,10 @@ class Workload:
 
     def ik_llama_cpp(self, environment: Environment, gguf: Path, flags: str) -> float:
         program = environment.ik_llama_cpp / "build/bin/llama-batched-bench"
-        report = output_of(program, *self._options(environment, gguf, flags))
+        # It leaves a log wherever it is run.
+        report = output_of(
+            program, *self._options(environment, gguf, flags), folder=environment.work
+        )
         *_, seconds, _ = re.findall(rf"^\| *{self.prompt} \|(.*)\|$", report, re.M)[0].split("|")
         return float(seconds)
 
