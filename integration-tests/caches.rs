@@ -128,6 +128,16 @@ async fn a_cached_prompt_is_resumed_where_it_can_be_and_changes_no_reply() {
 }
 
 #[tokio::test]
+async fn only_so_many_of_the_latest_prompts_are_kept() {
+    let scratch = Scratch::new();
+    let model = load(&scratch.quantize(&fixture("tiny-llama"), &[]).await, Cpu::best());
+    let scheduler = &mut Scheduler::new(&model, PREFIX_BYTES).keeping(2);
+    let cached = [5, 6, 7, 6, 5]
+        .map(|token| run(&model, scheduler, &[request(&[token; 9], 1)])[0].cached_tokens);
+    assert_eq!(cached, [0, 0, 0, 8, 0]);
+}
+
+#[tokio::test]
 async fn requests_that_come_together_read_their_prompt_once_and_change_no_reply() {
     let scratch = Scratch::new();
     for name in mixed_generators() {

@@ -51,11 +51,13 @@ impl Engine {
     pub(super) fn start(
         model: Option<Arc<Model>>,
         prefix_bytes: usize,
+        prefixes: usize,
         threads: Option<ThreadPool>,
     ) -> Self {
         let (work, inbox) = mpsc::channel();
         let drive = move || {
-            let scheduler = model.as_deref().map(|model| Scheduler::new(model, prefix_bytes));
+            let scheduler =
+                model.as_deref().map(|model| Scheduler::new(model, prefix_bytes).keeping(prefixes));
             Turns { scheduler, rankings: VecDeque::new() }.drive(inbox);
         };
         let run = move || match threads {

@@ -33,6 +33,8 @@ pub(crate) use self::{
 use crate::{error::PredictError, priority::Priority, vllm::Vllm};
 
 const BACKGROUND_QUEUE: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+/// The scorer soon comes back to a prompt, or never does.
+const BACKGROUND_PREFIXES: usize = 8;
 /// One ranking is tokenized while another runs. More would only hold memory.
 const RANKINGS_MAX: usize = 2;
 
@@ -111,13 +113,13 @@ impl Runner {
         priority: Priority,
         metrics: Metrics,
     ) -> Result<Arc<Self>, ThreadPoolBuildError> {
-        let (queue, threads) = match priority {
-            Priority::Normal => (limits.queue, None),
+        let (queue, prefixes, threads) = match priority {
+            Priority::Normal => (limits.queue, usize::MAX, None),
             Priority::Background => {
                 let threads = ThreadPoolBuilder::new()
                     .num_threads(rayon::current_num_threads())
                     .start_handler(move |_| limits.background.enter());
-                (BACKGROUND_QUEUE, Some(threads.build()?))
+                (BACKGROUND_QUEUE, BACKGROUND_PREFIXES, Some(threads.build()?))
             }
         };
         let own = match &generator {
@@ -126,7 +128,7 @@ impl Runner {
         };
         let queue_size = queue.get().min(Semaphore::MAX_PERMITS);
         Ok(Arc::new(Self {
-            engine: Engine::start(own, pools.prefix_bytes, threads),
+            engine: Engine::start(own, pools.prefix_bytes, prefixes, threads),
             leases: Leases::new(pools.generator.clone(), priority),
             places: Arc::new(Semaphore::new(queue_size)),
             rankings: Semaphore::new(RANKINGS_MAX),

@@ -9,6 +9,7 @@ pub(super) struct PrefixCache {
     /// Oldest first.
     entries: VecDeque<Entry>,
     max_bytes: usize,
+    pub(super) max_entries: usize,
 }
 
 struct Entry {
@@ -49,11 +50,15 @@ pub(super) fn recall<'a>(
 
 impl PrefixCache {
     pub(super) fn new(max_bytes: usize) -> Self {
-        Self { entries: VecDeque::new(), max_bytes }
+        Self { entries: VecDeque::new(), max_bytes, max_entries: usize::MAX }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Prefix<'_>> {
         self.entries.iter().map(|Entry { scope, prompt, cache }| Prefix { scope, prompt, cache })
+    }
+
+    fn bytes(&self) -> usize {
+        self.entries.iter().map(|entry| entry.cache.bytes()).sum()
     }
 
     /// `cache` may end before the prompt does.
@@ -64,7 +69,7 @@ impl PrefixCache {
         prompt.truncate(cache.len());
         self.entries.retain(|entry| entry.scope != scope || !prompt.starts_with(&entry.prompt));
         self.entries.push_back(Entry { scope, prompt, cache });
-        while self.entries.iter().map(|entry| entry.cache.bytes()).sum::<usize>() > self.max_bytes {
+        while self.entries.len() > self.max_entries || self.bytes() > self.max_bytes {
             self.entries.pop_front();
         }
     }

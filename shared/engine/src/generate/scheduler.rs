@@ -32,6 +32,13 @@ impl<'model, T> Scheduler<'model, T> {
         Self { model, prefixes, waiting: VecDeque::new(), running: Vec::new() }
     }
 
+    /// It then keeps no more than so many recent prompts, however small they are.
+    #[must_use]
+    pub fn keeping(mut self, prompts: usize) -> Self {
+        self.prefixes.max_entries = prompts;
+        self
+    }
+
     pub fn add(&mut self, tag: T, request: Checked) {
         self.waiting.push_back((tag, request.request));
     }
