@@ -15,7 +15,7 @@ from .environment import Environment
 from .figures import Figure, at_most
 
 LONG, INT8_LIMIT = 4096, 0.005
-SHORT, SHORT_WINDOWS = 512, 4
+SHORT, SHORT_WINDOWS = 512, 12
 # The positions of a short window that llama-perplexity scores.
 SECOND_HALF = slice(SHORT // 2, SHORT - 1)
 
