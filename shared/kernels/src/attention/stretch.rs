@@ -9,7 +9,7 @@ use super::{
     seen_by,
 };
 
-/// Consecutive blocks of one cache, and the neighbouring rows that read them.
+/// Consecutive blocks of a cache, and the neighbouring rows that read them.
 pub(super) struct Stretch<'a> {
     pub(super) blocks: Vec<HeadBlock<'a>>,
     /// Those of the next span.
@@ -17,6 +17,15 @@ pub(super) struct Stretch<'a> {
     pub(super) rows: Range<usize>,
     /// That of the first block's first position.
     pub(super) column: usize,
+}
+
+impl Stretch<'_> {
+    /// Requests that start alike have caches of their own, in which the common blocks are the same.
+    fn is_also_read_by(&self, following: &Self) -> bool {
+        let place = |block: &HeadBlock<'_>| block.keys.as_ptr();
+        (self.rows.end, self.column) == (following.rows.start, following.column)
+            && self.blocks.iter().map(place).eq(following.blocks.iter().map(place))
+    }
 }
 
 /// What any of the readers sees of the span. A shared cache comes before those that continue it, so
@@ -40,7 +49,11 @@ pub(super) fn stretches<'a, F: Format>(
             Vec::from_iter((first..end).map(|index| block(index).expect("what is seen is held")));
         let next = (end..end + blocks.len()).map_while(block).collect();
         let column = offset + (first + 1) * BLOCK - span.start;
-        stretches.push(Stretch { blocks, next, rows, column });
+        let stretch = Stretch { blocks, next, rows, column };
+        match stretches.last_mut().filter(|last| last.is_also_read_by(&stretch)) {
+            Some(last) => last.rows.end = stretch.rows.end,
+            None => stretches.push(stretch),
+        }
     };
     let shared = |query: &Query<'_>| query.shared.map(ptr::from_ref);
     for (query, rows) in runs(readers.queries, |a, b| shared(a) == shared(b)) {

@@ -147,3 +147,35 @@ fn a_cache_takes_two_bytes_a_number_as_it_grows_and_a_prefix_shares_its_whole_bl
     assert!(place(&cache, 2).is_some() && place(&cache, 3).is_none());
     assert_eq!([0, 1].map(|it| place(&cache.prefix(20), it) == place(&cache, it)), [true, false]);
 }
+
+#[test]
+fn caches_with_a_common_start_are_read_there_as_one_and_each_row_gets_what_it_would_alone() {
+    let (heads, cpu) = (Heads { queries: 2, keys: 1, dim: 8 }, Cpu::best());
+    let all = Rows::new(32, (0..32 * 2 * SPAN).map(|at| (at as f32).sin()).collect());
+    let rows = Vec::from_iter(all.iter());
+    let first = cache_of(heads, CacheFormat::Rounded, &rows[..SPAN + 40]);
+    // Two go on from the second span, and one from the first.
+    let prompts = [SPAN + 40, SPAN + 3, 20].map(|common| {
+        let mut prompt = first.prefix(common);
+        prompt.extend(cpu, &rows[100..][..SPAN + 50 - common]);
+        prompt
+    });
+    let own = [0, 1, 2].map(|at| cache_of(heads, CacheFormat::Rounded, &rows[at..=at]));
+    let queries = Vec::from_iter(prompts.iter().zip(&own).map(|(prompt, own)| Query {
+        shared: Some(prompt),
+        own,
+        seen: 0..SPAN + 51,
+        bias: None,
+        scale: SCALE,
+    }));
+
+    let together = cpu.attend(heads, &all.select(&[0, 1, 2]), &queries);
+    for (at, query) in queries.iter().enumerate() {
+        let alone = cpu.attend(heads, &all.select(&[at]), std::slice::from_ref(query));
+        assert_eq!(alone.row(0), together.row(at));
+    }
+    let (lanes, steps) = Default::default();
+    let readers = Readers { queries: &queries, key_head: 0, group: 2, dim: 8, lanes, steps };
+    let stretches = stretch::stretches::<format::Rounded>(&readers, &(0..SPAN));
+    assert_eq!(Vec::from_iter(stretches.into_iter().map(|it| it.rows)), [0..2, 2..3]);
+}
