@@ -3,7 +3,7 @@
 use tiltyard_domain::spec::GenerationParams;
 use tiltyard_engine::{
     Model,
-    generate::{Output, Reply, Request, RequestError, Scheduler},
+    generate::{Output, PrefixLimits, Reply, Request, RequestError, Scheduler},
 };
 use tiltyard_kernels::Cpu;
 
@@ -13,7 +13,7 @@ use crate::{
     harness::{Scratch, fixture},
 };
 
-const PREFIX_BYTES: usize = 1 << 20;
+const ROOMY: PrefixLimits = PrefixLimits { bytes: 1 << 20, prompts: usize::MAX };
 
 /// For three candidates, which never end early.
 pub(crate) fn request(prompt: &[u32], max_output_tokens: u32) -> Request {
@@ -39,7 +39,7 @@ pub(crate) fn run(
 }
 
 pub(crate) fn alone(model: &Model, request: Request) -> Output {
-    run(model, &mut Scheduler::new(model, 0), &[request]).remove(0)
+    run(model, &mut Scheduler::new(model, PrefixLimits::KEEP_NONE), &[request]).remove(0)
 }
 
 fn prompt(len: u32) -> Vec<u32> {
@@ -69,7 +69,7 @@ async fn each_candidate_goes_on_as_its_whole_text_would_whatever_else_is_in_the_
     for name in mixed_generators() {
         let model = load(&scratch.quantize(&fixture(&name), &[]).await, Cpu::best());
         let requests = [request(&prompt(30), 100), request(&prompt(300), 5), request(&[7], 3)];
-        let together = run(&model, &mut Scheduler::new(&model, 0), &requests);
+        let together = run(&model, &mut Scheduler::new(&model, PrefixLimits::KEEP_NONE), &requests);
         for (request, output) in requests.into_iter().zip(together) {
             for reply in &output.replies {
                 assert_goes_on_as_its_whole_text_would(&model, &request.prompt, reply, &name);
@@ -117,7 +117,7 @@ async fn a_cached_prompt_is_resumed_where_it_can_be_and_changes_no_reply() {
     ] {
         let model = load(&scratch.quantize(&fixture(name), &[]).await, Cpu::best());
         let cached = [&first, &next_turn, &same_start, &short].map(|second| {
-            let scheduler = &mut Scheduler::new(&model, PREFIX_BYTES);
+            let scheduler = &mut Scheduler::new(&model, ROOMY);
             run(&model, scheduler, &[request(&first, 4)]);
             let output = run(&model, scheduler, &[request(second, 4)]).remove(0);
             assert_eq!(output.replies, alone(&model, request(second, 4)).replies, "{name}");
@@ -131,7 +131,7 @@ async fn a_cached_prompt_is_resumed_where_it_can_be_and_changes_no_reply() {
 async fn only_so_many_of_the_latest_prompts_are_kept() {
     let scratch = Scratch::new();
     let model = load(&scratch.quantize(&fixture("tiny-llama"), &[]).await, Cpu::best());
-    let scheduler = &mut Scheduler::new(&model, PREFIX_BYTES).keeping(2);
+    let scheduler = &mut Scheduler::new(&model, PrefixLimits { prompts: 2, ..ROOMY });
     let cached = [5, 6, 7, 6, 5]
         .map(|token| run(&model, scheduler, &[request(&[token; 9], 1)])[0].cached_tokens);
     assert_eq!(cached, [0, 0, 0, 8, 0]);
@@ -145,7 +145,7 @@ async fn requests_that_come_together_read_their_prompt_once_and_change_no_reply(
         let requests = [1, 2, 3].map(|seed| Request { seed, ..request(&prompt(300), 4) });
         let of_another = Request { cache_scope: "bob".to_owned(), ..request(&prompt(300), 4) };
         let requests = [&requests[..], &[of_another]].concat();
-        let together = run(&model, &mut Scheduler::new(&model, 0), &requests);
+        let together = run(&model, &mut Scheduler::new(&model, PrefixLimits::KEEP_NONE), &requests);
         let shared = requests[0].clone().check(&model.outline(), 1 << 20).unwrap().shared_tokens();
         let is_shared = Vec::from_iter(together.iter().map(|it| it.cached_tokens >= shared));
         assert_eq!((shared, &is_shared[..]), (272, &[false, true, true, false][..]), "{name}");
@@ -178,7 +178,7 @@ async fn recurrent_states_count_against_the_pool_and_the_prefix_cache() {
 
     let entry_bytes = (16 * footprint.token_bytes + footprint.state_bytes) as usize;
     let cached = [entry_bytes, entry_bytes - 1].map(|bytes| {
-        let scheduler = &mut Scheduler::new(&model, bytes);
+        let scheduler = &mut Scheduler::new(&model, PrefixLimits { bytes, ..ROOMY });
         [(); 2].map(|()| run(&model, scheduler, std::slice::from_ref(&request))[0].cached_tokens)
     });
     assert_eq!(cached, [[0, 16], [0, 0]]);

@@ -11,7 +11,7 @@ use std::{
 use rayon::ThreadPool;
 use tiltyard_engine::{
     Model, Ranking,
-    generate::{Checked, Output, Scheduler, Words},
+    generate::{Checked, Output, PrefixLimits, Scheduler, Words},
 };
 use tokio::sync::oneshot;
 
@@ -50,14 +50,12 @@ impl Engine {
     /// Without a `model` it only ranks. Without `threads` it runs on the global pool.
     pub(super) fn start(
         model: Option<Arc<Model>>,
-        prefix_bytes: usize,
-        prefixes: usize,
+        prefixes: PrefixLimits,
         threads: Option<ThreadPool>,
     ) -> Self {
         let (work, inbox) = mpsc::channel();
         let drive = move || {
-            let scheduler =
-                model.as_deref().map(|model| Scheduler::new(model, prefix_bytes).keeping(prefixes));
+            let scheduler = model.as_deref().map(|model| Scheduler::new(model, prefixes));
             Turns { scheduler, rankings: VecDeque::new() }.drive(inbox);
         };
         let run = move || match threads {

@@ -11,7 +11,7 @@ use rayon::{ThreadPoolBuildError, ThreadPoolBuilder};
 use tiltyard_domain::spec::GenerationParams;
 use tiltyard_engine::{
     Model, Outline, Ranking, RewardModel,
-    generate::{Checked, Output, Request},
+    generate::{Checked, Output, PrefixLimits, Request},
     prompter::RewardContext,
 };
 use tiltyard_host::{
@@ -33,7 +33,7 @@ pub(crate) use self::{
 use crate::{error::PredictError, priority::Priority, vllm::Vllm};
 
 const BACKGROUND_QUEUE: NonZeroUsize = NonZeroUsize::new(16).unwrap();
-/// The scorer soon comes back to a prompt, or never does.
+/// The scorer soon comes back to a prompt or never does, and an experiment asks for eight at a time.
 const BACKGROUND_PREFIXES: usize = 8;
 /// One ranking is tokenized while another runs. More would only hold memory.
 const RANKINGS_MAX: usize = 2;
@@ -113,7 +113,7 @@ impl Runner {
         priority: Priority,
         metrics: Metrics,
     ) -> Result<Arc<Self>, ThreadPoolBuildError> {
-        let (queue, prefixes, threads) = match priority {
+        let (queue, prompts, threads) = match priority {
             Priority::Normal => (limits.queue, usize::MAX, None),
             Priority::Background => {
                 let threads = ThreadPoolBuilder::new()
@@ -128,7 +128,11 @@ impl Runner {
         };
         let queue_size = queue.get().min(Semaphore::MAX_PERMITS);
         Ok(Arc::new(Self {
-            engine: Engine::start(own, pools.prefix_bytes, prefixes, threads),
+            engine: Engine::start(
+                own,
+                PrefixLimits { bytes: pools.prefix_bytes, prompts },
+                threads,
+            ),
             leases: Leases::new(pools.generator.clone(), priority),
             places: Arc::new(Semaphore::new(queue_size)),
             rankings: Semaphore::new(RANKINGS_MAX),

@@ -13,7 +13,7 @@ use tiltyard_domain::{memory::PROMPT_STATES, spec::GenerationParams, thoughts::T
 
 use self::scheduler::WORTH_WAITING_TOKENS;
 pub use self::{
-    prefix_cache::common_prefix,
+    prefix_cache::{PrefixLimits, common_prefix},
     sampler::Sampler,
     scheduler::Scheduler,
     transcript::{Transcript, Words},

@@ -5,11 +5,21 @@ use std::collections::VecDeque;
 use super::Request;
 use crate::cache::Cache;
 
+/// How much of the recent prompts is kept. The oldest go first.
+#[derive(Debug, Clone, Copy)]
+pub struct PrefixLimits {
+    pub bytes: usize,
+    pub prompts: usize,
+}
+
+impl PrefixLimits {
+    pub const KEEP_NONE: Self = Self { bytes: 0, prompts: 0 };
+}
+
 pub(super) struct PrefixCache {
     /// Oldest first.
     entries: VecDeque<Entry>,
-    max_bytes: usize,
-    pub(super) max_entries: usize,
+    limits: PrefixLimits,
 }
 
 struct Entry {
@@ -49,8 +59,8 @@ pub(super) fn recall<'a>(
 }
 
 impl PrefixCache {
-    pub(super) fn new(max_bytes: usize) -> Self {
-        Self { entries: VecDeque::new(), max_bytes, max_entries: usize::MAX }
+    pub(super) fn new(limits: PrefixLimits) -> Self {
+        Self { entries: VecDeque::new(), limits }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Prefix<'_>> {
@@ -63,13 +73,13 @@ impl PrefixCache {
 
     /// `cache` may end before the prompt does.
     pub(super) fn keep(&mut self, scope: String, mut prompt: Vec<u32>, cache: Cache) {
-        if cache.len() == 0 || cache.bytes() > self.max_bytes {
+        if cache.len() == 0 || cache.bytes() > self.limits.bytes {
             return;
         }
         prompt.truncate(cache.len());
         self.entries.retain(|entry| entry.scope != scope || !prompt.starts_with(&entry.prompt));
         self.entries.push_back(Entry { scope, prompt, cache });
-        while self.entries.len() > self.max_entries || self.bytes() > self.max_bytes {
+        while self.entries.len() > self.limits.prompts || self.bytes() > self.limits.bytes {
             self.entries.pop_front();
         }
     }

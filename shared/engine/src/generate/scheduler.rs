@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::{
     Checked, Output, Request, Words,
     generation::Generation,
-    prefix_cache::{PrefixCache, recall},
+    prefix_cache::{PrefixCache, PrefixLimits, recall},
 };
 use crate::Model;
 
@@ -26,17 +26,10 @@ pub struct Scheduler<'model, T> {
 }
 
 impl<'model, T> Scheduler<'model, T> {
-    /// Recent prompts may hold `prefix_bytes`. The caller bounds the KV cache of what it adds.
-    pub fn new(model: &'model Model, prefix_bytes: usize) -> Self {
-        let prefixes = PrefixCache::new(prefix_bytes);
+    /// The caller bounds the KV cache of what it adds.
+    pub fn new(model: &'model Model, limits: PrefixLimits) -> Self {
+        let prefixes = PrefixCache::new(limits);
         Self { model, prefixes, waiting: VecDeque::new(), running: Vec::new() }
-    }
-
-    /// It then keeps no more than so many recent prompts, however small they are.
-    #[must_use]
-    pub fn keeping(mut self, prompts: usize) -> Self {
-        self.prefixes.max_entries = prompts;
-        self
     }
 
     pub fn add(&mut self, tag: T, request: Checked) {
