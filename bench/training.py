@@ -81,6 +81,7 @@ def run(environment: Environment) -> Iterator[Figure]:
         dtypes = [torch.float32, torch.bfloat16][: 1 + has_bfloat16]
         seconds, *others = side_by_side(3, ours, *(partial(peer, dtype) for dtype in dtypes))
     yield Figure("PandaLM, SmolLM2-135M", finding(runs[0]))
+    yield Figure("peak memory", f"{max(it.peak_bytes for it in runs) / 1e6:.0f} MB")
     for dtype, other in zip(dtypes, others, strict=True):
         name = f"PyTorch ({dtype}, agreeing on {theirs[dtype]:.1%})"
         yield speedup("training on it", seconds, name, other, 1.5)
