@@ -126,13 +126,10 @@ impl Runner {
             Some(Generator::Own(model)) => Some(Arc::clone(model)),
             Some(Generator::Remote(_)) | None => None,
         };
+        let prefixes = PrefixLimits { bytes: pools.prefix_bytes, prompts };
         let queue_size = queue.get().min(Semaphore::MAX_PERMITS);
         Ok(Arc::new(Self {
-            engine: Engine::start(
-                own,
-                PrefixLimits { bytes: pools.prefix_bytes, prompts },
-                threads,
-            ),
+            engine: Engine::start(own, prefixes, threads),
             leases: Leases::new(pools.generator.clone(), priority),
             places: Arc::new(Semaphore::new(queue_size)),
             rankings: Semaphore::new(RANKINGS_MAX),
